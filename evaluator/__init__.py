@@ -1,0 +1,48 @@
+"""rleval: the inference latency evaluator for RLlib. The names in `__all__` are the public API."""
+
+from typing import TYPE_CHECKING, Any
+
+from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed
+
+if TYPE_CHECKING:
+    from evaluator.api import (
+        Result,
+        compare,
+        doctor,
+        export,
+        forward,
+        inspect,
+        latency,
+        load,
+        render,
+        study,
+        throughput,
+    )
+
+__version__ = "0.1.0"
+__all__ = [
+    "BadInput",
+    "Interrupted",
+    "Result",
+    "RlevalError",
+    "RunFailed",
+    "compare",
+    "doctor",
+    "export",
+    "forward",
+    "inspect",
+    "latency",
+    "load",
+    "render",
+    "study",
+    "throughput",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `rleval --help` imports only click.
+    if name not in __all__:
+        raise AttributeError(f"module 'evaluator' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module("evaluator.api"), name)

@@ -1,0 +1,57 @@
+"""Facts about this machine for a result. They name no host and no user."""
+
+import contextlib
+import os
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from evaluator import __version__
+from evaluator.errors import BadInput
+
+LIBRARIES = ("ray", "torch", "onnxruntime-gpu", "onnxruntime", "gymnasium", "ale-py", "numpy")
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores or 1, quota // period)
+    return max(1, cores or 1)
+
+
+def too_many_workers(workers: int, cores: int, where: str) -> BadInput:
+    return BadInput(
+        f"--workers {workers} needs {workers} cores, but {where} has {cores}.\n"
+        "Lower --workers, or add --oversubscribe to let workers share cores."
+    )
+
+
+def describe_machine() -> dict[str, Any]:
+    """Call before starting any work: it samples how busy the machine is without rleval."""
+    versions = {"rleval": __version__, "python": platform.python_version()}
+    for name in LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return {
+        "cpu": _processor(),
+        "cores": usable_cores(),
+        "memory_gb": round(psutil.virtual_memory().total / 2**30, 1),
+        "os": f"{platform.system()} {platform.machine()}",
+        "gpu": None,
+        "load": round(psutil.getloadavg()[0], 2),
+        "busy_percent": psutil.cpu_percent(interval=0.15),
+        "versions": versions,
+    }
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        if name := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return name[1].strip()
+    return platform.processor() or platform.machine()

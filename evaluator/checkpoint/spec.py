@@ -1,0 +1,119 @@
+"""The checkpoint as plain data. Classes and functions in it are stubs (see stubs.py)."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evaluator.checkpoint.spaces import Space
+from evaluator.checkpoint.stubs import is_rllib, short_name
+
+#: RLlib appends these by itself; today's versions replace the saved ones.
+DEFAULT_CONNECTORS = frozenset(
+    {
+        "AddObservationsFromEpisodesToBatch",
+        "AddTimeDimToBatchAndZeroPad",
+        "AddStatesFromEpisodesToBatch",
+        "AgentToModuleMapping",
+        "BatchIndividualItems",
+        "NumpyToTensor",
+        "GetActions",
+        "TensorToNumpy",
+        "UnBatchToIndividualItems",
+        "ModuleToAgentUnmapping",
+        "RemoveSingleTsTimeRankFromBatch",
+        "NormalizeAndClipActions",
+        "ListifyDataForVectorEnv",
+    }
+)
+
+
+@dataclass
+class Moments:
+    """A running filter's statistics for one array of the observation."""
+
+    count: int
+    mean: np.ndarray
+    sum_of_squares: np.ndarray
+
+
+@dataclass
+class FilterSpec:
+    moments: list[Moments]
+    demean: bool
+    destd: bool
+    clip: float | None
+
+    @property
+    def count(self) -> int:
+        return max((moments.count for moments in self.moments), default=0)
+
+
+@dataclass
+class ConnectorSpec:
+    cls: Any
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    state: Any = None
+    #: For RLlib's MeanStdFilter: its statistics by agent id (None for a single agent).
+    filters: dict[Any, FilterSpec] = field(default_factory=dict)
+
+    @property
+    def is_default(self) -> bool:
+        return is_rllib(self.cls) and short_name(self.cls) in DEFAULT_CONNECTORS
+
+
+@dataclass
+class PolicySpec:
+    id: str
+    #: PPO, APPO, IMPALA, DQN, SAC, BC, MARWIL: whose acting code runs it. Empty if custom.
+    family: str
+    weights: dict[str, np.ndarray]
+    #: What the network takes. None where Ray 1.x saved no spaces: the env's are used.
+    observation_space: Space | None
+    action_space: Space | None
+    model_config: dict[str, Any]
+    #: Old stack: the config with this policy's overrides.
+    config: dict[str, Any] = field(default_factory=dict)
+    from_tensorflow: bool = False
+    filter: FilterSpec | None = None
+    timestep: int = 0
+    module_class: Any = None
+    catalog_class: Any = None
+
+
+@dataclass
+class Checkpoint:
+    path: Path
+    layout: str  # algorithm, policy, module or single-file
+    api_stack: str  # new or old
+    algorithm: str
+    policies: dict[str, PolicySpec]
+    config: dict[str, Any] = field(default_factory=dict)
+    ray_version: str | None = None
+    sha256: str = ""
+    env_to_module: list[ConnectorSpec] = field(default_factory=list)
+    module_to_env: list[ConnectorSpec] = field(default_factory=list)
+    #: New stack: the env's observation space, before the connectors.
+    connector_input: Space | None = None
+    #: (code, message) for what the user should know about how this was read.
+    notes: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def env(self) -> Any:
+        return self.config.get("env")
+
+    @property
+    def env_config(self) -> dict[str, Any]:
+        return dict(self.config.get("env_config") or {})
+
+    def env_spaces(self, policy_id: str, agent: Any = None) -> tuple[Space | None, Space | None]:
+        """The observation and action spaces that an env must have for this policy."""
+        policy = self.policies[policy_id]
+        observed = policy.observation_space
+        if any(not connector.is_default for connector in self.env_to_module):
+            observed = self.connector_input
+            if observed and agent is not None:
+                observed = observed.children.get(agent)
+        return (observed and observed.original) or observed, policy.action_space

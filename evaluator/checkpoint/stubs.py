@@ -1,0 +1,123 @@
+"""Inert stand-ins for the classes, functions and objects that a pickle mentions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+MAX_PLAIN_DEPTH = 8
+MAX_PLAIN_ITEMS = 200
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A class or function stored by name."""
+
+    module: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.module}:{self.name}"
+
+
+@dataclass(eq=False, repr=False)
+class Call:
+    """An object that the pickle would have made by calling `target`."""
+
+    target: Any
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    by_new: bool = False
+    state: Any = None
+    entries: dict[Any, Any] = field(default_factory=dict)
+    members: list[Any] = field(default_factory=list)
+    #: cloudpickle fills in a function or class with a second call: (setter, state).
+    finisher: tuple[Ref, Any] | None = None
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.entries[key] = value
+
+    def append(self, member: Any) -> None:
+        self.members.append(member)
+
+    add = append
+
+    def __repr__(self) -> str:
+        return f"<{label(self)}>"
+
+    @property
+    def maker(self) -> str:
+        return self.target.name if isinstance(self.target, Ref) else ""
+
+
+def is_embedded(value: Any) -> bool:
+    """Whether this is a class or function whose code is stored in the pickle itself."""
+    return isinstance(value, Call) and (
+        value.finisher is not None or value.maker.startswith(("_make_skel", "_make_f", "_fill_f"))
+    )
+
+
+def short_name(value: Any) -> str:
+    """The name of a class or function, or of an object's class."""
+    if isinstance(value, Ref):
+        return value.name.rpartition(".")[2]
+    if not isinstance(value, Call):
+        return value if isinstance(value, str) else ""
+    if value.maker.startswith("_make_skeleton") and len(value.args) > 1:
+        return short_name(value.args[1]) if isinstance(value.args[1], str) else "class"
+    if is_embedded(value):
+        state = value.finisher[1] if value.finisher else None
+        slots = state[1] if isinstance(state, tuple) and len(state) == 2 else None
+        return str(slots.get("__name__", "function")) if isinstance(slots, dict) else "function"
+    return short_name(value.target)
+
+
+def label(value: Any) -> str:
+    if is_embedded(value):
+        return f"{short_name(value)} (embedded)"
+    if isinstance(value, Ref) and not value.module.startswith("ray."):
+        return str(value)
+    return short_name(value)
+
+
+def is_rllib(value: Any) -> bool:
+    return isinstance(value, Ref) and value.module.startswith("ray.rllib.")
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """A dict as it is, or an object's attributes."""
+    if isinstance(value, Call):
+        state = value.state[0] if isinstance(value.state, tuple) and value.state else value.state
+        return {**(state if isinstance(state, dict) else {}), **value.entries}
+    return value if isinstance(value, dict) else {}
+
+
+def parts_of(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        yield from value.keys()
+        yield from value.values()
+    elif isinstance(value, list | tuple | set | frozenset):
+        yield from value
+    elif isinstance(value, Call):
+        yield from (value.target, value.args, value.kwargs, value.state)
+        yield from (value.entries, value.members, value.finisher)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """A short JSON-safe rendering, for showing settings to the user."""
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist(), depth) if value.size <= MAX_PLAIN_ITEMS else "..."
+    if isinstance(value, float) and not np.isfinite(value):
+        return str(value)
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if value is None or isinstance(value, bool | int | float):
+        return value
+    if isinstance(value, dict | list | tuple):
+        if depth >= MAX_PLAIN_DEPTH or len(value) > MAX_PLAIN_ITEMS:
+            return "..."
+        if isinstance(value, dict):
+            return {str(plain(key)): plain(item, depth + 1) for key, item in value.items()}
+        return [plain(item, depth + 1) for item in value]
+    return f"<{label(value) or type(value).__name__}>"

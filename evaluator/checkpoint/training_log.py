@@ -1,0 +1,103 @@
+"""Read the log that Tune writes beside a trial's checkpoints."""
+
+import csv
+import io
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evaluator.checkpoint.config import read_config
+from evaluator.checkpoint.files import read_bytes
+from evaluator.errors import BadInput, summarize
+
+LOG_FILES = ("result.json", "progress.csv")
+
+
+@dataclass
+class TrainingLog:
+    name: str
+    #: One per iteration: the numbers by their path, such as "env_runners/env_step_timer".
+    rows: list[dict[str, float]]
+    config: dict[str, Any]
+
+    def column(self, *endings: str) -> list[float | None]:
+        """The training sampler's figure whose path ends so. Ray has moved them about."""
+        keys = {key for row in self.rows for key in row if not key.startswith("evaluation")}
+        for ending in endings:
+            matches = [key for key in keys if key == ending or key.endswith(f"/{ending}")]
+            if matches:
+                return [row.get(min(matches, key=len)) for row in self.rows]
+        return [None] * len(self.rows)
+
+
+def find_log(*places: Path) -> Path | None:
+    for place in places:
+        if place.is_file() and place.suffix in (".json", ".csv") and _is_log_name(place.name):
+            return place
+        for name in LOG_FILES:
+            if (place / name).is_file() and (place / name).stat().st_size:
+                return place / name
+    return None
+
+
+def _is_log_name(name: str) -> bool:
+    return name.endswith(".csv") or "result" in name
+
+
+def read_log(path: Path) -> TrainingLog:
+    data = read_bytes(path)
+    try:
+        text = data.decode(json.detect_encoding(data), errors="replace")
+        entries = _json_lines(text) if path.suffix == ".json" else _csv_rows(text)
+        rows = [row for entry in entries if "training_iteration" in (row := _numbers(entry))]
+        if not rows:
+            raise ValueError("no line has a training_iteration")
+        config = entries[-1].get("config") or _params(path.with_name("params.json"))
+        return TrainingLog(path.name, rows, read_config(config))
+    except (ValueError, TypeError, csv.Error, RecursionError) as error:
+        raise BadInput(
+            f"{path} is damaged, or not a Tune log ({summarize(error, 120)}).\n"
+            "Give the trial folder with the result.json or progress.csv that Tune wrote."
+        ) from error
+
+
+def _json_lines(text: str) -> list[dict[str, Any]]:
+    lines, entries = [line for line in text.splitlines() if line.strip()], []
+    for number, line in enumerate(lines, start=1):
+        try:
+            entries.append(dict(json.loads(line)))
+        except ValueError as error:
+            if number < len(lines):  # a running trial's last line may be half written
+                raise ValueError(f"line {number} is not JSON") from error
+    return entries
+
+
+def _csv_rows(text: str) -> list[dict[str, Any]]:
+    lines = text.splitlines()
+    start = next((i for i, line in enumerate(lines) if "training_iteration" in line), 0)
+    delimiter = max(",;\t", key=lines[start].count) if lines else ","
+    header, *rows = csv.reader(io.StringIO("\n".join(lines[start:]) + "\n"), delimiter=delimiter)
+    if delimiter != ",":  # spreadsheets that write these also write decimal commas
+        rows = [[cell.replace(",", ".") for cell in row] for row in rows]
+    names = [name.strip() for name in header]
+    return [dict(zip(names, row, strict=False)) for row in rows if len(row) >= len(names)]
+
+
+def _numbers(entry: dict[str, Any], prefix: str = "") -> dict[str, float]:
+    numbers: dict[str, float] = {}
+    for key, value in entry.items():
+        if isinstance(value, dict) and key != "config":
+            numbers |= _numbers(value, f"{prefix}{key}/")
+            continue
+        try:
+            if math.isfinite(number := float(value)):
+                numbers[f"{prefix}{key}"] = number
+        except (ValueError, TypeError, OverflowError):
+            continue  # text, lists and empty cells are no timings
+    return numbers
+
+
+def _params(path: Path) -> Any:
+    return json.loads(read_bytes(path)) if path.exists() else {}

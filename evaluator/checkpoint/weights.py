@@ -1,0 +1,32 @@
+"""Check saved weights, and tell the acting ones from those that only training uses."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+TRAINING_ONLY = re.compile(
+    r"(^|[./])(_?target_|_old_|qf\.|qf_|twin_q|q_net|log_alpha|critic_encoder)"
+    r"|log_std_clip_param_const$"
+)
+VALUE_HEAD = re.compile(r"(^|[./])(vf\.|_value_branch|value_out|fc_value|conv_value)")
+
+
+def read_weights(saved: Any) -> dict[str, np.ndarray]:
+    """Arrays by name. TensorFlow 2 saves a nameless list, which gets its positions as names."""
+    if isinstance(saved, list):
+        saved = {str(position): array for position, array in enumerate(saved)}
+    weights = {}
+    for name, value in saved.items():
+        if name in ("_optimizer_variables", "_exploration_state", "global_timestep"):
+            continue
+        array = np.asarray(value)
+        if not isinstance(name, str) or array.dtype.kind not in "biuf":
+            raise ValueError(f"the weight {name!r} is not a numeric array")
+        weights[name] = array
+    return weights
+
+
+def is_acting(name: str, family: str) -> bool:
+    dueling_head = family == "DQN" and name.startswith("vf.")
+    return dueling_head or not (TRAINING_ONLY.search(name) or VALUE_HEAD.search(name))

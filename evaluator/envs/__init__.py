@@ -1,0 +1,1 @@
+"""A name in, an env out."""

@@ -1,0 +1,94 @@
+"""Between plain spaces and Gymnasium's, and the check that an env fits a policy."""
+
+from collections import OrderedDict
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from evaluator.checkpoint.spaces import Space
+from evaluator.errors import BadInput
+
+
+def to_gym(space: Space) -> Any:
+    children = OrderedDict((key, to_gym(child)) for key, child in space.children.items())
+    match space.kind:
+        case "box":
+            return gym.spaces.Box(space.low, space.high, space.shape, np.dtype(space.dtype).type)
+        case "discrete":
+            return gym.spaces.Discrete(space.choices, start=space.start)
+        case "multidiscrete":
+            return gym.spaces.MultiDiscrete(space.choices)
+        case "multibinary":
+            return gym.spaces.MultiBinary(space.shape[0] if len(space.shape) == 1 else space.shape)
+        case "dict":
+            return gym.spaces.Dict(children)
+        case "tuple":
+            return gym.spaces.Tuple(children.values())
+    from ray.rllib.utils.spaces.repeated import Repeated
+
+    return Repeated(children[0], space.choices)
+
+
+def from_gym(space: Any) -> Space:
+    if isinstance(space, gym.spaces.Box):
+        return Space("box", space.shape, np.dtype(space.dtype).name, space.low, space.high)
+    if isinstance(space, gym.spaces.Discrete):
+        return Space("discrete", choices=int(space.n), start=int(space.start))
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return Space("multidiscrete", space.shape, choices=space.nvec)
+    if isinstance(space, gym.spaces.MultiBinary):
+        return Space("multibinary", space.shape, "int8")
+    if isinstance(space, gym.spaces.Dict):
+        return Space("dict", children={key: from_gym(c) for key, c in space.spaces.items()})
+    if isinstance(space, gym.spaces.Tuple):
+        return Space("tuple", children=dict(enumerate(map(from_gym, space.spaces))))
+    if hasattr(space, "child_space"):
+        return Space("repeated", choices=space.max_len, children={0: from_gym(space.child_space)})
+    raise BadInput(
+        f"The env's space {space!r} is not a supported Gymnasium space.\n"
+        "Use gymnasium.spaces: Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+    )
+
+
+def check_fit(env_name: str, kind: str, trained: Space | None, offered: Space | None) -> None:
+    # Observation bounds changed between Gymnasium versions; action bounds change the actions.
+    if trained and offered and not trained.fits(offered, same_bounds=kind == "action"):
+        raise BadInput(
+            f"The {kind} space of {env_name} does not fit the policy.\n"
+            f"  policy: {trained}\n  env:    {offered}\n"
+            "Give the env that it was trained on with --env, with its wrappers (--import) and "
+            "settings (--env-config)."
+        )
+
+
+class SyntheticEnv(gym.Env[Any, Any]):
+    """Seeded random observations, for timing a network whose env is not at hand."""
+
+    EPISODE_STEPS = 50
+
+    def __init__(self, observations: Space, actions: Space) -> None:
+        self.observation_space, self.action_space = to_gym(observations), to_gym(actions)
+        self._steps = 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        self._steps = 0
+        return self._draw(self.observation_space), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._steps += 1
+        return self._draw(self.observation_space), 0.0, False, self._steps >= self.EPISODE_STEPS, {}
+
+    def _draw(self, space: Any) -> Any:
+        if isinstance(space, gym.spaces.Dict):
+            return {key: self._draw(child) for key, child in space.spaces.items()}
+        if isinstance(space, gym.spaces.Tuple):
+            return tuple(map(self._draw, space.spaces))
+        if isinstance(space, gym.spaces.Box) and np.dtype(space.dtype).kind == "f":
+            # Bounds such as 3e38 stand for "unbounded"; sampling up to them overflows a network.
+            low = np.maximum(space.low, np.minimum(space.high, 3) - 6)
+            high = np.minimum(space.high, low + 6)
+            return self.np_random.uniform(low, high).astype(space.dtype)
+        return space.sample()

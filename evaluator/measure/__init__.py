@@ -1,0 +1,1 @@
+"""The ledger and the timing loops. Everything here counts in integer nanoseconds."""

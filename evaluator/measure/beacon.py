@@ -1,0 +1,41 @@
+"""Where a worker is, kept in a memory-mapped file so that it outlives a crash or a hang."""
+
+import mmap
+from pathlib import Path
+from typing import NamedTuple
+
+from evaluator.result.model import PHASES
+
+PHASE, EPISODE, STEP, PROGRESS, STAGE = range(5)
+SIZE = 5 * 8
+PREPROCESS, FORWARD, POSTPROCESS, ENV, RESET, IDLE, OTHER = range(len(PHASES))
+#: The stall timeout applies to every stage but the first.
+STAGES = ("start-up", "the agreement check", "warm-up", "measuring")
+STARTING, CHECKING, WARMING, MEASURING = range(len(STAGES))
+
+
+def open_cells(path: Path | None = None) -> memoryview:
+    if path is None:
+        return memoryview(bytearray(SIZE)).cast("q")
+    path.write_bytes(bytes(SIZE))
+    with path.open("r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), SIZE)).cast("q")
+
+
+class Position(NamedTuple):
+    phase: int = OTHER
+    episode: int = 0
+    step: int = 0
+    progress: int = 0
+    stage: int = STARTING
+
+    def __str__(self) -> str:
+        if self.stage == STARTING:
+            return "during start-up"
+        where = f"in episode {self.episode}, step {self.step}, " if self.episode >= 0 else "in "
+        return f"{where}phase {PHASES[self.phase]} (during {STAGES[self.stage]})"
+
+
+def read_position(path: Path) -> Position:
+    data = path.read_bytes() if path.exists() else b""
+    return Position(*memoryview(data).cast("q")) if len(data) == SIZE else Position()

@@ -1,0 +1,144 @@
+"""Books every nanosecond of a repeat to exactly one phase."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+import numpy as np
+import psutil
+
+from evaluator.measure import beacon
+from evaluator.measure.samples import Samples, Stretch, Work, thinned
+from evaluator.result.model import ACTION_PHASES
+
+FLUSH_NS = 250_000_000
+MAX_STRETCHES = 64
+#: The int64 columns that the ledger streams for --samples, one row per batch of actions.
+SPOOL_COLUMNS = ("start", *ACTION_PHASES, "env")
+
+
+class Ledger:
+    """The hot loops only append to lists. A few times a second, `flush` folds them away."""
+
+    def __init__(
+        self,
+        work: Work,
+        cells: memoryview | None = None,
+        clock: Callable[[], int] = time.perf_counter_ns,
+        sleep: Callable[[float], None] = time.sleep,
+        spool: BinaryIO | None = None,
+    ) -> None:
+        self.work, self.clock, self.sleep, self.spool = work, clock, sleep, spool
+        self.cells = beacon.open_cells() if cells is None else cells
+        self.samples = Samples()
+        #: Four per batch: before and after preprocess, after forward, after postprocess.
+        self.stamps: list[int] = []
+        self.env_ns: list[int] = []
+        #: When spooling: how many env steps came before each batch.
+        self.env_marks: list[int] = []
+        self.extra_ns: defaultdict[Any, list[int]] = defaultdict(list)
+        self.action_ns = 0
+        self.envs: list[Any] = []
+        #: Envs that still owe work. The loops end when none does.
+        self.open_slots = 0
+        self.flush_ns = FLUSH_NS
+        #: Called after each flush with the action times in it; True ends the repeat.
+        self.on_flush: Callable[[np.ndarray], bool | None] = lambda _: False
+        self.started_at: int | None = None
+        self.next_flush = self._start = 0
+        self._flushed = (0, tuple(self.samples.ns.values()))
+        self._process = psutil.Process()
+
+    def start(self, at: int | None = None) -> None:
+        """Begin now, or at a moment agreed with other workers; lateness counts as idle."""
+        self._start = self.started_at = self.clock() if at is None else at
+        if at is not None:
+            self.wait_until(at)
+            self.samples.ns["idle"] = self.clock() - at
+        self.next_flush = self._next_flush(self._start)
+
+    def wait_until(self, moment: int) -> None:
+        while (remaining := moment - self.clock()) > 0:
+            self.cells[beacon.PHASE] = beacon.IDLE
+            self.cells[beacon.PROGRESS] += 1
+            self.sleep(min(remaining, FLUSH_NS) / 1e9)
+
+    def book(self, preprocess: int, forward: int, postprocess: int) -> None:
+        """Enter a batch whose phases were timed in pieces."""
+        total = preprocess + forward + postprocess
+        start = self.clock() - total
+        self.stamps += start, start + preprocess, start + preprocess + forward, start + total
+        self.action_ns += total
+        self.env_marks.append(len(self.env_ns))
+
+    def book_policy(self, policy: str, agents: int, **phase_ns: int) -> None:
+        """One policy's part in a multi-agent batch, which is already in the ledger as a whole."""
+        self.samples.agent_steps[policy] += agents
+        for phase, spent in phase_ns.items():
+            self.extra_ns[policy, phase].append(spent)
+
+    def flush(self) -> None:
+        actions = self._fold()
+        self.cells[beacon.PROGRESS] += 1
+        now = self.clock()
+        if self.on_flush(actions) or now >= self._time_limit():
+            self.open_slots = 0
+        self.next_flush = self._next_flush(now)
+
+    def close(self, complete: bool = True) -> Samples:
+        if self.started_at is not None:
+            self._fold()
+        for env in self.envs:
+            env.stop_counting()
+        self.samples.complete = complete
+        return self.samples
+
+    def _time_limit(self) -> float:
+        return self._start + (self.work.seconds or np.inf) * 1e9
+
+    def _next_flush(self, now: int) -> int:
+        return int(min(now + self.flush_ns, self._time_limit()))
+
+    def _fold(self) -> np.ndarray:
+        samples = self.samples
+        samples.wall_ns = self.clock() - self._start
+        stamps = np.array(self.stamps, np.int64).reshape(-1, 4)
+        phases, actions = np.diff(stamps), stamps[:, 3] - stamps[:, 0]
+        env = np.array(self.env_ns, np.int64)
+        for name, durations in (*zip(ACTION_PHASES, phases.T, strict=True), ("env", env)):
+            samples.histograms[name].add(durations)
+            samples.ns[name] = samples.histograms[name].total_ns
+        samples.histograms["action"].add(actions)
+        for key, values in self.extra_ns.items():
+            samples.histograms[key].add(np.array(values, np.int64))
+        if samples.first_call_ns is None and actions.size:
+            samples.first_call_ns = int(actions[0])
+        if self.spool:
+            self.spool.write(self._rows(stamps, phases, env).tobytes())
+            self.spool.flush()
+        for pending in (self.stamps, self.env_ns, self.env_marks, *self.extra_ns.values()):
+            pending.clear()
+        samples.ns["other"] += samples.wall_ns - sum(samples.ns.values())
+        self._count_steps()
+        return actions
+
+    def _rows(self, stamps: np.ndarray, phases: np.ndarray, env: np.ndarray) -> np.ndarray:
+        marks = [*self.env_marks, env.size] if self.envs else [0] * (len(stamps) + 1)
+        env_by_batch = np.diff(np.concatenate([[0], env.cumsum()])[marks])
+        return np.column_stack([stamps[:, 0] - self._start, phases, env_by_batch])
+
+    def _count_steps(self) -> None:
+        samples = self.samples
+        if self.envs:
+            played = samples.histograms["env"].n
+            samples.steps = sum(env.counted_steps for env in self.envs)
+            samples.discarded_steps = played - samples.steps
+        else:
+            played = samples.steps = samples.histograms["action"].n * self.work.envs
+        (played_before, ns_before), ns = self._flushed, tuple(samples.ns.values())
+        if played > played_before:
+            spent = tuple(now - before for now, before in zip(ns, ns_before, strict=True))
+            stretch = Stretch(played - played_before, spent, self._process.memory_info().rss)
+            samples.series = thinned([*samples.series, stretch], MAX_STRETCHES)
+            self._flushed = played, ns

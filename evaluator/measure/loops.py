@@ -1,0 +1,92 @@
+"""The two timing loops: a closed loop over N envs, and the network alone."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from typing import Any, Protocol
+
+from evaluator.measure.agent import Agent, Step
+from evaluator.measure.beacon import EPISODE, FORWARD, PHASE, POSTPROCESS, PREPROCESS
+from evaluator.measure.ledger import Ledger
+from evaluator.measure.pacer import Pacer
+from evaluator.measure.timed_env import TimedEnv, is_over
+
+
+def closed_loop(agent: Agent, ledger: Ledger, start_at: int | None = None) -> None:
+    envs: list[TimedEnv] = ledger.envs
+    clock, cells, stamp = ledger.clock, ledger.cells, ledger.stamps.extend
+    preprocess, forward, postprocess = agent.preprocess, agent.forward, agent.postprocess
+    observe, split, spooling = agent.observe, agent.split, ledger.spool is not None
+    pacer = Pacer(ledger) if ledger.work.deadline_ms else None
+    slots = [(slot, env.step) for slot, env in enumerate(envs)]
+
+    def new_episode(slot: int) -> Step:
+        observation, info = envs[slot].reset()
+        first = observation, 0.0, False, False, info
+        agent.reset(slot, first, envs[slot].seed)
+        if pacer:
+            pacer.restart()
+        return first
+
+    agent.begin(ledger)
+    latest = [new_episode(slot) for slot, _ in slots]
+    ledger.start(start_at)
+    while ledger.open_slots > 0:
+        if pacer:
+            pacer.wait()
+        cells[PHASE] = PREPROCESS
+        t0 = clock()
+        preprocess(latest)
+        cells[PHASE] = FORWARD
+        t1 = clock()
+        forward()
+        t2 = clock()
+        cells[PHASE] = POSTPROCESS
+        actions = postprocess()
+        t3 = clock()
+        if split:
+            before, network = split()
+            t1, t2 = t1 + before, t1 + before + network
+        stamp((t0, t1, t2, t3))
+        ledger.action_ns += t3 - t0
+        if pacer:
+            pacer.answered(t0, t3)
+        if spooling:
+            ledger.env_marks.append(len(ledger.env_ns))
+
+        for slot, step in slots:
+            latest[slot] = result = step(actions[slot])
+            if observe:
+                observe(slot, result)
+            if (result[2] or result[3]) and is_over(result[2], result[3]) and ledger.open_slots > 0:
+                latest[slot] = new_episode(slot)
+        if t3 >= ledger.next_flush:
+            ledger.flush()
+
+
+class Network(Protocol):
+    def load(self, batch: Any) -> None: ...
+
+    compute: Callable[[], None]
+
+    def fetch(self) -> None: ...
+
+
+def forward_loop(network: Network, batches: Sequence[Any], ledger: Ledger) -> None:
+    clock, stamp = ledger.clock, ledger.stamps.extend
+    load, compute, fetch = network.load, network.compute, network.fetch
+    ledger.cells[PHASE], ledger.cells[EPISODE] = FORWARD, -1
+    ledger.open_slots = 1
+    ledger.start()
+    for call, batch in enumerate(cycle(batches), start=1):
+        t0 = clock()
+        load(batch)
+        t1 = clock()
+        compute()
+        t2 = clock()
+        fetch()
+        t3 = clock()
+        stamp((t0, t1, t2, t3))
+        if t3 >= ledger.next_flush:
+            ledger.flush()
+        if call == ledger.work.steps or not ledger.open_slots:
+            return

@@ -1,0 +1,104 @@
+"""What one worker is asked to play in one repeat, and what it brings back."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from evaluator.result.histogram import Histogram
+from evaluator.result.model import PHASES
+
+#: Episodes from this index on are counted in the totals, but not listed.
+MAX_LISTED_EPISODES = 10_000
+DEFAULT_MAX_EPISODE_STEPS = 108_000
+
+
+@dataclass(frozen=True)
+class Work:
+    seed: int = 0
+    #: Episodes 0 to N - 1, over all workers.
+    episodes: int | None = None
+    #: Steps for each env, or calls for `forward`.
+    steps: int | None = None
+    seconds: float | None = None
+    worker: int = 0
+    workers: int = 1
+    envs: int = 1
+    max_episode_steps: int = DEFAULT_MAX_EPISODE_STEPS
+    record_actions: bool = False
+    rate_hz: float | None = None
+    deadline_ms: float | None = None
+
+    def unpaced(self) -> "Work":
+        return replace(self, rate_hz=None, deadline_ms=None)
+
+
+class EpisodeSample(NamedTuple):
+    number: int
+    steps: int
+    total_reward: float
+    action_ns: int
+    env_ns: int
+    complete: bool
+    capped: bool
+    actions: list[Any] | None
+
+
+class Stretch(NamedTuple):
+    """The time between two flushes of the ledger."""
+
+    steps: int
+    ns: tuple[int, ...]  # by phase
+    rss_bytes: int
+
+    def plus(self, later: "Stretch") -> "Stretch":
+        ns = tuple(a + b for a, b in zip(self.ns, later.ns, strict=True))
+        return Stretch(self.steps + later.steps, ns, later.rss_bytes)
+
+
+def thinned(series: list[Stretch], limit: int) -> list[Stretch]:
+    """Merge the shortest neighbours until the series fits, so that it stays evenly spaced."""
+    series = list(series)
+    while len(series) > limit:
+        lengths = [sum(stretch.ns) for stretch in series]
+        at = min(range(len(series) - 1), key=lambda i: lengths[i] + lengths[i + 1])
+        series[at : at + 2] = [series[at].plus(series[at + 1])]
+    return series
+
+
+@dataclass
+class Samples:
+    wall_ns: int = 0
+    ns: dict[str, int] = field(default_factory=lambda: dict.fromkeys(PHASES, 0))
+    steps: int = 0
+    discarded_steps: int = 0
+    #: By phase name; for multi-agent runs also by (policy, phase).
+    histograms: defaultdict[Any, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
+    agent_steps: Counter[str] = field(default_factory=Counter)
+    episodes: list[EpisodeSample] = field(default_factory=list)
+    finished_episodes: int = 0
+    capped_episodes: int = 0
+    total_reward: float = 0.0
+    missed_deadlines: int = 0
+    series: list[Stretch] = field(default_factory=list)
+    first_call_ns: int | None = None
+    first_resets_ns: int = 0
+    reference_ns: int | None = None
+    gpu: dict[str, Any] | None = None
+    tracemalloc: bool = False
+    complete: bool = False
+
+
+@dataclass
+class RunLog:
+    """Everything measured for one run of a command, before any statistics."""
+
+    #: latency, throughput or forward.
+    mode: str
+    #: Fields of the Run that are known without measuring: its settings, start-up and agreement.
+    facts: dict[str, Any]
+    work: Work = field(default_factory=Work)
+    #: For each repeat, each worker's samples.
+    repeats: list[list[Samples]] = field(default_factory=list)
+    whole_episode: Samples | None = None
+    nodes: list[str] = field(default_factory=list)
+    settled: bool = True

@@ -1,0 +1,201 @@
+"""The one env wrapper of every backend: it seeds episodes, times the env and records them."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from evaluator.errors import BadInput
+from evaluator.measure.beacon import ENV, EPISODE, PHASE, RESET, STEP
+from evaluator.measure.ledger import Ledger
+from evaluator.measure.samples import MAX_LISTED_EPISODES, EpisodeSample
+
+#: Up to this many numbers, Python sums a list faster than numpy starts a call.
+SMALL_ARRAY = 32
+
+
+class NotANumber(ValueError):
+    """A greedy policy would silently answer NaN with action 0."""
+
+
+def as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [as_json(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def has_nan(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(has_nan, value.values()))
+    if isinstance(value, tuple | list):
+        return any(map(has_nan, value))
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind == "f" and math.isnan(np.vdot(value, value))
+    return isinstance(value, float | np.floating) and math.isnan(value)
+
+
+class TimedEnv:
+    """Plays the episodes of one slot: its first index, then every (workers x envs)th."""
+
+    multi_agent = False
+
+    def __init__(self, env: Any, ledger: Ledger, slot: int) -> None:
+        work = ledger.work
+        self.env, self.ledger, self.work = env, ledger, work
+        self._step, self._clock, self._cells = env.step, ledger.clock, ledger.cells
+        self._book: Callable[[int], None] = ledger.env_ns.append
+        self._stride = work.workers * work.envs
+        self.index = slot * work.workers + work.worker - self._stride
+        self.steps = self._earlier_steps = 0
+        self._counting = work.episodes is None or self.index + self._stride < work.episodes
+        ledger.open_slots += self._counting
+        ledger.envs.append(self)
+
+        start = self._clock()
+        self._first: tuple[Any, Any] | None = self._seeded_reset()
+        ledger.samples.first_resets_ns += self._clock() - start
+        first = self._first[0]
+        self._small = isinstance(first, np.ndarray) and first.shape < (SMALL_ARRAY,)
+        self._small = self._small and first.ndim == 1
+
+    @property
+    def seed(self) -> int:
+        return self.work.seed + self.index
+
+    @property
+    def counted_steps(self) -> int:
+        return self._earlier_steps + (0 if self._recorded else self.steps)
+
+    def reset(self) -> tuple[Any, Any]:
+        if self._first is not None:  # made before the clock started
+            first, self._first = self._first, None
+            return first
+        start = self._clock()
+        result = self._seeded_reset()
+        self.ledger.samples.ns["reset"] += self._clock() - start
+        return result
+
+    def step(self, action: Any) -> Any:
+        cells, clock = self._cells, self._clock
+        cells[PHASE] = ENV
+        cells[EPISODE] = self.index
+        cells[STEP] = steps = self.steps + 1
+        start = clock()
+        result = self._step(action)
+        spent = clock() - start
+        observation, reward, terminated, truncated, _ = result
+        self._book(spent)
+        self._env_ns += spent
+        self.steps = steps
+        self._reward += float(reward)
+        if self._small:
+            total = sum(observation.tolist())
+            if total != total:
+                self._check(observation)
+        else:
+            self._check(observation)
+        if terminated or truncated or steps >= self._look_at:
+            capped = self._milestone(action, terminated or truncated)
+            return (*result[:3], True, result[4]) if capped else result
+        return result
+
+    def stop_counting(self) -> None:
+        """From here on, this slot only keeps the batch full."""
+        if self._counting:
+            self._record(complete=False, capped=False)
+            self._counting = False
+            self.ledger.open_slots -= 1
+
+    def _seeded_reset(self) -> tuple[Any, Any]:
+        self.index += self._stride
+        self._cells[PHASE], self._cells[EPISODE], self._cells[STEP] = RESET, self.index, 0
+        result = self.env.reset(seed=self.seed)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise BadInput(
+                "The env's reset() does not return (observation, info): it has the old gym API.\n"
+                "Port it to Gymnasium, or wrap it with the shimmy package."
+            )
+        self._check(result[0])
+        self.steps, self._reward, self._env_ns = 0, 0.0, 0
+        self._recorded = not self._counting
+        self._action_ns_before = self.ledger.action_ns
+        self._actions: list[Any] | None = [] if self.work.record_actions else None
+        self._look_at = self._next_milestone()
+        return result
+
+    def _next_milestone(self) -> int:
+        if not self._counting:
+            return self.work.max_episode_steps
+        left = (self.work.steps or sys.maxsize) - self._earlier_steps
+        return 0 if self.work.record_actions else min(left, self.work.max_episode_steps)
+
+    def _milestone(self, action: Any, done: bool) -> bool:
+        """Everything that is not needed at every step. True if the episode must be cut here."""
+        work = self.work
+        capped = not done and self.steps >= work.max_episode_steps
+        if self._counting:
+            if self._actions is not None:
+                self._actions.append(as_json(action))
+            out_of_steps = self.counted_steps >= (work.steps or sys.maxsize)
+            was_last = self.index + self._stride >= (work.episodes or sys.maxsize)
+            if done or capped:
+                self._record(complete=bool(done), capped=capped)
+            if out_of_steps or ((done or capped) and was_last):
+                self.stop_counting()
+        self._look_at = self._next_milestone()
+        return capped
+
+    def _record(self, complete: bool, capped: bool) -> None:
+        if self._recorded or not self.steps:
+            return
+        self._recorded = True
+        self._earlier_steps += self.steps
+        if not math.isfinite(self._reward):
+            raise NotANumber("the env returned a NaN or infinite reward in this episode")
+        samples = self.ledger.samples
+        samples.finished_episodes += complete
+        samples.capped_episodes += capped
+        samples.total_reward += self._reward
+        if self.index < MAX_LISTED_EPISODES:
+            action_ns = (self.ledger.action_ns - self._action_ns_before) // self.work.envs
+            figures = self.steps, self._reward, action_ns, self._env_ns
+            samples.episodes.append(
+                EpisodeSample(self.index, *figures, complete, capped, self._actions)
+            )
+
+    @staticmethod
+    def _check(observation: Any) -> None:
+        if has_nan(observation):
+            raise NotANumber("the env returned NaN in its observation")
+
+
+class TimedMultiAgentEnv(TimedEnv):
+    """A step is one `env.step`, and an episode's return is the sum over its agents."""
+
+    multi_agent = True
+
+    def step(self, action: Any) -> Any:
+        cells = self._cells
+        cells[PHASE], cells[EPISODE], cells[STEP] = ENV, self.index, self.steps + 1
+        start = self._clock()
+        observations, rewards, terminated, truncated, infos = self._step(action)
+        spent = self._clock() - start
+        self._book(spent)
+        self._env_ns += spent
+        self.steps += 1
+        self._reward += float(sum(rewards.values()))
+        self._check(observations)
+        done = is_over(terminated, truncated)
+        if (done or self.steps >= self._look_at) and self._milestone(action, done):
+            truncated = {**truncated, "__all__": True}
+        return observations, rewards, terminated, truncated, infos
+
+
+def is_over(terminated: Any, truncated: Any) -> bool:
+    if isinstance(terminated, dict):
+        return bool(terminated.get("__all__") or truncated.get("__all__"))
+    return bool(terminated or truncated)

@@ -1,0 +1,1 @@
+"""The Result, and its JSON form."""

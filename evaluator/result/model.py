@@ -1,0 +1,203 @@
+"""What a command returns. The attribute names are the JSON fields; docs/results.md explains them."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from evaluator.result.histogram import Histogram
+
+SCHEMA = 1
+ACTION_PHASES = ("preprocess", "forward", "postprocess")
+PHASES = (*ACTION_PHASES, "env", "reset", "idle", "other")
+#: What tells one run of a command from another.
+RUN_KEYS = ("backend", "device", "precision", "threads", "workers", "envs_per_worker", "batch_size")
+
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Record(BaseModel):
+    # Unknown fields are kept, so that a result from a later release of this schema stays whole.
+    model_config = ConfigDict(
+        extra="allow", validate_by_name=True, serialize_by_alias=True, defer_build=True
+    )
+
+
+class Finding(Record):
+    code: str
+    message: str
+    evidence: dict[str, Any] = {}
+
+
+class Interval(Record):
+    """An estimate with its 95% interval, which a single repeat or episode cannot give."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class Speedup(Record):
+    ratio: float
+    low: float | None = None
+    high: float | None = None
+
+
+class Latency(Record):
+    n: int
+    mean: Amount
+    p50: Amount
+    p90: Amount | None
+    p99: Amount | None
+    max: Amount
+
+
+class Episode(Record):
+    index: int
+    seed: int
+    steps: int
+    return_: float = Field(alias="return")
+    action_s: float
+    env_s: float
+    complete: bool
+    #: Stopped by --max-episode-steps.
+    capped: bool = False
+    actions: list[Any] | None = Field(default=None, exclude_if=lambda value: value is None)
+
+
+class Repeat(Record):
+    steps: int
+    wall_s: Amount
+    steps_per_s: Amount
+    #: The figure that speedups and `compare` use: action p50, or for throughput the time per step.
+    time_us: Amount
+    seconds: dict[str, float]
+    #: The time that a fixed workload took just before, which shows the machine's own speed.
+    reference_us: Amount | None = None
+    complete: bool = True
+
+
+class Worker(Record):
+    worker: int
+    node: str
+    steps: int
+    discarded_steps: int
+    idle_s: float
+    seconds: dict[str, float]
+
+
+class Agreement(Record):
+    actions: float
+    max_abs_error: float
+    inputs: str
+    samples: int = 0
+    ties: int = 0
+
+
+class Point(Record):
+    """One stretch of a run: when it ended, what a step cost in it, and the memory in use."""
+
+    t_s: float
+    steps: int
+    us_per_step: dict[str, float]
+    rss_mb: float
+
+
+class Deadline(Record):
+    rate_hz: float | None
+    deadline_ms: float
+    ticks: int
+    missed: int
+    miss_rate: float
+
+
+class PolicyFigures(Record):
+    agent_steps: int
+    latency_us: dict[str, Latency]
+
+
+class Run(Record):
+    backend: str
+    device: str
+    precision: str
+    threads: int
+    workers: int
+    envs_per_worker: int
+    batch_size: int
+    env: str | None = None
+    env_settings: dict[str, Any] = {}
+    fused: list[str] = []
+    startup_s: float = 0
+    startup: dict[str, float] = {}
+    first_call_us: float | None = None
+    #: For `forward`, whose ledger has no env: an env step while its inputs were recorded.
+    env_step_us: float | None = None
+    outliers: int = 0
+    steps: int = 0
+    discarded_steps: int = 0
+    wall_s: Amount = 0
+    steps_per_s: Amount = 0
+    episodes_per_s: float = 0
+    seconds: dict[str, Amount] = Field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
+    latency_us: dict[str, Latency] = {}
+    intervals: dict[str, Interval] = {}
+    episodes: list[Episode] = []
+    episode_totals: dict[str, int | float] = {}
+    mean_return: Interval | None = None
+    repeats: list[Repeat] = []
+    per_worker: list[Worker] = []
+    policies: dict[str, PolicyFigures] = {}
+    speedup: Speedup | None = None
+    speedup_like_for_like: Speedup | None = None
+    efficiency: float | None = None
+    bottleneck: str | None = None
+    agreement: Agreement | None = None
+    deadline: Deadline | None = None
+    gpu: dict[str, Any] | None = None
+    oversubscribed: bool = False
+    callbacks: list[str] = []
+    tracemalloc: bool = False
+    distributions: dict[str, Histogram] = {}
+    series: list[Point] = []
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, name) for name in RUN_KEYS)
+
+    def figures(self) -> list[float]:
+        return [r.time_us for r in self.repeats if r.complete and r.time_us > 0]
+
+
+class Comparison(Record):
+    base: str
+    new: str
+    base_us: float
+    new_us: float
+    ratio: float
+    low: float | None
+    high: float | None
+    verdict: Literal["faster", "slower", "inconclusive"]
+    machine_ratio: float | None = None
+
+
+class Result(Record):
+    schema_: int = Field(default=SCHEMA, alias="schema")
+    command: str
+    status: Literal["complete", "partial"] = "complete"
+    error: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    checkpoint: dict[str, Any] = {}
+    machine: dict[str, Any] = {}
+    options: dict[str, Any] = {}
+    runs: list[Run] = []
+    findings: list[Finding] = []
+    comparisons: list[Comparison] = Field(default=[], exclude_if=lambda value: not value)
+    #: What only one command has: compare's differences, export's files, a study's cells.
+    details: dict[str, Any] = Field(default={}, exclude_if=lambda value: not value)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        from evaluator.result.store import save
+
+        save(self, path)

@@ -1,0 +1,30 @@
+"""Short names for runs, made of what tells them apart."""
+
+from collections.abc import Sequence
+
+from evaluator.result.model import Run
+
+WORDING = {
+    "device": "{}",
+    "precision": "{}",
+    "threads": "threads={}",
+    "workers": "workers={}",
+    "envs_per_worker": "envs={}",
+    "batch_size": "batch={}",
+}
+USUAL = {"device": "cpu", "precision": "fp32"}
+
+
+def run_names(runs: Sequence[Run], without: Sequence[str] = ()) -> list[str]:
+    def is_telling(key: str) -> bool:
+        values = {getattr(run, key) for run in runs}
+        if key == "batch_size" and any(run.envs_per_worker for run in runs):
+            return False  # it repeats the number of envs
+        return key not in without and (len(values) > 1 or (key in USUAL and values != {USUAL[key]}))
+
+    keys = [key for key in WORDING if is_telling(key)]
+    return [
+        " ".join([run.backend, *(WORDING[key].format(getattr(run, key)) for key in keys)])
+        + " with callbacks" * bool(run.callbacks)
+        for run in runs
+    ]

@@ -1,0 +1,1 @@
+"""torch and ONNX Runtime, devices, lean pre- and postprocessing, bundles. No Ray."""

@@ -1,0 +1,76 @@
+"""A graph that is ready to run at one batch size, with buffers that are allocated once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+#: The network's own output (logits, Q-values or Gaussian parameters), and its next memory.
+OUTPUTS = "outputs"
+STATE, NEXT = "state.", "next_"
+
+
+@dataclass(frozen=True)
+class Target:
+    backend: str
+    device: str = "cpu"
+    precision: str = "fp32"
+    threads: int = 1
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != "cpu"
+
+    @property
+    def gpu_index(self) -> int:
+        return int(self.device.partition(":")[2] or 0)
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input of a graph. The shape leaves out the batch dimension."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    initial: Any = 0
+
+    def buffer(self, batch: int) -> np.ndarray:
+        return np.full((batch, *self.shape), self.initial, self.dtype)
+
+
+class Engine:
+    """Fill `inputs`, then upload, compute and download. Each returns once the device is done."""
+
+    #: None where there is nothing to do, so that the loops can skip the call.
+    upload: Callable[[], None] | None = None
+    compute: Callable[[], None]
+    download: Callable[[], None] | None = None
+
+    def __init__(self, ports: Sequence[Port], batch: int) -> None:
+        self.batch = batch
+        self.inputs = {port.name: port.buffer(batch) for port in ports}
+        self.outputs: dict[str, np.ndarray] = {}
+        self.first_call_ns = 0
+        self._buffers = list(self.inputs.values())
+
+    def peek(self, name: str) -> np.ndarray:
+        """An output of the last call, even one that `download` leaves on the device."""
+        return self.outputs[name]
+
+    def load(self, batch: Sequence[np.ndarray]) -> None:
+        for buffer, values in zip(self._buffers, batch):  # noqa: B905  (the keyword costs time)
+            buffer[...] = values
+        if self.upload:
+            self.upload()
+
+    def fetch(self) -> None:
+        if self.download:
+            self.download()
+
+    def run(self, batch: Sequence[np.ndarray]) -> list[np.ndarray]:
+        self.load(batch)
+        self.compute()
+        self.fetch()
+        return [output.copy() for output in self.outputs.values()]

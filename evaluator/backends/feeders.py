@@ -1,0 +1,65 @@
+"""Put the envs' observations into an engine's input buffers, without allocating."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from evaluator.measure.agent import Step
+
+Feed = Callable[[Sequence[Step]], None]
+
+
+class ObservationSource(Protocol):
+    """Custom preprocessing that `rllib/` runs on behalf of a lean agent."""
+
+    def reset(self, slot: int, first: Step) -> None: ...
+
+    def observe(self, slot: int, step: Step, action: Any) -> None: ...
+
+    def arrays(self, latest: Sequence[Step]) -> Sequence[np.ndarray]: ...
+
+
+def copying(buffers: Sequence[np.ndarray], paths: Sequence[tuple[Any, ...]]) -> Feed:
+    buffer = buffers[0]
+
+    def one_env(latest: Sequence[Step]) -> None:
+        buffer[0] = latest[0][0]
+
+    def many_envs(latest: Sequence[Step]) -> None:
+        for row, step in enumerate(latest):
+            buffer[row] = step[0]
+
+    def nested(latest: Sequence[Step]) -> None:
+        for row, step in enumerate(latest):
+            for target, path in zip(buffers, paths, strict=True):
+                value = step[0]
+                for key in path:
+                    value = value[key]
+                target[row] = value
+
+    if list(paths) != [()]:
+        return nested
+    return one_env if len(buffer) == 1 else many_envs
+
+
+def stacking(buffer: np.ndarray) -> Feed:
+    """Keeps frames as planes, (env, frame, height, width), so that a shift is whole-plane copies."""
+    shifts = [(planes[i], planes[i + 1]) for planes in buffer for i in range(len(planes) - 1)]
+    newest = [planes[-1][..., None] for planes in buffer]
+
+    def feed(latest: Sequence[Step]) -> None:
+        for older, newer in shifts:
+            older[...] = newer
+        for row, step in enumerate(latest):
+            newest[row][...] = step[0]
+
+    return feed
+
+
+def from_source(buffers: Sequence[np.ndarray], source: ObservationSource) -> Feed:
+    def feed(latest: Sequence[Step]) -> None:
+        for buffer, values in zip(buffers, source.arrays(latest), strict=True):
+            buffer[...] = values
+
+    return feed

@@ -1,0 +1,1 @@
+"""All that knows RLlib: rebuilds the policy, and runs RLlib's own action path and samplers."""

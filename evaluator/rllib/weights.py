@@ -1,0 +1,74 @@
+"""Put saved weights and filter statistics into RLlib's objects, strictly."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+
+from evaluator.checkpoint.spec import FilterSpec, PolicySpec
+from evaluator.checkpoint.weights import VALUE_HEAD, is_acting
+from evaluator.errors import BadInput
+
+WIDEST_PLAUSIBLE_LAYER = 4096
+
+
+def load_weights(
+    model: torch.nn.Module,
+    weights: dict[str, np.ndarray],
+    spec: PolicySpec,
+    standard: bool,
+    not_built: Sequence[str] = (),
+) -> None:
+    """A missing, left-over or misshapen acting weight is an error."""
+
+    def matters(name: str) -> bool:
+        if standard or name.endswith("log_std_clip_param_const"):
+            return is_acting(name, spec.family)
+        return not VALUE_HEAD.search(name)
+
+    own = model.state_dict()
+    dropped = tuple(f"{prefix}." for prefix in not_built)
+    fitting = {k: v for k, v in weights.items() if k in own and own[k].shape == v.shape}
+    problems = [
+        f"{name} is {weights[name].shape} in the checkpoint, but {tuple(tensor.shape)} in the model"
+        if name in weights
+        else f"{name} is missing from the checkpoint"
+        for name, tensor in own.items()
+        if name not in fitting and matters(name)
+    ]
+    problems += [
+        f"{name} is left over: the model has no such weight"
+        for name in weights
+        if name not in own and is_acting(name, spec.family) and not name.startswith(dropped)
+    ]
+    if problems:
+        raise mismatch(spec, problems)
+    model.load_state_dict({k: torch.tensor(v) for k, v in fitting.items()}, strict=False)
+
+
+def mismatch(spec: PolicySpec, problems: Sequence[str]) -> BadInput:
+    listed = "".join(f"\n  {problem}" for problem in problems[:4])
+    more = f"\n  and {len(problems) - 4} more" if len(problems) > 4 else ""
+    return BadInput(
+        f"The weights of {spec.id} do not fit the rebuilt network:{listed}{more}\n"
+        "If it has a custom model, --import the version that it was trained with."
+    )
+
+
+def check_sizes(spec: PolicySpec, model_config: dict[str, Any]) -> None:
+    """A damaged layer size would otherwise allocate until the machine runs out of memory."""
+    widest = max([WIDEST_PLAUSIBLE_LAYER, *(n for w in spec.weights.values() for n in w.shape)])
+    for key, value in model_config.items():
+        sizes = tree.flatten(value) if str(key).endswith(("hiddens", "filters", "_size")) else []
+        if any(isinstance(size, int) and size > widest for size in sizes):
+            raise mismatch(spec, [f"the config has {key}={value}, wider than any saved weight"])
+
+
+def load_filter(running: Any, saved: FilterSpec) -> None:
+    running.demean, running.destd, running.clip = saved.demean, saved.destd, saved.clip
+    for stats, moments in zip(tree.flatten(running.running_stats), saved.moments, strict=True):
+        stats.num_pushes = moments.count
+        stats.mean_array = moments.mean.reshape(stats.shape).copy()
+        stats.sum_sq_diff_array = moments.sum_of_squares.reshape(stats.shape).copy()

@@ -1,0 +1,1 @@
+"""Statistics, comparisons and findings: pure functions of what was measured."""

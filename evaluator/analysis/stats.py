@@ -1,0 +1,71 @@
+"""95% t-intervals. Steps are correlated, so the unit is the repeat, or for returns the episode."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from evaluator.result.model import Interval, Speedup
+
+#: A trend needs this many points, this much order (Kendall's tau), and to be still under way.
+TREND_POINTS, TREND_ORDER, TREND_SHARE = 8, 0.7, 0.2
+
+
+def mean_interval(values: Sequence[float] | np.ndarray) -> Interval:
+    mean = float(np.mean(values))
+    if len(values) < 2:
+        return Interval(value=mean)
+    half = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+    return Interval(value=mean, low=mean - half, high=mean + half)
+
+
+def log_interval(values: Sequence[float] | np.ndarray) -> Interval:
+    logs = mean_interval(np.log(values))
+    low, high = (None if end is None else math.exp(end) for end in (logs.low, logs.high))
+    return Interval(value=math.exp(logs.value), low=low, high=high)
+
+
+def paired_speedup(base: Sequence[float], new: Sequence[float]) -> Speedup | None:
+    """Base over new time. Repeats are interleaved, so each is set against its neighbour."""
+    if not (ratios := [before / after for before, after in zip(base, new, strict=False)]):
+        return None
+    ratio = log_interval(ratios)
+    return Speedup(ratio=ratio.value, low=ratio.low, high=ratio.high)
+
+
+def unpaired_ratio(base: Sequence[float], new: Sequence[float]) -> Interval:
+    """New over base, with Welch's interval."""
+    before, after = np.log(base), np.log(new)
+    ratio = math.exp(after.mean() - before.mean())
+    if min(len(base), len(new)) < 2:
+        return Interval(value=ratio)
+    variances = [side.var(ddof=1) / len(side) for side in (before, after)]
+    if not sum(variances):
+        return Interval(value=ratio, low=ratio, high=ratio)
+    freedom = sum(variances) ** 2 / (
+        variances[0] ** 2 / (len(base) - 1) + variances[1] ** 2 / (len(new) - 1)
+    )
+    factor = math.exp(stats.t.ppf(0.975, freedom) * math.sqrt(sum(variances)))
+    return Interval(value=ratio, low=ratio / factor, high=ratio * factor)
+
+
+class Rise(NamedTuple):
+    """A steady rise: the medians of the first and last thirds, and the slope between them."""
+
+    first: float
+    last: float
+    slope: float
+
+
+def steady_rise(x: Sequence[float], y: Sequence[float]) -> Rise | None:
+    """None for noise, for a single jump, and for growth that has levelled off."""
+    if len(y) < TREND_POINTS:
+        return None
+    first, middle, last = (float(np.median(third)) for third in np.array_split(np.array(y), 3))
+    start, _, end = (float(np.median(third)) for third in np.array_split(np.array(x), 3))
+    if min(middle - first, last - middle) <= TREND_SHARE * abs(last - first) or end <= start:
+        return None
+    ordered = stats.kendalltau(x, y).statistic >= TREND_ORDER
+    return Rise(first, last, (last - first) / (end - start)) if ordered else None

@@ -1,0 +1,69 @@
+"""The commands that only read files: inspect, compare and report."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from evaluator.api.measuring import as_findings, name_of
+from evaluator.api.options import PathLike
+from evaluator.checkpoint.describe import describe
+from evaluator.checkpoint.load import load_checkpoint
+from evaluator.errors import BadInput, RunFailed
+from evaluator.report import formats
+from evaluator.result.model import Result
+from evaluator.result.store import load
+
+
+def inspect(checkpoint: PathLike) -> Result:
+    """What is in a checkpoint, and what it needs to run. Imports neither Ray nor torch."""
+    opened = load_checkpoint(checkpoint)
+    facts = describe(opened) | {"name": name_of(checkpoint)}
+    return Result(command="inspect", checkpoint=facts, findings=as_findings(opened.notes))
+
+
+def compare(
+    base: Result | PathLike,
+    new: Result | PathLike,
+    *,
+    min_effect: float = 5.0,
+    fail_if_slower: float | None = None,
+) -> Result:
+    """Ratios of new over base time. Raises RunFailed, with the result, if the gate does not hold."""
+    from evaluator.analysis.comparison import compare_results
+
+    for name, percent in (("--min-effect", min_effect), ("--fail-if-slower", fail_if_slower)):
+        if percent is not None and not 0 <= percent < math.inf:
+            raise BadInput(f"{name} takes a percentage from 0, not {percent}.")
+    sides = [side if isinstance(side, Result) else load(side) for side in (base, new)]
+    result = compare_results(sides[0], sides[1], min_effect)
+    if fail_if_slower is None:
+        return result
+    result.options["fail_if_slower"] = fail_if_slower
+    for comparison in result.comparisons:
+        if comparison.low and comparison.low > 1 + fail_if_slower / 100:
+            failure = RunFailed(
+                f"{comparison.new} is at least {comparison.low - 1:.1%} slower, beyond "
+                f"--fail-if-slower {fail_if_slower:g}."
+            )
+            failure.result = result
+            raise failure
+    return result
+
+
+def render(
+    results: Result | Sequence[Result], format: str = "table", *, figures: PathLike | None = None
+) -> str:
+    """The results as table, json, csv, markdown, latex or html. Also saves plots in `figures`."""
+    listed = [results] if isinstance(results, Result) else list(results)
+    if format not in formats.FORMATS:
+        raise BadInput(f"--format takes {', '.join(formats.FORMATS)}, not {format!r}.")
+    if figures is not None:
+        from evaluator.report.plots import save_figures
+
+        try:
+            save_figures(listed, Path(figures))
+        except OSError as error:
+            raise BadInput(
+                f"Cannot write to {figures}: {error.strerror}.\nGive another folder."
+            ) from error
+    return formats.render(listed, format)

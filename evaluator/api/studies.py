@@ -1,0 +1,202 @@
+"""`rleval study`: all three measurements for several checkpoints, in a folder that can resume."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+from evaluator import imports
+from evaluator.api import planning
+from evaluator.api.measuring import measure, name_of
+from evaluator.api.options import (
+    ForwardOptions,
+    LatencyOptions,
+    PathLike,
+    StudyOptions,
+    ThroughputOptions,
+    checked,
+    flag,
+    refuse_inside,
+)
+from evaluator.checkpoint.load import load_checkpoint
+from evaluator.checkpoint.stubs import plain
+from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed
+from evaluator.report import formats
+from evaluator.result.model import Result
+from evaluator.result.store import check_writable, load, write_atomically
+
+MODES: dict[str, Any] = {
+    "latency": LatencyOptions,
+    "throughput": ThroughputOptions,
+    "forward": ForwardOptions,
+}
+INDEX = "study.json"
+#: Options that leave the figures alone, so that a resumed study may change them.
+INCIDENTAL = ("progress", "verbose", "stall_timeout", "trust", "imports", "address")
+
+
+def study(
+    checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: Unpack[StudyOptions]
+) -> Result:
+    """Measure every cell that `out` lacks, and write its tables, figures and report.
+
+    Raises RunFailed, with the result, after the last cell if any cell failed.
+    """
+    given, folder = checked(options, StudyOptions), Path(out)
+    paths: list[PathLike] = (
+        [checkpoints] if isinstance(checkpoints, str | os.PathLike) else list(checkpoints)
+    )
+    for mode in MODES:
+        planning.combinations(mode, _options_for(mode, given))
+    index = _open(folder, paths, given)
+    results: list[Result] = []
+    try:
+        for name, path in _named(paths).items():
+            for mode in MODES:
+                _say(given, f"[{len(results) + 1}/{3 * len(paths)}] {name}: {mode}")
+                _cell(folder, name, path, mode, given, index, results)
+    except KeyboardInterrupt as error:
+        stop = Interrupted("Interrupted. Run the same command again to resume.")
+        index.status, index.error, stop.result = "partial", str(stop), index
+        index.save(folder / INDEX)
+        raise stop from error
+    failed = [cell for cell in index.details["cells"] if cell["status"] != "complete"]
+    index.status = "partial" if failed else "complete"
+    if failed:
+        index.error = (
+            f"{len(failed)} of {len(results)} cells failed. Run the same command to retry them."
+        )
+    index.save(folder / INDEX)
+    _write_reports(folder, results)
+    if failed:
+        failure = RunFailed(str(index.error))
+        failure.result = index
+        raise failure
+    return index
+
+
+def _say(options: dict[str, Any], text: str) -> None:
+    if options.get("progress"):
+        print(formats.printable(text), file=sys.stderr)
+
+
+def _open(folder: Path, paths: list[PathLike], options: dict[str, Any]) -> Result:
+    settings = plain({key: value for key, value in options.items() if key not in INCIDENTAL})
+    for path in paths:
+        if (Path(path) / "rllib_checkpoint.json").exists():
+            refuse_inside(folder, Path(path), "--out")
+    try:
+        if (folder / INDEX).exists():
+            if load(folder / INDEX).options != settings:
+                raise BadInput(
+                    f"{folder} holds a study with other flags.\n"
+                    f"Resume it with the command in {folder / 'command.txt'}, or give another --out."
+                )
+        elif folder.exists() and any(folder.iterdir()):
+            raise BadInput(f"--out {folder} holds other files.\nGive a new or empty folder.")
+        (folder / "results").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write --out {folder}: {error.strerror}.\nGive another folder."
+        ) from error
+    check_writable(folder / INDEX, "--out")
+    index = Result(command="study", status="partial", options=settings)
+    index.details = {"folder": plain(str(folder)), "cells": []}
+    index.save(folder / INDEX)
+    write_atomically(folder / "command.txt", plain(_command(paths, folder, options)) + "\n")
+    return index
+
+
+def _command(paths: list[PathLike], folder: Path, options: dict[str, Any]) -> str:
+    words = ["rleval", "study", *map(str, paths), "--out", str(folder)]
+    for name, value in options.items():
+        if name in ("imports", "map"):
+            words += [word for entry in value for word in (flag(name), entry)]
+        elif value is True:
+            words += [flag(name)] * (name not in ("progress", "verbose"))
+        elif isinstance(value, list):
+            words += [flag(name), ",".join(map(str, value))]
+        else:
+            words += [
+                flag(name),
+                json.dumps(plain(value)) if isinstance(value, dict) else str(value),
+            ]
+    return shlex.join(words)
+
+
+def _named(paths: list[PathLike]) -> dict[str, PathLike]:
+    named: dict[str, PathLike] = {}
+    for path in paths:
+        name = name_of(path)
+        named[f"{name} ({len(named) + 1})" if name in named else name] = path
+    return named
+
+
+def _options_for(mode: str, options: dict[str, Any]) -> dict[str, Any]:
+    own = {key: value for key, value in options.items() if key in MODES[mode].__optional_keys__}
+    if mode == "forward" and "backend" in own:  # RLlib's network alone is eager torch
+        own["backend"] = list(dict.fromkeys(b.replace("rllib", "torch") for b in own["backend"]))
+    return own
+
+
+def _fingerprint(path: PathLike, options: dict[str, Any]) -> str:
+    """Changes when the checkpoint or the user's code does, so that such a cell is measured anew."""
+    digest = hashlib.sha256(load_checkpoint(path).sha256.encode())
+    for source in imports.local_sources([imports.resolve(e) for e in options.get("imports", ())]):
+        for file in sorted(source.rglob("*.py")) if source.is_dir() else [source]:
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:8]
+
+
+def _cell(
+    folder: Path,
+    name: str,
+    path: PathLike,
+    mode: str,
+    options: dict[str, Any],
+    index: Result,
+    results: list[Result],
+) -> None:
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:60] or "checkpoint"
+    file = folder / "results" / f"{stem}-unreadable-{mode}.json"
+    try:
+        file = file.with_name(f"{stem}-{_fingerprint(path, options)}-{mode}.json")
+        result = _finished(file)
+        if result:
+            _say(options, "  already measured")
+        result = result or measure(mode, path, _options_for(mode, options))
+    except RlevalError as error:
+        result = error.result or Result(command=mode, status="partial", error=plain(str(error)))
+        _say(options, f"  failed: {str(error).splitlines()[0]}")
+    if _finished(file) is None:
+        result.checkpoint["name"] = name
+        result.save(file)
+    results.append(result)
+    status = "complete" if result.status == "complete" else "failed"
+    cell = {"checkpoint": name, "command": mode, "status": status, "error": result.error}
+    index.details["cells"].append(cell | {"file": file.relative_to(folder).as_posix()})
+
+
+def _finished(file: Path) -> Result | None:
+    try:
+        result = load(file)
+    except BadInput:
+        return None
+    return result if result.status == "complete" else None
+
+
+def _write_reports(folder: Path, results: list[Result]) -> None:
+    from evaluator.report.plots import save_figures
+
+    write_atomically(folder / "results.csv", formats.render(results, "csv"))
+    write_atomically(folder / "report.html", formats.render(results, "html"))
+    (folder / "tables").mkdir(exist_ok=True)
+    for mode in MODES:
+        of_mode = [result for result in results if result.command == mode]
+        write_atomically(folder / "tables" / f"{mode}.tex", formats.render(of_mode, "latex"))
+    save_figures(results, folder / "figures")

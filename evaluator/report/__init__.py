@@ -1,0 +1,1 @@
+"""Tables, plots and HTML. They read only a Result."""

@@ -1,0 +1,1 @@
+"""Where the loops run: supervised child processes, or Ray actors."""

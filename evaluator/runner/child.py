@@ -1,0 +1,118 @@
+"""The parent's side of a spawned child, and the workspace that outlives none of them."""
+
+import contextlib
+import os
+import pickle
+import queue
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+import evaluator
+from evaluator.offline import offline_settings
+
+#: Ray puts its sockets in the scratch folder, and a socket's path can have about 100 bytes.
+LONGEST_TEMP_PATH = 18
+PENDING = object()
+#: A session of its own keeps the terminal's Ctrl-C away, and marks the child's descendants.
+DETACHED: dict[str, Any] = (
+    {"creationflags": 0x200} if sys.platform == "win32" else {"start_new_session": True}
+)
+
+
+class ChildDied(Exception):
+    pass
+
+
+class Workspace:
+    def __init__(self, verbose: bool) -> None:
+        short = len(tempfile.gettempdir()) <= LONGEST_TEMP_PATH or not os.access("/tmp", os.W_OK)
+        self.scratch = Path(tempfile.mkdtemp(prefix="rleval-", dir=None if short else "/tmp"))
+        self.verbose = verbose
+        self._children: list[Child] = []
+        self._janitor = _spawn("janitor", [str(self.scratch)], {}, stdout=subprocess.DEVNULL)
+
+    def spawn(self, cls: tuple[str, str], args: tuple[Any, ...], env: dict[str, str]) -> "Child":
+        log = self.scratch / f"child-{len(self._children)}.log"
+        with log.open("wb") as file:
+            stderr = None if self.verbose else file
+            process = _spawn("serve", [], env, stdout=subprocess.PIPE, stderr=stderr)
+        assert self._janitor.stdin
+        self._janitor.stdin.write(b"%d\n" % process.pid)
+        self._janitor.stdin.flush()
+        self._children.append(Child(process, log, (sys.path, cls, args)))
+        return self._children[-1]
+
+    def close(self) -> None:
+        self._janitor.communicate()
+        for child in self._children:
+            child.reap()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def _spawn(module: str, args: list[str], env: dict[str, str], **streams: Any) -> Any:
+    environment = {**os.environ, **offline_settings(), **env}
+    environment.pop("RAY_ADDRESS", None)
+    home = str(Path(evaluator.__file__).parent.parent)
+    if "-packages" not in home:  # a checkout that is not installed
+        paths = [environment.get("PYTHONPATH"), home]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    command = [sys.executable, "-P", "-m", f"evaluator.runner.{module}", *args]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, **DETACHED, **streams)
+
+
+class Child:
+    def __init__(self, process: Any, log: Path, greeting: Any) -> None:
+        self._process, self._log, self._number = process, log, 0
+        self._requests: queue.Queue[bytes | None] = queue.Queue()
+        self._replies: queue.Queue[Any] = queue.Queue()
+        self._requests.put(pickle.dumps(greeting))
+        # Threads, because a pipe can block either way, and Windows cannot poll one.
+        for pump in (self._write, self._read):
+            threading.Thread(target=pump, daemon=True).start()
+
+    def _write(self) -> None:
+        with contextlib.suppress(OSError), self._process.stdin as pipe:
+            while (request := self._requests.get()) is not None:
+                pipe.write(request)
+                pipe.flush()
+
+    def _read(self) -> None:
+        with contextlib.suppress(EOFError, pickle.UnpicklingError), self._process.stdout as pipe:
+            while True:
+                self._replies.put(pickle.load(pipe))
+
+    def send(self, *request: Any) -> None:
+        self._number += 1
+        self._requests.put(pickle.dumps((self._number, request)))
+
+    def receive(self, timeout: float) -> Any:
+        """The reply to the last request, or PENDING. Raises what the child raised."""
+        try:
+            number, reply = self._replies.get(timeout=timeout)
+        except queue.Empty:
+            if self._process.poll() is not None:
+                raise ChildDied(self._cause()) from None
+            return PENDING
+        if number != self._number:  # to a request that Ctrl-C abandoned
+            return PENDING
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _cause(self) -> str:
+        code = self._process.returncode
+        if code < 0:
+            return f"it was ended by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+        last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return f"it exited with code {code} {last_words[:300]}".strip()
+
+    def reap(self) -> None:
+        self._requests.put(None)
+        self._process.kill()
+        self._process.wait()

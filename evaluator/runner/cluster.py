@@ -1,0 +1,89 @@
+"""Start a private Ray cluster on loopback, or join the user's, and reserve room on it."""
+
+import logging
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ray
+from ray.util.placement_group import placement_group
+
+from evaluator.errors import BadInput, summarize
+from evaluator.machine import too_many_workers
+
+OBJECT_STORE_BYTES = 100 * 2**20
+RESERVE_TIMEOUT_S = 15
+
+
+def start_local_ray(scratch: Path, cores: int, verbose: bool = False) -> None:
+    # The API server queries cloud metadata addresses even with the dashboard and usage stats off.
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        ray.init(
+            address="local",
+            num_cpus=cores,
+            include_dashboard=False,
+            object_store_memory=OBJECT_STORE_BYTES,
+            log_to_driver=verbose,
+            logging_level=logging.WARNING,
+            _node_ip_address="127.0.0.1",
+            _temp_dir=str(scratch / "ray"),
+        )
+
+
+def join_ray(address: str, modules: Sequence[Path], verbose: bool) -> None:
+    """Join a running cluster, and ship `modules` to the workers that this job starts."""
+    host, _, port = address.rpartition(":")
+    try:
+        if address != "auto":
+            # Ray retries a dead address for minutes.
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        ray.init(
+            address=address,
+            log_to_driver=verbose,
+            logging_level=logging.WARNING,
+            runtime_env={
+                "py_modules": [str(module) for module in modules],
+                "excludes": ["__pycache__"],
+                "env_vars": {"ORT_DISABLE_TELEMETRY": "1"},
+            },
+        )
+    except (OSError, ValueError, OverflowError, RuntimeError) as error:
+        raise BadInput(
+            f"Cannot join a Ray cluster at {address!r} ({summarize(error)}).\n"
+            "Give --address the HOST:PORT that `ray start --head` printed, on a machine of that "
+            "cluster, or leave it out to run locally."
+        ) from error
+
+
+def reserve(workers: int, threads: int, on_gpu: bool, oversubscribe: bool) -> tuple[Any, int]:
+    """A placement group with one bundle per worker, and the cluster's core count."""
+    resources = ray.cluster_resources()
+    cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+    if workers > cores and not (oversubscribe and cores):
+        raise too_many_workers(workers, cores, "the cluster")
+    if on_gpu and not gpus:
+        raise BadInput(
+            "--device cuda needs 1 GPU or more, but the Ray cluster has 0.\n"
+            "Use --device cpu, or --address of a cluster with GPUs."
+        )
+    bundle = {"CPU": min(threads, _share(cores, workers))}
+    if on_gpu:
+        bundle["GPU"] = min(1, _share(gpus, workers))
+    free = ray.available_resources()
+    group = placement_group([bundle] * workers, strategy="SPREAD")
+    if not group.wait(RESERVE_TIMEOUT_S):
+        raise BadInput(
+            f"{workers} workers need {bundle} each, but the cluster has {free.get('CPU', 0):g} "
+            f"of {cores} cores and {free.get('GPU', 0):g} of {gpus} GPUs free.\n"
+            "Wait for its other jobs to end, or lower --workers or --threads."
+        )
+    return group, cores
+
+
+def _share(units: int, workers: int) -> float:
+    """What each worker can have. Ray never splits a fraction across two units."""
+    if units >= workers:
+        return units // workers
+    return (1000 // -(-workers // units)) / 1000

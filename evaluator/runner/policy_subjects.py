@@ -1,0 +1,267 @@
+"""The subjects that start from a checkpoint: RLlib's own path, and the lean ones beside it."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from evaluator.backends.agreement import Reference, Tally, check_agent, check_network, replay
+from evaluator.backends.engine import Engine, Target
+from evaluator.backends.graph import NetworkGraph, Recipe
+from evaluator.backends.lean import LeanAgent, policy_graph
+from evaluator.backends.runtime import ANY_BATCH
+from evaluator.backends.team import Team
+from evaluator.checkpoint.spec import Checkpoint
+from evaluator.checkpoint.training_config import callback_names
+from evaluator.errors import BadInput, Unsupported
+from evaluator.measure import beacon
+from evaluator.measure.agent import Agent
+from evaluator.measure.ledger import Ledger
+from evaluator.measure.loops import closed_loop
+from evaluator.measure.samples import Work
+from evaluator.measure.timed_env import TimedEnv, TimedMultiAgentEnv
+from evaluator.rllib import rebuild
+from evaluator.rllib.cast import only_policy
+from evaluator.rllib.env_choice import EnvChoice
+from evaluator.rllib.recording import Recorder
+from evaluator.rllib.user_code import MissingCode, UserCode
+from evaluator.runner.subjects import Subject, needs_real_inputs, network_calibration
+
+if TYPE_CHECKING:
+    from evaluator.runner.host import Host, Player
+
+#: Steps to record. Lower precision needs more, to tell 97% agreement from 99%.
+CHECK_STEPS, LOW_PRECISION_STEPS, CALIBRATION_STEPS, BUNDLE_STEPS = 200, 1000, 400, 600
+#: A slow env records fewer.
+RECORDING_SECONDS = 2.0
+LONG_RECORDING_SECONDS = 20.0
+#: int8 is calibrated on other episodes than it is checked and timed on.
+CALIBRATION_SEED = 1_000_000
+
+
+def subject_for(host: "Host", checkpoint: Checkpoint) -> Subject:
+    if host.spec.mode in ("forward", "export"):
+        return NetworkSubject(host, checkpoint)
+    kind = RllibSubject if host.spec.target.backend == "rllib" else LeanSubject
+    return kind(host, checkpoint)
+
+
+class PolicySubject(Subject):
+    def __init__(self, host: "Host", checkpoint: Checkpoint) -> None:
+        super().__init__(host)
+        torch.set_num_threads(self.target.threads)
+        job = self.job
+        self.checkpoint, self.code = checkpoint, UserCode(job.imports, job.trust)
+        choice = EnvChoice(
+            checkpoint, self.code, job.env, job.env_config, host.worker, host.workers
+        )
+        self.rebuilt = self._rebuild(choice)
+        self.stack, self.cast = self.rebuilt.stack, self.rebuilt.stack.cast
+        self.notes += choice.notes
+        self.facts |= {"env": self.rebuilt.env_name, "env_settings": self.rebuilt.env_settings}
+
+    def _rebuild(self, choice: EnvChoice) -> rebuild.Rebuilt:
+        where = self.target if self.target.backend == "rllib" else Target("rllib")
+        return rebuild.in_env(choice, self.job.policy, self.job.patterns, where)
+
+    def add_envs(self, ledger: Ledger) -> None:
+        timed = TimedMultiAgentEnv if self.cast.multi_agent else TimedEnv
+        for slot in range(ledger.work.envs):
+            timed(self.rebuilt.env(slot), ledger, slot)
+
+    def loop_player(self, agent: Agent) -> "Player":
+        def player(ledger: Ledger) -> Callable[[int | None], None]:
+            self.add_envs(ledger)
+            return lambda start_at: closed_loop(agent, ledger, start_at)
+
+        return player
+
+    def close(self) -> None:
+        for env in self.rebuilt.envs:
+            getattr(env, "close", lambda: None)()
+
+
+class RllibSubject(PolicySubject):
+    def build(self, size: int) -> tuple["Player", dict[str, Any]]:
+        self.rebuilt.env(size - 1)
+        if self.host.spec.mode == "latency":
+            return self.loop_player(self.stack.agent(size, self.job.explore)), {}
+        callbacks, facts = {}, {}
+        if self.host.spec.callbacks:
+            try:
+                callbacks = rebuild.callback_settings(self.checkpoint, self.code)
+            except MissingCode as error:
+                raise Unsupported(str(error)) from error
+            facts = {"callbacks": callback_names(self.checkpoint.config)}
+        sampler = self.stack.sampler(size, self.job.explore, callbacks)
+
+        def player(ledger: Ledger) -> Callable[[int | None], None]:
+            self.add_envs(ledger)
+            return sampler(ledger)
+
+        return player, facts
+
+
+class LeanSubject(PolicySubject):
+    def record(self, seed: int, steps: int) -> dict[str, Reference]:
+        seconds = RECORDING_SECONDS if steps == CHECK_STEPS else LONG_RECORDING_SECONDS
+        cap = self.job.work.max_episode_steps
+        ledger = self.host.ledger(Work(seed, steps=steps, seconds=seconds, max_episode_steps=cap))
+        with self.runtime.timing("agreement_s"):
+            recorder = Recorder(self.stack)
+            with self.host.stage(beacon.CHECKING):
+                self.loop_player(recorder)(ledger)(None)
+        env = ledger.close().histograms["env"]
+        self._env_step_us = env.total_ns / env.n / 1e3
+        return recorder.references("env" if self.rebuilt.env_name else "synthetic")
+
+    @cached_property
+    def references(self) -> dict[str, Reference]:
+        exact = self.target.precision == "fp32"
+        steps = CHECK_STEPS if exact else LOW_PRECISION_STEPS
+        return self.record(
+            self.job.work.seed, BUNDLE_STEPS if self.host.spec.mode == "export" else steps
+        )
+
+    @cached_property
+    def calibration_references(self) -> dict[str, Reference]:
+        if not self.rebuilt.env_name:
+            raise needs_real_inputs()
+        return self.record(self.job.work.seed + CALIBRATION_SEED, CALIBRATION_STEPS)
+
+    @cached_property
+    def recipes(self) -> dict[str, Recipe]:
+        return {name: self.stack.recipe(name, r.inputs) for name, r in self.references.items()}
+
+    def cache_key(self, policy: str, kind: str) -> str | None:
+        """The user's code can change unseen, so its exports are never cached."""
+        if not self.recipes[policy].standard:
+            return None
+        spaces = [str(space) for space in self.cast.spaces_for(policy) or ()]
+        bounds = [(p.space.low, p.space.high) for p in self.recipes[policy].head.parts]
+        return f"{self.checkpoint.sha256} {policy} {kind} {spaces} {bounds}"
+
+    def network_engines(self, policy: str, size: int | None) -> Callable[[int], Engine]:
+        recipe, calibration = self.recipes[policy], None
+        graph = NetworkGraph(recipe.network, recipe.network_ports, len(recipe.memory))
+        if self.target.precision == "int8":
+            names = [port.name for port in graph.ports]
+            reference = self.calibration_references[policy]
+            calibration = network_calibration(names, reference, size or ANY_BATCH)
+        return cache(
+            self.runtime.engines(graph, size, calibration, self.cache_key(policy, "network"))
+        )
+
+    def lean_agents(
+        self, policy: str, size: int | None, explore: bool
+    ) -> Callable[[int], LeanAgent]:
+        recipe = self.recipes[policy]
+        graph = policy_graph(recipe, explore)
+        self._fused = list(graph.covers) if self.target.backend == "onnx" else []
+
+        def feeds(engines: Callable[[int], Engine]) -> Iterator[dict[str, np.ndarray]]:
+            agent = LeanAgent(recipe, graph, engines(size or ANY_BATCH))
+            for moment in replay(agent, decisions):
+                yield moment.inputs
+
+        int8 = self.target.precision == "int8"
+        decisions = self.calibration_references[policy].decisions if int8 else []
+        engines = self.runtime.engines(
+            graph, size, feeds if int8 else None, self.cache_key(policy, "policy")
+        )
+        return cache(lambda rows: LeanAgent(recipe, graph, engines(rows)))
+
+    def build(self, size: int) -> tuple["Player", dict[str, Any]]:
+        self.rebuilt.env(size - 1)
+        recipes, explore = self.recipes, self.job.explore
+        if silent := [policy for policy in self.cast.policies if policy not in recipes]:
+            raise Unsupported(
+                f"The policy {silent[0]} never acted while RLlib was recorded, so its lean path "
+                "cannot be checked.\nUse --backend rllib, or --map its agents to another policy."
+            )
+        if explore and not all(recipe.exploration for recipe in recipes.values()):
+            raise Unsupported("This policy explores in a way that only rllib can.\nDrop --explore.")
+        in_pipeline = any(r.custom and not r.custom_source for r in recipes.values())
+        tally = Tally()
+        agent, engine = (self._in_pipeline if in_pipeline else self._lean)(size, tally)
+        facts = self.built(engine, tally, self.references[next(iter(recipes))].source)
+        facts["fused"] = [] if in_pipeline else self._fused
+        if custom := dict.fromkeys(name for recipe in recipes.values() for name in recipe.custom):
+            extent = "RLlib's connector pipelines" if in_pipeline else "the connector itself"
+            note = f"{', '.join(custom)} has no lean equivalent, so the lean backends run {extent}."
+            facts["notes"] = [("custom-connector", note)]
+        return self.loop_player(agent), facts
+
+    def _lean(self, size: int, tally: Tally) -> tuple[Agent, Engine]:
+        fixed = None if self.cast.multi_agent else size
+        acting = {}
+        for policy, reference in self.references.items():
+            greedy = self.lean_agents(policy, fixed, explore=False)
+            checked = greedy(size)
+            with self.runtime.timing("agreement_s"):
+                check_agent(checked, reference, self.target, tally)
+            acting[policy] = self.lean_agents(policy, fixed, True) if self.job.explore else greedy
+        if self.cast.multi_agent:
+            return Team(acting, self.cast.policy_of), checked.engine
+        return acting[policy](size), checked.engine
+
+    def _in_pipeline(self, size: int, tally: Tally) -> tuple[Agent, Engine]:
+        fixed = None if self.cast.multi_agent else size
+        engines = {policy: self.network_engines(policy, fixed) for policy in self.recipes}
+        for policy, reference in self.references.items():
+            engine, layout = engines[policy](size), self.recipes[policy].head.layout
+            with self.runtime.timing("agreement_s"):
+                check_network(engine, reference, layout, self.target, tally)
+        return self.stack.around(engines, size, self.job.explore), engine
+
+
+class NetworkSubject(LeanSubject):
+    """One policy's network, on the env's observations if the env is at hand."""
+
+    def _rebuild(self, choice: EnvChoice) -> rebuild.Rebuilt:
+        self.policy = only_policy(self.checkpoint, self.job.policy)
+        # The other agents play their own policies if the mapping is known; else this one.
+        for everyone in dict.fromkeys((None, self.job.policy)):
+            try:
+                rebuilt = rebuild.in_env(choice, everyone, self.job.patterns, Target("rllib"))
+            except BadInput as error:
+                problem = error
+                continue
+            if self.policy in rebuilt.stack.cast.policies:
+                return rebuilt
+            problem = BadInput(f"No agent plays {self.policy}.\nGive it one with --map.")
+        if self.job.env or self.job.env_config or self.job.patterns:
+            raise problem
+        exporting = self.host.spec.mode == "export"
+        rebuilt = rebuild.without_env(self.checkpoint, self.code, self.policy, exporting)
+        cause = str(problem).partition("\n")[0]
+        note = f"The inputs are seeded random ones; give --env for real observations. {cause}"
+        self.notes.append(("synthetic-inputs", note))
+        return rebuilt
+
+    def _reference(self) -> Reference:
+        if self.policy not in self.references:
+            raise BadInput(f"{self.policy} never acted in this env.\nGive it an agent with --map.")
+        return self.references[self.policy]
+
+    def _env_facts(self) -> dict[str, Any]:
+        return {"env_step_us": self._env_step_us if self.rebuilt.env_name else None}
+
+    def build(self, size: int) -> tuple["Player", dict[str, Any]]:
+        reference, layout = self._reference(), self.recipes[self.policy].head.layout
+        engine = self.network_engines(self.policy, size)(size)
+        player, facts = self.network_player(engine, reference, layout)
+        return player, facts | self._env_facts()
+
+    def episode_player(self) -> "Player | None":
+        return super().build(1)[0] if self.rebuilt.env_name else None
+
+    def export(self, folder: Path, facts: dict[str, Any]) -> dict[str, Any]:
+        from evaluator.backends.bundle_writer import write_bundle
+
+        reference = self._reference()
+        facts = facts | self.facts | self._env_facts()
+        return write_bundle(folder, self.recipes[self.policy], reference, facts)

@@ -1,0 +1,40 @@
+"""Writes --samples: each step's timings, fetched from the workers in chunks after every repeat."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evaluator.measure.ledger import SPOOL_COLUMNS
+from evaluator.result.model import RUN_KEYS
+
+TIMES = ("preprocess_us", "forward_us", "postprocess_us", "action_us", "env_us")
+HEADER = ("run", *RUN_KEYS, "repeat", "worker", "step", "t_s", *TIMES)
+ROW_BYTES = 8 * len(SPOOL_COLUMNS)
+
+
+class SampleFile:
+    def __init__(self, path: Path) -> None:
+        self._path, self._started = path, False
+
+    def append(
+        self,
+        run: int,
+        facts: dict[str, Any],
+        repeat: int,
+        worker: int,
+        read: Callable[[int], bytes],
+    ) -> None:
+        prefix = ",".join(map(str, (run, *(facts[key] for key in RUN_KEYS), repeat, worker)))
+        # Opened only now, so that a command refused for bad input leaves an older file alone.
+        with self._path.open("a" if self._started else "w", newline="") as file:
+            if not self._started:
+                file.write(",".join(HEADER) + "\n")
+            self._started, step = True, 0
+            while rows := len(chunk := read(step * ROW_BYTES)) // ROW_BYTES:
+                ns = np.frombuffer(chunk[: rows * ROW_BYTES], np.int64).reshape(rows, -1)
+                us = np.column_stack([ns[:, 1:4], ns[:, 1:4].sum(1), ns[:, 4]]) / 1e3
+                table = np.column_stack([np.arange(step, step + rows), ns[:, 0] / 1e9, us])
+                np.savetxt(file, table, f"{prefix},%d,%.6f" + ",%.3f" * len(TIMES))
+                step += rows

@@ -1,0 +1,41 @@
+"""The child's side of the pipe: build one object, then call its `handle` for each request."""
+
+import os
+import pickle
+import sys
+import time
+import traceback
+from typing import Any
+
+from evaluator.errors import RlevalError, RunFailed, summarize
+
+
+def serve() -> None:
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # Whatever an env or a library prints or reads must stay out of the pipes.
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    paths, cls_path, args = pickle.load(requests)
+    sys.path += [path for path in paths if path not in sys.path]
+    module, name = cls_path
+    served = getattr(__import__(module, fromlist=[name]), name)(*args)
+    while True:
+        try:
+            number, request = pickle.load(requests)
+        except EOFError:
+            time.sleep(60)  # stay findable, with any descendants, until the janitor comes
+            return
+        reply: Any
+        try:
+            reply = served.handle(*request)
+        except RlevalError as error:
+            reply = error
+        except Exception as error:
+            reply = RunFailed(f"{summarize(error)}\nAdd --verbose to see the traceback.")
+            reply.details = traceback.format_exc()
+        pickle.dump((number, reply), replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,6 +1,7 @@
 """Where a worker is, kept in a memory-mapped file so that it outlives a crash or a hang."""
 
 import mmap
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,12 @@ PREPROCESS, FORWARD, POSTPROCESS, ENV, RESET, IDLE, OTHER = range(len(PHASES))
 #: The stall timeout applies to every stage but the first.
 STAGES = ("start-up", "the agreement check", "warm-up", "measuring")
 STARTING, CHECKING, WARMING, MEASURING = range(len(STAGES))
+
+
+def phase_byte(cells: memoryview) -> memoryview:
+    """The phase cell's low byte, which the hot loop can set in half the time."""
+    low = 0 if sys.byteorder == "little" else 7
+    return cells.cast("B")[8 * PHASE + low :]
 
 
 def open_cells(path: Path | None = None) -> memoryview:

@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import Any, Protocol
 
 from evaluator.measure.agent import Agent, Step
-from evaluator.measure.beacon import EPISODE, FORWARD, PHASE, POSTPROCESS, PREPROCESS
+from evaluator.measure.beacon import EPISODE, FORWARD, PHASE, POSTPROCESS, PREPROCESS, phase_byte
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.pacer import Pacer
 from evaluator.measure.timed_env import TimedEnv, is_over
@@ -13,7 +13,7 @@ from evaluator.measure.timed_env import TimedEnv, is_over
 
 def closed_loop(agent: Agent, ledger: Ledger, start_at: int | None = None) -> None:
     envs: list[TimedEnv] = ledger.envs
-    clock, cells, stamp = ledger.clock, ledger.cells, ledger.stamps.extend
+    clock, phase, stamp = ledger.clock, phase_byte(ledger.cells), ledger.stamps.extend
     preprocess, forward, postprocess = agent.preprocess, agent.forward, agent.postprocess
     observe, split, spooling = agent.observe, agent.split, ledger.spool is not None
     pacer = Pacer(ledger) if ledger.work.deadline_ms else None
@@ -33,14 +33,14 @@ def closed_loop(agent: Agent, ledger: Ledger, start_at: int | None = None) -> No
     while ledger.open_slots > 0:
         if pacer:
             pacer.wait()
-        cells[PHASE] = PREPROCESS
+        phase[0] = PREPROCESS
         t0 = clock()
         preprocess(latest)
-        cells[PHASE] = FORWARD
+        phase[0] = FORWARD
         t1 = clock()
         forward()
         t2 = clock()
-        cells[PHASE] = POSTPROCESS
+        phase[0] = POSTPROCESS
         actions = postprocess()
         t3 = clock()
         if split:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evaluator.errors import BadInput
-from evaluator.measure.beacon import ENV, EPISODE, PHASE, RESET, STEP
+from evaluator.measure.beacon import ENV, EPISODE, PHASE, RESET, STEP, phase_byte
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.samples import MAX_LISTED_EPISODES, EpisodeSample
 
@@ -48,6 +48,7 @@ class TimedEnv:
         self.env, self.ledger, self.work = env, ledger, work
         self._step, self._clock, self._cells = env.step, ledger.clock, ledger.cells
         self._book: Callable[[int], None] = ledger.env_ns.append
+        self._phase, self._shares_cells = phase_byte(ledger.cells), work.envs > 1
         self._stride = work.workers * work.envs
         self.index = slot * work.workers + work.worker - self._stride
         self.steps = self._earlier_steps = 0
@@ -81,8 +82,9 @@ class TimedEnv:
 
     def step(self, action: Any) -> Any:
         cells, clock = self._cells, self._clock
-        cells[PHASE] = ENV
-        cells[EPISODE] = self.index
+        self._phase[0] = ENV
+        if self._shares_cells:
+            cells[EPISODE] = self.index
         cells[STEP] = steps = self.steps + 1
         start = clock()
         result = self._step(action)

@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from evaluator.measure.ledger import Ledger
+from evaluator.measure.samples import Samples
 
 MIN_SECONDS, MAX_SECONDS = 0.3, 3.0
 MAX_STEPS = 5_000
@@ -30,6 +31,12 @@ class Settling:
             last = self._medians[-BLOCKS:]
             self.settled = len(last) == BLOCKS and max(last) <= min(last) * (1 + TOLERANCE)
         return self.settled and self._ledger.samples.wall_ns >= MIN_SECONDS * 1e9
+
+
+def warm_rate(samples: Samples) -> float:
+    """Steps per second in a warm-up, less its first stretch, which pays for one-off work."""
+    stretches = samples.series[1:] or samples.series
+    return sum(s.steps for s in stretches) * 1e9 / sum(sum(s.ns) for s in stretches)
 
 
 def reference_ns() -> int:

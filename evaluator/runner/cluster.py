@@ -1,6 +1,8 @@
 """Start a private Ray cluster on loopback, or join the user's, and reserve room on it."""
 
 import logging
+import os
+import secrets
 import socket
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +20,8 @@ RESERVE_TIMEOUT_S = 15
 
 
 def start_local_ray(scratch: Path, cores: int, verbose: bool = False) -> None:
+    # Without a token of its own, Ray would create one in the user's home folder.
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     # The API server queries cloud metadata addresses even with the dashboard and usage stats off.
     with mock.patch("ray._private.node.Node.start_api_server"):
         ray.init(
@@ -49,7 +53,7 @@ def join_ray(address: str, modules: Sequence[Path], verbose: bool) -> None:
                 "env_vars": {"ORT_DISABLE_TELEMETRY": "1"},
             },
         )
-    except (OSError, ValueError, OverflowError, RuntimeError) as error:
+    except Exception as error:  # a bad address, version or token each raise their own kind
         raise BadInput(
             f"Cannot join a Ray cluster at {address!r} ({summarize(error)}).\n"
             "Give --address the HOST:PORT that `ray start --head` printed, on a machine of that "

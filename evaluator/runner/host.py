@@ -1,6 +1,7 @@
 """The object that measures, the same in a child process and in a Ray actor."""
 
 import dataclasses
+import gc
 import os
 import random
 import sys
@@ -80,6 +81,9 @@ class Host:
     def build(self, size: int) -> dict[str, Any]:
         """Export or compile for this batch size, and check the agreement. Returns facts."""
         self._players[size], facts = self._subject.build(size)
+        # A full collection walks all of torch and Ray, which stalls one random step for 0.3 s.
+        gc.collect()
+        gc.freeze()
         return facts
 
     def warm_up(self, work: Work) -> tuple[Samples, bool]:

@@ -11,6 +11,7 @@ from typing import Any
 from evaluator.errors import RlevalError, Unsupported
 from evaluator.machine import usable_cores
 from evaluator.measure.samples import RunLog, Samples, Work
+from evaluator.measure.warmup import warm_rate
 from evaluator.runner.child import Workspace
 from evaluator.runner.crews import Arguments, Crew, LocalCrew, RayDriver, RemoteCrew
 from evaluator.runner.sample_file import SampleFile
@@ -128,7 +129,7 @@ class Session:
         log.facts.setdefault("first_call_us", (first.first_call_ns or 0) / 1e3)
         log.settled = all(settled for _, settled in answers)
         self._advance()
-        return float(sum(s.steps * 1e9 / s.wall_ns for s, _ in answers))
+        return sum(warm_rate(samples) for samples, _ in answers)
 
     def _pilot_steps(self, slowest_rate: float) -> int:
         rate = min(slowest_rate, self.plan.job.work.rate_hz or math.inf)

@@ -89,10 +89,11 @@ def _verdict(
 
 def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[dict[str, Any]]:
     def facts(result: Result, run: Run) -> dict[str, Any]:
+        versions = result.machine.get("versions")
         groups = {
             "checkpoint": {k: v for k, v in result.checkpoint.items() if k != "name"},
             "machine": {k: result.machine.get(k) for k in ("cpu", "cores", "os", "gpu")},
-            "version": result.machine.get("versions") or {},
+            "version": versions if isinstance(versions, dict) else {},
             "env": run.env_settings,
             "option": result.options,
         }
@@ -112,8 +113,9 @@ def _findings(result: Result, base: Result, new: Result, effect: float) -> Itera
     ratios = [c.machine_ratio for c in result.comparisons if c.machine_ratio]
     if ratios and not 1 / effect <= median(ratios) <= effect:
         message = (
-            f"A fixed workload took {median(ratios):.2f}x as long in the new result, so the machine "
-            "itself changed speed. A change that this explains is inconclusive; measure both again."
+            f"A fixed workload took {median(ratios):.2f}x as long in the new result, so the "
+            "machine itself changed speed. A change that this explains is inconclusive; measure "
+            "both again."
         )
         yield finding("machine-speed-changed", message, ratio=median(ratios))
     if any(comparison.low is None for comparison in result.comparisons):

@@ -105,7 +105,8 @@ def backend_findings(rllib: Run, lean: Run) -> Iterator[Finding]:
     if lean.speedup and (lean.speedup.low or 0) > 1.5:
         message = (
             f"The same actions take {lean.latency_us['action'].p50:,.0f} us on {lean.backend} and "
-            f"{rllib.latency_us['action'].p50:,.0f} us in RLlib. `rleval export` writes that policy."
+            f"{rllib.latency_us['action'].p50:,.0f} us in RLlib. `rleval export` writes that "
+            "policy."
         )
         yield finding("faster-backend", message, speedup=lean.speedup.ratio)
 
@@ -126,6 +127,7 @@ def log_findings(log: TrainingLog, with_split: bool) -> Iterator[Finding]:
     elif with_split:
         yield bound_finding(f"By RLlib's own timers in {log.name}, sampling", recent)
 
+    smoothed = " or more: RLlib averages this timer over 100 episodes" * (names is OLD_TIMERS)
     first_step = sum(points[0][1] for points in timers.values())
     for phase, points in timers.items():
         rise = steady_rise(*zip(*points, strict=True))
@@ -136,8 +138,8 @@ def log_findings(log: TrainingLog, with_split: bool) -> Iterator[Finding]:
         ):
             message = (
                 f"In {log.name}, {phase} ({names[phase]}) grew from {rise.first:.2f} to "
-                f"{rise.last:.2f} ms per step, {rise.slope:.3f} ms each iteration. Look for a "
-                "list, log or cache there that is never cleared."
+                f"{rise.last:.2f} ms per step, {rise.slope:.3f} ms each iteration{smoothed}. Look "
+                "for a list, log or cache there that is never cleared."
             )
             yield finding(
                 "drift", message, timer=names[phase], first_ms=rise.first, last_ms=rise.last
@@ -148,7 +150,8 @@ def log_findings(log: TrainingLog, with_split: bool) -> Iterator[Finding]:
     if rise and rise.last - rise.first >= RAM_GROWTH_POINTS:
         message = (
             f"In {log.name}, the machine's memory use grew from {rise.first:.0f}% to "
-            f"{rise.last:.0f}%. Unless a replay buffer is still filling, look for a leak in the env."
+            f"{rise.last:.0f}%. Unless a replay buffer is still filling, look for a leak in the "
+            "env."
         )
         yield finding("memory-growth", message, first_percent=rise.first, last_percent=rise.last)
 
@@ -163,8 +166,9 @@ def log_findings(log: TrainingLog, with_split: bool) -> Iterator[Finding]:
     ):
         tracing = " That switches tracemalloc on." * ("MemoryTracking" in str(callbacks))
         message = (
-            f"In {log.name}, mean_raw_obs_processing_ms is {processing:.1f} against {inference:.1f} "
-            f"for inference. It includes the callback {', '.join(callbacks)}.{tracing} Try without it."
+            f"In {log.name}, mean_raw_obs_processing_ms is {processing:.1f} against "
+            f"{inference:.1f} for inference. It includes the callback "
+            f"{', '.join(callbacks)}.{tracing} Try without it."
         )
         yield finding(
             "callback-overhead", message, processing_ms=processing, inference_ms=inference

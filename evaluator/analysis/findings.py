@@ -44,7 +44,10 @@ def _episodes(name: str, run: Run, result: Result) -> Iterator[Finding]:
     whole = whole and result.command != "throughput" and result.status == "complete"
     fix = "Give the env a time limit (gymnasium.wrappers.TimeLimit), or RLlib's evaluation hangs."
     if capped := [episode for episode in run.episodes if episode.capped]:
-        message = f"Episode {capped[0].index} of {name} was cut at {capped[0].steps:,} steps by --max-episode-steps. {fix}"
+        message = (
+            f"Episode {capped[0].index} of {name} was cut at {capped[0].steps:,} steps by "
+            f"--max-episode-steps. {fix}"
+        )
         yield finding("endless-episode", message, episodes=run.episode_totals["capped"])
     elif whole and run.episodes and not run.episodes[0].complete:
         steps = run.episodes[0].steps
@@ -56,7 +59,10 @@ def _episodes(name: str, run: Run, result: Result) -> Iterator[Finding]:
                 "long-episode", f"{message} Use --episodes 1 to play it out.", steps=steps
             )
     if (count := run.episode_totals.get("complete", 0)) > MAX_LISTED_EPISODES:
-        message = f"Only the first {MAX_LISTED_EPISODES:,} of {count:,} episodes are listed; episode_totals covers all."
+        message = (
+            f"Only the first {MAX_LISTED_EPISODES:,} of {count:,} episodes are listed; "
+            "episode_totals covers all."
+        )
         yield finding("episodes-cut", message, listed=MAX_LISTED_EPISODES)
 
 

@@ -116,6 +116,12 @@ def _list_of(parse: Callable[[str, Any], Any]) -> Callable[[str, Any], list[Any]
     return parse_all
 
 
+def _text(name: str, value: Any) -> str:
+    if not str(value).strip():  # usually a shell variable that was not set
+        raise BadInput(f"{flag(name)} is empty.\nGive it a value, or leave it out.")
+    return str(value).strip()
+
+
 def _env_config(name: str, value: Any) -> dict[str, Any]:
     example = """Give a JSON object, such as --env-config '{"frameskip": 1}'."""
     try:
@@ -156,6 +162,7 @@ PARSERS: dict[str, Callable[[str, Any], Any]] = {
     "env_config": _env_config,
     "imports": _several,
     "map": _map,
+    **dict.fromkeys(("env", "policy", "address"), _text),
     **dict.fromkeys(("threads", "envs_per_worker", "batch_size"), _list_of(_count(1))),
     **dict.fromkeys(("steps", "episodes", "repeats", "max_episode_steps"), _count(1)),
     **dict.fromkeys(("rate", "deadline_ms", "stall_timeout"), _amount),

@@ -28,7 +28,7 @@ def compare(
     min_effect: float = 5.0,
     fail_if_slower: float | None = None,
 ) -> Result:
-    """Ratios of new over base time. Raises RunFailed, with the result, if the gate does not hold."""
+    """Ratios of new over base time. Raises RunFailed, with the result, if the gate fails."""
     from evaluator.analysis.comparison import compare_results
 
     for name, percent in (("--min-effect", min_effect), ("--fail-if-slower", fail_if_slower)):

@@ -95,7 +95,8 @@ def _open(folder: Path, paths: list[PathLike], options: dict[str, Any]) -> Resul
             if load(folder / INDEX).options != settings:
                 raise BadInput(
                     f"{folder} holds a study with other flags.\n"
-                    f"Resume it with the command in {folder / 'command.txt'}, or give another --out."
+                    f"Resume it with the command in {folder / 'command.txt'}, or give another "
+                    "--out."
                 )
         elif folder.exists() and any(folder.iterdir()):
             raise BadInput(f"--out {folder} holds other files.\nGive a new or empty folder.")

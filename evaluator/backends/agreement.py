@@ -84,7 +84,8 @@ class Tally:
         if target.precision == "fp32" and (wrong or self.beyond_tolerance):
             raise RunFailed(
                 f"{target.backend} disagrees with rllib: {wrong} of {self.samples} actions differ, "
-                f"and outputs by up to {self.max_abs_error:.2g} (the limit is {OUTPUT_TOLERANCE}).\n"
+                f"and outputs by up to {self.max_abs_error:.2g} (the limit is "
+                f"{OUTPUT_TOLERANCE}).\n"
                 "The network may be random, or branch on its input in Python, which an export "
                 f"cannot follow. Leave {target.backend} out of --backend."
             )

@@ -44,7 +44,7 @@ def copying(buffers: Sequence[np.ndarray], paths: Sequence[tuple[Any, ...]]) -> 
 
 
 def stacking(buffer: np.ndarray) -> Feed:
-    """Keeps frames as planes, (env, frame, height, width), so that a shift is whole-plane copies."""
+    """Frames as planes, (env, frame, height, width), so that a shift copies whole planes."""
     shifts = [(planes[i], planes[i + 1]) for planes in buffer for i in range(len(planes) - 1)]
     newest = [planes[-1][..., None] for planes in buffer]
 

@@ -81,7 +81,7 @@ class TorchEngine(Engine):
         synchronize: Callable[[], None] | None = None,
     ) -> None:
         super().__init__(graph.ports, batch)
-        self._graph, self._network = graph, network or graph.network
+        self._graph, self._network = graph, graph.network if network is None else network
         if target.precision == "fp16":
             self._network = partial(_in_half_precision, self._network)
         self._synchronize = synchronize or synchronizer(target)

@@ -53,6 +53,7 @@ BUILDERS: dict[tuple[str, str], Callable[..., Any]] = {
     ("collections", "defaultdict"): lambda *_: {},
     ("builtins", "set"): _sized(set),
     ("builtins", "frozenset"): _sized(frozenset),
+    ("builtins", "bytes"): _sized(bytes),
     ("builtins", "bytearray"): _sized(bytes),
     ("_codecs", "encode"): lambda text, _: str.encode(text, "latin1"),
 }

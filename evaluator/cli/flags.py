@@ -1,4 +1,4 @@
-"""The flags, in the groups that commands share. The API checks their values and has the defaults."""
+"""The flags, in the groups that commands share. The API checks them and has the defaults."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -29,7 +29,8 @@ policy = group(
     option(
         "--env",
         metavar="NAME",
-        help="A Gymnasium id, a short name such as Pong, a registered name or module:Class.  [the checkpoint's]",
+        help="A Gymnasium id, a short name such as Pong, a registered name or module:Class.  "
+        "[the checkpoint's]",
     ),
     option("--env-config", metavar="JSON", help="Merged over the checkpoint's env config."),
     option(

@@ -45,8 +45,9 @@ def resolve(name: str, trained_on: str | None = None) -> EnvId:
     gym.register_envs(ale_py)
     name = bare(name.strip())
     ids = {env_id.lower(): env_id for env_id in gym.registry}
-    if name in gym.registry or name.lower() in ids:
-        exact = name if name in gym.registry else ids[name.lower()]
+    if name in gym.registry:
+        return EnvId(name)
+    if exact := ids.get(name.lower()) or ids.get(f"ale/{name.lower()}"):
         return EnvId(exact)
     if versioned := VERSIONED.fullmatch(name):
         if successor := _latest(versioned[1], ids, after=int(versioned[2])):
@@ -86,5 +87,7 @@ def _near_matches(name: str) -> str:
     for env_id in gym.registry:
         families.setdefault(family(env_id), []).append(env_id)
     close = difflib.get_close_matches(family(name), families, n=3, cutoff=0.65)
-    best = [max(families[key], key=lambda i: (i.startswith("ALE/"), i)) for key in close]
+    best = [
+        max(families[key], key=lambda i: (i.startswith("ALE/"), "/" not in i, i)) for key in close
+    ]
     return f" Near matches: {', '.join(best)}." if best else ""

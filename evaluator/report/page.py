@@ -21,11 +21,11 @@ th, td { padding: .2rem .7rem; border-bottom: 1px solid #e2e2e2; text-align: rig
 .label { text-align: left }
 """
 METHOD = (
-    "Every nanosecond of a run's wall time is booked to one phase. An action is preprocess, forward "
-    "and postprocess together. Start-up, export, compilation, warm-up and each env's first reset are "
-    "left out. All runs of a command play the same seeds, in interleaved repeats. Brackets and bars "
-    "are 95% t-intervals on the logarithm of the per-repeat figures; for returns, over episodes. "
-    "Outliers (over 10 times the median) are counted and kept."
+    "Every nanosecond of a run's wall time is booked to one phase. An action is preprocess, "
+    "forward and postprocess together. Start-up, export, compilation, warm-up and each env's "
+    "first reset are left out. All runs of a command play the same seeds, in interleaved repeats. "
+    "Brackets and bars are 95% t-intervals on the logarithm of the per-repeat figures; for "
+    "returns, over episodes. Outliers (over 10 times the median) are counted and kept."
 )
 
 

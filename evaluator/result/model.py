@@ -1,4 +1,4 @@
-"""What a command returns. The attribute names are the JSON fields; docs/results.md explains them."""
+"""What a command returns. Its attributes are the JSON fields; docs/results.md explains them."""
 
 import os
 from typing import Annotated, Any, Literal

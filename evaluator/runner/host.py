@@ -51,6 +51,8 @@ class Host:
             self.trail.cells[beacon.STAGE] = beacon.STARTING
 
     def _fault(self, error: BaseException) -> WorkerFault:
+        while error.__cause__ and not error.args:  # RLlib hides an env's error in a blank one
+            error = error.__cause__
         cause, fix = summarize(error), "Add --verbose to see the traceback."
         if isinstance(error, NotANumber):
             cause, fix = str(error), "Fix the env: a policy answers NaN with an arbitrary action."

@@ -22,3 +22,9 @@ def fresh_user_code():
     sys.path[:] = path
     if registry := sys.modules.get("ray.tune.registry"):
         registry._global_registry._to_flush.clear()
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The GPU tests must run where Ray is not installed, so leave the others unimported."""
+    others = collection_path.name.startswith("test_") and collection_path.name != "test_gpu.py"
+    return True if others and config.option.markexpr == "gpu" else None

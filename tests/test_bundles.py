@@ -1,0 +1,143 @@
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+import tree
+from helpers import CORPUS, TESTS, case_input, expected, open_host, play, rleval, rleval_json
+
+from evaluator import BadInput
+from evaluator.backends.bundle import open_bundle
+
+SAVED = TESTS / "saved/bundle-1"
+CASES = [
+    "new_action_mask",
+    "new_appo_nested",
+    "new_dict_tuple_custom",
+    "new_dqn_cartpole",
+    "new_ppo_lstm",
+    "new_ppo_pendulum_filter",
+    "new_ppo_pong",
+    "new_sac_pendulum",
+    "old_appo_nested",
+    "old_dqn_frozenlake",
+    "old_ppo_filter",
+    "old_ppo_lstm",
+    "old_sac_pendulum",
+    "ray1_tf_ppo_pong",
+]
+
+
+def export(case, folder):
+    path, options = case_input(case)
+    return open_host(path, "export", **options).handle("export", folder, {"checkpoint": {}})
+
+
+@pytest.fixture
+def blocked(tmp_path):
+    """Environment variables under which these packages cannot be imported."""
+
+    def block(*names):
+        (tmp_path / "blocked").mkdir(exist_ok=True)
+        for name in names:
+            (tmp_path / "blocked" / f"{name}.py").write_text("raise ImportError('not installed')")
+        return {"PYTHONPATH": str(tmp_path / "blocked")}
+
+    return block
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_policy_onnx_alone_gives_the_reference_actions(case, tmp_path):
+    export(case, tmp_path)
+    session = ort.InferenceSession(tmp_path / "policy.onnx", providers=["CPUExecutionProvider"])
+    samples, state = (
+        dict(np.load(tmp_path / "samples.npz")),
+        dict(np.load(tmp_path / "initial_state.npz")),
+    )
+    names = [output.name for output in session.get_outputs()]
+    for step, wanted in enumerate(expected(case)["rollout"]["actions"]):
+        feed = {
+            i.name: state[i.name] if i.name in state else samples[i.name][step][None]
+            for i in session.get_inputs()
+        }
+        out = dict(zip(names, session.run(None, feed), strict=True))
+        state = {name: out[f"next_{name}"] for name in state}
+        action = np.concatenate([out[name].ravel() for name in names if name.startswith("action")])
+        np.testing.assert_allclose(action, tree.flatten(wanted), atol=1e-3)
+    for backend in ("torch", "onnx"):
+        assert play(open_host(tmp_path, "forward", backend), envs=3, steps=2).steps == 6
+
+
+@pytest.mark.parametrize(
+    ("case", "name"), [("known_cost", "KnownConnector"), ("new_main_classes", "AddGap")]
+)
+def test_a_custom_connector_is_refused_by_name(case, name, tmp_path):
+    with pytest.raises(BadInput, match=name):
+        export(case, tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_documented_example_runs_with_onnxruntime_and_numpy_alone(tmp_path, blocked):
+    rleval("export", CORPUS / "old_ppo_lstm", "--out", tmp_path / "bundle", "--seed", 123)
+    code = re.search(
+        r"```python\n(.*?)```", (TESTS.parent / "docs/deployment.md").read_text(), re.S
+    )[1]
+    assert len([line for line in code.splitlines() if line]) <= 10
+    environment = os.environ | blocked("ray", "torch", "gymnasium", "evaluator", "onnx")
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
+    assert (
+        list(map(int, printed.split()))[:20] == expected("old_ppo_lstm")["rollout"]["actions"][:20]
+    )
+    assert str(TESTS.parent).encode() not in b"".join(
+        f.read_bytes() for f in (tmp_path / "bundle").iterdir()
+    )
+
+
+@pytest.mark.parametrize(("backend", "missing"), [("torch,onnx", ()), ("onnx", ("torch", "tree"))])
+def test_forward_on_a_saved_bundle_needs_no_ray(backend, missing, blocked):
+    flags = ["--backend", backend, "--precision", "fp32,int8", "--batch-size", 4, "--steps", 40]
+    result = rleval_json(
+        "forward", SAVED, *flags, env=blocked("ray", "gymnasium", "ale_py", *missing)
+    )
+    assert [run["precision"] for run in result["runs"]][-2:] == ["fp32", "int8"]
+    assert {run["agreement"]["inputs"] for run in result["runs"]} == {"bundle"}
+    assert result["runs"][-1]["agreement"]["samples"] == 400, "not those it was calibrated on"
+
+
+def test_export_keeps_off_other_files(tmp_path):
+    (tmp_path / "thesis.tex").write_text("keep")
+    assert (
+        "holds other files"
+        in rleval("export", CORPUS / "old_ppo_lstm", "--out", tmp_path, code=2).stderr
+    )
+    assert [file.name for file in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_newer_bundle_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "manifest.json").write_text(json.dumps({"bundle_format": 2}))
+    with pytest.raises(BadInput, match="newer rleval"):
+        open_bundle(tmp_path)
+
+
+def test_a_damaged_bundle_opens_or_gives_a_named_error(tmp_path):
+    folder, rng, refused = shutil.copytree(SAVED, tmp_path / "bundle"), random.Random(0), 0
+    for _ in range(100):
+        file = folder / rng.choice(
+            ["manifest.json", "manifest.json", "samples.npz", "network.onnx"]
+        )
+        intact = file.read_bytes()
+        at = rng.randrange(len(intact))
+        file.write_bytes(intact[:at] + rng.choice([b"", b"7" + intact[at + 1 :]]))
+        try:
+            opened = open_bundle(folder)
+            opened.reference(), opened.read("network.onnx")
+        except BadInput:
+            refused += 1
+        file.write_bytes(intact)
+    assert refused > 60

@@ -1,0 +1,81 @@
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+
+import pytest
+from helpers import CORPUS, EXAMPLES, TESTS, rleval, rleval_json
+
+WITNESS = """
+import os
+from helper import note
+from user_code import KnownEnv
+
+class Env(KnownEnv):
+    def __init__(self, config):
+        super().__init__(config)
+        note(config["folder"], __file__)
+"""
+HELPER = """
+import pathlib, ray
+
+def note(folder, file):
+    pathlib.Path(folder, ray.get_runtime_context().get_node_id()).write_text(file)
+"""
+
+
+def test_workers_on_two_nodes_get_the_weights_and_the_users_code(tmp_path):
+    code, notes = tmp_path / "code", tmp_path / "notes"
+    code.mkdir(), notes.mkdir()
+    (code / "user_code.py").write_bytes((CORPUS / "known_cost/user_code.py").read_bytes())
+    (code / "witness.py").write_text(WITNESS)
+    (code / "helper.py").write_text(HELPER)
+    auth = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        subprocess.Popen(
+            [sys.executable, TESTS / "two_nodes.py"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | auth | {"RAY_TMPDIR": scratch},
+        ) as cluster,
+    ):
+        command = [
+            "throughput",
+            CORPUS / "known_cost/checkpoint",
+            "--address",
+            cluster.stdout.readline().strip(),
+        ]
+        command += [
+            "--import",
+            code / "witness.py",
+            "--env",
+            "witness:Env",
+            "--episodes",
+            4,
+            "--repeats",
+            1,
+        ]
+        command += ["--env-config", json.dumps({"folder": str(notes)}), "--envs-per-worker", 2]
+        result = rleval_json(*command, "--workers", 2, "--seed", 123, env=auth)
+        refusal = rleval(*command, "--workers", 3, code=2, env=auth).stderr
+        assert cluster.poll() is None
+    for run in result["runs"]:
+        assert len({worker["node"] for worker in run["per_worker"]}) == 2
+        assert run["episodes"][0]["return"] == 30 and run["steps"] == 200
+    imported = [note.read_text() for note in notes.iterdir()]
+    assert len(imported) == 2 and not any(file.startswith(str(code)) for file in imported)
+    assert "needs 3 cores, but the cluster has 2" in refusal
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:{}", "localhost"])
+def test_an_address_without_a_cluster_exits_2(address):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = address.format(unused.getsockname()[1])
+        done = rleval("throughput", EXAMPLES / "cartpole", "--address", address, code=2)
+    assert "Cannot join a Ray cluster" in done.stderr

@@ -1,0 +1,175 @@
+"""The GPU path as far as it can be tested without one."""
+
+from types import SimpleNamespace
+
+import fakes
+import numpy as np
+import onnxruntime as ort
+import pytest
+import torch
+from helpers import EXAMPLES, TESTS, rleval
+
+from evaluator import BadInput
+from evaluator.analysis.gpu_verdict import gpu_verdicts
+from evaluator.backends import onnx_engine, precision
+from evaluator.backends.bundle import open_bundle
+from evaluator.backends.engine import Port, Target
+from evaluator.backends.graph import NetworkGraph
+from evaluator.backends.torch_engine import TorchEngine, load_program
+from evaluator.measure.ledger import Ledger
+from evaluator.measure.loops import forward_loop
+from evaluator.measure.samples import Work
+from evaluator.rllib.hooks import waiting
+from evaluator.rllib.policy_agent import ModelClock
+
+BUNDLE = open_bundle(TESTS / "saved/bundle-1")
+
+
+class AsyncDevice:
+    """Launching takes 2 us; the work itself passes only when someone waits for it."""
+
+    def __init__(self):
+        self.clock, self.queued = fakes.Clock(), 0
+
+    def launch(self, us):
+        self.clock.spend(2)
+        self.queued += us
+
+    def synchronize(self):
+        self.clock.spend(self.queued)
+        self.queued = 0
+
+
+def phases(engine, device):
+    ledger = Ledger(Work(steps=10), clock=device.clock)
+    forward_loop(engine, [[np.ones((1, 4), np.float32)]], ledger)
+    ns = ledger.close().ns
+    return [ns[phase] / 10_000 for phase in ("preprocess", "forward", "postprocess", "other")]
+
+
+def test_torch_waits_for_the_device_in_each_phase():
+    device = AsyncDevice()
+    graph = NetworkGraph(lambda x: device.launch(500) or [x], [Port("x", (4,))], 0)
+    graph.before = lambda inputs: device.launch(30) or (inputs, None)
+    graph.after = lambda outputs, _: device.launch(10) or outputs
+    engine = TorchEngine(graph, 1, Target("torch"), synchronize=device.synchronize)
+    assert phases(engine, device) == [32, 502, 12, 0]
+
+
+def test_onnx_has_the_same_boundaries(monkeypatch):
+    device, zeros = AsyncDevice(), np.zeros((1, 4), np.float32)
+    value = SimpleNamespace(
+        update_inplace=lambda _: device.launch(30),
+        numpy=lambda: device.launch(10) or device.synchronize() or zeros,
+    )
+    binding = SimpleNamespace(
+        bind_ortvalue_input=lambda *_: None,
+        bind_ortvalue_output=lambda *_: None,
+        synchronize_inputs=device.synchronize,
+        synchronize_outputs=device.synchronize,
+        _iobinding=None,
+    )
+    session = SimpleNamespace(
+        get_inputs=lambda: [SimpleNamespace(name="x")],
+        get_outputs=lambda: [SimpleNamespace(name="y")],
+        run=lambda *_: [zeros.copy()],
+        io_binding=lambda: binding,
+        _sess=SimpleNamespace(run_with_iobinding=lambda *_: device.launch(500)),
+    )
+    monkeypatch.setattr(ort.OrtValue, "ortvalue_from_numpy", lambda *_: value)
+    engine = onnx_engine.OnnxEngine(session, [Port("x", (4,))], ["y"], 1, Target("onnx", "cuda"))
+    assert phases(engine, device) == [32, 502, 12, 0]
+
+
+def test_rllibs_calls_are_made_to_wait():
+    device = AsyncDevice()
+    start = device.clock()
+    waiting(lambda: device.launch(500), device.synchronize)()
+    assert device.clock() - start == 502_000
+    model, clock = (
+        SimpleNamespace(forward=lambda: device.launch(500)),
+        ModelClock(device.clock, device.synchronize),
+    )
+    clock.watch(model)
+    start = device.clock()
+    device.launch(30)
+    model.forward()
+    assert clock.split(start) == (32_000, 502_000)
+
+
+@pytest.mark.parametrize(("operator", "refused"), [("Shape", False), ("FusedConv", True)])
+def test_a_layer_left_on_the_cpu_is_refused(operator, refused):
+    part = SimpleNamespace(
+        ep_name="CPUExecutionProvider", get_nodes=lambda: [SimpleNamespace(op_type=operator)]
+    )
+    session = SimpleNamespace(
+        get_providers=lambda: [onnx_engine.CUDA], get_provider_graph_assignment_info=lambda: [part]
+    )
+    try:
+        onnx_engine.check_placement(session, Target("onnx", "cuda"))
+    except BadInput as error:
+        assert refused and operator in str(error)
+    else:
+        assert not refused
+
+
+def test_placement_is_read_as_onnx_runtime_really_reports_it():
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    session = ort.InferenceSession(BUNDLE.read("network.onnx"), options, ["CPUExecutionProvider"])
+    session.get_providers = lambda: [onnx_engine.CUDA]
+    with pytest.raises(BadInput, match="Gemm on the CPU"):
+        onnx_engine.check_placement(session, Target("onnx", "cuda"))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["forward", "--backend", "onnx", "--device", "cpu,cuda"],
+        ["forward", "--backend", "torch", "--device", "cuda"],
+        ["latency", "--backend", "rllib", "--device", "cuda:0"],
+        ["throughput", "--workers", "1", "--device", "cuda"],
+    ],
+)
+def test_cuda_without_a_gpu_exits_2(command):
+    done = rleval(
+        command[0], EXAMPLES / "cartpole", *command[1:], code=2, env={"CUDA_VISIBLE_DEVICES": ""}
+    )
+    assert "--device cuda" in done.stderr and "--device cpu" in done.stderr and not done.stdout
+
+
+def test_the_half_precision_models_stay_close():
+    reference = BUNDLE.reference()
+    model = precision.to_fp16(BUNDLE.read("network.onnx"))
+    session = onnx_engine.open_session(model, Target("onnx"), None)
+    graph = NetworkGraph(load_program(BUNDLE.read("network.pt2"), Target("torch")), BUNDLE.ports, 0)
+    with torch.no_grad():
+        eager = TorchEngine(graph, 600, Target("torch", precision="fp16")).run(reference.inputs)
+    for outputs in (session.run(None, {"input.0": reference.inputs[0]}), eager):
+        assert 1e-5 < np.abs(outputs[0] - reference.outputs[0]).max() < 0.02
+
+
+def test_the_verdict_gives_the_crossover_and_the_limit_for_the_loop():
+    def log(device, size):
+        forward = 100 * size if device == "cpu" else 1000 + size
+        agent = {"pre": 0, "forward": forward, "post": 0}
+        return fakes.log(
+            "throughput",
+            Work(steps=20, envs=size),
+            agent=agent,
+            env={"step_us": 400},
+            device=device,
+        )
+
+    runs = fakes.result(
+        *(log(device, size) for device in ("cpu", "cuda") for size in (1, 8, 64))
+    ).runs
+    for run in runs:
+        for repeat in run.repeats:
+            repeat.time_us = run.latency_us["action"].p50
+    (verdict,) = gpu_verdicts(runs)
+    sizes = verdict.evidence["sizes"]
+    assert verdict.evidence["wins_from"] == 64
+    assert [size["ratio"] for size in sizes] == pytest.approx([100 / 1001, 800 / 1008, 6400 / 1064])
+    assert sizes[2]["loop_limit"] == pytest.approx(1.25)
+    assert sizes[2]["loop_speedup"] == pytest.approx(32000 / 26664)

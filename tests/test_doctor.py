@@ -1,0 +1,105 @@
+import json
+import random
+import shutil
+
+import pytest
+from helpers import CORPUS, KNOWN, TESTS, codes, rleval_json
+
+import evaluator
+from evaluator.analysis.diagnosis import config_findings, driver_evaluation
+from evaluator.checkpoint.load import load_checkpoint
+
+LOGS = TESTS / "training-logs"
+FAULTS = {"drift", "memory-growth", "callback-overhead", "gpu-unused", "endless-episode"}
+
+
+@pytest.mark.parametrize("file", ["", "progress.csv"])
+@pytest.mark.parametrize("stack", ["old", "new"])
+def test_a_slowing_log_drifts_and_a_healthy_one_does_not(stack, file):
+    assert not FAULTS & set(codes(evaluator.doctor(LOGS / f"healthy_{stack}" / file)))
+    slowing = evaluator.doctor(LOGS / f"slowing_env_{stack}" / file)
+    assert FAULTS & set(codes(slowing)) == {"drift"}
+    evidence = slowing.findings[0].evidence
+    assert "env" in evidence["timer"] and evidence["last_ms"] > 1, "not the lifetime mean's 0.85"
+
+
+def test_a_log_saved_by_a_spreadsheet_reads_the_same(tmp_path):
+    text = (LOGS / "slowing_env_new/progress.csv").read_text().replace(",", ";").replace(".", ",")
+    (tmp_path / "progress.csv").write_text(text, "utf-16", newline="\r\n")
+    assert (
+        evaluator.doctor(tmp_path).findings
+        == evaluator.doctor(LOGS / "slowing_env_new/progress.csv").findings
+    )
+
+
+def test_a_log_shows_callback_overhead_and_a_leak(tmp_path):
+    rows = [
+        json.loads(line) for line in (LOGS / "healthy_old/result.json").read_text().splitlines()
+    ]
+    for number, row in enumerate(rows):
+        row["env_runners"]["sampler_perf"]["mean_raw_obs_processing_ms"] = 105
+        row["perf"] = {"ram_util_percent": 10 + number}
+        row["config"]["callbacks"] = (
+            "<class 'ray.rllib.algorithms.callbacks.MemoryTrackingCallbacks'>"
+        )
+    (tmp_path / "result.json").write_text("\n".join(map(json.dumps, rows)) + '\n{"half": ')
+    result = evaluator.doctor(tmp_path)
+    assert codes(result)[:2] == ["callback-overhead", "memory-growth"]
+    assert "tracemalloc" in result.findings[0].message
+
+
+@pytest.mark.parametrize("name", ["result.json", "progress.csv"])
+def test_a_damaged_log_is_read_or_gives_a_named_error(name, tmp_path):
+    rng, intact, read = random.Random(name), (LOGS / "slowing_env_old" / name).read_bytes(), 0
+    for _ in range(60):
+        data = bytearray(intact[: rng.randrange(len(intact))] if rng.random() < 0.5 else intact)
+        for _ in range(3):
+            data[rng.randrange(len(data))] = rng.randrange(256)
+        (tmp_path / name).write_bytes(data)
+        try:
+            read += bool(evaluator.render(evaluator.doctor(tmp_path)))
+        except evaluator.BadInput as error:
+            assert name in str(error)
+    assert read
+
+
+def test_an_unused_gpu_is_found_in_the_config():
+    (found,) = config_findings(
+        load_checkpoint(CORPUS / "old_gpu_8_workers").config, new_stack=False
+    )
+    assert found.code == "gpu-unused" and "num_gpus_per_env_runner" in found.message
+    assert not list(config_findings({"num_gpus": 1, "num_env_runners": 0}, new_stack=False))
+    assert list(config_findings({"num_gpus": 1, "num_env_runners": 0}, new_stack=True))
+    assert not list(
+        config_findings({"num_gpus": 1, "num_gpus_per_env_runner": 0.5}, new_stack=True)
+    )
+
+
+def test_evaluation_on_the_driver_is_named():
+    assert "driver" in driver_evaluation({"evaluation_interval": 1})
+    assert not driver_evaluation({"evaluation_interval": 1, "evaluation_num_env_runners": 2})
+
+
+def test_memory_tracking_callbacks_are_measured_and_tracemalloc_is_named():
+    result = rleval_json("doctor", CORPUS / "old_sac_memory_callbacks/checkpoint")
+    assert (
+        codes(result)[0] == "callback-overhead"
+        and "tracemalloc" in result["findings"][0]["message"]
+    )
+
+
+def test_a_leak_and_an_endless_episode_are_found():
+    flags = [
+        "--env-config",
+        '{"leak_kb": 10, "lengths": [1000000000]}',
+        "--max-episode-steps",
+        3000,
+    ]
+    assert {"endless-episode", "memory-growth"} <= set(codes(rleval_json("doctor", *KNOWN, *flags)))
+
+
+def test_a_trial_gives_both_its_checkpoint_and_its_log(tmp_path):
+    trial = shutil.copytree(LOGS / "slowing_env_new", tmp_path / "trial")
+    shutil.copytree(CORPUS / "new_ppo_cartpole/checkpoint", trial / "checkpoint_000001")
+    result = evaluator.doctor(trial / "checkpoint_000001")
+    assert FAULTS & set(codes(result)) == {"drift"} and len(result.runs) == 2

@@ -1,0 +1,149 @@
+"""A worker that fails, hangs or dies becomes a message and a partial result, and leaves nothing."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+import uuid
+
+import psutil
+import pytest
+from helpers import KNOWN, RLEVAL, codes, rleval, rleval_json
+
+SERIAL = ["latency", *KNOWN, "--backend", "onnx"]
+ON_RAY = [
+    "throughput",
+    *KNOWN,
+    "--backend",
+    "rllib",
+    "--workers",
+    2,
+    "--envs-per-worker",
+    1,
+    "--oversubscribe",
+]
+CAUSES = {
+    "raise": "lost its connection",
+    "hang": r"(?s)hangs.*user_code\.py.*_fail",
+    "segfault": "Segmentation fault",
+    "kill": "SIGKILL",
+    "nan": "NaN",
+}
+
+
+@pytest.fixture
+def marked():
+    """Environment variables that mark every process of a run; none may be left at the end."""
+    mark = uuid.uuid4().hex
+    yield {"TEST_MARK": mark}
+    wait_for(lambda: not processes(mark), 15)
+
+
+def processes(mark):
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            found += [process] * (process.environ().get("TEST_MARK") == mark)
+    return found
+
+
+def wait_for(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+@pytest.mark.parametrize(
+    ("command", "fault"),
+    [
+        *((SERIAL, fault) for fault in CAUSES),
+        *((ON_RAY, fault) for fault in ("raise", "hang", "segfault", "kill")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value[0],
+)
+def test_a_fault_is_named_and_what_was_measured_is_saved(command, fault, tmp_path, marked):
+    # At 1 ms a step, neither the check nor the warm-up gets as far as the fault.
+    config = {
+        "step_us": 1000,
+        "fault": fault,
+        "fault_at": 3600,
+        "fault_marker": str(tmp_path / "once"),
+    }
+    flags = ["--env-config", json.dumps(config), "--steps", 10**6, "--stall-timeout", 3]
+    done = rleval(*command, *flags, "--out", tmp_path / "r.json", code=1, env=marked)
+    assert re.search(r"worker \d .*episode \d+, step \d+, phase env", done.stderr), done.stderr
+    assert re.search(CAUSES[fault], done.stderr), done.stderr
+    result = json.loads((tmp_path / "r.json").read_text())
+    assert result["status"] == "partial" and re.search(CAUSES[fault], result["error"])
+    assert result["runs"][0]["steps"] > 0 and not result["runs"][0]["repeats"][0]["complete"]
+
+
+def test_a_fault_before_the_first_repeat_is_located_too():
+    done = rleval(
+        *SERIAL, "--env-config", '{"fault": "raise", "fault_at": 70}', "--format", "json", code=1
+    )
+    assert "episode 1, step 20, phase env (during the agreement check)" in done.stderr
+    assert json.loads(done.stdout)["status"] == "partial"
+
+
+def test_an_endless_episode_is_cut_and_flagged():
+    flags = [
+        "--env-config",
+        '{"lengths": [1000000000]}',
+        "--max-episode-steps",
+        300,
+        "--episodes",
+        2,
+    ]
+    result = rleval_json("throughput", *KNOWN, *flags, "--workers", 0, "--repeats", 1)
+    for run in result["runs"]:
+        assert [(e["steps"], e["complete"]) for e in run["episodes"]] == [(300, False)] * 2
+    assert "endless-episode" in codes(result)
+
+
+def start(command, tmp_path, marked, config):
+    flags = ["--steps", 10**8, "--out", tmp_path / "r.json", "--env-config", json.dumps(config)]
+    arguments = [*RLEVAL, *map(str, [*command, *flags])]
+    return subprocess.Popen(
+        arguments, env=os.environ | marked, start_new_session=True, stdout=subprocess.DEVNULL
+    )
+
+
+@pytest.mark.parametrize("command", [SERIAL, ON_RAY], ids=lambda command: command[0])
+def test_ctrl_c_saves_the_partial_result(command, tmp_path, marked):
+    # An unknown fault does nothing but create the marker, once measuring is under way.
+    config = {
+        "step_us": 1000,
+        "fault": "none",
+        "fault_at": 4000,
+        "fault_marker": str(tmp_path / "on"),
+    }
+    process = start(command, tmp_path, marked, config)
+    wait_for((tmp_path / "on").exists, 180)
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(30) == 130
+    result = json.loads((tmp_path / "r.json").read_text())
+    assert result["status"] == "partial" and result["runs"][0]["steps"] > 0
+
+
+def test_killing_rleval_leaves_no_process_even_of_a_hung_worker(tmp_path, marked):
+    process = start(
+        ON_RAY, tmp_path, marked, {"fault": "hang", "fault_marker": str(tmp_path / "on")}
+    )
+    wait_for((tmp_path / "on").exists, 180)
+    started = psutil.Process(process.pid).children(recursive=True)
+    listening = [c.laddr.ip for p in started for c in p.net_connections() if c.status == "LISTEN"]
+    assert listening and set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert not [p for p in started if "dashboard.py" in " ".join(p.cmdline())]
+
+    # A second run neither joins that cluster nor ends it.
+    rleval("throughput", *KNOWN, "--backend", "onnx", "--workers", 1, "--steps", 80, "--repeats", 1)
+    assert process.poll() is None
+
+    process.kill()
+    process.wait()
+    wait_for(lambda: not [p for p in started if p.is_running() and p.status() != "zombie"], 15)

@@ -1,0 +1,140 @@
+import html.parser
+import io
+import json
+import random
+import re
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+from helpers import TESTS
+
+import evaluator
+from evaluator import BadInput
+from evaluator.report.formats import FORMATS
+
+SAVED = sorted((TESTS / "saved").glob("result-1-*.json"))
+LATENCY = TESTS / "saved/result-1-latency.json"
+NASTY = (
+    '=cmd|<script>x</script> *a_b* [l](http://x) \\input{/etc/passwd} 50% & $\\x$ é漢\x1b[31m\n"'
+)
+
+
+@pytest.fixture
+def nasty():
+    results = [evaluator.load(file) for file in SAVED]
+    for result in results:
+        result.checkpoint["name"] = NASTY
+        for run in result.runs:
+            run.env, run.backend, run.env_settings = NASTY, NASTY, {NASTY: NASTY}
+        for finding in result.findings:
+            finding.message = NASTY
+    return results
+
+
+@pytest.mark.parametrize("file", SAVED, ids=lambda file: file.stem)
+def test_results_of_schema_1_open_whole_and_render(file):
+    result = evaluator.load(file)
+    assert result.to_dict() == json.loads(file.read_text())
+    assert all(evaluator.render(result, name).strip() for name in FORMATS)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_result_saved_again_on_windows_reads_the_same(encoding, tmp_path):
+    (tmp_path / "r.json").write_text(LATENCY.read_text(), encoding, newline="\r\n")
+    assert evaluator.load(tmp_path / "r.json") == evaluator.load(LATENCY)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: "", "is empty"),
+        (lambda text: text[:900], "cut short"),
+        (lambda text: "[1]", "not an rleval result"),
+        (lambda text: text.replace('"schema": 1', '"schema": 2'), "newer rleval"),
+        (lambda text: text.replace('"threads": 1', '"threads": "x"'), "damaged at runs.0.threads"),
+    ],
+)
+def test_a_bad_result_names_the_cause(change, message, tmp_path):
+    (tmp_path / "r.json").write_text(change(LATENCY.read_text()))
+    with pytest.raises(BadInput, match=message):
+        evaluator.load(tmp_path / "r.json")
+
+
+def test_a_result_with_any_field_damaged_renders_or_gives_a_named_error(tmp_path):
+    rng, refused = random.Random(0), 0
+    for _ in range(300):
+        node = saved = json.loads(rng.choice(SAVED).read_text())
+        while True:
+            key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
+            if not (isinstance(node[key], dict | list) and node[key]) or rng.random() < 0.15:
+                break
+            node = node[key]
+        node[key] = rng.choice([None, "x", -1, 0, [], {}, float("nan"), 1e308])
+        (tmp_path / "r.json").write_text(json.dumps(saved))
+        try:
+            result = evaluator.load(tmp_path / "r.json")
+            evaluator.render(result, rng.choice(["table", "csv", "latex"]))
+            evaluator.render(evaluator.compare(result, result))
+        except BadInput:
+            refused += 1
+    assert 0 < refused < 300
+
+
+def test_html_is_one_offline_file_in_which_names_stay_text(nasty):
+    tags, text = [], []
+    parser = html.parser.HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = text.append
+    parser.feed(evaluator.render(nasty, "html"))
+    assert not {"script", "a", "link"} & {tag for tag, _ in tags}
+    sources = [attributes["src"] for tag, attributes in tags if tag == "img"]
+    assert len(sources) >= 6 and all(source.startswith("data:") for source in sources)
+    shown = "".join(text)
+    assert "<script>x</script>" in shown and "é漢" in shown
+    assert (
+        shown.index("Conclusion")
+        < shown.index("Where the time goes")
+        < shown.index("Method and machine")
+    )
+
+
+def test_names_stay_text_in_markdown_and_the_terminal(nasty):
+    from markdown_it import MarkdownIt
+
+    page = MarkdownIt("commonmark").enable("table").render(evaluator.render(nasty, "markdown"))
+    assert "<table>" in page and not re.search("<(script|em|a)[ >]", page)
+    assert "<td" in page and "=cmd|&lt;script&gt;x&lt;/script&gt; *a_b* [l](http://x)" in page
+    assert "\x1b" not in evaluator.render(nasty)
+
+
+def test_csv_has_numeric_columns_and_no_formulas(nasty):
+    table = pd.read_csv(io.StringIO(evaluator.render(nasty, "csv")))
+    words = {
+        "checkpoint",
+        "command",
+        "status",
+        "backend",
+        "device",
+        "precision",
+        "env",
+        "bottleneck",
+    }
+    assert set(table.columns) - set(table.select_dtypes("number").columns) == words
+    assert len(table) == sum(len(result.runs) for result in nasty)
+    assert all(cell.startswith("'=") for column in ("checkpoint", "env") for cell in table[column])
+
+
+def test_latex_escapes_names_and_compiles(nasty, tmp_path):
+    tables = evaluator.render(nasty, "latex")
+    assert tables.isascii() and "\\input" not in tables
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+    (tmp_path / "t.tex").write_text(
+        f"\\documentclass{{article}}\\begin{{document}}\n{tables}\\end{{document}}"
+    )
+    subprocess.run(
+        ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, capture_output=True
+    )
+    assert (tmp_path / "t.pdf").exists()

@@ -1,0 +1,39 @@
+import shlex
+
+import pandas as pd
+import pytest
+from helpers import CORPUS, rleval
+
+import evaluator
+from evaluator.api import studies
+
+FLAGS = {"backend": "onnx", "workers": 0, "batch_size": "1,4", "steps": 64, "repeats": 2}
+
+
+def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch):
+    good, bad, out = CORPUS / "new_ppo_cartpole", tmp_path / "empty", tmp_path / "my study"
+    bad.mkdir()
+    measure = studies.measure
+
+    def interrupt_the_second(mode, *arguments):
+        if mode == "throughput":
+            raise KeyboardInterrupt
+        return measure(mode, *arguments)
+
+    monkeypatch.setattr(studies, "measure", interrupt_the_second)
+    with pytest.raises(KeyboardInterrupt):
+        evaluator.study([good, bad], out, **FLAGS)
+    (first,) = (out / "results").iterdir()
+    measured = first.read_bytes()
+
+    done = rleval(*shlex.split((out / "command.txt").read_text())[1:], code=1)
+    assert "3 of 6 cells failed" in done.stderr and first.read_bytes() == measured
+    table = pd.read_csv(out / "results.csv")
+    assert table.status.tolist() == ["complete"] * 4 + ["partial"] * 3
+    assert (table.steps_per_s[:4] > 0).all()
+    assert "FAILED" in (out / "report.html").read_text()
+    assert all("tabular" in (out / f"tables/{mode}.tex").read_text() for mode in studies.MODES)
+    assert len(list(out.glob("figures/*.pdf"))) == len(list(out.glob("figures/*.png"))) == 6
+
+    with pytest.raises(evaluator.BadInput, match="other flags"):
+        evaluator.study([good], out, **FLAGS | {"steps": 65})

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -22,6 +23,12 @@ def fresh_user_code():
     sys.path[:] = path
     if registry := sys.modules.get("ray.tune.registry"):
         registry._global_registry._to_flush.clear()
+
+
+def pytest_sessionfinish():
+    """Hosts freeze the heap, and ale-py reports an emulator that outlives it as a leak."""
+    gc.unfreeze()
+    gc.collect()
 
 
 def pytest_ignore_collect(collection_path, config):

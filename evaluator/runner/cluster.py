@@ -17,11 +17,13 @@ from evaluator.machine import too_many_workers
 
 OBJECT_STORE_BYTES = 100 * 2**20
 RESERVE_TIMEOUT_S = 15
+#: One per process, because Ray keeps the first token that it reads.
+LOCAL_TOKEN = secrets.token_hex(32)
 
 
 def start_local_ray(scratch: Path, cores: int, verbose: bool = False) -> None:
     # Without a token of its own, Ray would create one in the user's home folder.
-    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=LOCAL_TOKEN)
     # The API server queries cloud metadata addresses even with the dashboard and usage stats off.
     with mock.patch("ray._private.node.Node.start_api_server"):
         ray.init(

@@ -1,0 +1,84 @@
+"""What the sections share: the row they yield, and a way to take turns with rleval."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+from unittest import mock
+
+import psutil
+
+from evaluator import Result
+
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLES = ROOT / "checkpoints"
+KNOWN = ROOT / "tests/corpus/known_cost/checkpoint"
+KNOWN_CODE = KNOWN.parent / "user_code.py"
+
+
+class Figure(NamedTuple):
+    name: str
+    measured: str
+    target: str = ""
+    met: bool | None = None
+
+
+def at_least(name: str, ratio: float, target: float, detail: str) -> Figure:
+    return Figure(name, f"{ratio:.2f}x ({detail})", f"{target:g}x or more", bool(ratio >= target))
+
+
+def at_most(name: str, ratio: float, target: float, detail: str) -> Figure:
+    return Figure(name, f"{ratio:.2f}x ({detail})", f"{target:g}x or less", bool(ratio <= target))
+
+
+def paired(first: Sequence[float], second: Sequence[float]) -> float:
+    return median(a / b for a, b in zip(first, second, strict=True))
+
+
+def both_us(first: Sequence[float], second: Sequence[float]) -> str:
+    return f"{median(first):,.1f} and {median(second):,.1f} us"
+
+
+def in_turns(
+    measure: Callable[[], Result], baseline: Callable[[], float]
+) -> tuple[list[float], list[float]]:
+    """rleval's per-repeat figures for one run, and the baseline's, taken after each repeat.
+
+    A shared machine changes speed within seconds, so only neighbours in time are comparable.
+    """
+    theirs: list[float] = []
+    finished = 0
+
+    def on_progress(status: str, done: int, total: int) -> None:
+        nonlocal finished
+        if done > finished and "repeat" in status:
+            theirs.append(baseline())
+        finished = done
+
+    with mock.patch("evaluator.api.measuring.progress_bar", lambda _: nullcontext(on_progress)):
+        (run,) = measure().runs
+    return run.figures(), theirs
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Virtual cores differ in speed, so both sides of a serial comparison get the same one."""
+    process = psutil.Process()
+    if not hasattr(process, "cpu_affinity"):
+        yield
+        return
+    cores = process.cpu_affinity()
+    process.cpu_affinity(cores[-1:])
+    try:
+        yield
+    finally:
+        process.cpu_affinity(cores)
+
+
+@contextmanager
+def planted(**microseconds: float) -> Iterator[None]:
+    costs = {f"KNOWN_{name.upper()}_US": str(us) for name, us in microseconds.items()}
+    with mock.patch.dict(os.environ, costs):
+        yield

@@ -1,0 +1,61 @@
+"""How long whole commands take, and their peak memory over all processes."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from statistics import median
+
+import psutil
+
+from benchmarks.common import EXAMPLES, KNOWN_CODE, Figure, at_most
+
+RLEVAL = [sys.executable, "-m", "evaluator"]
+PONG, CARTPOLE = EXAMPLES / "pong", EXAMPLES / "cartpole"
+
+
+def figures() -> Iterator[Figure]:
+    yield _under("`rleval --help`", median(_seconds("--help") for _ in range(9)), 0.3, "s")
+    inspecting = median(_seconds("inspect", PONG) for _ in range(9))
+    yield _under("`rleval inspect`: pong", inspecting, 1, "s")
+    seconds, peak = _watch("latency", PONG, "--env", "Pong")
+    yield _under("`rleval latency checkpoints/pong --env Pong`", seconds, 45, "s")
+    yield _under("its peak memory", peak / 1e3, 2.5, "GB")
+    yield _under("`rleval doctor`: pong", _seconds("doctor", PONG), 90, "s")
+
+    once = ["--backend", "onnx", "--repeats", 1]
+    yield _growth("throughput, 1 million CartPole steps", ["throughput", CARTPOLE, *once], 10**6)
+    endless = ["--import", KNOWN_CODE, "--env", "user_code:KnownEnv", "--max-episode-steps", 10**9]
+    endless += ["--env-config", '{"lengths": [1000000000]}']
+    yield _growth("one episode of 200,000 steps", ["latency", CARTPOLE, *once, *endless], 200_000)
+
+
+def _under(name: str, value: float, limit: float, unit: str) -> Figure:
+    return Figure(name, f"{value:.3g} {unit}", f"under {limit:g} {unit}", value < limit)
+
+
+def _growth(name: str, command: list[object], steps: int) -> Figure:
+    short, long = (_watch(*command, "--steps", count)[1] for count in (steps, 10 * steps))
+    label = f"peak memory at ten times the steps: {name}"
+    return at_most(label, long / short, 1.2, f"{long:,.0f} and {short:,.0f} MB")
+
+
+def _seconds(*arguments: object) -> float:
+    start = time.perf_counter()
+    subprocess.run([*RLEVAL, *map(str, arguments)], stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
+
+
+def _watch(*arguments: object) -> tuple[float, float]:
+    """A command's seconds, and the peak of its processes' summed resident memory in MB."""
+    start, peak = time.perf_counter(), 0
+    command = psutil.Popen([*RLEVAL, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    while command.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family = [command, *command.children(recursive=True)]
+            peak = max(peak, sum(process.memory_info().rss for process in family))
+        time.sleep(0.2)
+    if command.returncode:
+        raise subprocess.CalledProcessError(command.returncode, command.args)
+    return time.perf_counter() - start, peak / 1e6

@@ -12,7 +12,9 @@ from helpers import TESTS
 
 import evaluator
 from evaluator import BadInput
+from evaluator.report.document import Table
 from evaluator.report.formats import FORMATS
+from evaluator.report.latex import to_latex
 
 SAVED = sorted((TESTS / "saved").glob("result-1-*.json"))
 LATENCY = TESTS / "saved/result-1-latency.json"
@@ -138,3 +140,13 @@ def test_latex_escapes_names_and_compiles(nasty, tmp_path):
         ["pdflatex", "-halt-on-error", "t.tex"], cwd=tmp_path, check=True, capture_output=True
     )
     assert (tmp_path / "t.pdf").exists()
+
+
+def test_a_wide_latex_table_puts_its_intervals_under_the_figures():
+    def lines(figure):
+        return to_latex([Table("T", ["run", *"abcd"], [["x (y)", *[figure] * 4]])]).splitlines()
+
+    assert r"x (y) & 2 (1-3) & 2 (1-3) & 2 (1-3) & 2 (1-3) \\" in lines("2 (1-3)")
+    wide = lines("200,000 (170,000-220,000)")
+    assert "x (y)" + " & 200,000" * 4 + r" \\" in wide
+    assert " & (170,000-220,000)" * 4 + r" \\" in wide

@@ -10,7 +10,7 @@ from evaluator.result.model import Result
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff;
-  max-width: 58rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+  max-width: 64rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc }
 h3 { font-size: 1rem; margin: 1.5rem 0 .3rem }
 p { margin: .3rem 0 }

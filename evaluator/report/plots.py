@@ -24,7 +24,7 @@ if (_cache := cache_folder()) and "MPLCONFIGDIR" not in os.environ:
 import matplotlib
 from cycler import cycler
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 #: Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -49,8 +49,13 @@ def _logarithmic(axes: Any, which: str) -> None:
     getattr(axes, f"set_{which}scale")("log")
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_view_interval()
+    # Powers of ten alone would leave a short axis with one label, or none.
+    if high < 5 * low:
+        axis.set_major_locator(MaxNLocator(5))
+    elif high < 100 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3)))
     axis.set_major_formatter(PLAIN)
-    axis.set_minor_formatter(PLAIN if high < 8 * low else NullFormatter())
+    axis.set_minor_locator(NullLocator())
 
 
 def _phases(figure: Figure, runs: Sequence[Run]) -> None:

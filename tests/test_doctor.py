@@ -95,7 +95,8 @@ def test_a_leak_and_an_endless_episode_are_found():
         "--max-episode-steps",
         3000,
     ]
-    assert {"endless-episode", "memory-growth"} <= set(codes(rleval_json("doctor", *KNOWN, *flags)))
+    found = set(codes(rleval_json("doctor", *KNOWN, *flags)))
+    assert {"endless-episode", "memory-growth"} <= found and "long-episode" not in found
 
 
 def test_a_trial_gives_both_its_checkpoint_and_its_log(tmp_path):

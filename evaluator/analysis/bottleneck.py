@@ -12,9 +12,9 @@ PARTS = {
 }
 STRAGGLER_SHARE = 0.25
 ADVICE = {
-    "env": "A GPU will not help. Speed up the env, or add workers while there are free cores.",
+    "env": "No GPU can beat that. Speed up the env, or add workers while there are free cores.",
     "model": "Batch more envs per worker, or try --backend onnx, --precision int8 or a GPU.",
-    "framework": "A GPU will not help. Use --backend onnx, more envs per worker, or cheaper "
+    "framework": "No GPU can beat that. Use --backend onnx, more envs per worker, or cheaper "
     "connectors and callbacks.",
 }
 

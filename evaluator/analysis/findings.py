@@ -16,6 +16,8 @@ MEMORY_GROWTH_MB = 3.0
 RESET_SHARE = 0.05
 NOISY_SPREAD, BUSY_PERCENT = 1.15, 30
 LOW_AGREEMENT = 0.97
+#: Outliers are named if the mean is this far over the median, and they may be this share of it.
+SKEWED_MEAN, OUTLIER_SHARE = 1.25, 0.05
 #: An episode that runs out of time counts as endless from this length on.
 ENDLESS_STEPS = 10_000
 
@@ -55,9 +57,8 @@ def _episodes(name: str, run: Run, result: Result) -> Iterator[Finding]:
         if steps >= ENDLESS_STEPS:
             yield finding("endless-episode", f"{message} {fix}", steps=steps)
         else:
-            yield finding(
-                "long-episode", f"{message} Use --episodes 1 to play it out.", steps=steps
-            )
+            fix = "`rleval latency --episodes 1` plays it out."
+            yield finding("long-episode", f"{message} {fix}", steps=steps)
     if (count := run.episode_totals.get("complete", 0)) > MAX_LISTED_EPISODES:
         message = (
             f"Only the first {MAX_LISTED_EPISODES:,} of {count:,} episodes are listed; "
@@ -130,7 +131,8 @@ def _accuracy(name: str, run: Run, result: Result) -> Iterator[Finding]:
 
 def _tail(name: str, run: Run, result: Result) -> Iterator[Finding]:
     action = run.latency_us["action"]
-    if run.outliers and action.mean > 1.25 * action.p50:
+    could_matter = run.outliers * action.max > OUTLIER_SHARE * action.n * action.mean
+    if could_matter and action.mean > SKEWED_MEAN * action.p50:
         message = (
             f"{run.outliers:,} of {action.n:,} actions of {name} took over 10 times the median, up "
             f"to {action.max:,.0f} us. They are kept, and raise the mean; quote p50 and p99."
@@ -157,9 +159,10 @@ def _noise(result: Result, runs: list[Run]) -> Iterator[Finding]:
     spread = max((max(f) / min(f) for run in runs if (f := run.figures())), default=1.0)
     busy = result.machine.get("busy_percent", 0)
     if runs and (spread > NOISY_SPREAD or busy > BUSY_PERCENT):
+        fix = "Close other programs" + ", or raise --repeats" * (result.command != "doctor")
         message = (
             f"The slowest repeat took {spread - 1:.0%} longer than the fastest, and the CPUs were "
-            f"{busy:.0f}% busy before the start. Close other programs, or raise --repeats."
+            f"{busy:.0f}% busy before the start. {fix}."
         )
         yield finding("noisy-machine", message, spread=spread, busy_percent=busy)
 

@@ -84,6 +84,9 @@ def _analyse(result: Result) -> list[Finding]:
     of_serial = findings_for(result.model_copy(update={"runs": serial}))
     # The question is why RLlib is slow, so only its own split counts.
     found = [f for f in of_serial if not f.code.endswith("-bound") and f.code != "seeded-resets"]
+    # The battery cuts RLlib's episodes short. That says nothing once one has been played out.
+    if any(episode.complete or episode.capped for run in serial for episode in run.episodes):
+        found = [f for f in found if f.code != "long-episode"]
     if serial:
         found.append(bound_finding("RLlib's serial loop", serial[0].seconds))
     if len(serial) == 2:

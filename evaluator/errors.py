@@ -21,6 +21,10 @@ class Unsupported(BadInput):
     """One combination of backend, device and precision cannot run; the others may."""
 
 
+class NoGpu(BadInput):
+    """The GPU that was asked for cannot be used."""
+
+
 class RunFailed(RlevalError):
     """A measurement started and did not finish."""
 

@@ -2,6 +2,7 @@ import shlex
 
 import pandas as pd
 import pytest
+import torch
 from helpers import CORPUS, rleval
 
 import evaluator
@@ -37,3 +38,13 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
 
     with pytest.raises(evaluator.BadInput, match="other flags"):
         evaluator.study([good], out, **FLAGS | {"steps": 65})
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_study_without_its_gpu_fails_but_keeps_the_cpu_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(studies, "MODES", {"forward": studies.MODES["forward"]})
+    with pytest.raises(evaluator.RunFailed) as failure:
+        evaluator.study(CORPUS / "new_ppo_cartpole", tmp_path, device="cpu,cuda", **FLAGS)
+    (cell,) = failure.value.result.details["cells"]
+    assert cell["status"] == "failed" and "--device cuda" in cell["error"]
+    assert [run.device for run in evaluator.load(tmp_path / cell["file"]).runs] == ["cpu", "cpu"]

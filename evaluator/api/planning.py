@@ -10,6 +10,8 @@ from evaluator.errors import BadInput
 from evaluator.machine import too_many_workers, usable_cores
 from evaluator.runner.spec import HostSpec, RunSpec
 
+GPU_PRECISIONS = ("fp16", "tf32")
+
 
 def combinations(mode: str, options: Mapping[str, Any]) -> list[RunSpec]:
     backends = options.get("backend") or ["torch" if mode == "forward" else "rllib", "onnx"]
@@ -48,7 +50,7 @@ def why_not(run: RunSpec) -> str | None:
         return "RLlib runs in fp32 only.\nUse --backend onnx."
     if target.precision == "int8" and (target.backend != "onnx" or target.on_gpu):
         return "int8 runs on onnx on a CPU only.\nUse --backend onnx --device cpu."
-    if target.precision in ("fp16", "tf32") and not target.on_gpu:
+    if target.precision in GPU_PRECISIONS and not target.on_gpu:
         return f"{target.precision} needs a GPU.\nUse --device cuda."
     if run.workers and target.gpu_index:
         return "Ray assigns the workers' GPUs.\nUse --device cuda, with CUDA_VISIBLE_DEVICES."

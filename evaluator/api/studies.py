@@ -25,7 +25,7 @@ from evaluator.api.options import (
 )
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.stubs import plain
-from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed
+from evaluator.errors import BadInput, Interrupted, NoGpu, RlevalError, RunFailed
 from evaluator.report import formats
 from evaluator.result.model import Result
 from evaluator.result.store import check_writable, load, write_atomically
@@ -170,7 +170,7 @@ def _cell(
         result = _finished(file)
         if result:
             _say(options, "  already measured")
-        result = result or measure(mode, path, _options_for(mode, options))
+        result = result or _measure_what_can_run(mode, path, _options_for(mode, options))
     except RlevalError as error:
         result = error.result or Result(command=mode, status="partial", error=plain(str(error)))
         _say(options, f"  failed: {str(error).splitlines()[0]}")
@@ -181,6 +181,22 @@ def _cell(
     status = "complete" if result.status == "complete" else "failed"
     cell = {"checkpoint": name, "command": mode, "status": status, "error": result.error}
     index.details["cells"].append(cell | {"file": file.relative_to(folder).as_posix()})
+
+
+def _measure_what_can_run(mode: str, path: PathLike, options: dict[str, Any]) -> Result:
+    """Without its GPU a cell fails, but keeps its CPU runs."""
+    try:
+        return measure(mode, path, options)
+    except NoGpu as error:
+        asked = options.get("precision", ["fp32"])
+        precisions = [p for p in asked if p not in planning.GPU_PRECISIONS]
+        if "cpu" in options["device"] and precisions:
+            error.result = measure(
+                mode, path, options | {"device": ["cpu"], "precision": precisions}
+            )
+            error.result.status = "partial"
+            error.result.error = plain(f"Measured on the CPU only: {error}")
+        raise
 
 
 def _finished(file: Path) -> Result | None:

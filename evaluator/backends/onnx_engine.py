@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime as ort
 
 from evaluator.backends.engine import Engine, Port, Target
-from evaluator.errors import BadInput, summarize
+from evaluator.errors import NoGpu, summarize
 
 CUDA, BATCH_AXIS = "CUDAExecutionProvider", "batch"
 #: ONNX Runtime keeps shape arithmetic on the CPU by design. These must never be there.
@@ -38,8 +38,8 @@ def _smallest_model() -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _no_gpu(target: Target, why: str) -> BadInput:
-    return BadInput(
+def _no_gpu(target: Target, why: str) -> NoGpu:
+    return NoGpu(
         f"--device {target.device} cannot be used with onnx: {why}.\n"
         "Use --device cpu, or a machine with an NVIDIA GPU, CUDA 13 and cuDNN 9."
     )

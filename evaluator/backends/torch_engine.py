@@ -14,7 +14,7 @@ import torch
 
 from evaluator.backends.engine import Engine, Target
 from evaluator.backends.graph import Graph
-from evaluator.errors import BadInput, RunFailed, Unsupported, summarize
+from evaluator.errors import NoGpu, RunFailed, Unsupported, summarize
 
 
 def prepare(target: Target) -> None:
@@ -28,12 +28,12 @@ def prepare(target: Target) -> None:
             if torch.version.cuda is None
             else "torch finds no CUDA GPU or driver"
         )
-        raise BadInput(
+        raise NoGpu(
             f"--device {target.device} cannot be used: {why}.\n"
             "Use --device cpu, or a machine with an NVIDIA GPU and a CUDA build of torch."
         )
     if target.gpu_index >= (count := torch.cuda.device_count()):
-        raise BadInput(f"There is no {target.device}: torch sees {count} GPUs.\nUse cuda:0.")
+        raise NoGpu(f"There is no {target.device}: torch sees {count} GPUs.\nUse cuda:0.")
     torch.cuda.set_device(target.gpu_index)
     # cuDNN uses TF32 by default, which would make fp32 mean less here than in ONNX Runtime.
     torch.backends.cuda.matmul.allow_tf32 = target.precision == "tf32"

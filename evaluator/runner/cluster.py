@@ -12,7 +12,7 @@ from unittest import mock
 import ray
 from ray.util.placement_group import placement_group
 
-from evaluator.errors import BadInput, summarize
+from evaluator.errors import BadInput, NoGpu, summarize
 from evaluator.machine import too_many_workers
 
 OBJECT_STORE_BYTES = 100 * 2**20
@@ -70,7 +70,7 @@ def reserve(workers: int, threads: int, on_gpu: bool, oversubscribe: bool) -> tu
     if workers > cores and not (oversubscribe and cores):
         raise too_many_workers(workers, cores, "the cluster")
     if on_gpu and not gpus:
-        raise BadInput(
+        raise NoGpu(
             "--device cuda needs 1 GPU or more, but the Ray cluster has 0.\n"
             "Use --device cpu, or --address of a cluster with GPUs."
         )

@@ -40,6 +40,11 @@ def start_local_ray(scratch: Path, cores: int, verbose: bool = False) -> None:
 
 def join_ray(address: str, modules: Sequence[Path], verbose: bool) -> None:
     """Join a running cluster, and ship `modules` to the workers that this job starts."""
+    if "://" in address:
+        raise BadInput(
+            f"--address {address} is a URL, but rleval joins as a driver, not through Ray Client.\n"
+            "Run it on a machine of the cluster, with the HOST:PORT that `ray start` printed."
+        )
     host, _, port = address.rpartition(":")
     try:
         if address != "auto":
@@ -57,7 +62,7 @@ def join_ray(address: str, modules: Sequence[Path], verbose: bool) -> None:
         )
     except Exception as error:  # a bad address, version or token each raise their own kind
         raise BadInput(
-            f"Cannot join a Ray cluster at {address!r} ({summarize(error)}).\n"
+            f"Cannot join a Ray cluster at {address!r} ({summarize(error, 800)}).\n"
             "Give --address the HOST:PORT that `ray start --head` printed, on a machine of that "
             "cluster, or leave it out to run locally."
         ) from error

@@ -64,7 +64,7 @@ def load(path: str | os.PathLike[str]) -> Result:
     except (ValueError, RecursionError) as error:
         cause = f"is cut short, damaged or not JSON ({summarize(error)})" if data else "is empty"
         raise BadInput(f"{path} {cause}.\n{SAVE_AGAIN}") from error
-    if not isinstance(saved, dict) or not isinstance(saved.get("schema"), int):
+    if not isinstance(saved, dict) or not isinstance(saved.get("schema"), int | float):
         raise BadInput(f'{path} is not an rleval result: it has no "schema" number.\n{SAVE_AGAIN}')
     if saved["schema"] > SCHEMA:
         raise BadInput(

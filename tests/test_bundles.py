@@ -99,12 +99,13 @@ def test_the_documented_example_runs_with_onnxruntime_and_numpy_alone(tmp_path, 
     )
 
 
-@pytest.mark.parametrize(("backend", "missing"), [("torch,onnx", ()), ("onnx", ("torch", "tree"))])
-def test_forward_on_a_saved_bundle_needs_no_ray(backend, missing, blocked):
-    flags = ["--backend", backend, "--precision", "fp32,int8", "--batch-size", 4, "--steps", 40]
+@pytest.mark.parametrize(("first", "missing"), [("torch", ()), ("onnx", ("torch", "tree"))])
+def test_forward_on_a_saved_bundle_needs_no_ray(first, missing, blocked):
+    flags = ["--precision", "fp32,int8", "--batch-size", 4, "--steps", 40]
     result = rleval_json(
         "forward", SAVED, *flags, env=blocked("ray", "gymnasium", "ale_py", *missing)
     )
+    assert result["runs"][0]["backend"] == first, "without torch, the default skips it"
     assert [run["precision"] for run in result["runs"]][-2:] == ["fp32", "int8"]
     assert {run["agreement"]["inputs"] for run in result["runs"]} == {"bundle"}
     assert result["runs"][-1]["agreement"]["samples"] == 400, "not those it was calibrated on"

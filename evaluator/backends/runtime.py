@@ -27,8 +27,13 @@ def prepare(target: Target) -> None:
 
         onnx_engine.prepare(target)
     else:
-        from evaluator.backends import torch_engine
-
+        try:
+            from evaluator.backends import torch_engine
+        except ImportError as error:  # a machine that only runs bundles may lack it
+            raise Unsupported(
+                f"torch cannot be imported ({summarize(error)}).\n"
+                "Install it, or use --backend onnx."
+            ) from error
         torch_engine.prepare(target)
 
 

@@ -70,6 +70,11 @@ class Session:
                 else LocalCrew(self._workspace, plan, spec, number)
             )
         for spec, answers in self._on_all("set_up", dict.fromkeys(self._crews, ())).items():
+            if isinstance(answers, Unsupported):
+                del self._crews[spec]
+                for run in self._runs_of(spec):
+                    self._skip(run, answers)
+                continue
             facts, notes = answers[0]
             self.notes += notes
             for run in self._runs_of(spec):
@@ -92,13 +97,16 @@ class Session:
         for spec, answers in self._on_all("build", {run.host: (size,) for run in runs}).items():
             for run in (run for run in runs if run.host == spec):
                 if isinstance(answers, Unsupported):
-                    self.skipped[run] = str(answers)
-                    del self.logs[run]
+                    self._skip(run, answers)
                     continue
                 facts = dict(answers[0])
                 self.notes += facts.pop("notes", [])
                 facts["startup"] = self.logs[run].facts["startup"] | facts.get("startup", {})
                 self.logs[run].facts |= facts
+
+    def _skip(self, run: RunSpec, why: Unsupported) -> None:
+        self.skipped[run] = str(why)
+        del self.logs[run]
 
     def measure(self) -> None:
         rates = [self._warm_up(run) for run in self.logs]

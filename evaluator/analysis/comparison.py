@@ -78,13 +78,12 @@ def _machine_ratio(before: Run, after: Run) -> float | None:
 def _verdict(
     ratio: Interval, machine: float | None, effect: float
 ) -> Literal["faster", "slower", "inconclusive"]:
-    """The whole interval must lie beyond the effect, and the machine must not explain it."""
+    """The whole interval must lie beyond the effect, also with the machine's change taken out."""
     if ratio.low is None or ratio.high is None:
         return "inconclusive"
-    own = ratio.value / (machine or 1)
-    if ratio.low > effect and own > effect:
+    if ratio.low > effect * max(1, machine or 1):
         return "slower"
-    return "faster" if ratio.high < 1 / effect and own < 1 / effect else "inconclusive"
+    return "faster" if ratio.high < min(1, machine or 1) / effect else "inconclusive"
 
 
 def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[dict[str, Any]]:

@@ -8,35 +8,33 @@ import evaluator
 from benchmarks.common import KNOWN, KNOWN_CODE, Figure, planted
 
 COMPARISONS, SLOWDOWN = 40, 0.2
-#: The default, and what a noisy machine calls for. Both are read from the same invocations.
-REPEATS = (5, 15)
+#: By workload: the fixed wait in its network, in microseconds, and the steps in a repeat.
+#: A wait is as long on a disturbed core, so it tells the statistics' errors from the machine's.
+WORKLOADS = {"computation only": (0, 1000), "with a fixed 3 ms in the network": (3000, 100)}
 
 
 def figures() -> Iterator[Figure]:
+    for name, (fixed_us, steps) in WORKLOADS.items():
+        yield from _calibrate(name, fixed_us, steps)
+
+
+def _calibrate(name: str, fixed_us: float, steps: int) -> Iterator[Figure]:
     """Plain and slowed invocations alternate. Each is compared with the plain one before it."""
-    plain, slowed = [_invoke(0)], []
+    plain, slowed = [_invoke(fixed_us, steps)], []
     for _ in range(COMPARISONS):
         usual_us = median(figure for result in plain for figure in result.runs[0].figures())
-        slowed.append(_invoke(SLOWDOWN * usual_us))
-        plain.append(_invoke(0))
-    for repeats in REPEATS:
-        false = sum(_verdict(*pair, repeats) != "inconclusive" for pair in pairwise(plain))
-        name = f"verdicts on same against same, {repeats} repeats"
-        yield Figure(name, f"{false} of 40", "4 or fewer", false <= 4)
-        pairs = zip(plain[:-1], slowed, strict=True)
-        caught = sum(_verdict(*pair, repeats) == "slower" for pair in pairs)
-        name = f"a planted 20% slowdown caught, {repeats} repeats"
-        yield Figure(name, f"{caught} of 40", "36 or more", caught >= 36)
+        slowed.append(_invoke(fixed_us + SLOWDOWN * usual_us, steps))
+        plain.append(_invoke(fixed_us, steps))
+    false = sum(_verdict(*pair) != "inconclusive" for pair in pairwise(plain))
+    yield Figure(f"verdicts, same against same: {name}", f"{false} of 40", "4 or fewer", false <= 4)
+    caught = sum(_verdict(*pair) == "slower" for pair in zip(plain[:-1], slowed, strict=True))
+    yield Figure(f"a 20% slowdown caught: {name}", f"{caught} of 40", "36 or more", caught >= 36)
 
 
-def _invoke(extra_us: float) -> evaluator.Result:
-    with planted(forward=extra_us):
-        return evaluator.latency(
-            KNOWN, imports=KNOWN_CODE, backend="rllib", steps=1000, repeats=max(REPEATS)
-        )
+def _invoke(forward_us: float, steps: int) -> evaluator.Result:
+    with planted(forward=forward_us):
+        return evaluator.latency(KNOWN, imports=KNOWN_CODE, backend="rllib", steps=steps)
 
 
-def _verdict(base: evaluator.Result, new: evaluator.Result, repeats: int) -> str:
-    base, new = base.model_copy(deep=True), new.model_copy(deep=True)
-    del base.runs[0].repeats[repeats:], new.runs[0].repeats[repeats:]
+def _verdict(base: evaluator.Result, new: evaluator.Result) -> str:
     return evaluator.compare(base, new).comparisons[0].verdict

@@ -4,6 +4,7 @@ import contextlib
 import os
 import platform
 import re
+import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -55,3 +56,12 @@ def _processor() -> str:
         if name := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
             return name[1].strip()
     return platform.processor() or platform.machine()
+
+
+def page_faults() -> int:
+    """Of this process so far. Only on Linux, whose allocator the finding is about."""
+    if sys.platform != "linux":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt

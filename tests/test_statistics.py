@@ -66,6 +66,8 @@ def test_a_slower_machine_is_no_verdict():
     result = evaluator.compare(base, saved(times, 60))
     assert result.comparisons[0].verdict == "inconclusive"
     assert result.findings[0].code == "machine-speed-changed"
+    assert verdict(base, saved([150, 165, 180], 75)) == "inconclusive", "the rest is within noise"
+    assert verdict(base, saved([199, 200, 201], 75)) == "slower"
 
 
 def test_two_single_runs_pair_and_their_differences_are_listed():
@@ -109,6 +111,13 @@ def test_compare_exit_codes(new, flags, code, message, tmp_path):
 )
 def test_only_supported_digits_are_printed(value, low, high, shown):
     assert with_interval(value, Interval(value=value, low=low, high=high)) == shown
+
+
+def test_page_faults_are_named_when_they_cost_time():
+    result = fakes.result(fakes.log(), options={"steps": 1})
+    for per_step, named in ((1, False), (100, True)):
+        result.runs[0].page_faults = per_step * result.runs[0].steps
+        assert ("page-faults" in {finding.code for finding in findings_for(result)}) == named
 
 
 def test_a_trend_is_neither_noise_nor_a_jump_nor_a_plateau():

@@ -13,6 +13,8 @@ from evaluator.result.names import run_names
 #: A phase drifts if it grows by this factor, and by this share of a whole step.
 DRIFT_FACTOR, DRIFT_SHARE = 1.5, 0.1
 MEMORY_GROWTH_MB = 3.0
+#: A page fault costs a microsecond or more, so this many per microsecond are a tenth of the time.
+FAULTS_PER_US = 0.1
 RESET_SHARE = 0.05
 NOISY_SPREAD, BUSY_PERCENT = 1.15, 30
 LOW_AGREEMENT = 0.97
@@ -26,7 +28,7 @@ def findings_for(result: Result) -> list[Finding]:
     runs = [run for run in result.runs if run.steps]
     found = bottleneck_findings(runs) + gpu_verdicts(runs)
     for name, run in zip(run_names(runs), runs, strict=True):
-        for check in (_episodes, _drift, _memory, _resets, _accuracy, _tail, _tracing):
+        for check in (_episodes, _drift, _memory, _paging, _resets, _accuracy, _tail, _tracing):
             found += check(name, run, result)
     found += [*_noise(result, runs), *_unequal_episodes(result, runs)]
     # One of each kind is enough, except where each run's figure is the point.
@@ -105,6 +107,18 @@ def _memory(name: str, run: Run, result: Result) -> Iterator[Finding]:
             "or a callback keeps at every step."
         )
         yield finding("memory-growth", message, kb_per_step=rise.slope * 1024)
+
+
+def _paging(name: str, run: Run, result: Result) -> Iterator[Finding]:
+    leaking = any(_memory(name, run, result))
+    if run.page_faults > FAULTS_PER_US * sum(run.seconds.values()) * 1e6 and not leaking:
+        per_step = run.page_faults / (run.steps + run.discarded_steps)
+        message = (
+            f"{name} takes {per_step:,.0f} page faults per step: the allocator returns large "
+            "buffers to the system after each call. That cost varies between processes. To time "
+            "it without, set MALLOC_TRIM_THRESHOLD_=1000000000 MALLOC_MMAP_THRESHOLD_=33554432."
+        )
+        yield finding("page-faults", message, per_step=per_step)
 
 
 def _resets(name: str, run: Run, result: Result) -> Iterator[Finding]:

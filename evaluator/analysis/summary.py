@@ -75,6 +75,7 @@ def _run(log: RunLog) -> Run:
     run.intervals = _intervals(repeats)
     action = histograms["action"]
     run.outliers = action.count_above(OUTLIER_FACTOR * action.percentile(50))
+    run.page_faults = sum(part.page_faults for part in every)
     run.series = _series(stretch for parts in repeats for stretch in parts[0].series)
     run.gpu, run.tracemalloc = every[-1].gpu, any(part.tracemalloc for part in every)
     run.policies = _policies(every, histograms)

@@ -83,6 +83,7 @@ class Samples:
     first_call_ns: int | None = None
     first_resets_ns: int = 0
     reference_ns: int | None = None
+    page_faults: int = 0
     gpu: dict[str, Any] | None = None
     tracemalloc: bool = False
     complete: bool = False

@@ -133,6 +133,7 @@ class Run(Record):
     #: For `forward`, whose ledger has no env: an env step while its inputs were recorded.
     env_step_us: float | None = None
     outliers: int = 0
+    page_faults: int = 0
     steps: int = 0
     discarded_steps: int = 0
     wall_s: Amount = 0

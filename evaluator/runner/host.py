@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from evaluator.errors import RlevalError, RunFailed, summarize
+from evaluator.machine import page_faults
 from evaluator.measure import beacon, warmup
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.samples import Samples, Work
@@ -113,7 +114,7 @@ class Host:
         return time.perf_counter_ns()
 
     def play(self, start_at: int | None) -> Samples:
-        ledger = self._ledger
+        ledger, faults_before = self._ledger, page_faults()
         try:
             with self.stage(beacon.MEASURING):
                 self._play(start_at)
@@ -124,6 +125,7 @@ class Host:
         finally:
             if ledger.spool:
                 ledger.spool.close()
+        samples.page_faults = page_faults() - faults_before
         self.trail.snapshot(samples, now=True)  # in case another worker fails
         if self.spec.target.on_gpu:
             from evaluator.backends.gpu import gpu_facts

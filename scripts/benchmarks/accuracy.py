@@ -23,6 +23,7 @@ from benchmarks.common import (
     one_core,
     paired,
     planted,
+    steady_heap,
 )
 from evaluator.backends.bundle import NETWORK_ONNX, open_bundle
 from evaluator.backends.engine import Target
@@ -81,7 +82,7 @@ def against_stopwatches() -> Iterator[Figure]:
 
 def _rllib_as_it_is(name: str) -> Figure:
     stopwatch = plain.single_action_us if "old" in name else plain.connector_action_us
-    with plain.restored(name) as algorithm, one_core():
+    with plain.restored(name) as algorithm, one_core(), steady_heap():
         ours, theirs = in_turns(
             lambda: evaluator.latency(EXAMPLES / name, backend="rllib", steps=200, repeats=ROUNDS),
             partial(stopwatch, algorithm, plain.make_env(name), 200),

@@ -1,6 +1,8 @@
 """What the sections share: the row they yield, and a way to take turns with rleval."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -75,6 +77,20 @@ def one_core() -> Iterator[None]:
         yield
     finally:
         process.cpu_affinity(cores)
+
+
+@contextmanager
+def steady_heap() -> Iterator[None]:
+    """Keep glibc from returning memory after each call, here for good and in rleval's children.
+
+    Whether it does depends on a process's past, and can double RLlib's time. This is its best case.
+    """
+    settings = {"TRIM": (-1, 10**9), "MMAP": (-3, 2**25)}
+    for parameter, value in settings.values() if platform.libc_ver()[0] == "glibc" else ():
+        ctypes.CDLL(None).mallopt(parameter, value)
+    variables = {f"MALLOC_{name}_THRESHOLD_": str(value) for name, (_, value) in settings.items()}
+    with mock.patch.dict(os.environ, variables):
+        yield
 
 
 @contextmanager

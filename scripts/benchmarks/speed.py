@@ -15,6 +15,7 @@ from benchmarks.common import (
     in_turns,
     one_core,
     paired,
+    steady_heap,
 )
 
 OVER_RLLIB = {"cartpole": 30, "pong": 10, "pong-old-stack": 20}
@@ -22,7 +23,7 @@ OVER_RLLIB = {"cartpole": 30, "pong": 10, "pong-old-stack": 20}
 
 def figures() -> Iterator[Figure]:
     for name, target in OVER_RLLIB.items():
-        with one_core():
+        with one_core(), steady_heap():
             result = evaluator.latency(EXAMPLES / name, steps=300, repeats=21)
         rllib, onnx = (run.figures() for run in result.runs)
         label = f"action p50, rllib over onnx: {name}"

@@ -70,6 +70,17 @@ def test_a_slower_machine_is_no_verdict():
     assert verdict(base, saved([199, 200, 201], 75)) == "slower"
 
 
+def test_a_run_that_does_not_feel_the_machines_speed_keeps_its_verdict():
+    def disturbed(times):
+        result = saved(times, 80)
+        result.runs[0].repeats[0].reference_us = 50
+        return result
+
+    base = saved([100, 101, 99, 100, 100], 50)
+    assert verdict(base, disturbed([120, 123, 122, 123, 124])) == "slower"
+    assert verdict(base, disturbed([100, 160, 161, 159, 160])) == "inconclusive"
+
+
 def test_two_single_runs_pair_and_their_differences_are_listed():
     new = saved([50, 51], device="cuda", env_settings={"frameskip": 1})
     result = evaluator.compare(saved([100, 101]), new)

@@ -11,6 +11,8 @@ from evaluator.result.model import Comparison, Finding, Interval, Result, Run
 from evaluator.result.names import run_names
 
 MEASURING_COMMANDS = ("latency", "throughput", "forward")
+#: Times of the fixed workload within this factor count as one machine speed.
+SAME_SPEED = 1.1
 
 
 def compare_results(base: Result, new: Result, min_effect: float) -> Result:
@@ -30,7 +32,7 @@ def compare_results(base: Result, new: Result, min_effect: float) -> Result:
                 ratio=ratio.value,
                 low=ratio.low,
                 high=ratio.high,
-                verdict=_verdict(ratio, machine, 1 + min_effect / 100),
+                verdict=_verdict(ratio, _explained(before, after, machine), 1 + min_effect / 100),
                 machine_ratio=machine,
             )
         )
@@ -67,23 +69,39 @@ def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
     return finished
 
 
+def _references(run: Run) -> list[float]:
+    return [repeat.reference_us for repeat in run.repeats if repeat.reference_us]
+
+
 def _machine_ratio(before: Run, after: Run) -> float | None:
     """New over base time of the fixed workload. tracemalloc would slow that too."""
-    times = [[r.reference_us for r in run.repeats if r.reference_us] for run in (before, after)]
+    times = [_references(before), _references(after)]
     if before.tracemalloc != after.tracemalloc or not all(times):
         return None
     return median(times[1]) / median(times[0])
 
 
+def _explained(before: Run, after: Run, machine: float | None) -> float:
+    """The ratio that the machine's change of speed could have caused by itself."""
+    if machine is None:
+        return 1.0
+    first, second = _references(before), _references(after)
+    if max(min(first), min(second)) > SAME_SPEED * min(max(first), max(second)):
+        return machine
+    # A run met both speeds, so its spread shows how much it feels them: little, if it mostly waits.
+    spread = max(max(run.figures()) / min(run.figures()) for run in (before, after))
+    return min(max(machine, 1 / spread), spread)
+
+
 def _verdict(
-    ratio: Interval, machine: float | None, effect: float
+    ratio: Interval, machine: float, effect: float
 ) -> Literal["faster", "slower", "inconclusive"]:
     """The whole interval must lie beyond the effect, also with the machine's change taken out."""
     if ratio.low is None or ratio.high is None:
         return "inconclusive"
-    if ratio.low > effect * max(1, machine or 1):
+    if ratio.low > effect * max(1, machine):
         return "slower"
-    return "faster" if ratio.high < min(1, machine or 1) / effect else "inconclusive"
+    return "faster" if ratio.high < min(1, machine) / effect else "inconclusive"
 
 
 def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[dict[str, Any]]:

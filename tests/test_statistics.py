@@ -71,14 +71,16 @@ def test_a_slower_machine_is_no_verdict():
 
 
 def test_a_run_that_does_not_feel_the_machines_speed_keeps_its_verdict():
-    def disturbed(times):
+    def disturbed(times, calm=2):
         result = saved(times, 80)
-        result.runs[0].repeats[0].reference_us = 50
+        for repeat in result.runs[0].repeats[:calm]:
+            repeat.reference_us = 50
         return result
 
     base = saved([100, 101, 99, 100, 100], 50)
     assert verdict(base, disturbed([120, 123, 122, 123, 124])) == "slower"
-    assert verdict(base, disturbed([100, 160, 161, 159, 160])) == "inconclusive"
+    assert verdict(base, disturbed([100, 140, 161, 159, 160])) == "inconclusive"
+    assert verdict(base, disturbed([160, 160, 161, 159, 160], calm=1)) == "inconclusive"
 
 
 def test_two_single_runs_pair_and_their_differences_are_listed():

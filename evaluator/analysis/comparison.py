@@ -85,8 +85,11 @@ def _explained(before: Run, after: Run, machine: float | None) -> float:
     """The ratio that the machine's change of speed could have caused by itself."""
     if machine is None:
         return 1.0
-    first, second = _references(before), _references(after)
-    if max(min(first), min(second)) > SAME_SPEED * min(max(first), max(second)):
+    # Less the fastest and the slowest: a single odd reading may be a blip that no repeat felt.
+    first, second = (sorted(_references(run))[1:-1] for run in (before, after))
+    if not (first and second):
+        return machine
+    if max(first[0], second[0]) > SAME_SPEED * min(first[-1], second[-1]):
         return machine
     # A run met both speeds, so its spread shows how much it feels them: little, if it mostly waits.
     spread = max(max(run.figures()) / min(run.figures()) for run in (before, after))

@@ -35,10 +35,19 @@ def nasty():
     return results
 
 
+def without_newer_fields(loaded, saved):
+    if isinstance(saved, dict):
+        return {key: without_newer_fields(loaded[key], value) for key, value in saved.items()}
+    if isinstance(saved, list):
+        return [without_newer_fields(*pair) for pair in zip(loaded, saved, strict=True)]
+    return loaded
+
+
 @pytest.mark.parametrize("file", SAVED, ids=lambda file: file.stem)
 def test_results_of_schema_1_open_whole_and_render(file):
     result = evaluator.load(file)
-    assert result.to_dict() == json.loads(file.read_text())
+    saved = json.loads(file.read_text())
+    assert without_newer_fields(result.to_dict(), saved) == saved
     assert all(evaluator.render(result, name).strip() for name in FORMATS)
 
 

@@ -110,8 +110,8 @@ def _memory(name: str, run: Run, result: Result) -> Iterator[Finding]:
 
 
 def _paging(name: str, run: Run, result: Result) -> Iterator[Finding]:
-    leaking = any(_memory(name, run, result))
-    if run.page_faults > FAULTS_PER_US * sum(run.seconds.values()) * 1e6 and not leaking:
+    costly = run.page_faults > FAULTS_PER_US * sum(run.seconds.values()) * 1e6
+    if costly and not any(_memory(name, run, result)):  # a leak faults too
         per_step = run.page_faults / (run.steps + run.discarded_steps)
         message = (
             f"{name} takes {per_step:,.0f} page faults per step: the allocator returns large "

@@ -14,8 +14,8 @@ import tree
 from evaluator.api.measuring import open_subject
 from evaluator.api.options import PARSERS, make_job
 from evaluator.backends.engine import Target
-from evaluator.runner.host import Host
 from evaluator.runner.spec import HostSpec
+from evaluator.runner.worker import Host
 
 TESTS = Path(__file__).parent
 CORPUS, EXAMPLES = TESTS / "corpus", TESTS.parent / "checkpoints"

@@ -13,7 +13,7 @@ import tree
 from helpers import CORPUS, TESTS, case_input, expected, open_host, play, rleval, rleval_json
 
 from evaluator import BadInput
-from evaluator.backends.bundle import open_bundle
+from evaluator.sources.bundle import open_bundle
 
 SAVED = TESTS / "saved/bundle-1"
 CASES = [

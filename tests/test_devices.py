@@ -12,15 +12,15 @@ from helpers import EXAMPLES, TESTS, rleval
 from evaluator import BadInput
 from evaluator.analysis.gpu_verdict import gpu_verdicts
 from evaluator.backends import onnx_engine, precision
-from evaluator.backends.bundle import open_bundle
 from evaluator.backends.engine import Port, Target
 from evaluator.backends.graph import NetworkGraph
 from evaluator.backends.torch_engine import TorchEngine, load_program
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import forward_loop
 from evaluator.measure.samples import Work
-from evaluator.rllib.hooks import waiting
-from evaluator.rllib.policy_agent import ModelClock
+from evaluator.sources.bundle import open_bundle
+from evaluator.sources.rllib.hooks import waiting
+from evaluator.sources.rllib.policy_agent import ModelClock
 
 BUNDLE = open_bundle(TESTS / "saved/bundle-1")
 

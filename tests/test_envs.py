@@ -4,7 +4,7 @@ from helpers import CORPUS, EXAMPLES, assert_same_actions, expected, open_host, 
 
 from evaluator.checkpoint.spaces import Space
 from evaluator.envs import names
-from evaluator.envs.source import EnvSource
+from evaluator.envs.factory import EnvSource
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from evaluator.measure.samples import MAX_LISTED_EPISODES, Work
 from evaluator.measure.timed_env import NotANumber, TimedEnv
 from evaluator.measure.warmup import Settling
 from evaluator.result.histogram import Histogram
-from evaluator.rllib.hooks import Stopwatch
+from evaluator.sources.rllib.hooks import Stopwatch
 
 
 def test_each_cost_goes_to_its_own_phase_and_they_sum_to_wall_time():

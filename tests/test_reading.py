@@ -225,7 +225,7 @@ def test_bytecode_is_told_apart_by_python_version(case, runs):
 
 
 def test_foreign_bytecode_gets_a_message():
-    from evaluator.rllib.user_code import UserCode
+    from evaluator.sources.rllib.user_code import UserCode
 
     function = load_checkpoint(CORPUS / "py312_new_ppo_filter").config["_env_to_module_connector"]
     with pytest.raises(BadInput, match="another Python"):

@@ -7,12 +7,12 @@ from typing import Unpack
 from evaluator.api.measuring import as_findings, new_result, open_subject
 from evaluator.api.options import PathLike, PolicyOptions, checked, make_job, refuse_inside
 from evaluator.api.progress import progress_bar
-from evaluator.backends import bundle
 from evaluator.backends.engine import Target
 from evaluator.errors import BadInput
 from evaluator.result.model import Result
 from evaluator.runner.session import Session
 from evaluator.runner.spec import HostSpec, Plan, RunSpec
+from evaluator.sources import bundle
 
 
 def export(checkpoint: PathLike, out: PathLike, **options: Unpack[PolicyOptions]) -> Result:

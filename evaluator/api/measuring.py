@@ -15,7 +15,6 @@ from evaluator.api.options import (
     refuse_inside,
 )
 from evaluator.api.progress import progress_bar
-from evaluator.backends.bundle import Bundle, is_bundle, open_bundle
 from evaluator.checkpoint.describe import summary
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.spec import Checkpoint
@@ -26,6 +25,7 @@ from evaluator.result.model import Finding, Result
 from evaluator.result.store import check_writable
 from evaluator.runner.session import Session
 from evaluator.runner.spec import Plan, RunSpec
+from evaluator.sources.bundle import Bundle, is_bundle, open_bundle
 
 #: The options that change what is measured, and that the runs do not already show.
 RECORDED = [

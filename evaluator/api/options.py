@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from evaluator import imports
-from evaluator.backends.bundle import Bundle
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.errors import BadInput
 from evaluator.measure.samples import DEFAULT_MAX_EPISODE_STEPS, Work
 from evaluator.runner.spec import Job
+from evaluator.sources.bundle import Bundle
 
 PathLike = str | os.PathLike[str]
 Names = str | Sequence[str]

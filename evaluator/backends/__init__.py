@@ -1,1 +1,1 @@
-"""torch and ONNX Runtime, devices, lean pre- and postprocessing, bundles. No Ray."""
+"""The runtimes that can run a network: torch and ONNX Runtime. No Ray."""

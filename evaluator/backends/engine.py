@@ -8,7 +8,10 @@ import numpy as np
 
 #: The network's own output (logits, Q-values or Gaussian parameters), and its next memory.
 OUTPUTS = "outputs"
+#: An input whose name starts with STATE gets, at the next step, the output NEXT + its name.
 STATE, NEXT = "state.", "next_"
+MEMORY, PREVIOUS_ACTION = f"{STATE}memory.", f"{STATE}previous_action"
+REWARD, NOISE = "reward", "noise"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import psutil
 
-from evaluator.measure import beacon
+from evaluator.measure import heartbeat
 from evaluator.measure.samples import Samples, Stretch, Work, thinned
 from evaluator.result.model import ACTION_PHASES
 
@@ -30,7 +30,7 @@ class Ledger:
         spool: BinaryIO | None = None,
     ) -> None:
         self.work, self.clock, self.sleep, self.spool = work, clock, sleep, spool
-        self.cells = beacon.open_cells() if cells is None else cells
+        self.cells = heartbeat.open_cells() if cells is None else cells
         self.samples = Samples()
         #: Four per batch: before and after preprocess, after forward, after postprocess.
         self.stamps: list[int] = []
@@ -60,8 +60,8 @@ class Ledger:
 
     def wait_until(self, moment: int) -> None:
         while (remaining := moment - self.clock()) > 0:
-            self.cells[beacon.PHASE] = beacon.IDLE
-            self.cells[beacon.PROGRESS] += 1
+            self.cells[heartbeat.PHASE] = heartbeat.IDLE
+            self.cells[heartbeat.PROGRESS] += 1
             self.sleep(min(remaining, FLUSH_NS) / 1e9)
 
     def book(self, preprocess: int, forward: int, postprocess: int) -> None:
@@ -80,7 +80,7 @@ class Ledger:
 
     def flush(self) -> None:
         actions = self._fold()
-        self.cells[beacon.PROGRESS] += 1
+        self.cells[heartbeat.PROGRESS] += 1
         now = self.clock()
         if self.on_flush(actions) or now >= self._time_limit():
             self.open_slots = 0

@@ -5,7 +5,7 @@ from itertools import cycle
 from typing import Any, Protocol
 
 from evaluator.measure.agent import Agent, Step
-from evaluator.measure.beacon import EPISODE, FORWARD, PHASE, POSTPROCESS, PREPROCESS, phase_byte
+from evaluator.measure.heartbeat import EPISODE, FORWARD, PHASE, POSTPROCESS, PREPROCESS, phase_byte
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.pacer import Pacer
 from evaluator.measure.timed_env import TimedEnv, is_over

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evaluator.errors import BadInput
-from evaluator.measure.beacon import ENV, EPISODE, PHASE, RESET, STEP, phase_byte
+from evaluator.measure.heartbeat import ENV, EPISODE, PHASE, RESET, STEP, phase_byte
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.samples import MAX_LISTED_EPISODES, EpisodeSample
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from evaluator.errors import BadInput, summarize
-from evaluator.report import layout
+from evaluator.report import views
 from evaluator.report.document import printable
 from evaluator.report.latex import to_latex
 from evaluator.report.markdown import to_markdown
@@ -42,5 +42,5 @@ def _render(results: Sequence[Result], name: str) -> str:
         from evaluator.report.page import to_html  # matplotlib is slow to import
 
         return to_html(results)
-    blocks = [*layout.overview(results), *(b for result in results for b in layout.blocks(result))]
+    blocks = [*views.overview(results), *(b for result in results for b in views.blocks(result))]
     return FROM_BLOCKS[name](blocks)

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from evaluator.report import layout, plots
+from evaluator.report import plots, views
 from evaluator.report.document import Block, Bullets, Heading, Paragraph, Table, printable
 from evaluator.result.model import Result
 
@@ -56,11 +56,11 @@ def _conclusions(results: Sequence[Result]) -> Iterable[Block]:
     yield Heading("Conclusion")
     for result in results:
         items = [f"FAILED: {result.error}"] * (result.status == "partial")
-        items += filter(None, [layout.conclusion(result)])
+        items += filter(None, [views.conclusion(result)])
         items += [f"{c.new}: {c.verdict}" for c in result.comparisons]
         items += [f"[{finding.code}] {finding.message}" for finding in result.findings]
-        yield Bullets(layout.title(result), items)
-    yield from layout.overview(results)
+        yield Bullets(views.title(result), items)
+    yield from views.overview(results)
 
 
 def _method(results: Sequence[Result]) -> Iterable[Block]:
@@ -82,11 +82,11 @@ def _method(results: Sequence[Result]) -> Iterable[Block]:
 def to_html(results: Sequence[Result]) -> str:
     parts = list(map(_html, _conclusions(results)))
     for result in results:
-        parts += map(_html, [Heading(layout.title(result)), *layout.setting(result)])
+        parts += map(_html, [Heading(views.title(result)), *views.setting(result)])
         for _, caption, files in plots.images(result, ("png",)):
             source = f"data:image/png;base64,{base64.b64encode(files['png']).decode()}"
             parts.append(f'<h3>{caption}</h3>\n<img alt="{caption}" src="{source}">')
-        parts += map(_html, layout.body(result))
+        parts += map(_html, views.body(result))
     parts += map(_html, _method(results))
     page = "\n".join(
         [

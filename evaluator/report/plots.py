@@ -12,7 +12,7 @@ import numpy as np
 
 from evaluator.cache import cache_folder
 from evaluator.report.document import printable
-from evaluator.report.layout import measured
+from evaluator.report.views import measured
 from evaluator.result.histogram import GROWTH
 from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
 from evaluator.result.names import run_names

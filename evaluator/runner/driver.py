@@ -18,14 +18,14 @@ import evaluator
 from evaluator import imports
 from evaluator.errors import RlevalError, RunFailed, summarize
 from evaluator.machine import usable_cores
-from evaluator.measure.beacon import Position
+from evaluator.measure.heartbeat import Position
 from evaluator.measure.samples import Samples
 from evaluator.runner import cluster
-from evaluator.runner.crews import Arguments
-from evaluator.runner.host import Host
+from evaluator.runner.crash_log import Traces
+from evaluator.runner.groups import Arguments
 from evaluator.runner.spec import HostSpec, Job, Plan
 from evaluator.runner.supervision import POLL_SECONDS, Watch
-from evaluator.runner.traces import Traces
+from evaluator.runner.worker import Host
 
 #: Time for the start order to reach every worker.
 START_DELAY_NS = 100_000_000

@@ -8,30 +8,31 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from evaluator.backends.agreement import Reference, Tally, check_agent, check_network, replay
 from evaluator.backends.engine import Engine, Target
-from evaluator.backends.graph import NetworkGraph, Recipe
-from evaluator.backends.lean import LeanAgent, policy_graph
+from evaluator.backends.graph import NetworkGraph
 from evaluator.backends.runtime import ANY_BATCH
-from evaluator.backends.team import Team
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.training_config import callback_names
 from evaluator.errors import BadInput, Unsupported
-from evaluator.measure import beacon
+from evaluator.measure import heartbeat
 from evaluator.measure.agent import Agent
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop
 from evaluator.measure.samples import Work
 from evaluator.measure.timed_env import TimedEnv, TimedMultiAgentEnv
-from evaluator.rllib import rebuild
-from evaluator.rllib.cast import only_policy
-from evaluator.rllib.env_choice import EnvChoice
-from evaluator.rllib.recording import Recorder
-from evaluator.rllib.user_code import MissingCode, UserCode
+from evaluator.policy.agreement import Reference, Tally, check_agent, check_network, replay
+from evaluator.policy.lean_agent import LeanAgent, policy_graph
+from evaluator.policy.lean_policy import Recipe
+from evaluator.policy.multi_agent import Team
 from evaluator.runner.subjects import Subject, needs_real_inputs, network_calibration
+from evaluator.sources.rllib import rebuild
+from evaluator.sources.rllib.agent_mapping import only_policy
+from evaluator.sources.rllib.env_choice import EnvChoice
+from evaluator.sources.rllib.recording_agent import Recorder
+from evaluator.sources.rllib.user_code import MissingCode, UserCode
 
 if TYPE_CHECKING:
-    from evaluator.runner.host import Host, Player
+    from evaluator.runner.worker import Host, Player
 
 #: Steps to record. Lower precision needs more, to tell 97% agreement from 99%.
 CHECK_STEPS, LOW_PRECISION_STEPS, CALIBRATION_STEPS, BUNDLE_STEPS = 200, 1000, 400, 600
@@ -112,7 +113,7 @@ class LeanSubject(PolicySubject):
         ledger = self.host.ledger(Work(seed, steps=steps, seconds=seconds, max_episode_steps=cap))
         with self.runtime.timing("agreement_s"):
             recorder = Recorder(self.stack)
-            with self.host.stage(beacon.CHECKING):
+            with self.host.stage(heartbeat.CHECKING):
                 self.loop_player(recorder)(ledger)(None)
         env = ledger.close().histograms["env"]
         self._env_step_us = env.total_ns / env.n / 1e3
@@ -260,7 +261,7 @@ class NetworkSubject(LeanSubject):
         return super().build(1)[0] if self.rebuilt.env_name else None
 
     def export(self, folder: Path, facts: dict[str, Any]) -> dict[str, Any]:
-        from evaluator.backends.bundle_writer import write_bundle
+        from evaluator.pipeline.bundle_writer import write_bundle
 
         reference = self._reference()
         facts = facts | self.facts | self._env_facts()

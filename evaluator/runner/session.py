@@ -13,7 +13,7 @@ from evaluator.machine import usable_cores
 from evaluator.measure.samples import RunLog, Samples, Work
 from evaluator.measure.warmup import warm_rate
 from evaluator.runner.child import Workspace
-from evaluator.runner.crews import Arguments, Crew, LocalCrew, RayDriver, RemoteCrew
+from evaluator.runner.groups import Arguments, Crew, LocalCrew, RayDriver, RemoteCrew
 from evaluator.runner.sample_file import SampleFile
 from evaluator.runner.spec import HostSpec, Plan, RunSpec
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evaluator.backends.bundle import Bundle
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.imports import Import
 from evaluator.measure.samples import Work
+from evaluator.sources.bundle import Bundle
 
 
 @dataclass(frozen=True)

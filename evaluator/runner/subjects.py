@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evaluator.backends import bundle
-from evaluator.backends.agreement import Reference, Tally, check_network
 from evaluator.backends.engine import Engine
-from evaluator.backends.layout import Segment
 from evaluator.backends.runtime import Calibration, Runtime
 from evaluator.errors import Unsupported
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import forward_loop
+from evaluator.policy.agreement import Reference, Tally, check_network
+from evaluator.policy.segments import Segment
+from evaluator.sources import bundle
 
 if TYPE_CHECKING:
-    from evaluator.runner.host import Host, Player
+    from evaluator.runner.worker import Host, Player
 
 #: How many different batches the forward loop cycles through.
 VARIED_BATCHES = 64

@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 
 from evaluator.errors import RlevalError, RunFailed
-from evaluator.measure.beacon import STARTING, Position
-from evaluator.runner.host import WorkerFault
+from evaluator.measure.heartbeat import STARTING, Position
 from evaluator.runner.spec import HostSpec
+from evaluator.runner.worker import WorkerFault
 
 POLL_SECONDS = 0.5
 #: Start-up has no steps to watch, but must not hang for ever either.

@@ -25,7 +25,6 @@ from benchmarks.common import (
     planted,
     steady_heap,
 )
-from evaluator.backends.bundle import NETWORK_ONNX, open_bundle
 from evaluator.backends.engine import Target
 from evaluator.backends.onnx_engine import OnnxEngine, open_session
 from evaluator.measure.agent import Agent
@@ -33,6 +32,7 @@ from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop, forward_loop
 from evaluator.measure.samples import Work
 from evaluator.measure.timed_env import TimedEnv
+from evaluator.sources.bundle import NETWORK_ONNX, open_bundle
 
 COST_US, TOLERANCE = 2000, 0.10
 ROUNDS = 21

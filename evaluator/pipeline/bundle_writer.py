@@ -1,0 +1,142 @@
+"""Write a bundle, and verify every model in it against RLlib before it counts as written."""
+
+import hashlib
+import io
+import json
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from evaluator import __version__
+from evaluator.backends.engine import REWARD, Port, Target
+from evaluator.backends.graph import NetworkGraph
+from evaluator.backends.onnx_engine import OnnxEngine, open_session
+from evaluator.backends.onnx_export import export_onnx
+from evaluator.backends.torch_engine import TorchEngine, load_program
+from evaluator.errors import BadInput, summarize
+from evaluator.policy.agreement import Reference, Tally, check_agent, check_network
+from evaluator.policy.lean_agent import LeanAgent, policy_graph
+from evaluator.policy.lean_policy import Recipe
+from evaluator.policy.policy_graph import PolicyGraph
+from evaluator.sources import bundle
+
+#: Exported at one size and checked at others, to prove that the batch size is free.
+EXPORT_BATCH, CHECK_BATCHES = 2, (1, 5)
+ONNX, TORCH = Target("onnx"), Target("torch")
+
+
+def write_bundle(
+    folder: Path, recipe: Recipe, reference: Reference, facts: dict[str, Any]
+) -> dict[str, Any]:
+    if recipe.custom:
+        raise BadInput(
+            f"The connector {', '.join(recipe.custom)} cannot be expressed in ONNX.\n"
+            "Move its work into the env or the model. `rleval latency` times it as it is."
+        )
+    policy = policy_graph(recipe, explore=False, stack_on_host=False).requires_grad_(False)
+    network = NetworkGraph(recipe.network, recipe.network_ports, len(recipe.memory))
+    files = {
+        bundle.POLICY: export_onnx(policy, EXPORT_BATCH),
+        bundle.NETWORK_ONNX: export_onnx(network, EXPORT_BATCH),
+        bundle.NETWORK_TORCH: _program(network),
+        bundle.SAMPLES: _npz(_samples(recipe, network, reference)),
+        bundle.INITIAL_STATE: _npz(
+            {p.name: p.buffer(1) for p in policy.ports if p.name in policy.states}
+        ),
+    }
+    used = {entry.name for entry in open_session(files[bundle.POLICY], ONNX, None).get_inputs()}
+    manifest = {
+        "bundle_format": bundle.FORMAT,
+        **facts,
+        "samples": reference.source,
+        "versions": {"rleval": __version__} | {n: version(n) for n in ("torch", "onnx", "ray")},
+        "policy": {
+            "inputs": [_describe(port) for port in policy.ports if port.name in used],
+            "outputs": policy.output_names,
+        },
+        "network": {
+            "inputs": [_describe(port) for port in network.ports],
+            "outputs": network.output_names,
+            "layout": recipe.head.layout,
+        },
+        "agreement": _verify(files, recipe, policy, network, reference),
+        "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+    }
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    (folder / bundle.MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    return manifest
+
+
+def _describe(port: Port) -> dict[str, Any]:
+    return {"name": port.name, "shape": [int(n) for n in port.shape], "dtype": port.dtype}
+
+
+def _npz(arrays: dict[str, Any]) -> bytes:
+    stream = io.BytesIO()
+    np.savez_compressed(stream, **arrays)
+    return stream.getvalue()
+
+
+def _samples(recipe: Recipe, network: NetworkGraph, reference: Reference) -> dict[str, np.ndarray]:
+    decisions = reference.decisions
+    samples = {
+        "first": np.array([decision.first for decision in decisions]),
+        REWARD: np.array([decision.step[1] for decision in decisions], np.float32),
+    }
+    for port, path in zip(recipe.observation, recipe.paths, strict=True):
+        values = [decision.step[0] for decision in decisions]
+        for key in path:
+            values = [value[key] for value in values]
+        samples[port.name] = np.array(values, port.dtype)
+    for position, name in enumerate(recipe.head.names):
+        samples[name] = np.array([decision.action[position] for decision in decisions])
+    names = [port.name for port in network.ports] + network.output_names
+    arrays = reference.inputs + reference.outputs
+    return samples | {f"network.{name}": array for name, array in zip(names, arrays, strict=True)}
+
+
+def _program(network: NetworkGraph) -> bytes:
+    example = tuple(torch.from_numpy(port.buffer(7)) for port in network.ports)
+    shapes = tuple({0: torch.export.Dim.AUTO} for _ in example)
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            program = torch.export.export(network, example, dynamic_shapes=(shapes,))
+    except Exception as error:  # the user's network can raise anything
+        raise BadInput(
+            f"torch.export cannot capture the network: {summarize(error)}\n"
+            "Rewrite that part with plain torch operations."
+        ) from error
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # it holds this machine's paths
+    stream = io.BytesIO()
+    torch.export.save(program, stream)
+    return stream.getvalue()
+
+
+def _verify(
+    files: dict[str, bytes],
+    recipe: Recipe,
+    policy: PolicyGraph,
+    network: NetworkGraph,
+    reference: Reference,
+) -> dict[str, Any]:
+    tallies = {name: Tally() for name in (bundle.POLICY, bundle.NETWORK_ONNX, bundle.NETWORK_TORCH)}
+    program = load_program(files[bundle.NETWORK_TORCH], TORCH)
+    loaded = NetworkGraph(program, network.ports, len(recipe.memory))
+    for size in CHECK_BATCHES:
+        whole, bare = (
+            OnnxEngine(open_session(files[name], ONNX, None), graph.ports, graph.wanted, size, ONNX)
+            for name, graph in ((bundle.POLICY, policy), (bundle.NETWORK_ONNX, network))
+        )
+        layout = recipe.head.layout
+        check_agent(LeanAgent(recipe, policy, whole), reference, ONNX, tallies[bundle.POLICY])
+        check_network(bare, reference, layout, ONNX, tallies[bundle.NETWORK_ONNX])
+        eager = TorchEngine(loaded, size, TORCH)
+        check_network(eager, reference, layout, TORCH, tallies[bundle.NETWORK_TORCH])
+    return {name: tally.report(Target(name), reference.source) for name, tally in tallies.items()}

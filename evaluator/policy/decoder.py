@@ -1,0 +1,125 @@
+"""From the network's output to the env's action: argmax or sampling, then unsquashing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from evaluator.checkpoint.spaces import Space
+from evaluator.policy.segments import Segment
+
+#: Larger than any Q-value and far smaller than a mask, so it picks among the allowed actions.
+RANDOM_ACTION_NOISE = 1e12
+
+
+@dataclass
+class Exploration:
+    #: The chance of a random action. None means sampling from the distribution.
+    epsilon: float | None = None
+    temperature: float = 1.0
+
+
+class Part(nn.Module):
+    """One array of the action. "direct" means that the network gives the action itself."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, space: Space, kind: str, scaling: str | None, tanh: str = "never") -> None:
+        super().__init__()
+        self.space, self.kind, self.tanh = space, kind, tanh
+        self.size = math.prod(space.shape)
+        self.choices = np.ravel(space.choices).tolist() if kind == "categorical" else []
+        self.width = sum(self.choices) or self.size * (2 if kind == "gaussian" else 1)
+        self.is_float = np.dtype(space.dtype).kind == "f"
+        bounded = space.kind == "box" and np.isfinite([space.low, space.high]).all()
+        self.scaling = scaling if bounded or (scaling == "clip" and space.kind == "box") else None
+        if self.scaling:
+            dtype = torch.float32 if self.is_float else torch.int64
+            self.register_buffer("low", torch.tensor(space.low, dtype=dtype))
+            self.register_buffer("high", torch.tensor(space.high, dtype=dtype))
+
+    def choose(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
+        if self.kind == "categorical":
+            scores = outputs if noise is None else outputs + noise
+            if self.space.kind == "discrete":
+                return scores.argmax(1)
+            chosen = torch.stack([part.argmax(1) for part in scores.split(self.choices, 1)], 1)
+        elif self.kind == "gaussian":
+            chosen = outputs[:, : self.size]
+            if noise is not None:
+                log_std = outputs[:, self.size :]
+                log_std = log_std if self.tanh == "never" else log_std.clamp(-20, 2)
+                chosen = chosen + log_std.exp() * noise[:, : self.size]
+            if self.tanh == "always" or (self.tanh == "exploring" and noise is not None):
+                chosen = chosen.tanh()
+        else:
+            chosen = outputs if self.is_float else outputs.round().long()
+        return chosen if len(self.space.shape) == 1 else chosen.reshape(-1, *self.space.shape)
+
+    def for_env(self, action: Tensor) -> Tensor:
+        if self.scaling == "unsquash":
+            if not self.is_float:
+                return self.low + action
+            action = self.low + (action + 1) * ((self.high - self.low) / 2)
+        return torch.minimum(torch.maximum(action, self.low), self.high) if self.scaling else action
+
+
+class Head(nn.Module):
+    def __init__(self, parts: Sequence[Part], structure: Any, names: Sequence[str]) -> None:
+        """`structure` is the action with anything in place of its arrays, for dm-tree."""
+        super().__init__()
+        self.parts, self.structure, self.names = list(parts), structure, list(names)
+        self.registered = nn.ModuleList(parts)
+        self.widths = [part.width for part in parts]
+        self.action_size = sum(part.size for part in parts)
+
+    def forward(self, outputs: Tensor, noise: Tensor | None) -> tuple[list[Tensor], list[Tensor]]:
+        """The action as the policy chose it, and as the env takes it."""
+        if len(self.parts) == 1:
+            chosen = [self.parts[0].choose(outputs, noise)]
+        else:
+            noises = [None] * len(self.parts) if noise is None else noise.split(self.widths, 1)
+            pieces = zip(self.parts, outputs.split(self.widths, 1), noises, strict=True)
+            chosen = [part.choose(piece, own_noise) for part, piece, own_noise in pieces]
+        return chosen, [part.for_env(c) for part, c in zip(self.parts, chosen, strict=True)]
+
+    def noise(self, rng: np.random.Generator, exploration: Exploration) -> np.ndarray:
+        """Gumbel noise turns an argmax into a sample."""
+        if exploration.epsilon is not None:
+            random = rng.random() < exploration.epsilon
+            return rng.random(sum(self.widths)) * RANDOM_ACTION_NOISE * random
+        return np.concatenate(
+            [
+                rng.gumbel(0, exploration.temperature, part.width)
+                if part.kind == "categorical"
+                else rng.standard_normal(part.width)
+                for part in self.parts
+            ]
+        )
+
+    def unflatten(self, flat: np.ndarray) -> list[np.ndarray]:
+        """The arrays of actions whose numbers lie side by side along the last axis."""
+        pieces = np.split(flat, np.cumsum([part.size for part in self.parts])[:-1], axis=-1)
+        return [
+            piece.reshape((*flat.shape[:-1], *part.space.shape)).astype(part.space.dtype)
+            for piece, part in zip(pieces, self.parts, strict=True)
+        ]
+
+    @property
+    def layout(self) -> list[Segment]:
+        return [
+            segment
+            for part in self.parts
+            for segment in [*map(Segment, part.choices)] or [Segment(part.width, part.size)]
+        ]
+
+
+def side_by_side(actions: Sequence[Tensor]) -> Tensor:
+    return torch.cat(
+        [(a.unsqueeze(1) if a.dim() == 1 else a.flatten(1)).float() for a in actions], 1
+    )

@@ -1,0 +1,76 @@
+"""Lean acting for multi-agent envs: one batch per policy, of the agents whose turn it is."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evaluator.measure.agent import Agent, Roster, Step
+from evaluator.policy.lean_agent import LeanAgent, noise_generator
+from evaluator.result.model import ACTION_PHASES
+
+
+@dataclass
+class _Batch:
+    policy: str
+    agent: LeanAgent
+    members: list[tuple[int, Any]]
+    ns: list[int]
+
+
+class Team(Agent):
+    def __init__(
+        self, agents: dict[str, Callable[[int], LeanAgent]], policy_of: Callable[[Any], str]
+    ) -> None:
+        """`agents` gives each policy's agent for a batch size, the same one each time."""
+        self._agents, self._policy_of = agents, policy_of
+        self._rosters: dict[int, Roster] = {}
+        self._states: dict[int, dict[Any, dict[str, np.ndarray]]] = {}
+        self._rngs: dict[int, np.random.Generator] = {}
+        self._batches: list[_Batch] = []
+        self.preprocess, self.forward = self._preprocess, self._forward
+        self.postprocess = self._postprocess
+        self.observe = lambda slot, step: self._rosters[slot].update(step)
+
+    def reset(self, slot: int, first: Step, seed: int) -> None:
+        self._rosters[slot], self._states[slot] = Roster(), {}
+        self._rngs[slot] = noise_generator(seed)
+        self._rosters[slot].update(first)
+
+    def _preprocess(self, latest: Sequence[Step]) -> None:
+        clock, by_policy = self.ledger.clock, defaultdict(list)
+        for slot, roster in self._rosters.items():
+            for member in roster.acting:
+                by_policy[self._policy_of(member)].append((slot, member))
+        self._batches = []
+        for policy, members in by_policy.items():
+            start = clock()
+            agent = self._agents[policy](len(members))
+            for row, (slot, member) in enumerate(members):
+                agent.restore(row, self._states[slot].get(member))
+                agent.rngs[row] = self._rngs[slot]
+            agent.preprocess([self._rosters[slot].acting[member] for slot, member in members])
+            self._batches.append(_Batch(policy, agent, members, [clock() - start]))
+
+    def _forward(self) -> None:
+        clock = self.ledger.clock
+        for batch in self._batches:
+            start = clock()
+            batch.agent.forward()
+            batch.ns.append(clock() - start)
+
+    def _postprocess(self) -> list[dict[Any, Any]]:
+        ledger = self.ledger
+        actions: list[dict[Any, Any]] = [{} for _ in self._rosters]
+        for batch in self._batches:
+            start = ledger.clock()
+            chosen = batch.agent.postprocess()
+            for row, (slot, member) in enumerate(batch.members):
+                actions[slot][member] = chosen[row]
+                self._states[slot][member] = batch.agent.snapshot(row)
+            batch.ns.append(ledger.clock() - start)
+            phases = dict(zip(ACTION_PHASES, batch.ns, strict=True))
+            ledger.book_policy(batch.policy, len(batch.members), action=sum(batch.ns), **phases)
+        return actions

@@ -1,0 +1,1 @@
+"""What can be timed: an RLlib checkpoint, or a bundle."""

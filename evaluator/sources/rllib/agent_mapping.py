@@ -1,0 +1,140 @@
+"""Which policy acts for which agent, and whether the env's spaces fit it."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+from evaluator.checkpoint.spaces import Space
+from evaluator.checkpoint.spec import Checkpoint
+from evaluator.envs.spaces import check_fit, from_gym
+from evaluator.errors import BadInput, summarize
+from evaluator.sources.rllib.user_code import MissingCode, UserCode
+
+
+@dataclass
+class Cast:
+    multi_agent: bool
+    policy_of: Callable[[Any], str]
+    policies: list[str]
+    #: The env's (observation, action) spaces by agent id; a single agent's id is None.
+    spaces: dict[Any, tuple[Space, Space]]
+
+    def spaces_for(self, policy: str) -> tuple[Space, Space] | None:
+        return next(
+            (s for agent, s in self.spaces.items() if self.policy_of(agent) == policy), None
+        )
+
+
+def make_cast(
+    checkpoint: Checkpoint,
+    env: Any,
+    env_name: str,
+    code: UserCode,
+    policy: str | None,
+    patterns: Sequence[tuple[str, str]],
+) -> Cast:
+    multi_agent = isinstance(getattr(env, "unwrapped", env), MultiAgentEnv)
+    if multi_agent:
+        env = env.unwrapped
+        policy_of = cache(_mapping(checkpoint, code, policy, patterns))
+        declared = env.possible_agents or env.agents or sorted(getattr(env, "_agent_ids", ()))
+        agents = list(declared or env.reset(seed=0)[0])
+        used = dict.fromkeys(map(policy_of, agents)) if declared else checkpoint.policies
+    else:
+        only = only_policy(checkpoint, policy)
+        policy_of, agents, used = cache(lambda _: only), [None], {only: None}
+    spaces = {}
+    for agent in agents:
+        trained = checkpoint.env_spaces(policy_of(agent), agent)
+        offered = [_offered(env, kind, agent) for kind in ("observation", "action")]
+        name = env_name if agent is None else f"{env_name} (agent {agent})"
+        check_fit(name, "observation", trained[0], offered[0])
+        check_fit(name, "action", trained[1], offered[1])
+        observation, action = offered[0] or trained[0], offered[1] or trained[1]
+        if not (observation and action):
+            raise BadInput(
+                f"Neither {name} nor the checkpoint has spaces.\nDeclare them in the env."
+            )
+        spaces[agent] = observation, action
+    return Cast(multi_agent, policy_of, list(used), spaces)
+
+
+def only_policy(checkpoint: Checkpoint, policy: str | None) -> str:
+    if policy is None and len(checkpoint.policies) > 1:
+        raise BadInput(
+            f"The checkpoint has several policies: {', '.join(checkpoint.policies)}.\n"
+            "Pick one with --policy ID."
+        )
+    return policy or next(iter(checkpoint.policies))
+
+
+def _offered(env: Any, kind: str, agent: Any) -> Space | None:
+    space = getattr(env, f"{kind}_space", None)
+    if agent is not None:
+        by_agent = getattr(env, f"{kind}_spaces", None) or space
+        if isinstance(by_agent, dict | gym.spaces.Dict) and agent in by_agent.keys():  # noqa: SIM118
+            space = by_agent[agent]
+        elif space is None and by_agent is None:
+            getter = f"get_{kind}_space"
+            overridden = getattr(type(env), getter) is not getattr(MultiAgentEnv, getter)
+            space = getattr(env, getter)(agent) if overridden else None
+    return None if space is None else from_gym(space)
+
+
+def _mapping(
+    checkpoint: Checkpoint, code: UserCode, policy: str | None, patterns: Sequence[tuple[str, str]]
+) -> Callable[[Any], str]:
+    choices = f"The policies are {', '.join(checkpoint.policies)}."
+
+    def by_pattern(agent: Any) -> str:
+        for pattern, mapped in patterns:
+            if str(agent) == pattern or fnmatchcase(str(agent), pattern):
+                return mapped
+        raise BadInput(f"No --map matches the agent {agent}.\nAdd --map {agent}=POLICY. {choices}")
+
+    if patterns:
+        return by_pattern
+    if policy or len(checkpoint.policies) == 1:
+        return lambda _: only_policy(checkpoint, policy)
+    fix = (
+        f"Say who plays what with --map AGENT_PATTERN=POLICY, such as --map 'agent_*=ID'. {choices}"
+    )
+    try:
+        function = code.find(checkpoint.config.get("policy_mapping_fn"), "policy mapping")
+    except MissingCode as error:
+        cause = str(error).partition("\n")[0]
+        trust = "" if code.trust else " Or add --trust to run the checkpoint's own mapping."
+        raise BadInput(f"The checkpoint has several policies. {cause}\n{fix}{trust}") from error
+
+    def by_function(agent: Any) -> str:
+        # Asked once per agent, with fixed seeds, so that every run plays the same match-up.
+        random.seed(0)
+        np.random.seed(0)
+        try:
+            mapped = _ask(function, agent)
+        except Exception as error:  # the checkpoint's code can raise anything
+            raise BadInput(f"The policy mapping failed: {summarize(error)}\n{fix}") from error
+        if str(mapped) not in checkpoint.policies:
+            raise BadInput(f"The mapping gives {agent} the unsaved policy {mapped}.\n{fix}")
+        return str(mapped)
+
+    return by_function
+
+
+def _ask(function: Callable[..., Any], agent: Any) -> Any:
+    """Ray has changed the function's signature twice."""
+    episode = SimpleNamespace(id_=0, episode_id=0, env_id=0)
+    for arguments in ((episode,), (episode, None)):
+        try:
+            return function(agent, *arguments)
+        except TypeError:
+            continue
+    return function(agent)

@@ -1,0 +1,136 @@
+"""New API stack: RLlib's serial action path, connectors and `forward_inference`, unimproved."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import tree
+from ray.rllib.core.columns import Columns
+
+from evaluator.backends.engine import Engine
+from evaluator.backends.torch_engine import synchronizer
+from evaluator.measure.agent import Agent, Step
+from evaluator.sources.rllib.hooks import waiting
+
+if TYPE_CHECKING:
+    from evaluator.sources.rllib.new_stack import NewStack
+
+OUTPUTS = "rleval_outputs"
+
+
+class ConnectorAgent(Agent):
+    def __init__(self, stack: "NewStack", size: int, explore: bool) -> None:
+        self._stack, self._module, self._explore = stack, stack.module, explore
+        self._multi_agent = stack.cast.multi_agent
+        self._to_module, self._to_env = stack.pipelines()
+        self._episodes = stack.episodes(size)
+        self._shared: dict[str, Any] = {}
+        self._batch: dict[str, Any] = {}
+        wait = synchronizer(stack.target)
+        self.preprocess = waiting(self._preprocess, wait)
+        self.forward = waiting(self._forward, wait)
+        self.postprocess, self.observe = self._postprocess, self._observe
+
+    def reset(self, slot: int, first: Step, seed: int) -> None:
+        self._episodes.start(slot, first)
+
+    def _run(self, pipeline: Any, batch: dict[str, Any]) -> Any:
+        return pipeline(
+            rl_module=self._module,
+            batch=batch,
+            episodes=self._episodes.running,
+            explore=self._explore,
+            shared_data=self._shared,
+        )
+
+    def _preprocess(self, latest: Sequence[Step]) -> None:
+        self._batch = self._run(self._to_module, {})
+
+    def _forward(self) -> None:
+        if self._explore:
+            self._batch = self._module.forward_exploration(self._batch, t=self._stack.timestep)
+        else:
+            self._batch = self._module.forward_inference(self._batch)
+
+    def _postprocess(self) -> Sequence[Any]:
+        self._batch = batch = self._run(self._to_env, self._batch) if self._batch else {}
+        self._chosen = batch.pop(Columns.ACTIONS) if batch else [{} for _ in self._episodes.running]
+        actions = batch.pop(Columns.ACTIONS_FOR_ENV, self._chosen)
+        if isinstance(actions, dict | tuple):  # arrays by key, to be taken apart by env
+            slots = range(len(self._episodes.running))
+            self._chosen = [_row(self._chosen, slot) for slot in slots]
+            return [_row(actions, slot) for slot in slots]
+        return actions
+
+    def _extra_outputs(self, slot: int) -> dict[Any, Any]:
+        if not self._multi_agent:
+            return {column: values[slot] for column, values in self._batch.items()}
+        by_agent: dict[Any, dict[str, Any]] = defaultdict(dict)
+        for column, values in self._batch.items():
+            for agent, value in values[slot].items():
+                by_agent[agent][column] = value
+        return dict(by_agent)
+
+    def _observe(self, slot: int, step: Step) -> None:
+        self._episodes.add(slot, step, self._chosen[slot], self._extra_outputs(slot))
+
+    def _by_policy(self, infer: Callable[[str, dict[str, Any]], dict[str, Any]]) -> None:
+        if self._multi_agent:
+            self._batch = {policy: infer(policy, batch) for policy, batch in self._batch.items()}
+        else:
+            self._batch = infer(self._stack.cast.policies[0], self._batch)
+
+
+def _row(arrays: Any, slot: int) -> Any:
+    return tree.map_structure(lambda array: array[slot], arrays)
+
+
+class ConnectorWitness(ConnectorAgent):
+    calls: list[tuple[str, list[np.ndarray], list[np.ndarray]]]
+    choices: dict[Any, tuple[list[np.ndarray], Any, Any]]
+
+    def _forward(self) -> None:
+        self._by_policy(self._infer)
+
+    def _infer(self, policy: str, batch: dict[str, Any]) -> dict[str, Any]:
+        network = self._stack.network(policy, batch)
+        inputs = network.inputs_of(batch)
+        with torch.no_grad():
+            result = dict(network.module.forward_inference(batch))
+            if network.gives_q:
+                outputs = network(*map(torch.from_numpy, inputs))
+            else:
+                outputs = network.outputs_of(result)
+        self.calls.append((policy, inputs, [output.numpy().copy() for output in outputs]))
+        # As one more column, the outputs come out of the connectors sorted by agent.
+        result[OUTPUTS] = outputs[0].unsqueeze(1) if network.recurrent else outputs[0]
+        return result
+
+    def _postprocess(self) -> Sequence[Any]:
+        actions = super()._postprocess()
+        per_agent = [self._extra_outputs(0), self._chosen[0], actions[0]]
+        extras, chosen, given = per_agent if self._multi_agent else [{None: x} for x in per_agent]
+        for agent, extra in extras.items():
+            outputs = [extra[OUTPUTS], *tree.flatten(extra.get(Columns.STATE_OUT, []))]
+            self.choices[agent] = [np.array(o) for o in outputs], chosen[agent], given[agent]
+        return actions
+
+
+class EngineInConnectors(ConnectorAgent):
+    """RLlib's connectors on both sides, with a lean engine in place of the module."""
+
+    engines: dict[str, Callable[[int], Engine]]
+
+    def _forward(self) -> None:
+        self._by_policy(self._infer)
+
+    def _infer(self, policy: str, batch: dict[str, Any]) -> dict[str, Any]:
+        start = self.ledger.clock()
+        network = self._stack.network(policy, batch)
+        inputs = network.inputs_of(batch)
+        result = network.result_of(self.engines[policy](len(inputs[0])).run(inputs))
+        if self._multi_agent:
+            self.ledger.book_policy(policy, len(inputs[0]), forward=self.ledger.clock() - start)
+        return result

@@ -1,0 +1,99 @@
+"""The parts of a lean recipe that both API stacks share: ports, stages and the action head."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tree
+from ray.rllib.utils.numpy import SMALL_NUMBER
+
+from evaluator.backends.engine import Port
+from evaluator.checkpoint.spaces import Space
+from evaluator.policy.decoder import Head, Part
+from evaluator.policy.transforms import Flatten, Normalize
+
+#: RLlib's distributions, with the space kind that each serves and the lean part that replaces it.
+DISTRIBUTIONS = {
+    "TorchCategorical": ("discrete", "categorical"),
+    "TorchMultiCategorical": ("multidiscrete", "categorical"),
+    "TorchDiagGaussian": ("box", "gaussian"),
+    "TorchSquashedGaussian": ("box", "gaussian"),
+}
+
+
+def structure(space: Space) -> Any:
+    """The space as nested dicts and tuples of plain spaces, which dm-tree can walk."""
+    if space.kind == "dict":
+        return {key: structure(child) for key, child in space.children.items()}
+    return tuple(map(structure, space.children.values())) if space.kind == "tuple" else space
+
+
+def named_leaves(prefix: str, space: Space) -> list[tuple[str, tuple[Any, ...], Space]]:
+    return [
+        (".".join([prefix, *map(str, path)]), path, leaf)
+        for path, leaf in tree.flatten_with_path(structure(space))
+    ]
+
+
+def observation_ports(space: Space) -> tuple[list[Port], list[tuple[Any, ...]]]:
+    leaves = named_leaves("obs", space)
+    return [Port(name, s.shape, s.dtype) for name, _, s in leaves], [path for _, path, _ in leaves]
+
+
+def network_ports(inputs: Sequence[np.ndarray]) -> list[Port]:
+    return [Port(f"input.{i}", array.shape[1:], array.dtype.name) for i, array in enumerate(inputs)]
+
+
+def flatten_stage(space: Space, from_start: bool) -> Flatten:
+    """The old stack counts a Discrete from its `start`; the new one counts from 0."""
+    leaves = [leaf for leaf in tree.flatten(structure(space)) if 0 not in leaf.shape]
+    choices = [None if s.choices is None else tuple(np.ravel(s.choices).tolist()) for s in leaves]
+    return Flatten(choices, [leaf.start * from_start for leaf in leaves])
+
+
+def normalize_stage(running: Any) -> Normalize:
+    stats = running.running_stats
+    mean = stats.mean if running.demean else np.zeros(stats.shape)
+    scale = stats.std + SMALL_NUMBER if running.destd else np.ones(stats.shape)
+    return Normalize(mean, scale, running.clip)
+
+
+def is_float_box(space: Space) -> bool:
+    return space.kind == "box" and np.dtype(space.dtype).kind == "f"
+
+
+def scaling_of(config: dict[str, Any]) -> str | None:
+    if config.get("normalize_actions", True):
+        return "unsquash"
+    return "clip" if config.get("clip_actions") else None
+
+
+def make_head(space: Space, scaling: str | None, distribution: Any, width: int, tanh: str) -> Head:
+    """A lean head for RLlib's own distributions. For any other, a "direct" one."""
+    leaves = named_leaves("action", space)
+    children = (
+        getattr(distribution, "_flat_child_distributions", None)
+        or getattr(distribution, "flat_child_distributions", None)
+        or [distribution]
+    )
+    parts = []
+    if _is_rllibs(distribution) and len(children) == len(leaves):
+        for child, (_, _, leaf) in zip(children, leaves, strict=True):
+            name = next(
+                (c.__name__ for c in type(child).__mro__ if c.__name__ in DISTRIBUTIONS), ""
+            )
+            serves, kind = DISTRIBUTIONS.get(name, (None, ""))
+            if (
+                _is_rllibs(child)
+                and serves == leaf.kind
+                and (serves != "box" or is_float_box(leaf))
+            ):
+                parts.append(Part(leaf, kind, scaling, tanh if "Squashed" in name else "never"))
+    if len(parts) != len(leaves) or sum(part.width for part in parts) != width:
+        parts = [Part(leaf, "direct", scaling) for _, _, leaf in leaves]
+    return Head(parts, structure(space), [name for name, _, _ in leaves])
+
+
+def _is_rllibs(distribution: Any) -> bool:
+    modules = [cls.__module__ for cls in type(distribution).__mro__]
+    return all(module.startswith(("ray.rllib.", "abc", "builtins")) for module in modules)

@@ -1,0 +1,190 @@
+"""Old API stack: rebuild a torch Policy from its spaces and the settings that shape its acting."""
+
+import copy
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
+from ray.rllib.connectors.util import create_connectors_for_policy
+from ray.rllib.models import MODEL_DEFAULTS, ModelCatalog
+from ray.rllib.models.modelv2 import ModelV2
+from ray.tune.registry import RLLIB_ACTION_DIST, RLLIB_MODEL, _global_registry
+
+from evaluator.backends import torch_engine
+from evaluator.backends.engine import Target
+from evaluator.checkpoint.spaces import Space
+from evaluator.checkpoint.spec import PolicySpec
+from evaluator.checkpoint.stubs import Ref, short_name
+from evaluator.envs.spaces import to_gym
+from evaluator.errors import BadInput
+from evaluator.sources.rllib import tensorflow
+from evaluator.sources.rllib.user_code import MissingCode, UserCode
+from evaluator.sources.rllib.weights import check_sizes, load_filter, load_weights
+
+#: Only these are taken from a saved config. Others can name code that RLlib would import.
+ACTING_KEYS = [
+    "normalize_actions",
+    "clip_actions",
+    "clip_rewards",
+    "preprocessor_pref",
+    "_disable_preprocessor_api",
+    "_disable_action_flattening",
+    "hiddens",
+    "dueling",
+    "num_atoms",
+    "noisy",
+    "sigma0",
+    "v_min",
+    "v_max",
+    "categorical_distribution_temperature",
+    "twin_q",
+    "_use_beta_distribution",
+]
+EXPLORATIONS = {
+    "StochasticSampling": (),
+    "EpsilonGreedy": ("initial_epsilon", "final_epsilon", "epsilon_timesteps", "warmup_timesteps"),
+    "SoftQ": ("temperature",),
+    "ParameterNoise": (),
+}
+STANDARD_VIEWS = ("obs", "prev_actions", "prev_rewards", "seq_lens", "infos", "t")
+
+
+def build_policy(
+    spec: PolicySpec, spaces: tuple[Space, Space], atari: bool, code: UserCode, target: Target
+) -> tuple[Any, Any]:
+    """The policy with its weights and connectors, and the config that it was built from."""
+    config = _config(spec, atari, code)
+    observations, actions = map(to_gym, spaces)
+    raw = atari and len(spaces[0].shape) == 3 and config.preprocessor_pref == "deepmind"
+    config._is_atari = raw
+    if not (raw or config._disable_preprocessor_api or config.preprocessor_pref is None):
+        preprocessor = ModelCatalog.get_preprocessor_for_space(observations, config.model)
+        observations = preprocessor.observation_space
+    cls = config.algo_class.get_default_policy_class(config)
+    with _plain_lstm_sizes():
+        policy = cls(observations, actions, config.to_dict() | {"worker_index": 0})
+    _refuse_other_views(spec, policy)
+
+    standard = not is_custom(config)
+    weights = tensorflow.as_torch(spec, policy.model) if spec.from_tensorflow else spec.weights
+    load_weights(policy.model, weights, spec, standard)
+    policy.global_timestep = spec.timestep
+    if schedule := getattr(policy.exploration, "epsilon_schedule", None):
+        epsilon = schedule(spec.timestep)
+        policy.exploration.epsilon_schedule = lambda _: epsilon  # frozen where training left it
+    torch_engine.move(policy.model, target)
+    policy.device = policy.exploration.device = torch.device(target.device)
+
+    create_connectors_for_policy(policy, config)
+    policy.agent_connectors.in_eval()
+    if spec.filter:
+        load_filter(policy.agent_connectors[SyncedFilterAgentConnector][0].filter, spec.filter)
+    return policy, config
+
+
+def is_custom(config: Any) -> bool:
+    models = (config.model, getattr(config, "policy_model_config", {}))
+    return any(model.get("custom_model") or model.get("custom_action_dist") for model in models)
+
+
+def exploration_type(spec: PolicySpec) -> str | None:
+    saved = short_name((spec.config.get("exploration_config") or {}).get("type"))
+    return saved.rpartition(".")[2].removeprefix("PerWorker") or None
+
+
+def _config(spec: PolicySpec, atari: bool, code: UserCode) -> Any:
+    package = importlib.import_module(f"ray.rllib.algorithms.{spec.family.lower()}")
+    config = getattr(package, f"{spec.family}Config")()
+    config.api_stack(enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False)
+    config.framework("torch").resources(num_gpus=0).env_runners(num_env_runners=0)
+    for key in ACTING_KEYS:
+        if key in spec.config and hasattr(config, key):
+            setattr(config, key, code.data(spec.config[key], key))
+    config.observation_filter = "MeanStdFilter" if spec.filter else "NoFilter"
+    config.model = copy.deepcopy(config.model) | _model(spec, spec.model_config, "", code)
+    for flag in ("_disable_preprocessor_api", "_disable_action_flattening"):
+        config.model[flag] = getattr(config, flag)
+    if spec.family == "SAC":
+        for key, prefix in (("policy_model_config", "action_model."), ("q_model_config", "q_net.")):
+            saved = _model(spec, spec.config.get(key) or {}, prefix, code)
+            # In a whole config, what is missing here comes from `model`, not from SAC's defaults.
+            is_whole = "_use_beta_distribution" in spec.config and key in spec.config
+            setattr(config, key, saved if is_whole else getattr(config, key) | saved)
+    if (kind := exploration_type(spec)) in EXPLORATIONS:
+        saved = spec.config["exploration_config"]
+        config.exploration_config = {"type": kind}
+        config.exploration_config |= {k: saved[k] for k in EXPLORATIONS[kind] if k in saved}
+    return config
+
+
+def _model(spec: PolicySpec, saved: dict[str, Any], prefix: str, code: UserCode) -> dict[str, Any]:
+    if saved.get("use_attention") or saved.get("custom_preprocessor"):
+        part = "an attention network" if saved.get("use_attention") else "a custom preprocessor"
+        raise BadInput(
+            f"The policy {spec.id} uses {part} of the old API stack, which is not supported.\n"
+            "See docs/checkpoints.md for what loads."
+        )
+    model = {key: value for key, value in saved.items() if key in MODEL_DEFAULTS}
+    custom = model.pop("custom_model", None)
+    if spec.from_tensorflow and (custom or model.get("use_lstm")):
+        raise tensorflow.not_standard(spec)
+    model = code.data(model, "model config")
+    check_sizes(spec, model)
+    early_options = saved.get("custom_options")  # its name in Ray 0.8
+    if isinstance(early_options, dict) and not model.get("custom_model_config"):
+        model["custom_model_config"] = code.data(early_options, "model config")
+    if name := model.get("custom_action_dist"):
+        _registered(RLLIB_ACTION_DIST, name, "action distribution")
+    if custom:
+        model["custom_model"] = _custom_model(custom, code)
+    elif prefix != "q_net.":
+        # Ray has moved this setting and changed its default, but the weights tell.
+        model["vf_share_layers"] = not tensorflow.has_separate_value_branch(spec, prefix)
+    return model
+
+
+def _custom_model(saved: Any, code: UserCode) -> Any:
+    if isinstance(saved, str):
+        module, _, name = saved.rpartition(".")
+        if not module or _global_registry.contains(RLLIB_MODEL, saved):
+            return _registered(RLLIB_MODEL, saved, "model")
+        saved = Ref(module, name)
+    return code.find(saved, "model", ModelV2)
+
+
+def _registered(category: str, name: str, role: str) -> Any:
+    if not _global_registry.contains(category, name):
+        raise MissingCode(
+            f"The checkpoint's {role} {name!r} is a registered name, and nothing registers it.\n"
+            "Add --import with the file that calls ModelCatalog.register_custom_... for it."
+        )
+    return _global_registry.get(category, name)
+
+
+def _refuse_other_views(spec: PolicySpec, policy: Any) -> None:
+    for name, view in policy.model.view_requirements.items():
+        stateful = name.startswith("state_")
+        single_step = view.shift_arr is None or len(view.shift_arr) == 1
+        if view.used_for_compute_actions and not (
+            single_step and (stateful or name in STANDARD_VIEWS or view.data_col is None)
+        ):
+            raise BadInput(
+                f"The model of {spec.id} reads the trajectory view {name!r}, which is not "
+                "supported.\nSee docs/checkpoints.md for what loads."
+            )
+
+
+@contextmanager
+def _plain_lstm_sizes() -> Iterator[None]:
+    """RLlib passes a numpy integer as the input size, which torch rejects."""
+    original: Any = torch.nn.LSTM.__init__
+
+    def init(lstm: Any, input_size: Any, *args: Any, **kwargs: Any) -> None:
+        original(lstm, int(input_size), *args, **kwargs)
+
+    with mock.patch.object(torch.nn.LSTM, "__init__", init):
+        yield

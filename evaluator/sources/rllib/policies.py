@@ -1,0 +1,53 @@
+"""What the runner needs from a rebuilt checkpoint, whichever API stack it is on."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from evaluator.backends.engine import Engine, Target
+from evaluator.checkpoint.spec import Checkpoint
+from evaluator.measure.agent import Agent
+from evaluator.measure.ledger import Ledger
+from evaluator.policy.lean_policy import Recipe
+from evaluator.sources.rllib.agent_mapping import Cast
+from evaluator.sources.rllib.user_code import UserCode
+
+#: Sets RLlib's sampler up for a ledger's envs, and returns what plays the repeat from a moment.
+Sampler = Callable[[Ledger], Callable[[int | None], None]]
+
+
+class Witness(Protocol):
+    """RLlib's greedy agent, which also tells what it did at its last step."""
+
+    #: (policy, the network's inputs, its outputs), for each network call.
+    calls: list[tuple[str, list[np.ndarray], list[np.ndarray]]]
+    #: By agent id: the network's outputs, the action as chosen, and as the env gets it.
+    choices: dict[Any, tuple[list[np.ndarray], Any, Any]]
+
+
+class Stack:
+    def __init__(self, checkpoint: Checkpoint, cast: Cast, code: UserCode, target: Target) -> None:
+        """`target` is where RLlib's own path runs; the lean backends place their graphs later."""
+        self.checkpoint, self.cast, self.code, self.target = checkpoint, cast, code, target
+
+    def agent(self, size: int, explore: bool) -> Agent:
+        """RLlib's serial action path."""
+        raise NotImplementedError
+
+    def witness(self) -> Any:
+        """An Agent that is also a Witness."""
+        raise NotImplementedError
+
+    def recipe(self, policy: str, inputs: list[np.ndarray]) -> Recipe:
+        """Call after the witness has seen this policy act; `inputs` are what its network got."""
+        raise NotImplementedError
+
+    def around(
+        self, engines: dict[str, Callable[[int], Engine]], size: int, explore: bool
+    ) -> Agent:
+        """RLlib's connectors around lean engines, for recipes that need all of its pipeline."""
+        raise NotImplementedError
+
+    def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Sampler:
+        raise NotImplementedError

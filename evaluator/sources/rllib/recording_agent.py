@@ -1,0 +1,71 @@
+"""Play RLlib's own greedy path for a while, and keep what it saw and did."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tree
+
+from evaluator.measure.agent import Agent, Roster, Step
+from evaluator.measure.ledger import Ledger
+from evaluator.policy.agreement import Decision, Reference
+from evaluator.sources.rllib.policies import Stack
+
+
+class Recorder(Agent):
+    def __init__(self, stack: Stack) -> None:
+        self._cast, self._inner = stack.cast, stack.witness()
+        self._calls: dict[str, list[Any]] = defaultdict(list)
+        #: Each agent's decisions in one episode, by (episode seed, agent id).
+        self._streams: dict[tuple[int, Any], list[Decision]] = defaultdict(list)
+        self.preprocess, self.forward = self._preprocess, self._inner.forward
+        self.postprocess, self.observe = self._postprocess, self._observe
+
+    def begin(self, ledger: Ledger) -> None:
+        self._inner.begin(ledger)
+
+    def reset(self, slot: int, first: Step, seed: int) -> None:
+        self._seed, self._roster = seed, Roster()
+        self._see(first)
+        self._inner.reset(slot, first, seed)
+
+    def _see(self, step: Step) -> None:
+        # Envs reuse their arrays, and connectors rewrite them.
+        step = (copy.deepcopy(step[0]), *step[1:4], copy.copy(step[4]))
+        if self._cast.multi_agent:
+            self._roster.update(step)
+        else:
+            self._roster.acting = {None: step}
+
+    def _observe(self, slot: int, step: Step) -> None:
+        self._see(step)
+        self._inner.observe(slot, step)
+
+    def _preprocess(self, latest: Sequence[Step]) -> None:
+        self._inner.calls, self._inner.choices = [], {}
+        self._inner.preprocess(latest)
+
+    def _postprocess(self) -> Sequence[Any]:
+        actions = self._inner.postprocess()
+        for policy, inputs, outputs in self._inner.calls:
+            self._calls[policy].append((inputs, outputs))
+        for member, (outputs, chosen, action) in self._inner.choices.items():
+            stream = self._streams[self._seed, member]
+            flat = np.concatenate([np.ravel(leaf) for leaf in tree.flatten(chosen)])
+            arrays = [np.array(leaf) for leaf in tree.flatten(action)]
+            stream.append(Decision(self._roster.acting[member], not stream, outputs, flat, arrays))
+        return actions
+
+    def references(self, source: str) -> dict[str, Reference]:
+        references = {}
+        for policy, calls in self._calls.items():
+            inputs, outputs = (
+                [np.concatenate(rows) for rows in zip(*side, strict=True)]
+                for side in zip(*calls, strict=True)
+            )
+            references[policy] = Reference(inputs, outputs, source)
+        for (_, member), stream in self._streams.items():
+            references[self._cast.policy_of(member)].decisions += stream
+        return references

@@ -1,0 +1,143 @@
+"""Decides what code a checkpoint's classes and functions stand for.
+
+Without --trust, a checkpoint can name only code that is already in use: RLlib's classes of the
+expected kind, and what the user imported.
+"""
+
+import importlib
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from evaluator.checkpoint.arrays import DType
+from evaluator.checkpoint.stubs import Call, Ref, fields_of, is_embedded, label, short_name
+from evaluator.errors import BadInput, summarize
+from evaluator.imports import Import
+from evaluator.sources.rllib.embedded import ForeignBytecode, Reviver, as_space, look_up
+
+#: Safe to import because a checkpoint names them. RLlib's example scripts, which run when
+#: imported, are not.
+LIBRARIES = re.compile(
+    r"(?!.*\.(tests?|__main__)\b)"
+    r"(ray\.rllib\.(algorithms|callbacks|connectors|core|env|models|examples\.\w+\.classes)"
+    r"|gymnasium\.envs|torch\.nn\.modules)(\.\w+)*"
+)
+
+
+class MissingCode(BadInput):
+    pass
+
+
+class UserCode:
+    def __init__(self, imports: Sequence[Import], trust: bool) -> None:
+        self.trust = trust
+        self._revive = Reviver()
+        self._modules = [_import(entry) for entry in imports]
+
+    def find(self, saved: Any, role: str, base: type | tuple[type, ...] | None = None) -> Any:
+        """The class (a subclass of `base`) or the user's function that `saved` stands for."""
+        problem = None
+        if self.trust:
+            try:
+                return self._revive(saved)
+            except Exception as error:  # embedded code can raise anything
+                problem = error
+        for found in (self._by_reference(saved), self._by_name(short_name(saved))):
+            if found is not None and self._is_allowed(found, base):
+                return found
+        raise _missing(saved, role, problem) from problem
+
+    def data(self, value: Any, role: str) -> Any:
+        """Settings with their stubs replaced by the real thing."""
+        if isinstance(value, dict):
+            return {key: self.data(item, f"{role}[{key!r}]") for key, item in value.items()}
+        if isinstance(value, list | tuple | set):
+            return type(value)(self.data(item, role) for item in value)
+        if isinstance(value, DType):
+            return value.numeric()
+        if not isinstance(value, Ref | Call):
+            return value
+        if (space := as_space(value)) is not None:
+            return space
+        if isinstance(value, Ref) or is_embedded(value):
+            import torch
+
+            return self.find(value, role, torch.nn.Module)
+        if short_name(value) in ("DefaultModelConfig", "EnvContext"):
+            return self.data(fields_of(value), role)
+        if short_name(value) == "device":  # the training run's, which does not apply here
+            return "cpu"
+        if not self.trust:
+            raise MissingCode(
+                f"The checkpoint's {role} is a pickled {label(value)} object.\n"
+                "Add --trust to let the checkpoint build it."
+            )
+        return self.find(value, role)
+
+    def _by_reference(self, saved: Any) -> Any:
+        if isinstance(saved, Ref) and (
+            self._is_users(saved.module) or LIBRARIES.fullmatch(saved.module) or _loaded(saved)
+        ):
+            try:
+                return look_up(saved)
+            except (ImportError, AttributeError):
+                return None
+        return None
+
+    def _by_name(self, name: str) -> Any:
+        """For code that was saved from __main__, or that has moved to another file since."""
+        return next((getattr(m, name) for m in self._modules if hasattr(m, name)), None)
+
+    def _is_allowed(self, found: Any, base: Any) -> bool:
+        if base and isinstance(found, type) and issubclass(found, base):
+            return True
+        return callable(found) and self._is_users(getattr(found, "__module__", None) or "")
+
+    def _is_users(self, module: str) -> bool:
+        package = module.partition(".")[0]
+        if any(package == m.__name__.partition(".")[0] for m in self._modules):
+            return package not in sys.stdlib_module_names and package != "ray"
+        file = getattr(sys.modules.get(module), "__file__", None)
+        installed = file is None or "-packages" in file or package in sys.stdlib_module_names
+        return bool(self._modules) and not installed and package not in ("evaluator", "__main__")
+
+
+def _loaded(saved: Ref) -> bool:
+    return saved.module in sys.modules and "." not in saved.name
+
+
+def _import(entry: Import) -> Any:
+    if entry.root and entry.root not in sys.path:
+        sys.path.insert(0, entry.root)
+    # The file may lie in the checkpoint's folder, which is never written to.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        return importlib.import_module(entry.module)
+    except (Exception, SystemExit) as error:
+        raise BadInput(
+            f"--import {entry.module} failed: {summarize(error)}\n"
+            'Install what it needs, and keep training code under `if __name__ == "__main__":`.'
+        ) from error
+    finally:
+        sys.dont_write_bytecode = before
+
+
+def _missing(saved: Any, role: str, problem: Exception | None) -> MissingCode:
+    name = short_name(saved)
+    if isinstance(saved, Ref):
+        source = "FILE" if saved.module == "__main__" else saved.module
+        return MissingCode(
+            f"The checkpoint's {role} is {saved}, which was not found in the imported code.\n"
+            f"Add `--import {source}`, or --import the file that defines {name}."
+        )
+    if problem:
+        cause = str(problem) if isinstance(problem, ForeignBytecode) else summarize(problem)
+        return MissingCode(
+            f"The checkpoint's embedded {role} {name} cannot run: {cause}.\n"
+            f"Copy its source to a file, and --import that."
+        )
+    return MissingCode(
+        f"The checkpoint's {role} {name} is code embedded in the checkpoint.\n"
+        f"Add --trust to run it, or --import a file that defines {name}."
+    )

@@ -14,8 +14,8 @@ import tree
 from evaluator.api.measuring import open_subject
 from evaluator.api.options import PARSERS, make_job
 from evaluator.backends.engine import Target
-from evaluator.runner.spec import HostSpec
-from evaluator.runner.worker import Host
+from evaluator.runner.spec import Setup
+from evaluator.runner.worker import Worker
 
 TESTS = Path(__file__).parent
 CORPUS, EXAMPLES = TESTS / "corpus", TESTS.parent / "checkpoints"
@@ -66,23 +66,23 @@ def case_input(case):
     return folder / facts.get("best_checkpoint", "checkpoint"), options
 
 
-def open_host(path, mode="latency", backend="onnx", precision="fp32", callbacks=False, **options):
+def open_worker(path, mode="latency", backend="onnx", precision="fp32", callbacks=False, **options):
     parsed = {k: PARSERS[k](k, v) if k in PARSERS else v for k, v in options.items()}
     job = make_job(open_subject(path, mode), parsed)
     folder = Path(tempfile.mkdtemp(dir=os.environ["RLEVAL_CACHE"])) / "host"
-    host = Host(job, HostSpec(mode, Target(backend, precision=precision), callbacks), folder, 0, 0)
-    host.facts, host.notes = host.handle("set_up")
-    return host
+    worker = Worker(job, Setup(mode, Target(backend, precision=precision), callbacks), folder, 0, 0)
+    worker.facts, worker.notes = worker.handle("set_up")
+    return worker
 
 
-def play(host, envs=1, **work):
+def play(worker, envs=1, **work):
     """One repeat's samples, with its episodes in order and their actions recorded."""
-    if envs not in host._players:
-        host.facts = host.facts | host.handle("build", envs)
-    host.handle(
-        "arm", dataclasses.replace(host.job.work, envs=envs, record_actions=True, **work), False
+    if envs not in worker._players:
+        worker.facts = worker.facts | worker.handle("build", envs)
+    worker.handle(
+        "arm", dataclasses.replace(worker.job.work, envs=envs, record_actions=True, **work), False
     )
-    samples = host.handle("play", None)
+    samples = worker.handle("play", None)
     samples.episodes.sort(key=lambda episode: episode.number)
     return samples
 

@@ -11,7 +11,7 @@ from helpers import (
     assert_same_actions,
     case_input,
     expected,
-    open_host,
+    open_worker,
     play,
 )
 
@@ -25,9 +25,9 @@ from evaluator.measure.samples import Work
 EXTRA = TESTS / "extra_code.py"
 
 
-def host_for(case, mode="latency", backend="onnx", **options):
+def worker_for(case, mode="latency", backend="onnx", **options):
     path, needed = case_input(case)
-    return open_host(path, mode, backend, **needed | options)
+    return open_worker(path, mode, backend, **needed | options)
 
 
 def changing(monkeypatch, change):
@@ -49,16 +49,18 @@ def summary(samples):
     "case", ["new_ppo_lstm", "old_ppo_lstm", "old_ppo_filter", "new_multi_agent"]
 )
 def test_state_is_kept_per_env_and_reset_per_episode(case, backend):
-    serial = summary(play(host_for(case, backend="torch"), episodes=5))
-    batched = host_for(case, "throughput", backend)
+    serial = summary(play(worker_for(case, backend="torch"), episodes=5))
+    batched = worker_for(case, "throughput", backend)
     assert summary(play(batched, envs=2, episodes=5)) == serial
     assert summary(play(batched, envs=2, episodes=5)) == serial, "a repeat replays the same work"
 
 
 def test_frame_stacking_survives_rllibs_episode_cuts():
-    lean = play(host_for("new_ppo_pong"), steps=420).episodes[0].actions
+    lean = play(worker_for("new_ppo_pong"), steps=420).episodes[0].actions
     for mode in ("latency", "throughput"):
-        assert play(host_for("new_ppo_pong", mode, "rllib"), steps=420).episodes[0].actions == lean
+        assert (
+            play(worker_for("new_ppo_pong", mode, "rllib"), steps=420).episodes[0].actions == lean
+        )
 
 
 @pytest.mark.parametrize("case", ["old_ppo_lstm", "new_ppo_cartpole"])
@@ -70,7 +72,7 @@ def test_agents_may_take_turns_and_leave(case, monkeypatch):
     changing(monkeypatch, rename)
     played = [
         play(
-            host_for(case, mode, backend, env="extra_code:TakeTurns", imports=EXTRA),
+            worker_for(case, mode, backend, env="extra_code:TakeTurns", imports=EXTRA),
             envs,
             episodes=4,
         )
@@ -83,8 +85,8 @@ def test_agents_may_take_turns_and_leave(case, monkeypatch):
 
 
 def test_map_replaces_the_embedded_mapping_and_figures_come_per_policy():
-    host = host_for("new_multi_agent", trust=False, map=["chaser_*=chaser", "*=runner"])
-    samples = play(host, episodes=1)
+    worker = worker_for("new_multi_agent", trust=False, map=["chaser_*=chaser", "*=runner"])
+    samples = play(worker, episodes=1)
     assert_same_actions(
         samples.episodes[0].actions, expected("new_multi_agent")["rollout"]["actions"]
     )
@@ -93,12 +95,12 @@ def test_map_replaces_the_embedded_mapping_and_figures_come_per_policy():
 
 @pytest.mark.parametrize("backend", ["rllib", "torch", "onnx"])
 def test_a_custom_action_connector_is_run(backend, monkeypatch):
-    plain = play(host_for("new_ppo_cartpole"), steps=1).episodes[0].actions
+    plain = play(worker_for("new_ppo_cartpole"), steps=1).episodes[0].actions
     flip = ConnectorSpec(Ref("extra_code", "FlipActions"))
     changing(monkeypatch, lambda checkpoint: checkpoint.module_to_env.insert(4, flip))
-    host = host_for("new_ppo_cartpole", backend=backend, imports=EXTRA)
-    assert play(host, steps=1).episodes[0].actions == [1 - plain[0]]
-    assert backend == "rllib" or "FlipActions" in host.facts["notes"][0][1]
+    worker = worker_for("new_ppo_cartpole", backend=backend, imports=EXTRA)
+    assert play(worker, steps=1).episodes[0].actions == [1 - plain[0]]
+    assert backend == "rllib" or "FlipActions" in worker.facts["notes"][0][1]
 
 
 def with_module(monkeypatch, name):
@@ -106,7 +108,7 @@ def with_module(monkeypatch, name):
         checkpoint.policies["default_policy"].module_class = Ref("extra_code", name)
 
     changing(monkeypatch, swap)
-    return host_for("new_ppo_cartpole", imports=EXTRA)
+    return worker_for("new_ppo_cartpole", imports=EXTRA)
 
 
 def test_a_module_may_return_actions(monkeypatch):
@@ -137,14 +139,14 @@ def test_exploring_draws_from_the_same_distribution_as_rllib(case):
 
     firsts = {}
     for backend in ("rllib", "onnx"):
-        host = host_for(case, backend=backend, explore=True)
-        env = host._subject.rebuilt.env(0)
+        worker = worker_for(case, backend=backend, explore=True)
+        env = worker._subject.rebuilt.env(0)
         reset = env.reset
-        host.handle("build", 1)
+        worker.handle("build", 1)
         env.reset = lambda seed, reset=reset: reset(seed=1)  # the same observation every time
-        episodes = play(host, episodes=500, max_episode_steps=1).episodes
+        episodes = play(worker, episodes=500, max_episode_steps=1).episodes
         firsts[backend] = np.array([tree.flatten(e.actions[0]) for e in episodes], float)
-        assert [e.actions for e in play(host, episodes=9, max_episode_steps=1).episodes] == [
+        assert [e.actions for e in play(worker, episodes=9, max_episode_steps=1).episodes] == [
             e.actions for e in episodes[:9]
         ]
     spread = firsts["rllib"].std(0)
@@ -155,18 +157,18 @@ def test_exploring_draws_from_the_same_distribution_as_rllib(case):
 
 @pytest.mark.parametrize("mode", ["latency", "forward"])
 def test_int8_reports_agreement_and_a_return(mode):
-    host = open_host(EXAMPLES / "cartpole", mode, precision="int8")
-    agreement = host.handle("build", 1)["agreement"]
+    worker = open_worker(EXAMPLES / "cartpole", mode, precision="int8")
+    agreement = worker.handle("build", 1)["agreement"]
     assert agreement["max_abs_error"] > 1e-4 and 0.8 < agreement["actions"] <= 1
-    assert host.handle("whole_episode", Work(episodes=1)).episodes[0].total_reward > 100
+    assert worker.handle("whole_episode", Work(episodes=1)).episodes[0].total_reward > 100
 
 
 def test_forward_without_the_env_says_so_and_refuses_int8():
-    host = open_host(CORPUS / "new_ppo_pong", "forward")
-    assert host.handle("build", 3)["agreement"]["inputs"] == "synthetic"
-    assert host.notes[0][0] == "synthetic-inputs"
+    worker = open_worker(CORPUS / "new_ppo_pong", "forward")
+    assert worker.handle("build", 3)["agreement"]["inputs"] == "synthetic"
+    assert worker.notes[0][0] == "synthetic-inputs"
     with pytest.raises(BadInput, match="real observations"):
-        open_host(CORPUS / "new_ppo_pong", "forward", precision="int8").handle("build", 1)
+        open_worker(CORPUS / "new_ppo_pong", "forward", precision="int8").handle("build", 1)
 
 
 @pytest.mark.parametrize("backend", ["torch", "onnx"])
@@ -175,32 +177,32 @@ def test_forward_without_the_env_says_so_and_refuses_int8():
 )
 def test_forward_counts_observations(case, backend):
     options = {"policy": "runner"} if "multi" in case else {}
-    host = host_for(case, "forward", backend, **options)
-    assert play(host, envs=8, steps=5).steps == 40
-    assert host.facts["agreement"]["inputs"] == "env"
+    worker = worker_for(case, "forward", backend, **options)
+    assert play(worker, envs=8, steps=5).steps == 40
+    assert worker.facts["agreement"]["inputs"] == "env"
 
 
 def test_a_second_export_comes_from_the_cache(monkeypatch):
-    host_for("old_ppo_cartpole").handle("build", 6)
+    worker_for("old_ppo_cartpole").handle("build", 6)
     monkeypatch.setattr(onnx_export, "export_onnx", lambda *_: pytest.fail("exported again"))
-    assert host_for("old_ppo_cartpole").handle("build", 6)["agreement"]["actions"] == 1
+    assert worker_for("old_ppo_cartpole").handle("build", 6)["agreement"]["actions"] == 1
 
 
 def test_the_newer_exporter_takes_over_when_tracing_fails(monkeypatch):
     monkeypatch.setattr(onnx_export, "_trace", lambda *_: 1 / 0)
-    assert host_for("new_dict_tuple_custom").handle("build", 2)["agreement"]["actions"] == 1
+    assert worker_for("new_dict_tuple_custom").handle("build", 2)["agreement"]["actions"] == 1
 
 
 def test_torch_compile_acts_alike_and_reports_its_compile_time():
-    host = host_for("new_ppo_cartpole", backend="torch-compile")
+    worker = worker_for("new_ppo_cartpole", backend="torch-compile")
     assert (
-        play(host, episodes=1).episodes[0].actions
+        play(worker, episodes=1).episodes[0].actions
         == expected("new_ppo_cartpole")["rollout"]["actions"]
     )
-    assert host.facts["startup"]["compile_s"] > 0
+    assert worker.facts["startup"]["compile_s"] > 0
 
 
 def test_torch_compile_without_a_compiler_says_so(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(BadInput, match=r"needs a C\+\+ compiler"):
-        host_for("new_ppo_cartpole", backend="torch-compile").handle("build", 1)
+        worker_for("new_ppo_cartpole", backend="torch-compile").handle("build", 1)

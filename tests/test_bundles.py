@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 import tree
-from helpers import CORPUS, TESTS, case_input, expected, open_host, play, rleval, rleval_json
+from helpers import CORPUS, TESTS, case_input, expected, open_worker, play, rleval, rleval_json
 
 from evaluator import BadInput
 from evaluator.sources.bundle import open_bundle
@@ -36,7 +36,7 @@ CASES = [
 
 def export(case, folder):
     path, options = case_input(case)
-    return open_host(path, "export", **options).handle("export", folder, {"checkpoint": {}})
+    return open_worker(path, "export", **options).handle("export", folder, {"checkpoint": {}})
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_policy_onnx_alone_gives_the_reference_actions(case, tmp_path):
         action = np.concatenate([out[name].ravel() for name in names if name.startswith("action")])
         np.testing.assert_allclose(action, tree.flatten(wanted), atol=1e-3)
     for backend in ("torch", "onnx"):
-        assert play(open_host(tmp_path, "forward", backend), envs=3, steps=2).steps == 6
+        assert play(open_worker(tmp_path, "forward", backend), envs=3, steps=2).steps == 6
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_a_damaged_bundle_opens_or_gives_a_named_error(tmp_path):
         file.write_bytes(intact[:at] + rng.choice([b"", b"7" + intact[at + 1 :]]))
         try:
             opened = open_bundle(folder)
-            opened.reference(), opened.read("network.onnx")
+            opened.rollout(), opened.read("network.onnx")
         except BadInput:
             refused += 1
         file.write_bytes(intact)

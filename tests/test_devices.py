@@ -139,14 +139,14 @@ def test_cuda_without_a_gpu_exits_2(command):
 
 
 def test_the_half_precision_models_stay_close():
-    reference = BUNDLE.reference()
+    rollout = BUNDLE.rollout()
     model = precision.to_fp16(BUNDLE.read("network.onnx"))
     session = onnx_engine.open_session(model, Target("onnx"), None)
     graph = NetworkGraph(load_program(BUNDLE.read("network.pt2"), Target("torch")), BUNDLE.ports, 0)
     with torch.no_grad():
-        eager = TorchEngine(graph, 600, Target("torch", precision="fp16")).run(reference.inputs)
-    for outputs in (session.run(None, {"input.0": reference.inputs[0]}), eager):
-        assert 1e-5 < np.abs(outputs[0] - reference.outputs[0]).max() < 0.02
+        eager = TorchEngine(graph, 600, Target("torch", precision="fp16")).run(rollout.inputs)
+    for outputs in (session.run(None, {"input.0": rollout.inputs[0]}), eager):
+        assert 1e-5 < np.abs(outputs[0] - rollout.outputs[0]).max() < 0.02
 
 
 def test_the_verdict_gives_the_crossover_and_the_limit_for_the_loop():

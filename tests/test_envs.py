@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from helpers import CORPUS, EXAMPLES, assert_same_actions, expected, open_host, play
+from helpers import CORPUS, EXAMPLES, assert_same_actions, expected, open_worker, play
 
 from evaluator.checkpoint.spaces import Space
 from evaluator.envs import names
-from evaluator.envs.factory import EnvSource
+from evaluator.envs.factory import EnvFactory
 
 
 @pytest.mark.parametrize(
@@ -31,9 +31,9 @@ def test_names_as_people_type_them(typed, trained_on, meant):
 
 @pytest.mark.parametrize("case", ["new_ppo_pong", "old_ppo_pong", "ray1_tf_ppo_pong"])
 def test_the_short_name_alone_reproduces_pong(case):
-    host = open_host(CORPUS / case, env="Pong", seed=123)
+    worker = open_worker(CORPUS / case, env="Pong", seed=123)
     assert_same_actions(
-        play(host, steps=200).episodes[0].actions, expected(case)["rollout"]["actions"]
+        play(worker, steps=200).episodes[0].actions, expected(case)["rollout"]["actions"]
     )
 
 
@@ -47,7 +47,7 @@ def test_the_short_name_alone_reproduces_pong(case):
     ],
 )
 def test_an_exact_id_keeps_its_own_settings(options, frameskip, wrapper, sticky):
-    settings = open_host(EXAMPLES / "pong", backend="rllib", **options).facts["env_settings"]
+    settings = open_worker(EXAMPLES / "pong", backend="rllib", **options).facts["env_settings"]
     found = [
         settings[key] for key in ("frameskip", "wrapper_frameskip", "repeat_action_probability")
     ]
@@ -57,7 +57,7 @@ def test_an_exact_id_keeps_its_own_settings(options, frameskip, wrapper, sticky)
 @pytest.mark.parametrize(("size", "dtype", "low"), [(84, "uint8", 0), (64, "float32", -1)])
 def test_a_breakout_episode_is_a_whole_game_with_fire_after_each_life(size, dtype, low):
     seen = Space("box", (size, size, 4), dtype, np.array(low), np.array(255))
-    env = EnvSource(names.resolve("Breakout").id, {"frameskip": 1}, seen=seen).make(0)
+    env = EnvFactory(names.resolve("Breakout").id, {"frameskip": 1}, seen=seen).make(0)
     env.reset(seed=0)
     lives = []
     for _ in range(1500):  # without FIRE, a player who never presses it waits for ever
@@ -70,8 +70,10 @@ def test_a_breakout_episode_is_a_whole_game_with_fire_after_each_life(size, dtyp
 
 @pytest.mark.parametrize(("name", "least"), [("cartpole", 475), ("pong", 1)])
 def test_the_example_checkpoints_play_well(name, least):
-    assert play(open_host(EXAMPLES / name), episodes=1).episodes[0].total_reward >= least
+    assert play(open_worker(EXAMPLES / name), episodes=1).episodes[0].total_reward >= least
 
 
 def test_the_old_stack_example_varies_its_actions():
-    assert len(set(play(open_host(EXAMPLES / "pong-old-stack"), steps=200).episodes[0].actions)) > 2
+    assert (
+        len(set(play(open_worker(EXAMPLES / "pong-old-stack"), steps=200).episodes[0].actions)) > 2
+    )

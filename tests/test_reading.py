@@ -12,7 +12,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import CORPUS, case_input, expected, open_host, play
+from helpers import CORPUS, case_input, expected, open_worker, play
 
 import evaluator
 from evaluator import BadInput, RlevalError
@@ -68,7 +68,7 @@ def test_a_ray_0_8_file_takes_its_spaces_from_the_env(tmp_path):
     (tmp_path / "params.json").write_text(
         '{"env": "CartPole-v1", "model": {"fcnet_hiddens": [32, 32]}}'
     )
-    actions = play(open_host(tmp_path, seed=123), episodes=1).episodes[0].actions
+    actions = play(open_worker(tmp_path, seed=123), episodes=1).episodes[0].actions
     assert actions == expected("ray25_tf_ppo_cartpole")["rollout"]["actions"]
 
 
@@ -140,7 +140,7 @@ def test_damaged_files_load_or_give_a_named_error(case, tmp_path, monkeypatch):
         try:
             evaluator.render(evaluator.inspect(folder), rng.choice(["table", "json", "csv"]))
             if attempt % 4 == 0:
-                play(open_host(folder, backend="rllib"), steps=3)
+                play(open_worker(folder, backend="rllib"), steps=3)
             outcomes["loaded"] += 1
         except RlevalError as error:
             assert "\n" in str(error), "a cause, then a fix"
@@ -180,7 +180,7 @@ def test_a_checkpoint_runs_nothing_without_trust(key, tmp_path):
     edit(folder / POLICY, lambda saved: saved["policy_spec"]["config"].update({key: value}))
     before = contents(folder)
     try:
-        play(open_host(folder, "throughput", "rllib", callbacks=True), steps=3)
+        play(open_worker(folder, "throughput", "rllib", callbacks=True), steps=3)
     except BadInput as error:
         assert "--trust" in str(error)
     assert not marker.path.exists()
@@ -194,7 +194,7 @@ def test_the_marker_does_run_under_trust(tmp_path):
         lambda saved: saved["config"].update(env_config={"x": marker}),
     )
     with pytest.raises(BadInput, match="Cannot create the env"):
-        open_host(folder, trust=True)
+        open_worker(folder, trust=True)
     assert marker.path.exists()
 
 
@@ -205,7 +205,7 @@ def test_a_checkpoint_cannot_name_a_module_to_import(env, tmp_path, monkeypatch)
     folder = copy("old_ppo_cartpole", tmp_path)
     edit(folder / "algorithm_state.pkl", lambda saved: saved["config"].update(env=env))
     with pytest.raises(BadInput, match="--import"):
-        open_host(folder)
+        open_worker(folder)
 
 
 def code_objects(value, seen):
@@ -249,7 +249,7 @@ def test_unknown_objects_become_stubs():
 def test_weights_load_strictly(change, message, tmp_path):
     edit(copy("new_ppo_cartpole", tmp_path) / MODULE / "module_state.pkl", change)
     with pytest.raises(BadInput, match=message):
-        open_host(tmp_path)
+        open_worker(tmp_path)
 
 
 def test_an_unsupported_algorithm_is_named(tmp_path):
@@ -273,7 +273,7 @@ def test_an_unsupported_algorithm_is_named(tmp_path):
 )
 def test_what_is_missing_is_named_with_its_flag(case, options, message):
     with pytest.raises(BadInput, match=message):
-        open_host(CORPUS / case / "checkpoint", **options)
+        open_worker(CORPUS / case / "checkpoint", **options)
 
 
 def test_inspect_needs_neither_ray_nor_torch():

@@ -139,7 +139,7 @@ def _repeat(parts: Sequence[Samples], mode: str) -> Repeat:
         steps_per_s=steps * 1e9 / wall_ns,
         time_us=time_ns / 1e3,
         seconds={phase: sum(ledger[phase] for ledger in ledgers) for phase in PHASES},
-        reference_us=parts[0].reference_ns and parts[0].reference_ns / 1e3,
+        reference_us=parts[0].fixed_workload_ns and parts[0].fixed_workload_ns / 1e3,
         complete=all(part.complete for part in parts),
     )
 

@@ -14,7 +14,7 @@ from evaluator.checkpoint.training_config import saved_callbacks
 from evaluator.checkpoint.training_log import find_log, read_log
 from evaluator.errors import BadInput
 from evaluator.result.model import Finding, Result
-from evaluator.runner.spec import HostSpec, Plan, RunSpec
+from evaluator.runner.spec import Plan, RunSpec, Setup
 
 #: Each repeat ends at whichever comes first, so that a drifting or leaking env stays affordable.
 REPEATS, REPEAT_STEPS, REPEAT_SECONDS = 6, 2500, 1.5
@@ -56,11 +56,11 @@ def doctor(path: PathLike, **options: Unpack[PolicyOptions]) -> Result:
 
 def _examine(checkpoint: Checkpoint, path: PathLike, options: dict[str, Any]) -> Result:
     runs = [
-        RunSpec(HostSpec("latency", Target("rllib"))),
-        RunSpec(HostSpec("latency", Target("onnx")), whole_episode=True),
+        RunSpec(Setup("latency", Target("rllib"))),
+        RunSpec(Setup("latency", Target("onnx")), whole_episode=True),
     ]
     if saved_callbacks(checkpoint.config):
-        runs += [RunSpec(HostSpec("throughput", Target("rllib"), on)) for on in (False, True)]
+        runs += [RunSpec(Setup("throughput", Target("rllib"), on)) for on in (False, True)]
     job = make_job(checkpoint, options)
     work = dataclasses.replace(job.work, steps=REPEAT_STEPS, seconds=REPEAT_SECONDS)
     plan = Plan(

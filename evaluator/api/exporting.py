@@ -11,7 +11,7 @@ from evaluator.backends.engine import Target
 from evaluator.errors import BadInput
 from evaluator.result.model import Result
 from evaluator.runner.session import Session
-from evaluator.runner.spec import HostSpec, Plan, RunSpec
+from evaluator.runner.spec import Plan, RunSpec, Setup
 from evaluator.sources import bundle
 
 
@@ -21,7 +21,7 @@ def export(checkpoint: PathLike, out: PathLike, **options: Unpack[PolicyOptions]
     subject = open_subject(checkpoint, "export")
     refuse_inside(folder, subject.path, "--out")
     result = new_result("export", checkpoint, subject, given)
-    run = RunSpec(HostSpec("export", Target("onnx")))
+    run = RunSpec(Setup("export", Target("onnx")))
     stall_timeout = given.get("stall_timeout", Plan.stall_timeout)
     plan = Plan(
         make_job(subject, given), [run], 0, stall_timeout, verbose=given.get("verbose", False)

@@ -8,7 +8,7 @@ from evaluator.api.options import flag
 from evaluator.backends.engine import Target
 from evaluator.errors import BadInput
 from evaluator.machine import too_many_workers, usable_cores
-from evaluator.runner.spec import HostSpec, RunSpec
+from evaluator.runner.spec import RunSpec, Setup
 
 GPU_PRECISIONS = ("fp16", "tf32")
 
@@ -38,7 +38,7 @@ def combinations(mode: str, options: Mapping[str, Any]) -> list[RunSpec]:
         # Lower precision changes the actions, so `forward` also shows what return they earn.
         earning = mode == "forward" and precisions != ["fp32"] and size == sizes[0]
         whole = earning or (mode == "latency" and piloted)
-        runs.append(RunSpec(HostSpec(mode, target, callbacks, count > 0), count, size, whole))
+        runs.append(RunSpec(Setup(mode, target, callbacks, count > 0), count, size, whole))
     return runs
 
 

@@ -18,7 +18,7 @@ def summary(checkpoint: Checkpoint) -> dict[str, Any]:
             "sha256": checkpoint.sha256,
             "algorithm": checkpoint.algorithm,
             "api_stack": checkpoint.api_stack,
-            "layout": checkpoint.layout,
+            "layout": checkpoint.saved_as,
             "ray_version": checkpoint.ray_version,
             "framework": "tensorflow"
             if any(policy.from_tensorflow for policy in checkpoint.policies.values())

@@ -25,7 +25,7 @@ READERS = {
 def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     location, files = locate(path), Files()
     try:
-        checkpoint = READERS[location.layout](location.path, files)
+        checkpoint = READERS[location.saved_as](location.path, files)
     except BadInput:
         raise
     except Exception as error:  # the file parsed, but what is in it can be anything

@@ -22,7 +22,7 @@ class NoCheckpoint(BadInput):
 
 @dataclass(frozen=True)
 class Location:
-    layout: str  # new, old, policy, module or single-file
+    saved_as: str  # new, old, policy, module or single-file
     path: Path
     note: str | None = None
 
@@ -37,7 +37,7 @@ def locate(given: str | os.PathLike[str]) -> Location:
         raise BadInput(f"Cannot read {path}: {error.strerror}.\nCheck the path.") from error
 
 
-def _layout(folder: Path) -> str | None:
+def _saved_as(folder: Path) -> str | None:
     if (folder / "learner_group").is_dir() or (folder / "env_runner").is_dir():
         return "new"
     if find_state(folder, "algorithm_state") or (folder / "policies").is_dir():
@@ -57,9 +57,9 @@ def _enclosing(path: Path) -> Location | None:
     full = folder.resolve()
     for outer in list(full.parents)[:MAX_SEARCH_DEPTH]:
         if full.relative_to(outer).parts[0] in COMPONENTS and _is_algorithm(outer):
-            return Location(str(_layout(outer)), outer)
-    layout = _layout(folder)
-    return Location(layout, folder) if layout else None
+            return Location(str(_saved_as(outer)), outer)
+    saved_as = _saved_as(folder)
+    return Location(saved_as, folder) if saved_as else None
 
 
 def _is_algorithm(folder: Path) -> bool:
@@ -90,7 +90,7 @@ def _only_one_below(path: Path) -> Location:
     if len(found) == 1:
         return chosen
     note = f"Using {chosen.path.name}, the latest of this trial's {len(found)} checkpoints."
-    return Location(chosen.layout, chosen.path, note)
+    return Location(chosen.saved_as, chosen.path, note)
 
 
 def _trial_and_number(path: Path) -> tuple[Path, int]:
@@ -107,11 +107,11 @@ def _search(root: Path) -> list[Location]:
         if visited > MAX_FOLDERS:
             raise BadInput(f"{root} has over {MAX_FOLDERS} folders.\nGive the checkpoint's own.")
         folder = Path(name)
-        layout = _layout(folder)
-        if layout:
-            found.append(Location(layout, folder))
+        saved_as = _saved_as(folder)
+        if saved_as:
+            found.append(Location(saved_as, folder))
         singles = {(folder / f).with_suffix("") for f in files if SINGLE_FILE.fullmatch(f)}
         found += [Location("single-file", single) for single in sorted(singles)]
         deep = len(folder.relative_to(root).parts) >= MAX_SEARCH_DEPTH
-        folders[:] = [] if layout or deep else sorted(f for f in folders if f[0] != ".")
+        folders[:] = [] if saved_as or deep else sorted(f for f in folders if f[0] != ".")
     return found

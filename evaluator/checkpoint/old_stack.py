@@ -91,7 +91,7 @@ def _spec_fields(saved: Any) -> dict[str, Any]:
 
 def _assemble(
     path: Path,
-    layout: str,
+    saved_as: str,
     names: list[Any],
     config: dict[str, Any],
     states: dict[str, Any],
@@ -99,7 +99,7 @@ def _assemble(
 ) -> Checkpoint:
     config["policy_mapping_fn"] = worker.get("policy_mapping_fn") or config.get("policy_mapping_fn")
     declared = {**fields_of(config.get("policies")), **fields_of(worker.get("policy_specs"))}
-    checkpoint = Checkpoint(path, layout, "old", "", {}, config)
+    checkpoint = Checkpoint(path, saved_as, "old", "", {}, config)
     for name, state in states.items():
         fields = _spec_fields(state.get("policy_spec") or declared.get(name))
         cls = fields.get("policy_class")

@@ -86,7 +86,7 @@ class PolicySpec:
 @dataclass
 class Checkpoint:
     path: Path
-    layout: str  # algorithm, policy, module or single-file
+    saved_as: str  # algorithm, policy, module or single-file
     api_stack: str  # new or old
     algorithm: str
     policies: dict[str, PolicySpec]

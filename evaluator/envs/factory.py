@@ -14,7 +14,7 @@ from evaluator.errors import BadInput, summarize
 
 
 @dataclass
-class EnvSource:
+class EnvFactory:
     name: str
     config: dict[str, Any]
     #: The user's class or registered function, given (config, slot). None for a Gymnasium id.

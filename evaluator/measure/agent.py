@@ -32,7 +32,7 @@ class Agent:
 
 
 @dataclass
-class Roster:
+class ActiveAgents:
     """Who acts next in one multi-agent env, and what each has earned since it last acted."""
 
     acting: dict[Any, Step] = field(default_factory=dict)

@@ -82,7 +82,7 @@ class Samples:
     series: list[Stretch] = field(default_factory=list)
     first_call_ns: int | None = None
     first_resets_ns: int = 0
-    reference_ns: int | None = None
+    fixed_workload_ns: int | None = None
     page_faults: int = 0
     gpu: dict[str, Any] | None = None
     tracemalloc: bool = False

@@ -39,7 +39,7 @@ def warm_rate(samples: Samples) -> float:
     return sum(s.steps for s in stretches) * 1e9 / sum(sum(s.ns) for s in stretches)
 
 
-def reference_ns() -> int:
+def fixed_workload_ns() -> int:
     """The median time of interpreter and numpy work that never changes. Results compare it."""
     vector, times = np.linspace(0, 1, 256, dtype=np.float32), []
     for _ in range(21):

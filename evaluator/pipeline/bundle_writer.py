@@ -18,9 +18,9 @@ from evaluator.backends.onnx_engine import OnnxEngine, open_session
 from evaluator.backends.onnx_export import export_onnx
 from evaluator.backends.torch_engine import TorchEngine, load_program
 from evaluator.errors import BadInput, summarize
-from evaluator.policy.agreement import Reference, Tally, check_agent, check_network
+from evaluator.policy.agreement import Rollout, Tally, check_agent, check_network
 from evaluator.policy.lean_agent import LeanAgent, policy_graph
-from evaluator.policy.lean_policy import Recipe
+from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.policy.policy_graph import PolicyGraph
 from evaluator.sources import bundle
 
@@ -30,20 +30,20 @@ ONNX, TORCH = Target("onnx"), Target("torch")
 
 
 def write_bundle(
-    folder: Path, recipe: Recipe, reference: Reference, facts: dict[str, Any]
+    folder: Path, lean: LeanPolicy, rollout: Rollout, facts: dict[str, Any]
 ) -> dict[str, Any]:
-    if recipe.custom:
+    if lean.custom:
         raise BadInput(
-            f"The connector {', '.join(recipe.custom)} cannot be expressed in ONNX.\n"
+            f"The connector {', '.join(lean.custom)} cannot be expressed in ONNX.\n"
             "Move its work into the env or the model. `rleval latency` times it as it is."
         )
-    policy = policy_graph(recipe, explore=False, stack_on_host=False).requires_grad_(False)
-    network = NetworkGraph(recipe.network, recipe.network_ports, len(recipe.memory))
+    policy = policy_graph(lean, explore=False, stack_on_host=False).requires_grad_(False)
+    network = NetworkGraph(lean.network, lean.network_ports, len(lean.memory))
     files = {
         bundle.POLICY: export_onnx(policy, EXPORT_BATCH),
         bundle.NETWORK_ONNX: export_onnx(network, EXPORT_BATCH),
         bundle.NETWORK_TORCH: _program(network),
-        bundle.SAMPLES: _npz(_samples(recipe, network, reference)),
+        bundle.SAMPLES: _npz(_samples(lean, network, rollout)),
         bundle.INITIAL_STATE: _npz(
             {p.name: p.buffer(1) for p in policy.ports if p.name in policy.states}
         ),
@@ -52,7 +52,7 @@ def write_bundle(
     manifest = {
         "bundle_format": bundle.FORMAT,
         **facts,
-        "samples": reference.source,
+        "samples": rollout.source,
         "versions": {"rleval": __version__} | {n: version(n) for n in ("torch", "onnx", "ray")},
         "policy": {
             "inputs": [_describe(port) for port in policy.ports if port.name in used],
@@ -61,9 +61,9 @@ def write_bundle(
         "network": {
             "inputs": [_describe(port) for port in network.ports],
             "outputs": network.output_names,
-            "layout": recipe.head.layout,
+            "layout": lean.decoder.segments,
         },
-        "agreement": _verify(files, recipe, policy, network, reference),
+        "agreement": _verify(files, lean, policy, network, rollout),
         "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
     }
     for name, data in files.items():
@@ -82,21 +82,21 @@ def _npz(arrays: dict[str, Any]) -> bytes:
     return stream.getvalue()
 
 
-def _samples(recipe: Recipe, network: NetworkGraph, reference: Reference) -> dict[str, np.ndarray]:
-    decisions = reference.decisions
+def _samples(lean: LeanPolicy, network: NetworkGraph, rollout: Rollout) -> dict[str, np.ndarray]:
+    decisions = rollout.decisions
     samples = {
         "first": np.array([decision.first for decision in decisions]),
         REWARD: np.array([decision.step[1] for decision in decisions], np.float32),
     }
-    for port, path in zip(recipe.observation, recipe.paths, strict=True):
+    for port, path in zip(lean.observation, lean.paths, strict=True):
         values = [decision.step[0] for decision in decisions]
         for key in path:
             values = [value[key] for value in values]
         samples[port.name] = np.array(values, port.dtype)
-    for position, name in enumerate(recipe.head.names):
+    for position, name in enumerate(lean.decoder.names):
         samples[name] = np.array([decision.action[position] for decision in decisions])
     names = [port.name for port in network.ports] + network.output_names
-    arrays = reference.inputs + reference.outputs
+    arrays = rollout.inputs + rollout.outputs
     return samples | {f"network.{name}": array for name, array in zip(names, arrays, strict=True)}
 
 
@@ -121,22 +121,22 @@ def _program(network: NetworkGraph) -> bytes:
 
 def _verify(
     files: dict[str, bytes],
-    recipe: Recipe,
+    lean: LeanPolicy,
     policy: PolicyGraph,
     network: NetworkGraph,
-    reference: Reference,
+    rollout: Rollout,
 ) -> dict[str, Any]:
     tallies = {name: Tally() for name in (bundle.POLICY, bundle.NETWORK_ONNX, bundle.NETWORK_TORCH)}
     program = load_program(files[bundle.NETWORK_TORCH], TORCH)
-    loaded = NetworkGraph(program, network.ports, len(recipe.memory))
+    loaded = NetworkGraph(program, network.ports, len(lean.memory))
     for size in CHECK_BATCHES:
         whole, bare = (
             OnnxEngine(open_session(files[name], ONNX, None), graph.ports, graph.wanted, size, ONNX)
             for name, graph in ((bundle.POLICY, policy), (bundle.NETWORK_ONNX, network))
         )
-        layout = recipe.head.layout
-        check_agent(LeanAgent(recipe, policy, whole), reference, ONNX, tallies[bundle.POLICY])
-        check_network(bare, reference, layout, ONNX, tallies[bundle.NETWORK_ONNX])
+        segments = lean.decoder.segments
+        check_agent(LeanAgent(lean, policy, whole), rollout, ONNX, tallies[bundle.POLICY])
+        check_network(bare, rollout, segments, ONNX, tallies[bundle.NETWORK_ONNX])
         eager = TorchEngine(loaded, size, TORCH)
-        check_network(eager, reference, layout, TORCH, tallies[bundle.NETWORK_TORCH])
-    return {name: tally.report(Target(name), reference.source) for name, tally in tallies.items()}
+        check_network(eager, rollout, segments, TORCH, tallies[bundle.NETWORK_TORCH])
+    return {name: tally.report(Target(name), rollout.source) for name, tally in tallies.items()}

@@ -37,7 +37,7 @@ class Decision:
 
 
 @dataclass
-class Reference:
+class Rollout:
     """What RLlib did with one policy. `inputs` and `outputs` are the network's, row by row."""
 
     inputs: list[np.ndarray]
@@ -65,7 +65,7 @@ class Tally:
     def add(
         self, got: Sequence[np.ndarray], expected: Sequence[np.ndarray], same: bool, margin: float
     ) -> None:
-        """Count one action. `margin` is how far the reference was from choosing another."""
+        """Count one action. `margin` is how far the rollout was from choosing another."""
         allowed = []
         for mine, theirs in zip(got, expected, strict=True):
             live = np.abs(theirs) < MASKED
@@ -140,28 +140,28 @@ def replay(agent: "LeanAgent", decisions: Sequence[Decision]) -> Iterator[Moment
                 agent.state[PREVIOUS_ACTION][row] = decision.chosen
 
 
-def check_agent(agent: "LeanAgent", reference: Reference, target: Target, tally: Tally) -> None:
+def check_agent(agent: "LeanAgent", rollout: Rollout, target: Target, tally: Tally) -> None:
     import tree
 
-    for time, (current, _, actions, outputs) in enumerate(replay(agent, reference.decisions)):
+    for time, (current, _, actions, outputs) in enumerate(replay(agent, rollout.decisions)):
         row = time % len(current)
         decision = current[row]
         same = same_action(tree.flatten(actions[row]), decision.action, target)
-        _, margin = decide(agent.recipe.head.layout, decision.outputs[0])
+        _, margin = decide(agent.lean.decoder.segments, decision.outputs[0])
         tally.add([output[row] for output in outputs], decision.outputs, same, margin)
 
 
 def check_network(
     engine: Engine,
-    reference: Reference,
-    layout: Sequence[Segment],
+    rollout: Rollout,
+    segments: Sequence[Segment],
     target: Target,
     tally: Tally,
 ) -> None:
-    results = [engine.run(batch) for batch in reference.batches(engine.batch)]
+    results = [engine.run(batch) for batch in rollout.batches(engine.batch)]
     outputs = [np.concatenate(column) for column in zip(*results, strict=True)]
-    for row in range(len(reference.outputs[0])):
-        expected = [output[row] for output in reference.outputs]
-        action, margin = decide(layout, expected[0])
-        same = same_action(decide(layout, outputs[0][row])[0], action, target)
+    for row in range(len(rollout.outputs[0])):
+        expected = [output[row] for output in rollout.outputs]
+        action, margin = decide(segments, expected[0])
+        same = same_action(decide(segments, outputs[0][row])[0], action, target)
         tally.add([output[row] for output in outputs], expected, same, margin)

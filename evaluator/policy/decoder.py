@@ -69,7 +69,7 @@ class Part(nn.Module):
         return torch.minimum(torch.maximum(action, self.low), self.high) if self.scaling else action
 
 
-class Head(nn.Module):
+class ActionDecoder(nn.Module):
     def __init__(self, parts: Sequence[Part], structure: Any, names: Sequence[str]) -> None:
         """`structure` is the action with anything in place of its arrays, for dm-tree."""
         super().__init__()
@@ -111,7 +111,7 @@ class Head(nn.Module):
         ]
 
     @property
-    def layout(self) -> list[Segment]:
+    def segments(self) -> list[Segment]:
         return [
             segment
             for part in self.parts

@@ -10,7 +10,7 @@ from evaluator.measure.agent import Step
 Feed = Callable[[Sequence[Step]], None]
 
 
-class ObservationSource(Protocol):
+class CustomPreprocessor(Protocol):
     """Custom preprocessing that `rllib/` runs on behalf of a lean agent."""
 
     def reset(self, slot: int, first: Step) -> None: ...
@@ -57,7 +57,7 @@ def stacking(buffer: np.ndarray) -> Feed:
     return feed
 
 
-def from_source(buffers: Sequence[np.ndarray], source: ObservationSource) -> Feed:
+def through_custom(buffers: Sequence[np.ndarray], source: CustomPreprocessor) -> Feed:
     def feed(latest: Sequence[Step]) -> None:
         for buffer, values in zip(buffers, source.arrays(latest), strict=True):
             buffer[...] = values

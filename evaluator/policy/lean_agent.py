@@ -9,21 +9,21 @@ import tree
 from evaluator.backends.engine import NEXT, NOISE, PREVIOUS_ACTION, REWARD, Engine, Port
 from evaluator.measure.agent import Agent, Step
 from evaluator.policy import feeders
-from evaluator.policy.lean_policy import Recipe
+from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.policy.policy_graph import PolicyGraph
-from evaluator.policy.transforms import ChannelsLast, Stack
+from evaluator.policy.transforms import ChannelsLast, StackFrames
 
 
-def policy_graph(recipe: Recipe, explore: bool, stack_on_host: bool = True) -> PolicyGraph:
-    observation, stages = recipe.observation, recipe.stages
-    if recipe.custom:
-        others = len(recipe.memory) + recipe.wants_action + recipe.wants_reward
-        observation, stages = recipe.network_ports[: len(recipe.network_ports) - others], []
-    elif stack_on_host and len(stages) == 1 and isinstance(stages[0], Stack):
+def policy_graph(lean: LeanPolicy, explore: bool, stack_on_host: bool = True) -> PolicyGraph:
+    observation, transforms = lean.observation, lean.transforms
+    if lean.custom:
+        others = len(lean.memory) + lean.wants_action + lean.wants_reward
+        observation, transforms = lean.network_ports[: len(lean.network_ports) - others], []
+    elif stack_on_host and len(transforms) == 1 and isinstance(transforms[0], StackFrames):
         frame = observation[0]
-        observation = [Port("planes", (stages[0].frames, *frame.shape[:-1]), frame.dtype)]
-        stages = [ChannelsLast()]
-    return PolicyGraph(recipe, observation, stages, explore)
+        observation = [Port("planes", (transforms[0].frames, *frame.shape[:-1]), frame.dtype)]
+        transforms = [ChannelsLast()]
+    return PolicyGraph(lean, observation, transforms, explore)
 
 
 def _in_turn(steps: Sequence[feeders.Feed]) -> feeders.Feed:
@@ -35,13 +35,13 @@ def _in_turn(steps: Sequence[feeders.Feed]) -> feeders.Feed:
 
 
 class LeanAgent(Agent):
-    def __init__(self, recipe: Recipe, graph: PolicyGraph, engine: Engine) -> None:
-        self.recipe, self.engine = recipe, engine
+    def __init__(self, lean: LeanPolicy, graph: PolicyGraph, engine: Engine) -> None:
+        self.lean, self.engine = lean, engine
         #: What each row remembers between steps, and its value at the start of an episode.
         self.state = {name: engine.inputs[name] for name in graph.states}
         self._initial = {port.name: port.initial for port in graph.ports}
         self.rngs = [np.random.default_rng(row) for row in range(engine.batch)]
-        self._source: feeders.ObservationSource | None = None
+        self._source: feeders.CustomPreprocessor | None = None
         self.preprocess = self._preprocessing([engine.inputs[name] for name in graph.observed])
         self.forward = engine.compute
         self.postprocess = self._postprocessing(graph.states)
@@ -61,46 +61,46 @@ class LeanAgent(Agent):
         return {name: buffer[row].copy() for name, buffer in self.state.items()}
 
     def _preprocessing(self, buffers: list[np.ndarray]) -> feeders.Feed:
-        recipe, inputs, upload = self.recipe, self.engine.inputs, self.engine.upload
-        if recipe.custom_source:
-            self._source = source = recipe.custom_source(self.engine.batch)
+        lean, inputs, upload = self.lean, self.engine.inputs, self.engine.upload
+        if lean.custom_preprocessor:
+            self._source = source = lean.custom_preprocessor(self.engine.batch)
             self.observe = lambda slot, step: source.observe(slot, step, self._last_action(slot))
-            steps = [feeders.from_source(buffers, source)]
+            steps = [feeders.through_custom(buffers, source)]
         elif "planes" in inputs:
             self.state["planes"] = inputs["planes"]
             steps = [feeders.stacking(inputs["planes"])]
         else:
-            steps = [feeders.copying(buffers, recipe.paths)]
+            steps = [feeders.copying(buffers, lean.paths)]
 
         def feed_rewards(latest: Sequence[Step]) -> None:
             inputs[REWARD][:] = [step[1] for step in latest]
 
         def feed_noise(latest: Sequence[Step]) -> None:
-            assert recipe.exploration
-            inputs[NOISE][:] = [recipe.head.noise(rng, recipe.exploration) for rng in self.rngs]
+            assert lean.exploration
+            inputs[NOISE][:] = [lean.decoder.noise(rng, lean.exploration) for rng in self.rngs]
 
         steps += [feed_rewards] * (REWARD in inputs) + [feed_noise] * (NOISE in inputs)
         return _in_turn([*steps, lambda latest: upload()] if upload else steps)
 
     def _last_action(self, row: int) -> Any:
-        head = self.recipe.head
-        arrays = head.unflatten(self.state[PREVIOUS_ACTION][row])
-        return tree.unflatten_as(head.structure, [array[()] for array in arrays])
+        decoder = self.lean.decoder
+        arrays = decoder.unflatten(self.state[PREVIOUS_ACTION][row])
+        return tree.unflatten_as(decoder.structure, [array[()] for array in arrays])
 
     def _postprocessing(self, states: list[str]) -> Callable[[], Sequence[Any]]:
-        engine, head = self.engine, self.recipe.head
-        outputs = [engine.outputs[name] for name in head.names]
+        engine, decoder = self.engine, self.lean.decoder
+        outputs = [engine.outputs[name] for name in decoder.names]
         # The env may keep an action, so it must not be a view of a buffer that is reused.
         readers: list[Callable[[], Any]] = [
             output.tolist if part.space.kind == "discrete" else output.copy
-            for part, output in zip(head.parts, outputs, strict=True)
+            for part, output in zip(decoder.parts, outputs, strict=True)
         ]
 
         def nested() -> list[Any]:
             columns = [read() for read in readers]
-            return [tree.unflatten_as(head.structure, row) for row in zip(*columns, strict=True)]
+            return [tree.unflatten_as(decoder.structure, row) for row in zip(*columns, strict=True)]
 
-        read = nested if tree.is_nested(head.structure) else readers[0]
+        read = nested if tree.is_nested(decoder.structure) else readers[0]
         carries = [(engine.inputs[name], engine.outputs[NEXT + name]) for name in states]
         download = engine.download
 

@@ -8,12 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from evaluator.backends.engine import Port
-from evaluator.policy.decoder import Exploration, Head
-from evaluator.policy.transforms import Stage
+from evaluator.policy.decoder import ActionDecoder, Exploration
+from evaluator.policy.transforms import ObservationTransform
 
 
 @dataclass
-class Recipe:
+class LeanPolicy:
     """One policy as `rllib/` hands it down.
 
     The network takes the observation's arrays, then its memory, then the previous action and
@@ -22,12 +22,12 @@ class Recipe:
 
     network: Callable[..., Sequence[Tensor]]
     network_ports: list[Port]
-    head: Head
+    decoder: ActionDecoder
     memory: list[np.ndarray] = field(default_factory=list)
     #: The env's observation, array by array, and the keys that lead to each.
     observation: list[Port] = field(default_factory=list)
     paths: list[tuple[Any, ...]] = field(default_factory=list)
-    stages: list[Stage] = field(default_factory=list)
+    transforms: list[ObservationTransform] = field(default_factory=list)
     wants_action: bool = False
     wants_reward: bool = False
     #: True for the reward's sign, or a limit.
@@ -36,8 +36,8 @@ class Recipe:
     exploration: Exploration | None = None
     #: Connectors without a lean equivalent, by name.
     custom: list[str] = field(default_factory=list)
-    #: Makes an `ObservationSource` that runs them, for a batch size. None if they need all of
+    #: Makes an `CustomPreprocessor` that runs them, for a batch size. None if they need all of
     #: RLlib's pipeline.
-    custom_source: Callable[[int], Any] | None = None
+    custom_preprocessor: Callable[[int], Any] | None = None
     #: Whether the code is all RLlib's, so that the checkpoint's hash determines the graph.
     standard: bool = True

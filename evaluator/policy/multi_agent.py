@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evaluator.measure.agent import Agent, Roster, Step
+from evaluator.measure.agent import ActiveAgents, Agent, Step
 from evaluator.policy.lean_agent import LeanAgent, noise_generator
 from evaluator.result.model import ACTION_PHASES
 
@@ -20,29 +20,29 @@ class _Batch:
     ns: list[int]
 
 
-class Team(Agent):
+class MultiAgentBatcher(Agent):
     def __init__(
         self, agents: dict[str, Callable[[int], LeanAgent]], policy_of: Callable[[Any], str]
     ) -> None:
         """`agents` gives each policy's agent for a batch size, the same one each time."""
         self._agents, self._policy_of = agents, policy_of
-        self._rosters: dict[int, Roster] = {}
+        self._active: dict[int, ActiveAgents] = {}
         self._states: dict[int, dict[Any, dict[str, np.ndarray]]] = {}
         self._rngs: dict[int, np.random.Generator] = {}
         self._batches: list[_Batch] = []
         self.preprocess, self.forward = self._preprocess, self._forward
         self.postprocess = self._postprocess
-        self.observe = lambda slot, step: self._rosters[slot].update(step)
+        self.observe = lambda slot, step: self._active[slot].update(step)
 
     def reset(self, slot: int, first: Step, seed: int) -> None:
-        self._rosters[slot], self._states[slot] = Roster(), {}
+        self._active[slot], self._states[slot] = ActiveAgents(), {}
         self._rngs[slot] = noise_generator(seed)
-        self._rosters[slot].update(first)
+        self._active[slot].update(first)
 
     def _preprocess(self, latest: Sequence[Step]) -> None:
         clock, by_policy = self.ledger.clock, defaultdict(list)
-        for slot, roster in self._rosters.items():
-            for member in roster.acting:
+        for slot, active in self._active.items():
+            for member in active.acting:
                 by_policy[self._policy_of(member)].append((slot, member))
         self._batches = []
         for policy, members in by_policy.items():
@@ -51,7 +51,7 @@ class Team(Agent):
             for row, (slot, member) in enumerate(members):
                 agent.restore(row, self._states[slot].get(member))
                 agent.rngs[row] = self._rngs[slot]
-            agent.preprocess([self._rosters[slot].acting[member] for slot, member in members])
+            agent.preprocess([self._active[slot].acting[member] for slot, member in members])
             self._batches.append(_Batch(policy, agent, members, [clock() - start]))
 
     def _forward(self) -> None:
@@ -63,7 +63,7 @@ class Team(Agent):
 
     def _postprocess(self) -> list[dict[Any, Any]]:
         ledger = self.ledger
-        actions: list[dict[Any, Any]] = [{} for _ in self._rosters]
+        actions: list[dict[Any, Any]] = [{} for _ in self._active]
         for batch in self._batches:
             start = ledger.clock()
             chosen = batch.agent.postprocess()

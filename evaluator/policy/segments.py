@@ -14,10 +14,10 @@ class Segment(NamedTuple):
     values: int = 0
 
 
-def decide(layout: Sequence[Segment], outputs: np.ndarray) -> tuple[list[np.ndarray], float]:
+def decide(segments: Sequence[Segment], outputs: np.ndarray) -> tuple[list[np.ndarray], float]:
     """The greedy choices in one row of outputs, and how close the nearest came to flipping."""
     choices, margin, start = [], math.inf, 0
-    for width, values in layout:
+    for width, values in segments:
         part = outputs[start : start + width].astype(np.float64)
         start += width
         choices.append(part[:values] if values else np.asarray(part.argmax()))

@@ -1,7 +1,7 @@
 """Lean equivalents of RLlib's connectors, in torch so that they also fold into an ONNX graph.
 
-A stage maps the observation's arrays, in sorted-key order, to new ones. What it remembers between
-steps comes in through `given` and goes out through `carried`.
+A transform maps the observation's arrays, in sorted-key order, to new ones. What it remembers
+between steps comes in through `given` and goes out through `carried`.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from evaluator.backends.engine import PREVIOUS_ACTION, REWARD, Port
 Named = dict[str, Tensor]
 
 
-class Stage(nn.Module):
+class ObservationTransform(nn.Module):
     ports: Sequence[Port] = ()
 
 
@@ -24,7 +24,7 @@ def one_hot(values: Tensor, choices: int) -> Tensor:
     return (values == torch.arange(choices, device=values.device, dtype=values.dtype)).float()
 
 
-class Flatten(Stage):
+class Flatten(ObservationTransform):
     def __init__(self, choices: Sequence[tuple[int, ...] | None], starts: Sequence[int]) -> None:
         super().__init__()
         self.choices, self.starts = choices, starts
@@ -41,7 +41,7 @@ class Flatten(Stage):
         return [torch.cat(columns, 1) if len(columns) > 1 else columns[0]]
 
 
-class Normalize(Stage):
+class Normalize(ObservationTransform):
     """In float64 like RLlib's filter: a near-constant feature magnifies any rounding."""
 
     mean: Tensor
@@ -59,7 +59,7 @@ class Normalize(Stage):
         return [scaled.clamp(-self.clip, self.clip) if self.clip else scaled]
 
 
-class Stack(Stage):
+class StackFrames(ObservationTransform):
     """The last frames along the channel axis, oldest first, with zeros before the first."""
 
     def __init__(self, frame: Port, frames: int) -> None:
@@ -73,14 +73,14 @@ class Stack(Stage):
         return [stacked]
 
 
-class ChannelsLast(Stage):
+class ChannelsLast(ObservationTransform):
     """For frames that the host stacks in planes. It cancels out with a network's own transpose."""
 
     def forward(self, leaves: list[Tensor], given: Named, carried: Named) -> list[Tensor]:
         return [leaves[0].permute(0, 2, 3, 1)]
 
 
-class History(Stage):
+class History(ObservationTransform):
     """Appends the last one-hot actions and the last rewards."""
 
     def __init__(self, choices: int, actions: int, rewards: int) -> None:

@@ -17,7 +17,7 @@ SPOOL_CHUNK_BYTES = 40 * 2**14
 STACK_FRAMES = 6
 
 
-class Trail:
+class CrashLog:
     """The worker's side."""
 
     def __init__(self, folder: Path) -> None:
@@ -45,7 +45,7 @@ class Trail:
             self._next_snapshot = start + max(1.0, 500 * (time.monotonic() - start))
 
 
-class Traces:
+class CrashLogReader:
     """The supervisor's side. On a cluster, one of these runs as an actor on each node."""
 
     def position(self, folder: Path) -> heartbeat.Position:
@@ -58,7 +58,7 @@ class Traces:
             time.sleep(0.3)
         text = (folder / STACK).read_text(errors="replace") if (folder / STACK).exists() else ""
         threads = re.split(r"\n\n", text)
-        working = next((t for t in threads if "evaluator" in t and "host.py" in t), "")
+        working = next((t for t in threads if "evaluator" in t and "worker.py" in t), "")
         frames = [line for line in working.splitlines() if line.startswith("  File")]
         return re.findall(r"Fatal Python error: (.*)", text)[:1] + frames[:STACK_FRAMES]
 

@@ -1,4 +1,4 @@
-"""Ray's driver: it places one Host actor per worker, and supervises them."""
+"""Ray's driver: it places one Worker actor per worker, and supervises them."""
 
 import contextlib
 import dataclasses
@@ -21,23 +21,21 @@ from evaluator.machine import usable_cores
 from evaluator.measure.heartbeat import Position
 from evaluator.measure.samples import Samples
 from evaluator.runner import cluster
-from evaluator.runner.crash_log import Traces
+from evaluator.runner.crash_log import CrashLogReader
 from evaluator.runner.groups import Arguments
-from evaluator.runner.spec import HostSpec, Job, Plan
+from evaluator.runner.spec import Job, Plan, Setup
 from evaluator.runner.supervision import POLL_SECONDS, Watch
-from evaluator.runner.worker import Host
+from evaluator.runner.worker import Worker
 
 #: Time for the start order to reach every worker.
 START_DELAY_NS = 100_000_000
 ANSWER_SECONDS = 30
 
 
-class Worker:
-    def open(
-        self, job: Job, spec: HostSpec, scratch: Path | None, worker: int, workers: int
-    ) -> Path:
+class Actor:
+    def open(self, job: Job, spec: Setup, scratch: Path | None, worker: int, workers: int) -> Path:
         folder = (scratch or Path(tempfile.gettempdir())) / f"rleval-{uuid.uuid4().hex[:12]}"
-        self._host = Host(job, spec, folder, worker, workers)
+        self._host = Worker(job, spec, folder, worker, workers)
         return folder
 
     def handle(self, *request: Any) -> Any:
@@ -50,13 +48,13 @@ class Worker:
 class Driver:
     def __init__(self, plan: Plan, scratch: Path) -> None:
         self._plan, self._scratch = plan, scratch
-        self._crews: dict[HostSpec, ActorCrew] = {}
+        self._groups: dict[Setup, ActorGroup] = {}
 
     def handle(self, method: str, *args: Any) -> Any:
         return getattr(self, method)(*args)
 
-    def crew(self, spec: HostSpec, method: str, *args: Any) -> Any:
-        return getattr(self._crews[spec], method)(*args)
+    def group(self, spec: Setup, method: str, *args: Any) -> Any:
+        return getattr(self._groups[spec], method)(*args)
 
     def connect(self) -> int:
         """Start or join the cluster, and place the workers. Returns its core count."""
@@ -88,32 +86,32 @@ class Driver:
                 a.open.remote(shared_job, spec, scratch, i + 1, count) for i, a in enumerate(actors)
             ]
             places = [(nodes[i], traces[nodes[i]]) for i in range(count)]
-            self._crews[spec] = ActorCrew(actors, folders, places, spec, plan.stall_timeout)
+            self._groups[spec] = ActorGroup(actors, folders, places, spec, plan.stall_timeout)
         return cores
 
     def disconnect(self) -> None:
-        for crew in self._crews.values():
-            crew.dismiss()
+        for group in self._groups.values():
+            group.dismiss()
         ray.shutdown()
 
 
 def _worker_in(group: Any, bundle: int, gpus: float) -> Any:
     place = PlacementGroupSchedulingStrategy(group, bundle)
-    return ray.remote(Worker).options(num_cpus=0, num_gpus=gpus, scheduling_strategy=place).remote()
+    return ray.remote(Actor).options(num_cpus=0, num_gpus=gpus, scheduling_strategy=place).remote()
 
 
 def _traces_on(node: str) -> Any:
     place = NodeAffinitySchedulingStrategy(node, soft=False)
-    return ray.remote(Traces).options(num_cpus=0, scheduling_strategy=place).remote()
+    return ray.remote(CrashLogReader).options(num_cpus=0, scheduling_strategy=place).remote()
 
 
-class ActorCrew:
+class ActorGroup:
     def __init__(
         self,
         actors: list[Any],
         folders: list[Any],
         places: list[tuple[str, Any]],
-        spec: HostSpec,
+        spec: Setup,
         stall_timeout: float,
     ) -> None:
         self._actors, self._folders, self._places = actors, folders, places

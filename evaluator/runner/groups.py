@@ -8,8 +8,8 @@ from evaluator.errors import RlevalError, RunFailed
 from evaluator.measure.samples import Samples
 from evaluator.offline import MULTI_NODE
 from evaluator.runner.child import PENDING, Child, ChildDied, Workspace
-from evaluator.runner.crash_log import Traces
-from evaluator.runner.spec import HostSpec, Plan
+from evaluator.runner.crash_log import CrashLogReader
+from evaluator.runner.spec import Plan, Setup
 from evaluator.runner.supervision import POLL_SECONDS, Watch
 
 Arguments = Sequence[tuple[Any, ...]]
@@ -17,9 +17,9 @@ Arguments = Sequence[tuple[Any, ...]]
 DRIVER_SECONDS = 300.0
 
 
-class Crew(Protocol):
+class WorkerGroup(Protocol):
     def start(self, method: str, arguments: Arguments) -> None:
-        """Call a Host method on the first workers, one tuple of arguments each."""
+        """Call a Worker method on the first workers, one tuple of arguments each."""
 
     def poll(self) -> list[Any] | None:
         """Wait briefly for their answers. Raises if a worker failed, died or hangs."""
@@ -34,13 +34,13 @@ class Crew(Protocol):
     def nodes(self) -> list[str]: ...
 
 
-class LocalCrew:
-    def __init__(self, workspace: Workspace, plan: Plan, spec: HostSpec, number: int) -> None:
-        self._folder, self._traces = workspace.scratch / f"host-{number}", Traces()
+class LocalGroup:
+    def __init__(self, workspace: Workspace, plan: Plan, spec: Setup, number: int) -> None:
+        self._folder, self._traces = workspace.scratch / f"host-{number}", CrashLogReader()
         self._watch = Watch(0, spec, plan.stall_timeout)
         threads = {"OMP_NUM_THREADS": str(spec.target.threads), "OPENBLAS_NUM_THREADS": "1"}
         self._child = workspace.spawn(
-            ("evaluator.runner.worker", "Host"), (plan.job, spec, self._folder, 0, 0), threads
+            ("evaluator.runner.worker", "Worker"), (plan.job, spec, self._folder, 0, 0), threads
         )
 
     def start(self, method: str, arguments: Arguments) -> None:
@@ -101,24 +101,24 @@ class RayDriver:
         return reply
 
 
-class RemoteCrew:
-    def __init__(self, driver: RayDriver, spec: HostSpec) -> None:
+class RemoteGroup:
+    def __init__(self, driver: RayDriver, spec: Setup) -> None:
         self._driver, self._spec = driver, spec
 
     def start(self, method: str, arguments: Arguments) -> None:
-        self._driver.call("crew", self._spec, "start", method, arguments)
+        self._driver.call("group", self._spec, "start", method, arguments)
 
     def start_together(self, workers: int) -> None:
-        self._driver.call("crew", self._spec, "start_together", workers)
+        self._driver.call("group", self._spec, "start_together", workers)
 
     def poll(self) -> list[Any] | None:
-        return self._driver.call("crew", self._spec, "poll")
+        return self._driver.call("group", self._spec, "poll")
 
     def snapshot(self, worker: int) -> Samples | None:
-        return self._driver.call("crew", self._spec, "snapshot", worker, seconds=5)
+        return self._driver.call("group", self._spec, "snapshot", worker, seconds=5)
 
     def spool(self, worker: int, offset: int) -> bytes:
-        return bytes(self._driver.call("crew", self._spec, "spool", worker, offset, seconds=30))
+        return bytes(self._driver.call("group", self._spec, "spool", worker, offset, seconds=30))
 
     def nodes(self) -> list[str]:
-        return list(self._driver.call("crew", self._spec, "nodes"))
+        return list(self._driver.call("group", self._spec, "nodes"))

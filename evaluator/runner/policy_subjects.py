@@ -20,19 +20,19 @@ from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop
 from evaluator.measure.samples import Work
 from evaluator.measure.timed_env import TimedEnv, TimedMultiAgentEnv
-from evaluator.policy.agreement import Reference, Tally, check_agent, check_network, replay
+from evaluator.policy.agreement import Rollout, Tally, check_agent, check_network, replay
 from evaluator.policy.lean_agent import LeanAgent, policy_graph
-from evaluator.policy.lean_policy import Recipe
-from evaluator.policy.multi_agent import Team
+from evaluator.policy.lean_policy import LeanPolicy
+from evaluator.policy.multi_agent import MultiAgentBatcher
 from evaluator.runner.subjects import Subject, needs_real_inputs, network_calibration
 from evaluator.sources.rllib import rebuild
 from evaluator.sources.rllib.agent_mapping import only_policy
 from evaluator.sources.rllib.env_choice import EnvChoice
-from evaluator.sources.rllib.recording_agent import Recorder
+from evaluator.sources.rllib.recording_agent import RecordingAgent
 from evaluator.sources.rllib.user_code import MissingCode, UserCode
 
 if TYPE_CHECKING:
-    from evaluator.runner.worker import Host, Player
+    from evaluator.runner.worker import Player, Worker
 
 #: Steps to record. Lower precision needs more, to tell 97% agreement from 99%.
 CHECK_STEPS, LOW_PRECISION_STEPS, CALIBRATION_STEPS, BUNDLE_STEPS = 200, 1000, 400, 600
@@ -43,7 +43,7 @@ LONG_RECORDING_SECONDS = 20.0
 CALIBRATION_SEED = 1_000_000
 
 
-def subject_for(host: "Host", checkpoint: Checkpoint) -> Subject:
+def subject_for(host: "Worker", checkpoint: Checkpoint) -> Subject:
     if host.spec.mode in ("forward", "export"):
         return NetworkSubject(host, checkpoint)
     kind = RllibSubject if host.spec.target.backend == "rllib" else LeanSubject
@@ -51,7 +51,7 @@ def subject_for(host: "Host", checkpoint: Checkpoint) -> Subject:
 
 
 class PolicySubject(Subject):
-    def __init__(self, host: "Host", checkpoint: Checkpoint) -> None:
+    def __init__(self, host: "Worker", checkpoint: Checkpoint) -> None:
         super().__init__(host)
         torch.set_num_threads(self.target.threads)
         job = self.job
@@ -60,7 +60,7 @@ class PolicySubject(Subject):
             checkpoint, self.code, job.env, job.env_config, host.worker, host.workers
         )
         self.rebuilt = self._rebuild(choice)
-        self.stack, self.cast = self.rebuilt.stack, self.rebuilt.stack.cast
+        self.stack, self.mapping = self.rebuilt.stack, self.rebuilt.stack.mapping
         self.notes += choice.notes
         self.facts |= {"env": self.rebuilt.env_name, "env_settings": self.rebuilt.env_settings}
 
@@ -69,7 +69,7 @@ class PolicySubject(Subject):
         return rebuild.in_env(choice, self.job.policy, self.job.patterns, where)
 
     def add_envs(self, ledger: Ledger) -> None:
-        timed = TimedMultiAgentEnv if self.cast.multi_agent else TimedEnv
+        timed = TimedMultiAgentEnv if self.mapping.multi_agent else TimedEnv
         for slot in range(ledger.work.envs):
             timed(self.rebuilt.env(slot), ledger, slot)
 
@@ -107,20 +107,20 @@ class RllibSubject(PolicySubject):
 
 
 class LeanSubject(PolicySubject):
-    def record(self, seed: int, steps: int) -> dict[str, Reference]:
+    def record(self, seed: int, steps: int) -> dict[str, Rollout]:
         seconds = RECORDING_SECONDS if steps == CHECK_STEPS else LONG_RECORDING_SECONDS
         cap = self.job.work.max_episode_steps
         ledger = self.host.ledger(Work(seed, steps=steps, seconds=seconds, max_episode_steps=cap))
         with self.runtime.timing("agreement_s"):
-            recorder = Recorder(self.stack)
+            recorder = RecordingAgent(self.stack)
             with self.host.stage(heartbeat.CHECKING):
                 self.loop_player(recorder)(ledger)(None)
         env = ledger.close().histograms["env"]
         self._env_step_us = env.total_ns / env.n / 1e3
-        return recorder.references("env" if self.rebuilt.env_name else "synthetic")
+        return recorder.rollouts("env" if self.rebuilt.env_name else "synthetic")
 
     @cached_property
-    def references(self) -> dict[str, Reference]:
+    def rollouts(self) -> dict[str, Rollout]:
         exact = self.target.precision == "fp32"
         steps = CHECK_STEPS if exact else LOW_PRECISION_STEPS
         return self.record(
@@ -128,30 +128,30 @@ class LeanSubject(PolicySubject):
         )
 
     @cached_property
-    def calibration_references(self) -> dict[str, Reference]:
+    def calibration_rollouts(self) -> dict[str, Rollout]:
         if not self.rebuilt.env_name:
             raise needs_real_inputs()
         return self.record(self.job.work.seed + CALIBRATION_SEED, CALIBRATION_STEPS)
 
     @cached_property
-    def recipes(self) -> dict[str, Recipe]:
-        return {name: self.stack.recipe(name, r.inputs) for name, r in self.references.items()}
+    def leans(self) -> dict[str, LeanPolicy]:
+        return {name: self.stack.lean_policy(name, r.inputs) for name, r in self.rollouts.items()}
 
     def cache_key(self, policy: str, kind: str) -> str | None:
         """The user's code can change unseen, so its exports are never cached."""
-        if not self.recipes[policy].standard:
+        if not self.leans[policy].standard:
             return None
-        spaces = [str(space) for space in self.cast.spaces_for(policy) or ()]
-        bounds = [(p.space.low, p.space.high) for p in self.recipes[policy].head.parts]
+        spaces = [str(space) for space in self.mapping.spaces_for(policy) or ()]
+        bounds = [(p.space.low, p.space.high) for p in self.leans[policy].decoder.parts]
         return f"{self.checkpoint.sha256} {policy} {kind} {spaces} {bounds}"
 
     def network_engines(self, policy: str, size: int | None) -> Callable[[int], Engine]:
-        recipe, calibration = self.recipes[policy], None
-        graph = NetworkGraph(recipe.network, recipe.network_ports, len(recipe.memory))
+        lean, calibration = self.leans[policy], None
+        graph = NetworkGraph(lean.network, lean.network_ports, len(lean.memory))
         if self.target.precision == "int8":
             names = [port.name for port in graph.ports]
-            reference = self.calibration_references[policy]
-            calibration = network_calibration(names, reference, size or ANY_BATCH)
+            rollout = self.calibration_rollouts[policy]
+            calibration = network_calibration(names, rollout, size or ANY_BATCH)
         return cache(
             self.runtime.engines(graph, size, calibration, self.cache_key(policy, "network"))
         )
@@ -159,63 +159,63 @@ class LeanSubject(PolicySubject):
     def lean_agents(
         self, policy: str, size: int | None, explore: bool
     ) -> Callable[[int], LeanAgent]:
-        recipe = self.recipes[policy]
-        graph = policy_graph(recipe, explore)
+        lean = self.leans[policy]
+        graph = policy_graph(lean, explore)
         self._fused = list(graph.covers) if self.target.backend == "onnx" else []
 
         def feeds(engines: Callable[[int], Engine]) -> Iterator[dict[str, np.ndarray]]:
-            agent = LeanAgent(recipe, graph, engines(size or ANY_BATCH))
+            agent = LeanAgent(lean, graph, engines(size or ANY_BATCH))
             for moment in replay(agent, decisions):
                 yield moment.inputs
 
         int8 = self.target.precision == "int8"
-        decisions = self.calibration_references[policy].decisions if int8 else []
+        decisions = self.calibration_rollouts[policy].decisions if int8 else []
         engines = self.runtime.engines(
             graph, size, feeds if int8 else None, self.cache_key(policy, "policy")
         )
-        return cache(lambda rows: LeanAgent(recipe, graph, engines(rows)))
+        return cache(lambda rows: LeanAgent(lean, graph, engines(rows)))
 
     def build(self, size: int) -> tuple["Player", dict[str, Any]]:
         self.rebuilt.env(size - 1)
-        recipes, explore = self.recipes, self.job.explore
-        if silent := [policy for policy in self.cast.policies if policy not in recipes]:
+        leans, explore = self.leans, self.job.explore
+        if silent := [policy for policy in self.mapping.policies if policy not in leans]:
             raise Unsupported(
                 f"The policy {silent[0]} never acted while RLlib was recorded, so its lean path "
                 "cannot be checked.\nUse --backend rllib, or --map its agents to another policy."
             )
-        if explore and not all(recipe.exploration for recipe in recipes.values()):
+        if explore and not all(lean.exploration for lean in leans.values()):
             raise Unsupported("This policy explores in a way that only rllib can.\nDrop --explore.")
-        in_pipeline = any(r.custom and not r.custom_source for r in recipes.values())
+        in_pipeline = any(r.custom and not r.custom_preprocessor for r in leans.values())
         tally = Tally()
         agent, engine = (self._in_pipeline if in_pipeline else self._lean)(size, tally)
-        facts = self.built(engine, tally, self.references[next(iter(recipes))].source)
+        facts = self.built(engine, tally, self.rollouts[next(iter(leans))].source)
         facts["fused"] = [] if in_pipeline else self._fused
-        if custom := dict.fromkeys(name for recipe in recipes.values() for name in recipe.custom):
+        if custom := dict.fromkeys(name for lean in leans.values() for name in lean.custom):
             extent = "RLlib's connector pipelines" if in_pipeline else "the connector itself"
             note = f"{', '.join(custom)} has no lean equivalent, so the lean backends run {extent}."
             facts["notes"] = [("custom-connector", note)]
         return self.loop_player(agent), facts
 
     def _lean(self, size: int, tally: Tally) -> tuple[Agent, Engine]:
-        fixed = None if self.cast.multi_agent else size
+        fixed = None if self.mapping.multi_agent else size
         acting = {}
-        for policy, reference in self.references.items():
+        for policy, rollout in self.rollouts.items():
             greedy = self.lean_agents(policy, fixed, explore=False)
             checked = greedy(size)
             with self.runtime.timing("agreement_s"):
-                check_agent(checked, reference, self.target, tally)
+                check_agent(checked, rollout, self.target, tally)
             acting[policy] = self.lean_agents(policy, fixed, True) if self.job.explore else greedy
-        if self.cast.multi_agent:
-            return Team(acting, self.cast.policy_of), checked.engine
+        if self.mapping.multi_agent:
+            return MultiAgentBatcher(acting, self.mapping.policy_of), checked.engine
         return acting[policy](size), checked.engine
 
     def _in_pipeline(self, size: int, tally: Tally) -> tuple[Agent, Engine]:
-        fixed = None if self.cast.multi_agent else size
-        engines = {policy: self.network_engines(policy, fixed) for policy in self.recipes}
-        for policy, reference in self.references.items():
-            engine, layout = engines[policy](size), self.recipes[policy].head.layout
+        fixed = None if self.mapping.multi_agent else size
+        engines = {policy: self.network_engines(policy, fixed) for policy in self.leans}
+        for policy, rollout in self.rollouts.items():
+            engine, segments = engines[policy](size), self.leans[policy].decoder.segments
             with self.runtime.timing("agreement_s"):
-                check_network(engine, reference, layout, self.target, tally)
+                check_network(engine, rollout, segments, self.target, tally)
         return self.stack.around(engines, size, self.job.explore), engine
 
 
@@ -231,7 +231,7 @@ class NetworkSubject(LeanSubject):
             except BadInput as error:
                 problem = error
                 continue
-            if self.policy in rebuilt.stack.cast.policies:
+            if self.policy in rebuilt.stack.mapping.policies:
                 return rebuilt
             problem = BadInput(f"No agent plays {self.policy}.\nGive it one with --map.")
         if self.job.env or self.job.env_config or self.job.patterns:
@@ -243,18 +243,18 @@ class NetworkSubject(LeanSubject):
         self.notes.append(("synthetic-inputs", note))
         return rebuilt
 
-    def _reference(self) -> Reference:
-        if self.policy not in self.references:
+    def _rollout(self) -> Rollout:
+        if self.policy not in self.rollouts:
             raise BadInput(f"{self.policy} never acted in this env.\nGive it an agent with --map.")
-        return self.references[self.policy]
+        return self.rollouts[self.policy]
 
     def _env_facts(self) -> dict[str, Any]:
         return {"env_step_us": self._env_step_us if self.rebuilt.env_name else None}
 
     def build(self, size: int) -> tuple["Player", dict[str, Any]]:
-        reference, layout = self._reference(), self.recipes[self.policy].head.layout
+        rollout, segments = self._rollout(), self.leans[self.policy].decoder.segments
         engine = self.network_engines(self.policy, size)(size)
-        player, facts = self.network_player(engine, reference, layout)
+        player, facts = self.network_player(engine, rollout, segments)
         return player, facts | self._env_facts()
 
     def episode_player(self) -> "Player | None":
@@ -263,6 +263,6 @@ class NetworkSubject(LeanSubject):
     def export(self, folder: Path, facts: dict[str, Any]) -> dict[str, Any]:
         from evaluator.pipeline.bundle_writer import write_bundle
 
-        reference = self._reference()
+        rollout = self._rollout()
         facts = facts | self.facts | self._env_facts()
-        return write_bundle(folder, self.recipes[self.policy], reference, facts)
+        return write_bundle(folder, self.leans[self.policy], rollout, facts)

@@ -13,9 +13,9 @@ from evaluator.machine import usable_cores
 from evaluator.measure.samples import RunLog, Samples, Work
 from evaluator.measure.warmup import warm_rate
 from evaluator.runner.child import Workspace
-from evaluator.runner.groups import Arguments, Crew, LocalCrew, RayDriver, RemoteCrew
+from evaluator.runner.groups import Arguments, LocalGroup, RayDriver, RemoteGroup, WorkerGroup
 from evaluator.runner.sample_file import SampleFile
-from evaluator.runner.spec import HostSpec, Plan, RunSpec
+from evaluator.runner.spec import Plan, RunSpec, Setup
 
 PILOT_SECONDS = 2.0
 #: The largest batch gets at least this many calls per repeat.
@@ -34,7 +34,7 @@ class Session:
         self.logs = {run: RunLog(run.host.mode, _settings(run), plan.job.work) for run in plan.runs}
         self.skipped: dict[RunSpec, str] = {}
         self.notes: list[tuple[str, str]] = []
-        self._crews: dict[HostSpec, Crew] = {}
+        self._groups: dict[Setup, WorkerGroup] = {}
         self._driver: RayDriver | None = None
         self._samples = SampleFile(plan.samples) if plan.samples else None
         self._status, self._done = "starting", 0
@@ -64,14 +64,14 @@ class Session:
             cluster_cores = self._driver.call("connect")
             cores = cluster_cores if plan.address else cores
         for number, spec in enumerate(dict.fromkeys(run.host for run in plan.runs)):
-            self._crews[spec] = (
-                RemoteCrew(self._driver, spec)
+            self._groups[spec] = (
+                RemoteGroup(self._driver, spec)
                 if spec.on_ray and self._driver
-                else LocalCrew(self._workspace, plan, spec, number)
+                else LocalGroup(self._workspace, plan, spec, number)
             )
-        for spec, answers in self._on_all("set_up", dict.fromkeys(self._crews, ())).items():
+        for spec, answers in self._on_all("set_up", dict.fromkeys(self._groups, ())).items():
             if isinstance(answers, Unsupported):
-                del self._crews[spec]
+                del self._groups[spec]
                 for run in self._runs_of(spec):
                     self._skip(run, answers)
                 continue
@@ -79,7 +79,7 @@ class Session:
             self.notes += notes
             for run in self._runs_of(spec):
                 self.logs[run].facts |= facts
-                self.logs[run].nodes = self._crews[spec].nodes()
+                self.logs[run].nodes = self._groups[spec].nodes()
                 needed = max(1, run.workers) * spec.target.threads
                 self.logs[run].facts["oversubscribed"] = needed > (
                     cores if run.workers else usable_cores()
@@ -149,15 +149,15 @@ class Session:
 
     def _repeat(self, run: RunSpec, repeat: int) -> None:
         self._status = f"{run.host.target.backend}: repeat {repeat + 1} of {self.plan.repeats}"
-        crew, log = self._crews[run.host], self.logs[run]
+        group, log = self._groups[run.host], self.logs[run]
         shares = _shares(run, log.work)
         self.call(run, "arm", [(work, self._samples is not None) for work in shares])
         try:
-            crew.start_together(len(shares))
-            samples: Sequence[Samples | None] = self._wait(crew)
+            group.start_together(len(shares))
+            samples: Sequence[Samples | None] = self._wait(group)
         except (RlevalError, KeyboardInterrupt):
             with contextlib.suppress(RlevalError):
-                samples = [crew.snapshot(worker) for worker in range(len(shares))]
+                samples = [group.snapshot(worker) for worker in range(len(shares))]
                 if any(samples):
                     self._keep(run, [s or Samples() for s in samples], complete=False)
             raise
@@ -173,38 +173,36 @@ class Session:
         log.repeats.append(samples)
         for worker in range(len(samples)) if self._samples else ():
             assert self._samples
-            read = partial(self._crews[run.host].spool, worker)
+            read = partial(self._groups[run.host].spool, worker)
             place = list(self.logs).index(run), log.facts, len(log.repeats) - 1
             self._samples.append(*place, worker + bool(run.workers), read)
 
     def call(self, run: RunSpec, method: str, arguments: Arguments) -> list[Any]:
-        crew = self._crews[run.host]
-        crew.start(method, arguments)
-        return self._wait(crew)
+        group = self._groups[run.host]
+        group.start(method, arguments)
+        return self._wait(group)
 
-    def _wait(self, crew: Crew) -> list[Any]:
-        while (answers := crew.poll()) is None:
+    def _wait(self, group: WorkerGroup) -> list[Any]:
+        while (answers := group.poll()) is None:
             self._progress(self._status, self._done, self._parts)
         return answers
 
-    def _on_all(
-        self, method: str, arguments: dict[HostSpec, tuple[Any, ...]]
-    ) -> dict[HostSpec, Any]:
-        """Each crew's answers, or its Unsupported error. Any other error is raised at once."""
+    def _on_all(self, method: str, arguments: dict[Setup, tuple[Any, ...]]) -> dict[Setup, Any]:
+        """Each group's answers, or its Unsupported error. Any other error is raised at once."""
         for spec, args in arguments.items():
             workers = max(max(1, run.workers) for run in self._runs_of(spec))
-            self._crews[spec].start(method, [args] * workers)
-        answers: dict[HostSpec, Any] = dict.fromkeys(arguments)
+            self._groups[spec].start(method, [args] * workers)
+        answers: dict[Setup, Any] = dict.fromkeys(arguments)
         while waiting := [spec for spec, answer in answers.items() if answer is None]:
             for spec in waiting:
                 try:
-                    answers[spec] = self._crews[spec].poll()
+                    answers[spec] = self._groups[spec].poll()
                 except Unsupported as error:
                     answers[spec] = error
             self._progress(self._status, self._done, self._parts)
         return answers
 
-    def _runs_of(self, spec: HostSpec) -> list[RunSpec]:
+    def _runs_of(self, spec: Setup) -> list[RunSpec]:
         return [run for run in self.plan.runs if run.host == spec]
 
     def _advance(self) -> None:
@@ -213,10 +211,10 @@ class Session:
 
     def _close_envs(self) -> None:
         deadline = time.monotonic() + CLOSE_SECONDS
-        for spec, crew in self._crews.items():
-            crew.start("close", [()] * max(max(1, run.workers) for run in self._runs_of(spec)))
-        for crew in self._crews.values():
-            while crew.poll() is None and time.monotonic() < deadline:
+        for spec, group in self._groups.items():
+            group.start("close", [()] * max(max(1, run.workers) for run in self._runs_of(spec)))
+        for group in self._groups.values():
+            while group.poll() is None and time.monotonic() < deadline:
                 pass
 
 

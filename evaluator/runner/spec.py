@@ -28,7 +28,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class HostSpec:
+class Setup:
     """Runs that differ only in their batch size or worker count take turns in the same hosts."""
 
     mode: str  # latency, throughput, forward or export
@@ -39,7 +39,7 @@ class HostSpec:
 
 @dataclass(frozen=True)
 class RunSpec:
-    host: HostSpec
+    host: Setup
     workers: int = 0
     #: Envs per worker, or for `forward` the batch size.
     size: int = 1

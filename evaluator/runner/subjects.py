@@ -8,19 +8,19 @@ from evaluator.backends.runtime import Calibration, Runtime
 from evaluator.errors import Unsupported
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import forward_loop
-from evaluator.policy.agreement import Reference, Tally, check_network
+from evaluator.policy.agreement import Rollout, Tally, check_network
 from evaluator.policy.segments import Segment
 from evaluator.sources import bundle
 
 if TYPE_CHECKING:
-    from evaluator.runner.worker import Host, Player
+    from evaluator.runner.worker import Player, Worker
 
 #: How many different batches the forward loop cycles through.
 VARIED_BATCHES = 64
 
 
 class Subject:
-    def __init__(self, host: "Host") -> None:
+    def __init__(self, host: "Worker") -> None:
         self.host, self.job, self.target = host, host.job, host.spec.target
         self.runtime = Runtime(self.target)
         self.facts: dict[str, Any] = {}
@@ -48,23 +48,23 @@ class Subject:
         }
 
     def network_player(
-        self, engine: Engine, reference: Reference, layout: list[Segment]
+        self, engine: Engine, rollout: Rollout, segments: list[Segment]
     ) -> tuple["Player", dict[str, Any]]:
         tally = Tally()
         with self.runtime.timing("agreement_s"):
-            check_network(engine, reference, layout, self.target, tally)
-        batches = reference.batches(engine.batch, VARIED_BATCHES)
+            check_network(engine, rollout, segments, self.target, tally)
+        batches = rollout.batches(engine.batch, VARIED_BATCHES)
 
         def player(ledger: Ledger) -> Any:
             return lambda _: forward_loop(engine, batches, ledger)
 
-        return player, self.built(engine, tally, reference.source)
+        return player, self.built(engine, tally, rollout.source)
 
 
-def network_calibration(names: list[str], reference: Reference, size: int) -> Calibration:
-    if reference.source == "synthetic":
+def network_calibration(names: list[str], rollout: Rollout, size: int) -> Calibration:
+    if rollout.source == "synthetic":
         raise needs_real_inputs()
-    return lambda _: (dict(zip(names, batch, strict=True)) for batch in reference.batches(size))
+    return lambda _: (dict(zip(names, batch, strict=True)) for batch in rollout.batches(size))
 
 
 def needs_real_inputs() -> Unsupported:
@@ -75,20 +75,20 @@ def needs_real_inputs() -> Unsupported:
 
 
 class BundleSubject(Subject):
-    def __init__(self, host: "Host", opened: bundle.Bundle) -> None:
+    def __init__(self, host: "Worker", opened: bundle.Bundle) -> None:
         super().__init__(host)
         self._bundle = opened
         self.facts = {"env": opened.env, "env_settings": opened.env_settings}
         self.facts["env_step_us"] = opened.env_step_us
 
     def build(self, size: int) -> tuple["Player", dict[str, Any]]:
-        opened, reference = self._bundle, self._bundle.reference()
+        opened, rollout = self._bundle, self._bundle.rollout()
         calibration: Calibration | None = None
         if self.target.precision == "int8":
-            third = len(reference.inputs[0]) // 3
+            third = len(rollout.inputs[0]) // 3
             names = [port.name for port in opened.ports]
-            calibration = network_calibration(names, opened.reference(slice(third)), 1)
-            reference = opened.reference(slice(third, None))
+            calibration = network_calibration(names, opened.rollout(slice(third)), 1)
+            rollout = opened.rollout(slice(third, None))
         if self.target.backend == "onnx":
             model, outputs = opened.read(bundle.NETWORK_ONNX), opened.output_names
             engines = self.runtime.onnx_engines(model, opened.ports, outputs, size, calibration)
@@ -99,10 +99,10 @@ class BundleSubject(Subject):
             program = load_program(opened.read(bundle.NETWORK_TORCH), self.target)
             graph = NetworkGraph(program, opened.ports, len(opened.output_names) - 1)
             engines = self.runtime.engines(graph, size, None, None)
-        return self.network_player(engines(size), reference, opened.layout)
+        return self.network_player(engines(size), rollout, opened.segments)
 
 
-def make_subject(host: "Host") -> Subject:
+def make_subject(host: "Worker") -> Subject:
     if isinstance(host.job.subject, bundle.Bundle):
         return BundleSubject(host, host.job.subject)
     from evaluator.runner.policy_subjects import subject_for

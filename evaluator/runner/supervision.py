@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from evaluator.errors import RlevalError, RunFailed
 from evaluator.measure.heartbeat import STARTING, Position
-from evaluator.runner.spec import HostSpec
+from evaluator.runner.spec import Setup
 from evaluator.runner.worker import WorkerFault
 
 POLL_SECONDS = 0.5
@@ -14,7 +14,7 @@ STARTUP_SECONDS = 900.0
 
 
 class Watch:
-    def __init__(self, worker: int, spec: HostSpec, stall_timeout: float) -> None:
+    def __init__(self, worker: int, spec: Setup, stall_timeout: float) -> None:
         self._name = f"The {spec.target.backend} run's worker {worker}"
         self._stall_timeout = stall_timeout
         self.restart()

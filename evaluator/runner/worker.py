@@ -21,8 +21,8 @@ from evaluator.measure import heartbeat, warmup
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.samples import Samples, Work
 from evaluator.measure.timed_env import NotANumber
-from evaluator.runner.crash_log import SPOOL, Trail
-from evaluator.runner.spec import HostSpec, Job
+from evaluator.runner.crash_log import SPOOL, CrashLog
+from evaluator.runner.spec import Job, Setup
 
 #: Sets a ledger up (first resets included), and returns what plays it from a given moment.
 Player = Callable[[Ledger], Callable[[int | None], None]]
@@ -32,11 +32,11 @@ class WorkerFault(RunFailed):
     """Its message continues a sentence that starts with the worker's name."""
 
 
-class Host:
-    def __init__(self, job: Job, spec: HostSpec, folder: Path, worker: int, workers: int) -> None:
+class Worker:
+    def __init__(self, job: Job, spec: Setup, folder: Path, worker: int, workers: int) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         self.job, self.spec, self.worker, self.workers = job, spec, worker, workers
-        self.trail = Trail(folder)
+        self.crash_log = CrashLog(folder)
         self._players: dict[int, Player] = {}
 
     def handle(self, method: str, *args: Any) -> Any:
@@ -49,7 +49,7 @@ class Host:
         except (Exception, SystemExit) as error:
             raise self._fault(error) from None
         finally:
-            self.trail.cells[heartbeat.STAGE] = heartbeat.STARTING
+            self.crash_log.cells[heartbeat.STAGE] = heartbeat.STARTING
 
     def _fault(self, error: BaseException) -> WorkerFault:
         while error.__cause__ and not error.args:  # RLlib hides an env's error in a blank one
@@ -57,20 +57,20 @@ class Host:
         cause, fix = summarize(error), "Add --verbose to see the traceback."
         if isinstance(error, NotANumber):
             cause, fix = str(error), "Fix the env: a policy answers NaN with an arbitrary action."
-        fault = WorkerFault(f"failed {heartbeat.Position(*self.trail.cells)}: {cause}\n{fix}")
+        fault = WorkerFault(f"failed {heartbeat.Position(*self.crash_log.cells)}: {cause}\n{fix}")
         fault.details = traceback.format_exc()
         return fault
 
     @contextmanager
     def stage(self, stage: int) -> Iterator[None]:
         """Not restored on an exception, so that the fault can name the stage."""
-        cells = self.trail.cells
+        cells = self.crash_log.cells
         outer, cells[heartbeat.STAGE] = cells[heartbeat.STAGE], stage
         yield
         cells[heartbeat.STAGE] = outer
 
     def ledger(self, work: Work) -> Ledger:
-        return Ledger(work, self.trail.cells)
+        return Ledger(work, self.crash_log.cells)
 
     def set_up(self) -> tuple[dict[str, Any], list[tuple[str, str]]]:
         """Check the device, make the env and rebuild the policy. Returns facts and notes."""
@@ -102,13 +102,13 @@ class Host:
     def arm(self, work: Work, spool: bool) -> None:
         """Everything before the common start."""
         self._ledger = ledger = self.ledger(work)
-        self.trail.clear()
-        ledger.spool = (self.trail.folder / SPOOL).open("wb") if spool else None
-        ledger.on_flush = lambda _: self.trail.snapshot(ledger.samples)
+        self.crash_log.clear()
+        ledger.spool = (self.crash_log.folder / SPOOL).open("wb") if spool else None
+        ledger.on_flush = lambda _: self.crash_log.snapshot(ledger.samples)
         _seed_libraries(work.seed + work.worker)
         with self.stage(heartbeat.MEASURING):
             self._play = self._players[work.envs](ledger)
-        ledger.samples.reference_ns = warmup.reference_ns()
+        ledger.samples.fixed_workload_ns = warmup.fixed_workload_ns()
 
     def now(self) -> int:
         return time.perf_counter_ns()
@@ -120,13 +120,13 @@ class Host:
                 self._play(start_at)
                 samples = ledger.close()
         except BaseException:
-            self.trail.snapshot(ledger.close(complete=False), now=True)
+            self.crash_log.snapshot(ledger.close(complete=False), now=True)
             raise
         finally:
             if ledger.spool:
                 ledger.spool.close()
         samples.page_faults = page_faults() - faults_before
-        self.trail.snapshot(samples, now=True)  # in case another worker fails
+        self.crash_log.snapshot(samples, now=True)  # in case another worker fails
         if self.spec.target.on_gpu:
             from evaluator.backends.gpu import gpu_facts
 

@@ -11,7 +11,7 @@ import numpy as np
 from evaluator.backends.engine import Port
 from evaluator.checkpoint.files import read_bytes
 from evaluator.errors import BadInput, summarize
-from evaluator.policy.agreement import Reference
+from evaluator.policy.agreement import Rollout
 from evaluator.policy.segments import Segment
 
 FORMAT = 1
@@ -34,7 +34,7 @@ class Bundle:
     source: str
     ports: list[Port]
     output_names: list[str]
-    layout: list[Segment]
+    segments: list[Segment]
     digests: dict[str, str]
 
     def read(self, name: str) -> bytes:
@@ -45,12 +45,12 @@ class Bundle:
             raise BadInput(f"{file} {state}.\n{EXPORT_AGAIN}")
         return data
 
-    def reference(self, rows: slice = slice(None)) -> Reference:
+    def rollout(self, rows: slice = slice(None)) -> Rollout:
         self.read(SAMPLES)
         with np.load(self.path / SAMPLES) as samples:
             inputs = [samples[f"network.{port.name}"][rows] for port in self.ports]
             outputs = [samples[f"network.{name}"][rows] for name in self.output_names]
-        return Reference(inputs, outputs, "bundle" if self.source == "env" else self.source)
+        return Rollout(inputs, outputs, "bundle" if self.source == "env" else self.source)
 
 
 def open_bundle(path: Path) -> Bundle:

@@ -101,7 +101,7 @@ def _forward_as_it_is(name: str) -> Figure:
         evaluator.export(EXAMPLES / name, folder)
         bundle = open_bundle(Path(folder))
         session = open_session(bundle.read(NETWORK_ONNX), Target("onnx"), 1)
-        batches = bundle.reference().batches(1, 64)
+        batches = bundle.rollout().batches(1, 64)
     engine = OnnxEngine(session, bundle.ports, bundle.output_names, 1, Target("onnx"))
     (buffer,), binding = engine.inputs.values(), engine._binding
     ours, bare, clock = [], [], time.perf_counter_ns

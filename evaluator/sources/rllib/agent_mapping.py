@@ -20,7 +20,7 @@ from evaluator.sources.rllib.user_code import MissingCode, UserCode
 
 
 @dataclass
-class Cast:
+class AgentMapping:
     multi_agent: bool
     policy_of: Callable[[Any], str]
     policies: list[str]
@@ -33,18 +33,18 @@ class Cast:
         )
 
 
-def make_cast(
+def map_agents(
     checkpoint: Checkpoint,
     env: Any,
     env_name: str,
     code: UserCode,
     policy: str | None,
     patterns: Sequence[tuple[str, str]],
-) -> Cast:
+) -> AgentMapping:
     multi_agent = isinstance(getattr(env, "unwrapped", env), MultiAgentEnv)
     if multi_agent:
         env = env.unwrapped
-        policy_of = cache(_mapping(checkpoint, code, policy, patterns))
+        policy_of = cache(_policy_chooser(checkpoint, code, policy, patterns))
         declared = env.possible_agents or env.agents or sorted(getattr(env, "_agent_ids", ()))
         agents = list(declared or env.reset(seed=0)[0])
         used = dict.fromkeys(map(policy_of, agents)) if declared else checkpoint.policies
@@ -64,7 +64,7 @@ def make_cast(
                 f"Neither {name} nor the checkpoint has spaces.\nDeclare them in the env."
             )
         spaces[agent] = observation, action
-    return Cast(multi_agent, policy_of, list(used), spaces)
+    return AgentMapping(multi_agent, policy_of, list(used), spaces)
 
 
 def only_policy(checkpoint: Checkpoint, policy: str | None) -> str:
@@ -89,7 +89,7 @@ def _offered(env: Any, kind: str, agent: Any) -> Space | None:
     return None if space is None else from_gym(space)
 
 
-def _mapping(
+def _policy_chooser(
     checkpoint: Checkpoint, code: UserCode, policy: str | None, patterns: Sequence[tuple[str, str]]
 ) -> Callable[[Any], str]:
     choices = f"The policies are {', '.join(checkpoint.policies)}."

@@ -23,7 +23,7 @@ OUTPUTS = "rleval_outputs"
 class ConnectorAgent(Agent):
     def __init__(self, stack: "NewStack", size: int, explore: bool) -> None:
         self._stack, self._module, self._explore = stack, stack.module, explore
-        self._multi_agent = stack.cast.multi_agent
+        self._multi_agent = stack.mapping.multi_agent
         self._to_module, self._to_env = stack.pipelines()
         self._episodes = stack.episodes(size)
         self._shared: dict[str, Any] = {}
@@ -80,7 +80,7 @@ class ConnectorAgent(Agent):
         if self._multi_agent:
             self._batch = {policy: infer(policy, batch) for policy, batch in self._batch.items()}
         else:
-            self._batch = infer(self._stack.cast.policies[0], self._batch)
+            self._batch = infer(self._stack.mapping.policies[0], self._batch)
 
 
 def _row(arrays: Any, slot: int) -> Any:

@@ -17,9 +17,9 @@ from evaluator.checkpoint.spec import ConnectorSpec
 from evaluator.checkpoint.stubs import is_rllib, short_name
 from evaluator.envs.spaces import from_gym
 from evaluator.measure.agent import Step
-from evaluator.policy.transforms import History, Stack, Stage
+from evaluator.policy.transforms import History, ObservationTransform, StackFrames
 from evaluator.sources.rllib.episodes import Episodes
-from evaluator.sources.rllib.lean_parts import flatten_stage, is_float_box, normalize_stage
+from evaluator.sources.rllib.lean_parts import flatten_transform, is_float_box, normalize_transform
 from evaluator.sources.rllib.user_code import UserCode
 from evaluator.sources.rllib.weights import load_filter
 
@@ -76,27 +76,27 @@ def lookback(specs: Sequence[ConnectorSpec]) -> int:
     return max(needs)
 
 
-def lean_stage(connector: Any, agent: Any, is_last: bool) -> Stage | None:
+def lean_transform(connector: Any, agent: Any, is_last: bool) -> ObservationTransform | None:
     """The connector's lean equivalent, if it has one. For a multi-agent env, `agent` is an id."""
     cls, seen = type(connector), connector.input_observation_space
     if cls not in KNOWN.values():
         return None
     space = from_gym(seen if agent is None else seen[agent])
     if cls is FlattenObservations and not (connector._keys_to_remove or connector._agent_ids):
-        return flatten_stage(space, from_start=False)
-    if agent is not None:  # the others keep state by agent, where a recipe is by policy
+        return flatten_transform(space, from_start=False)
+    if agent is not None:  # the others keep state by agent, where a lean policy is by policy
         return None
     if cls is MeanStdFilter and is_float_box(space):
-        return normalize_stage(connector._filters[None])
+        return normalize_transform(connector._filters[None])
     if cls is FrameStacking and is_last and connector.num_frames > 1:
-        return Stack(Port("obs", space.shape, space.dtype), connector.num_frames)
+        return StackFrames(Port("obs", space.shape, space.dtype), connector.num_frames)
     if cls is PrevActionsPrevRewards:
         choices = int(connector.input_action_space.n)
         return History(choices, connector.n_prev_actions, connector.n_prev_rewards)
     return None
 
 
-class ConnectorSource:
+class ConnectorPreprocessor:
     """Runs the observation connectors themselves for a lean agent, which does the rest."""
 
     def __init__(self, pipeline: Any, module: Any, episodes: Episodes) -> None:

@@ -15,7 +15,7 @@ from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import Ref, short_name
 from evaluator.envs import names
-from evaluator.envs.factory import EnvSource
+from evaluator.envs.factory import EnvFactory
 from evaluator.errors import BadInput
 from evaluator.sources.rllib.user_code import UserCode
 
@@ -33,7 +33,7 @@ class EnvChoice:
     workers: int = 0
     notes: list[tuple[str, str]] = field(default_factory=list)
 
-    def source(self) -> EnvSource:
+    def factory(self) -> EnvFactory:
         saved = self.checkpoint.env
         wanted = self.typed or saved
         if wanted is None:
@@ -60,16 +60,16 @@ class EnvChoice:
             )
         return found
 
-    def _custom(self, name: str, creator: Callable[..., Any], own: bool) -> EnvSource:
+    def _custom(self, name: str, creator: Callable[..., Any], own: bool) -> EnvFactory:
         def create(config: dict[str, Any], slot: int) -> Any:
             context = EnvContext(config, self.worker_index, slot, num_workers=self.workers)
             if _is_gymnasium_class(creator):
                 return creator(**config)
             return creator(context)
 
-        return EnvSource(name, self._config(own), create, self._seen())
+        return EnvFactory(name, self._config(own), create, self._seen())
 
-    def _gymnasium(self, wanted: str) -> EnvSource:
+    def _gymnasium(self, wanted: str) -> EnvFactory:
         saved = self.checkpoint.env if isinstance(self.checkpoint.env, str) else None
         module = wanted.rpartition(":")[0]
         if module and self.code.trust:
@@ -87,7 +87,7 @@ class EnvChoice:
             and not _predates_gymnasium(self.checkpoint)
             and config.get("frameskip") != 1
         )
-        return EnvSource(found.id, config, None, self._seen(), not trained_unskipped)
+        return EnvFactory(found.id, config, None, self._seen(), not trained_unskipped)
 
     def _config(self, own: bool) -> dict[str, Any]:
         saved = self.checkpoint.env_config if own else {}
@@ -110,4 +110,4 @@ def _is_gymnasium_class(creator: Any) -> bool:
 
 def _predates_gymnasium(checkpoint: Checkpoint) -> bool:
     early = re.match(r"2\.[0-2]\.", checkpoint.ray_version or "")
-    return checkpoint.layout == "single-file" or bool(early)
+    return checkpoint.saved_as == "single-file" or bool(early)

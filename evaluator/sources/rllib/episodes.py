@@ -8,35 +8,35 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from evaluator.envs.spaces import to_gym
 from evaluator.measure.agent import Step
-from evaluator.sources.rllib.agent_mapping import Cast
+from evaluator.sources.rllib.agent_mapping import AgentMapping
 
 #: Episodes are cut at this length, as in training, so that a long one does not fill the memory.
 FRAGMENT_STEPS = 200
 
 
-def env_spaces(cast: Cast) -> tuple[Any, Any]:
+def env_spaces(mapping: AgentMapping) -> tuple[Any, Any]:
     """The env's observation and action space; for a multi-agent env, Dicts by agent id."""
     observations, actions = (
-        {agent: to_gym(pair[side]) for agent, pair in cast.spaces.items()} for side in (0, 1)
+        {agent: to_gym(pair[side]) for agent, pair in mapping.spaces.items()} for side in (0, 1)
     )
-    if cast.multi_agent:
+    if mapping.multi_agent:
         return gym.spaces.Dict(observations), gym.spaces.Dict(actions)
     return observations[None], actions[None]
 
 
 class Episodes:
-    def __init__(self, cast: Cast, size: int, lookback: int) -> None:
+    def __init__(self, mapping: AgentMapping, size: int, lookback: int) -> None:
         self.running: list[Any] = [None] * size
-        self._cast, self._lookback = cast, lookback
-        self._observations, self._actions = env_spaces(cast)
+        self._mapping, self._lookback = mapping, lookback
+        self._observations, self._actions = env_spaces(mapping)
         self._lengths = [0] * size
 
     def start(self, slot: int, first: Step) -> None:
-        if self._cast.multi_agent:
+        if self._mapping.multi_agent:
             episode = MultiAgentEpisode(
                 observation_space=dict(self._observations),
                 action_space=dict(self._actions),
-                agent_to_module_mapping_fn=lambda agent, *_, **__: self._cast.policy_of(agent),
+                agent_to_module_mapping_fn=lambda agent, *_, **__: self._mapping.policy_of(agent),
             )
             episode.add_env_reset(observations=first[0], infos=first[4])
         else:
@@ -51,7 +51,7 @@ class Episodes:
         episode = self.running[slot]
         ended = (
             {"terminateds": terminated, "truncateds": truncated}
-            if self._cast.multi_agent
+            if self._mapping.multi_agent
             else {"terminated": terminated, "truncated": truncated}
         )
         episode.add_env_step(observation, action, reward, info, extra_model_outputs=extra, **ended)

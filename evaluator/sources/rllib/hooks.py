@@ -9,7 +9,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from evaluator.measure.heartbeat import OTHER, PHASE
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.samples import Work
-from evaluator.sources.rllib.agent_mapping import Cast
+from evaluator.sources.rllib.agent_mapping import AgentMapping
 from evaluator.sources.rllib.episodes import env_spaces
 
 
@@ -119,15 +119,15 @@ class _MultiAgentSlot(_Slot, MultiAgentEnv):
     pass
 
 
-def env_creator(watch: Stopwatch, cast: Cast) -> Callable[[Any], Any]:
+def env_creator(watch: Stopwatch, mapping: AgentMapping) -> Callable[[Any], Any]:
     """Hands out the slots in order, as a sampler creates its envs."""
     made: list[Any] = []
 
     def create(context: Any) -> Any:
-        env = (_MultiAgentSlot if cast.multi_agent else _SingleAgentSlot)(watch, len(made))
-        env.observation_space, env.action_space = env_spaces(cast)
+        env = (_MultiAgentSlot if mapping.multi_agent else _SingleAgentSlot)(watch, len(made))
+        env.observation_space, env.action_space = env_spaces(mapping)
         if isinstance(env, _MultiAgentSlot):
-            env.possible_agents = env.agents = list(cast.spaces)
+            env.possible_agents = env.agents = list(mapping.spaces)
             env.observation_spaces = dict(env.observation_space)
             env.action_spaces = dict(env.action_space)
         made.append(env)

@@ -1,4 +1,4 @@
-"""The parts of a lean recipe that both API stacks share: ports, stages and the action head."""
+"""The parts of a lean policy that both API stacks share: ports, transforms and the action decoder."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from ray.rllib.utils.numpy import SMALL_NUMBER
 
 from evaluator.backends.engine import Port
 from evaluator.checkpoint.spaces import Space
-from evaluator.policy.decoder import Head, Part
+from evaluator.policy.decoder import ActionDecoder, Part
 from evaluator.policy.transforms import Flatten, Normalize
 
 #: RLlib's distributions, with the space kind that each serves and the lean part that replaces it.
@@ -44,14 +44,14 @@ def network_ports(inputs: Sequence[np.ndarray]) -> list[Port]:
     return [Port(f"input.{i}", array.shape[1:], array.dtype.name) for i, array in enumerate(inputs)]
 
 
-def flatten_stage(space: Space, from_start: bool) -> Flatten:
+def flatten_transform(space: Space, from_start: bool) -> Flatten:
     """The old stack counts a Discrete from its `start`; the new one counts from 0."""
     leaves = [leaf for leaf in tree.flatten(structure(space)) if 0 not in leaf.shape]
     choices = [None if s.choices is None else tuple(np.ravel(s.choices).tolist()) for s in leaves]
     return Flatten(choices, [leaf.start * from_start for leaf in leaves])
 
 
-def normalize_stage(running: Any) -> Normalize:
+def normalize_transform(running: Any) -> Normalize:
     stats = running.running_stats
     mean = stats.mean if running.demean else np.zeros(stats.shape)
     scale = stats.std + SMALL_NUMBER if running.destd else np.ones(stats.shape)
@@ -68,8 +68,10 @@ def scaling_of(config: dict[str, Any]) -> str | None:
     return "clip" if config.get("clip_actions") else None
 
 
-def make_head(space: Space, scaling: str | None, distribution: Any, width: int, tanh: str) -> Head:
-    """A lean head for RLlib's own distributions. For any other, a "direct" one."""
+def make_decoder(
+    space: Space, scaling: str | None, distribution: Any, width: int, tanh: str
+) -> ActionDecoder:
+    """A lean decoder for RLlib's own distributions. For any other, a "direct" one."""
     leaves = named_leaves("action", space)
     children = (
         getattr(distribution, "_flat_child_distributions", None)
@@ -91,7 +93,7 @@ def make_head(space: Space, scaling: str | None, distribution: Any, width: int, 
                 parts.append(Part(leaf, kind, scaling, tanh if "Squashed" in name else "never"))
     if len(parts) != len(leaves) or sum(part.width for part in parts) != width:
         parts = [Part(leaf, "direct", scaling) for _, _, leaf in leaves]
-    return Head(parts, structure(space), [name for name, _, _ in leaves])
+    return ActionDecoder(parts, structure(space), [name for name, _, _ in leaves])
 
 
 def _is_rllibs(distribution: Any) -> bool:

@@ -20,7 +20,7 @@ from evaluator.checkpoint.stubs import Ref, short_name
 from evaluator.envs.spaces import to_gym
 from evaluator.errors import BadInput
 from evaluator.policy.decoder import side_by_side
-from evaluator.sources.rllib.lean_parts import make_head
+from evaluator.sources.rllib.lean_parts import make_decoder
 from evaluator.sources.rllib.user_code import UserCode
 from evaluator.sources.rllib.weights import check_sizes, load_weights
 
@@ -120,9 +120,9 @@ class ModuleNetwork(torch.nn.Module):
         logits = None if self.gives_actions else first[Columns.ACTION_DIST_INPUTS]
         distribution = None if logits is None else self._distribution(logits)
         width = 0 if logits is None else logits.shape[-1]
-        head = make_head(space, scaling, distribution, width, tanh="exploring")
-        self.direct = head.parts[0].kind == "direct"
-        self.heads = [head]  # in a list, to keep it out of this module's own weights
+        decoder = make_decoder(space, scaling, distribution, width, tanh="exploring")
+        self.direct = decoder.parts[0].kind == "direct"
+        self.decoders = [decoder]  # in a list, to keep it out of this module's own weights
 
     def inputs_of(self, batch: dict[str, Any]) -> list[np.ndarray]:
         """Copies, because a masking module changes its batch in place."""
@@ -148,8 +148,10 @@ class ModuleNetwork(torch.nn.Module):
         """The reverse of `outputs_of`, for RLlib's module-to-env connectors."""
         first = outputs[0][:, None] if self.recurrent else outputs[0]
         if self.direct:
-            head = self.heads[0]
-            result = {Columns.ACTIONS: tree.unflatten_as(head.structure, head.unflatten(first))}
+            decoder = self.decoders[0]
+            result = {
+                Columns.ACTIONS: tree.unflatten_as(decoder.structure, decoder.unflatten(first))
+            }
         else:
             result = {Columns.ACTION_DIST_INPUTS: first}
         if self.recurrent:

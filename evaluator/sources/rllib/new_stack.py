@@ -23,7 +23,7 @@ from evaluator.measure.agent import Agent
 from evaluator.measure.heartbeat import FORWARD, POSTPROCESS, PREPROCESS
 from evaluator.measure.ledger import Ledger
 from evaluator.policy.decoder import Exploration
-from evaluator.policy.lean_policy import Recipe
+from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.sources.rllib import connectors, lean_parts
 from evaluator.sources.rllib.connector_agent import (
     ConnectorAgent,
@@ -33,16 +33,16 @@ from evaluator.sources.rllib.connector_agent import (
 from evaluator.sources.rllib.episodes import FRAGMENT_STEPS, Episodes, env_spaces
 from evaluator.sources.rllib.hooks import Stopwatch, WorkDone, env_creator, intercept, waiting
 from evaluator.sources.rllib.modules import ModuleNetwork, build_module, is_standard
-from evaluator.sources.rllib.policies import Sampler, Stack
+from evaluator.sources.rllib.policies import RllibPolicies, Sampler
 
 
-class NewStack(Stack):
+class NewStack(RllibPolicies):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        checkpoint, cast = self.checkpoint, self.cast
-        specs = {name: checkpoint.policies[name] for name in cast.policies}
+        checkpoint, mapping = self.checkpoint, self.mapping
+        specs = {name: checkpoint.policies[name] for name in mapping.policies}
         self.modules = {name: build_module(spec, self.code) for name, spec in specs.items()}
-        self.timestep = specs[cast.policies[0]].timestep
+        self.timestep = specs[mapping.policies[0]].timestep
         self._networks: dict[str, ModuleNetwork] = {}
         self._watch = Stopwatch()
         self._wait = torch_engine.synchronizer(self.target)
@@ -52,8 +52,8 @@ class NewStack(Stack):
             if schedule := getattr(module, "epsilon_schedule", None):
                 schedule.update(self.timestep)
                 schedule.update = lambda _: None  # frozen where training left it
-        self.module = self.modules[cast.policies[0]]
-        if cast.multi_agent:
+        self.module = self.modules[mapping.policies[0]]
+        if mapping.multi_agent:
             self.module = MultiRLModule(rl_module_specs={})
             for name, module in self.modules.items():
                 self.module.add_module(name, module)
@@ -70,7 +70,7 @@ class NewStack(Stack):
         return [spec for spec in saved if not (spec.is_default and self._adds_defaults(side))]
 
     def _config(self) -> Any:
-        saved, cast = self.checkpoint.config, self.cast
+        saved, mapping = self.checkpoint.config, self.mapping
         config = PPOConfig().environment(
             normalize_actions=bool(saved.get("normalize_actions", True)),
             clip_actions=bool(saved.get("clip_actions", False)),
@@ -80,15 +80,15 @@ class NewStack(Stack):
             int(saved.get("episode_lookback_horizon") or 1),
             connectors.lookback([*self._saved["env_to_module"], *self._saved["module_to_env"]]),
         )
-        if cast.multi_agent:
+        if mapping.multi_agent:
             config.multi_agent(
-                policies=set(cast.policies),
-                policy_mapping_fn=lambda agent, *_, **__: cast.policy_of(agent),
+                policies=set(mapping.policies),
+                policy_mapping_fn=lambda agent, *_, **__: mapping.policy_of(agent),
             )
         replacing = {
             "device": self.target.device,
             "agent_to_module_mapping_fn": config.policy_mapping_fn,
-            "rl_module_specs": set(cast.policies),
+            "rl_module_specs": set(mapping.policies),
         }
         for side, specs in self._saved.items():
 
@@ -100,7 +100,7 @@ class NewStack(Stack):
         return config
 
     def pipelines(self) -> tuple[Any, Any]:
-        config, spaces = self._config(), {INPUT_ENV_SINGLE_SPACES: env_spaces(self.cast)}
+        config, spaces = self._config(), {INPUT_ENV_SINGLE_SPACES: env_spaces(self.mapping)}
         to_module = config.build_env_to_module_connector(spaces=spaces, device=self.target.device)
         to_env = config.build_module_to_env_connector(spaces=spaces)
         connectors.restore(to_module, self._saved["env_to_module"], self.code)
@@ -108,7 +108,7 @@ class NewStack(Stack):
         return to_module, to_env
 
     def episodes(self, size: int) -> Episodes:
-        return Episodes(self.cast, size, self._config().episode_lookback_horizon)
+        return Episodes(self.mapping, size, self._config().episode_lookback_horizon)
 
     def network(self, policy: str, batch: dict[str, Any]) -> ModuleNetwork:
         """Built from the first batch, which shows what the module takes."""
@@ -134,39 +134,39 @@ class NewStack(Stack):
         agent.engines = engines
         return agent
 
-    def recipe(self, policy: str, inputs: list[np.ndarray]) -> Recipe:
+    def lean_policy(self, policy: str, inputs: list[np.ndarray]) -> LeanPolicy:
         network, module = self._networks[policy], self.modules[policy]
         spec = self.checkpoint.policies[policy]
-        recipe = Recipe(network, lean_parts.network_ports(inputs), network.heads[0])
+        lean = LeanPolicy(network, lean_parts.network_ports(inputs), network.decoders[0])
         if network.recurrent:
-            recipe.memory = tree.flatten(convert_to_numpy(module.get_initial_state()))
-        agent = next(a for a in self.cast.spaces if self.cast.policy_of(a) == policy)
-        recipe.observation, recipe.paths = lean_parts.observation_ports(self.cast.spaces[agent][0])
+            lean.memory = tree.flatten(convert_to_numpy(module.get_initial_state()))
+        agent = next(a for a in self.mapping.spaces if self.mapping.policy_of(a) == policy)
+        lean.observation, lean.paths = lean_parts.observation_ports(self.mapping.spaces[agent][0])
 
         pieces = [c for c in self.pipelines()[0] if type(c).__name__ not in DEFAULT_CONNECTORS]
         for piece in pieces:
-            stage = connectors.lean_stage(piece, agent, is_last=piece is pieces[-1])
-            recipe.stages += [stage] if stage else []
-            recipe.custom += [] if stage else [type(piece).__name__]
+            transform = connectors.lean_transform(piece, agent, is_last=piece is pieces[-1])
+            lean.transforms += [transform] if transform else []
+            lean.custom += [] if transform else [type(piece).__name__]
         after = [short_name(saved.cls) for saved in self._saved["module_to_env"]]
         rearranged = not all(map(self._adds_defaults, self._saved))
         own_columns = set(network.columns) - {Columns.OBS, Columns.STATE_IN}
         if after or rearranged or own_columns:
-            recipe.custom += after or ["its own pipeline"] * (not recipe.custom)
-        elif recipe.custom and not self.cast.multi_agent:
-            recipe.custom_source = lambda size: connectors.ConnectorSource(
+            lean.custom += after or ["its own pipeline"] * (not lean.custom)
+        elif lean.custom and not self.mapping.multi_agent:
+            lean.custom_preprocessor = lambda size: connectors.ConnectorPreprocessor(
                 self.pipelines()[0], module, self.episodes(size)
             )
 
         if network.gives_q:
-            if recipe.custom_source or not recipe.custom:
-                recipe.exploration = Exploration(float(module.epsilon_schedule.get_current_value()))
+            if lean.custom_preprocessor or not lean.custom:
+                lean.exploration = Exploration(float(module.epsilon_schedule.get_current_value()))
         elif not network.direct:
-            recipe.exploration = Exploration()
-        recipe.standard = is_standard(spec.module_class) and (
+            lean.exploration = Exploration()
+        lean.standard = is_standard(spec.module_class) and (
             spec.catalog_class is None or is_rllib(spec.catalog_class)
         )
-        return recipe
+        return lean
 
     def _time_each_policy(self, ledger: Callable[[], Ledger], explore: bool) -> None:
         """The connectors serve all policies at once, so only `forward` can be told apart."""
@@ -182,7 +182,7 @@ class NewStack(Stack):
             return timed_infer
 
         name = "forward_exploration" if explore else "forward_inference"
-        for policy, module in self.modules.items() if self.cast.multi_agent else ():
+        for policy, module in self.modules.items() if self.mapping.multi_agent else ():
             setattr(module, name, timed(policy, waiting(getattr(module, name), self._wait)))
 
     def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Sampler:
@@ -217,11 +217,11 @@ class NewStack(Stack):
 
     def _env_runner(self, size: int, callbacks: dict[str, Any]) -> Any:
         watch, module, device = self._watch, self.module, self.target.device
-        config = self._config().environment(env_creator(watch, self.cast))
+        config = self._config().environment(env_creator(watch, self.mapping))
         config.env_runners(num_env_runners=0, num_envs_per_env_runner=size)
         config.in_evaluation = True
         vars(config).update(callbacks)
-        base: Any = MultiAgentEnvRunner if self.cast.multi_agent else SingleAgentEnvRunner
+        base: Any = MultiAgentEnvRunner if self.mapping.multi_agent else SingleAgentEnvRunner
 
         class Runner(base):
             def make_module(self) -> None:

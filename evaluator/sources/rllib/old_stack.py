@@ -21,7 +21,7 @@ from evaluator.measure.agent import Agent, Step
 from evaluator.measure.heartbeat import FORWARD, POSTPROCESS, PREPROCESS
 from evaluator.measure.ledger import Ledger
 from evaluator.policy.decoder import Exploration
-from evaluator.policy.lean_policy import Recipe
+from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.sources.rllib import lean_parts
 from evaluator.sources.rllib.episodes import FRAGMENT_STEPS
 from evaluator.sources.rllib.hooks import Stopwatch, WorkDone, env_creator, intercept
@@ -31,19 +31,19 @@ from evaluator.sources.rllib.old_policy import (
     exploration_type,
     is_custom,
 )
-from evaluator.sources.rllib.policies import Sampler, Stack
+from evaluator.sources.rllib.policies import RllibPolicies, Sampler
 from evaluator.sources.rllib.policy_agent import ModelClock, SingleActionAgent, SingleActionWitness
 from evaluator.sources.rllib.policy_network import PREVIOUS, PolicyNetwork
 
 
-class OldStack(Stack):
+class OldStack(RllibPolicies):
     def __init__(self, *args: Any, atari: bool) -> None:
         super().__init__(*args)
         self.policies: dict[str, Any] = {}
         self.configs: dict[str, Any] = {}
         #: Whether each policy's model reads the previous action, and the previous reward.
         self.wants: dict[str, tuple[bool, ...]] = {}
-        for name in self.cast.policies:
+        for name in self.mapping.policies:
             spec, spaces = self.checkpoint.policies[name], self._spaces(name)
             policy, config = build_policy(spec, spaces, atari, self.code, self.target)
             self.policies[name], self.configs[name] = policy, config
@@ -57,7 +57,7 @@ class OldStack(Stack):
         self._hooked = False
 
     def _spaces(self, policy: str) -> tuple[Space, Space]:
-        saved, offered = self.checkpoint.env_spaces(policy), self.cast.spaces_for(policy)
+        saved, offered = self.checkpoint.env_spaces(policy), self.mapping.spaces_for(policy)
         # The env's observation bounds, because RLlib checks every observation against them.
         observations, actions = offered or saved
         if not (observations and actions):
@@ -100,43 +100,43 @@ class OldStack(Stack):
     def witness(self) -> SingleActionWitness:
         return SingleActionWitness(self, False, self._model_clock)
 
-    def recipe(self, policy: str, inputs: list[np.ndarray]) -> Recipe:
+    def lean_policy(self, policy: str, inputs: list[np.ndarray]) -> LeanPolicy:
         real, network, space = (
             self.policies[policy],
             self._networks[policy],
             self._spaces(policy)[0],
         )
-        recipe = Recipe(network, lean_parts.network_ports(inputs), network.heads[0])
-        recipe.memory = list(convert_to_numpy(real.get_initial_state()))
-        recipe.wants_action, recipe.wants_reward = self.wants[policy]
-        recipe.reward_clip, recipe.standard = self.reward_clip(policy), not network.custom
-        recipe.observation, recipe.paths = lean_parts.observation_ports(space)
+        lean = LeanPolicy(network, lean_parts.network_ports(inputs), network.decoders[0])
+        lean.memory = list(convert_to_numpy(real.get_initial_state()))
+        lean.wants_action, lean.wants_reward = self.wants[policy]
+        lean.reward_clip, lean.standard = self.reward_clip(policy), not network.custom
+        lean.observation, lean.paths = lean_parts.observation_ports(space)
 
         steps = []
         for connector in real.agent_connectors[ObsPreprocessorConnector]:
             if not connector.is_identity():
                 steps.append(connector._preprocessor.transform)
-                recipe.stages.append(lean_parts.flatten_stage(space, from_start=True))
-                recipe.custom += _beyond_flattening(connector._preprocessor)
+                lean.transforms.append(lean_parts.flatten_transform(space, from_start=True))
+                lean.custom += _beyond_flattening(connector._preprocessor)
         for connector in real.agent_connectors[SyncedFilterAgentConnector]:
             if steps or lean_parts.is_float_box(space):
-                recipe.stages.append(lean_parts.normalize_stage(connector.filter))
+                lean.transforms.append(lean_parts.normalize_transform(connector.filter))
             else:
-                recipe.custom.append("MeanStdFilter")
+                lean.custom.append("MeanStdFilter")
             steps.append(lambda seen, running=connector.filter: running(seen, update=False))
-        if recipe.custom:
-            recipe.custom_source = lambda size: _Preprocessors(steps)
+        if lean.custom:
+            lean.custom_preprocessor = lambda size: _Preprocessors(steps)
 
         explorer = real.exploration
         temperature = real.config.get("categorical_distribution_temperature", 1.0)
         if hasattr(explorer, "epsilon_schedule"):
-            recipe.exploration = Exploration(float(explorer.epsilon_schedule(0)))
+            lean.exploration = Exploration(float(explorer.epsilon_schedule(0)))
         elif type(explorer).__name__ in ("StochasticSampling", "SoftQ") and not network.direct:
             temperature *= getattr(explorer, "temperature", 1.0)
-            recipe.exploration = Exploration(None, temperature)
+            lean.exploration = Exploration(None, temperature)
         if exploration_type(self.checkpoint.policies[policy]) not in (None, *EXPLORATIONS):
-            recipe.exploration = None
-        return recipe
+            lean.exploration = None
+        return lean
 
     def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Sampler:
         watch = self._watch
@@ -177,20 +177,20 @@ class OldStack(Stack):
             watch.pending[PREPROCESS] += pre
             watch.pending[FORWARD] += forward
             watch.pending[POSTPROCESS] += post
-            if self.cast.multi_agent:
+            if self.mapping.multi_agent:
                 ledger.book_policy(name, len(batch), forward=forward)
             return result
 
         policy.compute_actions_from_input_dict = watch.timed(compute_in_phases, FORWARD)
 
     def _rollout_worker(self, size: int, callbacks: dict[str, Any]) -> Any:
-        watch, cast = self._watch, self.cast
+        watch, mapping = self._watch, self.mapping
         policies = (
             self.policies
-            if cast.multi_agent
-            else {"default_policy": self.policies[cast.policies[0]]}
+            if mapping.multi_agent
+            else {"default_policy": self.policies[mapping.policies[0]]}
         )
-        config = self.configs[cast.policies[0]].copy(copy_frozen=False)
+        config = self.configs[mapping.policies[0]].copy(copy_frozen=False)
         config.env_runners(num_envs_per_env_runner=size, rollout_fragment_length=FRAGMENT_STEPS)
         config.in_evaluation, config.batch_mode, config.input_ = (
             True,
@@ -198,12 +198,12 @@ class OldStack(Stack):
             "sampler",
         )
         vars(config).update(callbacks)
-        if cast.multi_agent:
+        if mapping.multi_agent:
             config.multi_agent(
                 policies={
                     n: (None, p.observation_space, p.action_space, {}) for n, p in policies.items()
                 },
-                policy_mapping_fn=lambda agent, *_, **__: cast.policy_of(agent),
+                policy_mapping_fn=lambda agent, *_, **__: mapping.policy_of(agent),
             )
         for policy in policies.values():
             for slot in range(size):
@@ -217,7 +217,7 @@ class OldStack(Stack):
 
         cls = type(next(iter(policies.values())))
         worker = Worker(
-            env_creator=env_creator(watch, cast), config=config, default_policy_class=cls
+            env_creator=env_creator(watch, mapping), config=config, default_policy_class=cls
         )
         runner = worker.sampler._env_runner_obj
         runner._do_policy_eval = watch.timed(runner._do_policy_eval, PREPROCESS)

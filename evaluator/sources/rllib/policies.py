@@ -9,8 +9,8 @@ from evaluator.backends.engine import Engine, Target
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.measure.agent import Agent
 from evaluator.measure.ledger import Ledger
-from evaluator.policy.lean_policy import Recipe
-from evaluator.sources.rllib.agent_mapping import Cast
+from evaluator.policy.lean_policy import LeanPolicy
+from evaluator.sources.rllib.agent_mapping import AgentMapping
 from evaluator.sources.rllib.user_code import UserCode
 
 #: Sets RLlib's sampler up for a ledger's envs, and returns what plays the repeat from a moment.
@@ -26,10 +26,12 @@ class Witness(Protocol):
     choices: dict[Any, tuple[list[np.ndarray], Any, Any]]
 
 
-class Stack:
-    def __init__(self, checkpoint: Checkpoint, cast: Cast, code: UserCode, target: Target) -> None:
+class RllibPolicies:
+    def __init__(
+        self, checkpoint: Checkpoint, mapping: AgentMapping, code: UserCode, target: Target
+    ) -> None:
         """`target` is where RLlib's own path runs; the lean backends place their graphs later."""
-        self.checkpoint, self.cast, self.code, self.target = checkpoint, cast, code, target
+        self.checkpoint, self.mapping, self.code, self.target = checkpoint, mapping, code, target
 
     def agent(self, size: int, explore: bool) -> Agent:
         """RLlib's serial action path."""
@@ -39,14 +41,14 @@ class Stack:
         """An Agent that is also a Witness."""
         raise NotImplementedError
 
-    def recipe(self, policy: str, inputs: list[np.ndarray]) -> Recipe:
+    def lean_policy(self, policy: str, inputs: list[np.ndarray]) -> LeanPolicy:
         """Call after the witness has seen this policy act; `inputs` are what its network got."""
         raise NotImplementedError
 
     def around(
         self, engines: dict[str, Callable[[int], Engine]], size: int, explore: bool
     ) -> Agent:
-        """RLlib's connectors around lean engines, for recipes that need all of its pipeline."""
+        """RLlib's connectors around lean engines, for lean policies that need all of its pipeline."""
         raise NotImplementedError
 
     def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Sampler:

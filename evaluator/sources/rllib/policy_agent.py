@@ -13,7 +13,7 @@ from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.spaces.space_utils import flatten_to_single_ndarray
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
-from evaluator.measure.agent import Agent, Roster, Step
+from evaluator.measure.agent import ActiveAgents, Agent, Step
 
 if TYPE_CHECKING:
     from evaluator.sources.rllib.old_stack import OldStack
@@ -73,7 +73,7 @@ class _Memory:
 class SingleActionAgent(Agent):
     def __init__(self, stack: "OldStack", explore: bool, model_clock: ModelClock) -> None:
         self._stack, self._explore, self._model_clock = stack, explore, model_clock
-        self._multi_agent, self._policy_of = stack.cast.multi_agent, stack.cast.policy_of
+        self._multi_agent, self._policy_of = stack.mapping.multi_agent, stack.mapping.policy_of
         # `compute_single_action` reads nothing else of an Algorithm, so this needs no cluster.
         self._algorithms = {
             name: SimpleNamespace(config=config, get_policy=stack.policies.__getitem__)
@@ -97,23 +97,23 @@ class SingleActionAgent(Agent):
         return compute_and_keep
 
     def reset(self, slot: int, first: Step, seed: int) -> None:
-        self._roster = Roster()
+        self._active = ActiveAgents()
         self._memories: dict[Any, _Memory] = {}
         self._observe(slot, first)
 
     def _observe(self, slot: int, step: Step) -> None:
         if self._multi_agent:
-            self._roster.update(step)
+            self._active.update(step)
         else:
-            self._roster.acting = {None: step}
-        for agent in self._roster.acting.keys() - self._memories.keys():
+            self._active.acting = {None: step}
+        for agent in self._active.acting.keys() - self._memories.keys():
             policy = self._stack.policies[self._policy_of(agent)]
             nothing = tree.map_structure(np.zeros_like, _as_arrays(policy.action_space.sample()))
             self._memories[agent] = _Memory(convert_to_numpy(policy.get_initial_state()), nothing)
 
     def _forward(self) -> None:
         clock, actions, before, network = self.ledger.clock, {}, 0, 0
-        for agent, step in self._roster.acting.items():
+        for agent, step in self._active.acting.items():
             start, policy = clock(), self._policy_of(agent)
             actions[agent] = self._act(agent, policy, step)
             pre, forward = self._model_clock.split(start)

@@ -1,4 +1,4 @@
-"""Old API stack: a policy's acting network as a function of tensors, without its value head."""
+"""Old API stack: a policy's acting network as a function of tensors, without its value decoder."""
 
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -11,7 +11,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 
 from evaluator.checkpoint.spaces import Space
 from evaluator.policy.decoder import side_by_side
-from evaluator.sources.rllib.lean_parts import make_head
+from evaluator.sources.rllib.lean_parts import make_decoder
 
 PREVIOUS = ("prev_actions", "prev_rewards")
 
@@ -40,9 +40,9 @@ class PolicyNetwork(torch.nn.Module):
         with torch.no_grad():
             logits = self._infer(self.inputs_of(batch))[0]
             distribution = self.dist_class(logits, self.model)
-        head = make_head(space, scaling, distribution, logits.shape[-1], tanh="always")
-        self.direct = head.parts[0].kind == "direct"
-        self.heads = [head]  # in a list, to keep it out of this module's own weights
+        decoder = make_decoder(space, scaling, distribution, logits.shape[-1], tanh="always")
+        self.direct = decoder.parts[0].kind == "direct"
+        self.decoders = [decoder]  # in a list, to keep it out of this module's own weights
 
     def inputs_of(self, batch: dict[str, Any]) -> list[torch.Tensor]:
         memory = [batch[f"state_in_{i}"] for i in range(self.memories)]

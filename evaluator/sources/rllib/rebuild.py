@@ -14,15 +14,15 @@ from evaluator.checkpoint.training_config import saved_callbacks
 from evaluator.envs import atari
 from evaluator.envs.spaces import SyntheticEnv
 from evaluator.errors import BadInput, RlevalError, summarize
-from evaluator.sources.rllib.agent_mapping import Cast, make_cast, only_policy
+from evaluator.sources.rllib.agent_mapping import AgentMapping, map_agents, only_policy
 from evaluator.sources.rllib.env_choice import EnvChoice
-from evaluator.sources.rllib.policies import Stack
+from evaluator.sources.rllib.policies import RllibPolicies
 from evaluator.sources.rllib.user_code import UserCode
 
 
 @dataclass
 class Rebuilt:
-    stack: Stack
+    stack: RllibPolicies
     make_env: Callable[[int], Any]
     #: Made once and reused by every run, since some take long to start.
     envs: list[Any]
@@ -38,12 +38,12 @@ class Rebuilt:
 def in_env(
     choice: EnvChoice, policy: str | None, patterns: Sequence[tuple[str, str]], target: Target
 ) -> Rebuilt:
-    source = choice.source()
-    env = source.make(0)
-    name, settings = source.describe(env)
-    cast = make_cast(choice.checkpoint, env, name, choice.code, policy, patterns)
-    stack = _stack(choice.checkpoint, cast, choice.code, target, atari.is_game(env))
-    return Rebuilt(stack, source.make, [env], name, settings)
+    factory = choice.factory()
+    env = factory.make(0)
+    name, settings = factory.describe(env)
+    mapping = map_agents(choice.checkpoint, env, name, choice.code, policy, patterns)
+    stack = _stack(choice.checkpoint, mapping, choice.code, target, atari.is_game(env))
+    return Rebuilt(stack, factory.make, [env], name, settings)
 
 
 def without_env(
@@ -58,22 +58,22 @@ def without_env(
         raise BadInput(
             "This checkpoint does not hold the policy's spaces.\nGive its env with --env."
         )
-    cast = Cast(False, lambda _: name, [name], {None: (observations, actions)})
-    stack = _stack(checkpoint, cast, code, Target("rllib"), is_atari=False)
+    mapping = AgentMapping(False, lambda _: name, [name], {None: (observations, actions)})
+    stack = _stack(checkpoint, mapping, code, Target("rllib"), is_atari=False)
     return Rebuilt(stack, lambda _: SyntheticEnv(observations, actions), [])
 
 
 def _stack(
-    checkpoint: Checkpoint, cast: Cast, code: UserCode, target: Target, is_atari: bool
-) -> Stack:
+    checkpoint: Checkpoint, mapping: AgentMapping, code: UserCode, target: Target, is_atari: bool
+) -> RllibPolicies:
     try:
         if checkpoint.api_stack == "new":
             from evaluator.sources.rllib.new_stack import NewStack
 
-            return NewStack(checkpoint, cast, code, target)
+            return NewStack(checkpoint, mapping, code, target)
         from evaluator.sources.rllib.old_stack import OldStack
 
-        return OldStack(checkpoint, cast, code, target, atari=is_atari)
+        return OldStack(checkpoint, mapping, code, target, atari=is_atari)
     except RlevalError:
         raise
     except Exception as error:  # saved settings and the user's classes can raise anything

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import tree
 
-from evaluator.measure.agent import Agent, Roster, Step
+from evaluator.measure.agent import ActiveAgents, Agent, Step
 from evaluator.measure.ledger import Ledger
-from evaluator.policy.agreement import Decision, Reference
-from evaluator.sources.rllib.policies import Stack
+from evaluator.policy.agreement import Decision, Rollout
+from evaluator.sources.rllib.policies import RllibPolicies
 
 
-class Recorder(Agent):
-    def __init__(self, stack: Stack) -> None:
-        self._cast, self._inner = stack.cast, stack.witness()
+class RecordingAgent(Agent):
+    def __init__(self, stack: RllibPolicies) -> None:
+        self._mapping, self._inner = stack.mapping, stack.witness()
         self._calls: dict[str, list[Any]] = defaultdict(list)
         #: Each agent's decisions in one episode, by (episode seed, agent id).
         self._streams: dict[tuple[int, Any], list[Decision]] = defaultdict(list)
@@ -27,17 +27,17 @@ class Recorder(Agent):
         self._inner.begin(ledger)
 
     def reset(self, slot: int, first: Step, seed: int) -> None:
-        self._seed, self._roster = seed, Roster()
+        self._seed, self._active = seed, ActiveAgents()
         self._see(first)
         self._inner.reset(slot, first, seed)
 
     def _see(self, step: Step) -> None:
         # Envs reuse their arrays, and connectors rewrite them.
         step = (copy.deepcopy(step[0]), *step[1:4], copy.copy(step[4]))
-        if self._cast.multi_agent:
-            self._roster.update(step)
+        if self._mapping.multi_agent:
+            self._active.update(step)
         else:
-            self._roster.acting = {None: step}
+            self._active.acting = {None: step}
 
     def _observe(self, slot: int, step: Step) -> None:
         self._see(step)
@@ -55,17 +55,17 @@ class Recorder(Agent):
             stream = self._streams[self._seed, member]
             flat = np.concatenate([np.ravel(leaf) for leaf in tree.flatten(chosen)])
             arrays = [np.array(leaf) for leaf in tree.flatten(action)]
-            stream.append(Decision(self._roster.acting[member], not stream, outputs, flat, arrays))
+            stream.append(Decision(self._active.acting[member], not stream, outputs, flat, arrays))
         return actions
 
-    def references(self, source: str) -> dict[str, Reference]:
-        references = {}
+    def rollouts(self, source: str) -> dict[str, Rollout]:
+        rollouts = {}
         for policy, calls in self._calls.items():
             inputs, outputs = (
                 [np.concatenate(rows) for rows in zip(*side, strict=True)]
                 for side in zip(*calls, strict=True)
             )
-            references[policy] = Reference(inputs, outputs, source)
+            rollouts[policy] = Rollout(inputs, outputs, source)
         for (_, member), stream in self._streams.items():
-            references[self._cast.policy_of(member)].decisions += stream
-        return references
+            rollouts[self._mapping.policy_of(member)].decisions += stream
+        return rollouts

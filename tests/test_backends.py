@@ -100,7 +100,7 @@ def test_a_custom_action_connector_is_run(backend, monkeypatch):
     changing(monkeypatch, lambda checkpoint: checkpoint.module_to_env.insert(4, flip))
     worker = worker_for("new_ppo_cartpole", backend=backend, imports=EXTRA)
     assert play(worker, steps=1).episodes[0].actions == [1 - plain[0]]
-    assert backend == "rllib" or "FlipActions" in worker.facts["notes"][0][1]
+    assert backend == "rllib" or "FlipActions" in worker.facts["notes"][0].message
 
 
 def with_module(monkeypatch, name):
@@ -166,7 +166,7 @@ def test_int8_reports_agreement_and_a_return(mode):
 def test_forward_without_the_env_says_so_and_refuses_int8():
     worker = open_worker(CORPUS / "new_ppo_pong", "forward")
     assert worker.handle("build", 3)["agreement"]["inputs"] == "synthetic"
-    assert worker.notes[0][0] == "synthetic-inputs"
+    assert worker.notes[0].code == "synthetic-inputs"
     with pytest.raises(BadInput, match="real observations"):
         open_worker(CORPUS / "new_ppo_pong", "forward", precision="int8").handle("build", 1)
 

@@ -52,7 +52,9 @@ def test_a_trial_gives_its_latest_checkpoint_and_says_so(tmp_path):
     for number in (9, 10):
         copy("old_ppo_cartpole", tmp_path, f"checkpoint_{number}")
     checkpoint = load_checkpoint(tmp_path)
-    assert checkpoint.path.name == "checkpoint_10" and checkpoint.notes[0][0] == "latest-checkpoint"
+    assert (
+        checkpoint.path.name == "checkpoint_10" and checkpoint.notes[0].code == "latest-checkpoint"
+    )
 
 
 def test_an_experiment_lists_its_trials():

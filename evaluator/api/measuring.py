@@ -21,6 +21,7 @@ from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import plain
 from evaluator.errors import BadInput, Interrupted, RunFailed
 from evaluator.machine import describe_machine
+from evaluator.notes import Note
 from evaluator.result.model import Finding, Result
 from evaluator.result.store import check_writable
 from evaluator.runner.session import Session
@@ -113,8 +114,8 @@ def name_of(path: PathLike) -> str:
     return str(plain("/".join(parts[-2:] if parts[-1].startswith("checkpoint") else parts[-1:])))
 
 
-def as_findings(notes: Iterable[tuple[str, str]]) -> list[Finding]:
-    return [Finding(code=code, message=plain(message)) for code, message in dict.fromkeys(notes)]
+def as_findings(notes: Iterable[Note]) -> list[Finding]:
+    return [Finding(code=note.code, message=plain(note.message)) for note in dict.fromkeys(notes)]
 
 
 def carry_out(
@@ -154,7 +155,7 @@ def carry_out(
         message = (
             f"The timings of {unsettled[0]} had not settled when warm-up ended. Raise --repeats."
         )
-        notes.append(("warmup-unsettled", message))
+        notes.append(Note("warmup-unsettled", message))
     result.findings = (analyse or findings_for)(result) + result.findings + as_findings(notes)
     if failure:
         failure.result = result

@@ -8,6 +8,7 @@ from evaluator.api.options import flag
 from evaluator.backends.engine import Target
 from evaluator.errors import BadInput
 from evaluator.machine import too_many_workers, usable_cores
+from evaluator.notes import Note
 from evaluator.runner.spec import RunSpec, Setup
 
 GPU_PRECISIONS = ("fp16", "tf32")
@@ -91,7 +92,7 @@ def check_coverage(
         raise BadInput(f"Nothing can run: {list(skipped.values())[-1]}")
 
 
-def skip_notes(skipped: Mapping[RunSpec, str]) -> list[tuple[str, str]]:
+def skip_notes(skipped: Mapping[RunSpec, str]) -> list[Note]:
     notes = []
     for run, why in skipped.items():
         target = run.host.target
@@ -99,5 +100,5 @@ def skip_notes(skipped: Mapping[RunSpec, str]) -> list[tuple[str, str]]:
             f"{target.backend} {target.device} {target.precision}"
             + " with callbacks" * run.host.callbacks
         )
-        notes.append(("skipped", f"Skipped {name}: {' '.join(why.split())}"))
+        notes.append(Note("skipped", f"Skipped {name}: {' '.join(why.split())}"))
     return notes

@@ -12,6 +12,7 @@ from evaluator.checkpoint.locate import locate
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
 from evaluator.checkpoint.weights import is_acting
 from evaluator.errors import BadInput, summarize
+from evaluator.notes import Note
 
 READERS = {
     "new": new_stack.read_algorithm,
@@ -36,12 +37,12 @@ def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     checkpoint.sha256 = files.sha256
     checkpoint.ray_version = _ray_version(location.path)
     if location.note:
-        checkpoint.notes.append(("latest-checkpoint", location.note))
+        checkpoint.notes.append(Note("latest-checkpoint", location.note))
     for policy in checkpoint.policies.values():
         _check_weights(policy)
         if policy.from_tensorflow:
             note = f"{policy.id} was trained in TensorFlow and rebuilt in torch: times are torch's."
-            checkpoint.notes.append(("rebuilt-from-tensorflow", note))
+            checkpoint.notes.append(Note("rebuilt-from-tensorflow", note))
     return checkpoint
 
 

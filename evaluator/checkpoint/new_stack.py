@@ -12,6 +12,7 @@ from evaluator.checkpoint.spec import Checkpoint, ConnectorSpec, PolicySpec
 from evaluator.checkpoint.stubs import fields_of, is_rllib, short_name
 from evaluator.checkpoint.weights import read_weights
 from evaluator.errors import BadInput
+from evaluator.notes import Note
 
 CONSTRUCTOR = "class_and_ctor_args.pkl"
 
@@ -48,7 +49,9 @@ def read_module(folder: Path, files: Files) -> Checkpoint:
         "An RLModule saved alone holds no connectors. If training used a filter or other "
         "connectors, give the whole Algorithm checkpoint, or the actions will differ."
     )
-    return Checkpoint(folder, "module", "new", algorithm, policies, notes=[("module-only", note)])
+    return Checkpoint(
+        folder, "module", "new", algorithm, policies, notes=[Note("module-only", note)]
+    )
 
 
 def _constructor(folder: Path, files: Files) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:

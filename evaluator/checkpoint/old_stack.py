@@ -12,6 +12,7 @@ from evaluator.checkpoint.spec import Checkpoint, ConnectorSpec, FilterSpec, Pol
 from evaluator.checkpoint.stubs import Call, Ref, fields_of, short_name
 from evaluator.checkpoint.weights import read_weights
 from evaluator.errors import BadInput
+from evaluator.notes import Note
 
 SPEC_FIELDS = ("policy_class", "observation_space", "action_space", "config")
 KNOWN_CONNECTORS = {
@@ -105,7 +106,7 @@ def _assemble(
         cls = fields.get("policy_class")
         if not state.get("weights"):
             note = f"The policy {name} ({short_name(cls)}) has no weights, so it cannot be timed."
-            checkpoint.notes.append(("scripted-policy", note))
+            checkpoint.notes.append(Note("scripted-policy", note))
             continue
         checkpoint.algorithm = checkpoint.algorithm or algorithms.name_algorithm(*names, cls)
         algorithm = algorithms.name_algorithm(cls, *names)

@@ -8,6 +8,7 @@ import numpy as np
 
 from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.stubs import is_rllib, short_name
+from evaluator.notes import Note
 
 #: RLlib appends these by itself; today's versions replace the saved ones.
 DEFAULT_CONNECTORS = frozenset(
@@ -97,8 +98,8 @@ class Checkpoint:
     module_to_env: list[ConnectorSpec] = field(default_factory=list)
     #: New stack: the env's observation space, before the connectors.
     connector_input: Space | None = None
-    #: (code, message) for what the user should know about how this was read.
-    notes: list[tuple[str, str]] = field(default_factory=list)
+    #: What the user should know about how this was read.
+    notes: list[Note] = field(default_factory=list)
 
     @property
     def env(self) -> Any:

@@ -20,6 +20,7 @@ from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop
 from evaluator.measure.samples import Work
 from evaluator.measure.timed_env import TimedEnv, TimedMultiAgentEnv
+from evaluator.notes import Note
 from evaluator.policy.agreement import Rollout, Tally, check_agent, check_network, replay
 from evaluator.policy.lean_agent import LeanAgent, policy_graph
 from evaluator.policy.lean_policy import LeanPolicy
@@ -193,7 +194,7 @@ class LeanSubject(PolicySubject):
         if custom := dict.fromkeys(name for lean in leans.values() for name in lean.custom):
             extent = "RLlib's connector pipelines" if in_pipeline else "the connector itself"
             note = f"{', '.join(custom)} has no lean equivalent, so the lean backends run {extent}."
-            facts["notes"] = [("custom-connector", note)]
+            facts["notes"] = [Note("custom-connector", note)]
         return self.loop_player(agent), facts
 
     def _lean(self, size: int, tally: Tally) -> tuple[Agent, Engine]:
@@ -240,7 +241,7 @@ class NetworkSubject(LeanSubject):
         rebuilt = rebuild.without_env(self.checkpoint, self.code, self.policy, exporting)
         cause = str(problem).partition("\n")[0]
         note = f"The inputs are seeded random ones; give --env for real observations. {cause}"
-        self.notes.append(("synthetic-inputs", note))
+        self.notes.append(Note("synthetic-inputs", note))
         return rebuilt
 
     def _rollout(self) -> Rollout:

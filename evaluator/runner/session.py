@@ -12,6 +12,7 @@ from evaluator.errors import RlevalError, Unsupported
 from evaluator.machine import usable_cores
 from evaluator.measure.samples import RunLog, Samples, Work
 from evaluator.measure.warmup import warm_rate
+from evaluator.notes import Note
 from evaluator.runner.child import Workspace
 from evaluator.runner.groups import Arguments, LocalGroup, RayDriver, RemoteGroup, WorkerGroup
 from evaluator.runner.sample_file import SampleFile
@@ -33,7 +34,7 @@ class Session:
         self.plan, self._progress = plan, progress
         self.logs = {run: RunLog(run.host.mode, _settings(run), plan.job.work) for run in plan.runs}
         self.skipped: dict[RunSpec, str] = {}
-        self.notes: list[tuple[str, str]] = []
+        self.notes: list[Note] = []
         self._groups: dict[Setup, WorkerGroup] = {}
         self._driver: RayDriver | None = None
         self._samples = SampleFile(plan.samples) if plan.samples else None

@@ -8,6 +8,7 @@ from evaluator.backends.runtime import Calibration, Runtime
 from evaluator.errors import Unsupported
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import forward_loop
+from evaluator.notes import Note
 from evaluator.policy.agreement import Rollout, Tally, check_network
 from evaluator.policy.segments import Segment
 from evaluator.sources import bundle
@@ -24,7 +25,7 @@ class Subject:
         self.host, self.job, self.target = host, host.job, host.spec.target
         self.runtime = Runtime(self.target)
         self.facts: dict[str, Any] = {}
-        self.notes: list[tuple[str, str]] = []
+        self.notes: list[Note] = []
 
     def build(self, size: int) -> tuple["Player", dict[str, Any]]:
         raise NotImplementedError

@@ -21,6 +21,7 @@ from evaluator.measure import heartbeat, warmup
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.samples import Samples, Work
 from evaluator.measure.timed_env import NotANumber
+from evaluator.notes import Note
 from evaluator.runner.crash_log import SPOOL, CrashLog
 from evaluator.runner.spec import Job, Setup
 
@@ -72,7 +73,7 @@ class Worker:
     def ledger(self, work: Work) -> Ledger:
         return Ledger(work, self.crash_log.cells)
 
-    def set_up(self) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+    def set_up(self) -> tuple[dict[str, Any], list[Note]]:
         """Check the device, make the env and rebuild the policy. Returns facts and notes."""
         from evaluator.backends import runtime
         from evaluator.runner.subjects import make_subject

@@ -17,6 +17,7 @@ from evaluator.checkpoint.stubs import Ref, short_name
 from evaluator.envs import names
 from evaluator.envs.factory import EnvFactory
 from evaluator.errors import BadInput
+from evaluator.notes import Note
 from evaluator.sources.rllib.user_code import UserCode
 
 CLASS_PATH = re.compile(r"([\w.]+)[:.](\w+)")
@@ -31,7 +32,7 @@ class EnvChoice:
     #: As RLlib counts them: 0 without Ray workers, else from 1.
     worker_index: int = 0
     workers: int = 0
-    notes: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     def factory(self) -> EnvFactory:
         saved = self.checkpoint.env
@@ -77,7 +78,7 @@ class EnvChoice:
         found = names.resolve(wanted, saved)
         if found.replaces:
             note = f"{found.replaces} is retired, so this plays its successor, {found.id}."
-            self.notes.append(("env-successor", note))
+            self.notes.append(Note("env-successor", note))
         is_saved = names.bare(saved or "").lower() in (found.id.lower(), names.bare(wanted).lower())
         config = self._config(is_saved or found.short)
         # From Ray 2.3 on, the old stack adds no frame skip unless the env config asks for it.

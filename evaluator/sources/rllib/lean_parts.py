@@ -1,4 +1,4 @@
-"""The parts of a lean policy that both API stacks share: ports, transforms and the action decoder."""
+"""The parts of a lean policy that both API stacks share: ports, transforms and the decoder."""
 
 from collections.abc import Sequence
 from typing import Any

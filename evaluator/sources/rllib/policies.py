@@ -48,7 +48,7 @@ class RllibPolicies:
     def around(
         self, engines: dict[str, Callable[[int], Engine]], size: int, explore: bool
     ) -> Agent:
-        """RLlib's connectors around lean engines, for lean policies that need all of its pipeline."""
+        """RLlib's connectors around lean engines, for policies that need its whole pipeline."""
         raise NotImplementedError
 
     def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Sampler:

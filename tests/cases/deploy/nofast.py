@@ -1,0 +1,3 @@
+import torch
+
+torch.backends.mha.set_fastpath_enabled(False)

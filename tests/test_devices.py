@@ -19,8 +19,7 @@ from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import forward_loop
 from evaluator.measure.samples import Work
 from evaluator.sources.bundle import open_bundle
-from evaluator.sources.rllib.hooks import waiting
-from evaluator.sources.rllib.policy_agent import ModelClock
+from evaluator.sources.rllib.phase_timer import PhaseTimer, waiting
 
 BUNDLE = open_bundle(TESTS / "saved/bundle-1")
 
@@ -86,15 +85,11 @@ def test_rllibs_calls_are_made_to_wait():
     start = device.clock()
     waiting(lambda: device.launch(500), device.synchronize)()
     assert device.clock() - start == 502_000
-    model, clock = (
-        SimpleNamespace(forward=lambda: device.launch(500)),
-        ModelClock(device.clock, device.synchronize),
-    )
-    clock.watch(model)
-    start = device.clock()
-    device.launch(30)
-    model.forward()
-    assert clock.split(start) == (32_000, 502_000)
+    timer = PhaseTimer(device.synchronize)
+    timer.begin(Ledger(Work(), clock=device.clock))
+    network = timer.network(lambda: device.launch(500))
+    timer.timed(lambda: (device.launch(30), network()), 0)()
+    assert timer.spent == [32_000, 502_000, 0]
 
 
 @pytest.mark.parametrize(("operator", "refused"), [("Shape", False), ("FusedConv", True)])

@@ -13,7 +13,7 @@ from evaluator.measure.samples import MAX_LISTED_EPISODES, Work
 from evaluator.measure.timed_env import NotANumber, TimedEnv
 from evaluator.measure.warmup import Settling
 from evaluator.result.histogram import Histogram
-from evaluator.sources.rllib.hooks import Stopwatch
+from evaluator.sources.rllib.phase_timer import PhaseTimer
 
 
 def test_each_cost_goes_to_its_own_phase_and_they_sum_to_wall_time():
@@ -98,13 +98,14 @@ def test_the_spool_has_one_row_per_batch():
 
 
 def test_hooks_inside_hooks_book_each_nanosecond_once():
-    clock, watch = fakes.Clock(), Stopwatch()
-    watch.follow(ledger := Ledger(Work(), clock=clock))
+    clock, timer = fakes.Clock(), PhaseTimer()
+    timer.begin(ledger := Ledger(Work(), clock=clock))
     ledger.start()
-    network = watch.timed(lambda: clock.spend(20), 1)
-    watch.timed(lambda: (clock.spend(3), network(), clock.spend(4)), 0)()
+    network = timer.timed(lambda: clock.spend(20), 1)
+    timer.timed(lambda: (clock.spend(3), network(), clock.spend(4)), 0)()
     clock.spend(100)
-    watch.closing(watch.timed(lambda: clock.spend(5), 2))()
+    timer.timed(lambda: clock.spend(5), 2)()
+    ledger.book(*timer.spent)
     spent = {phase: ns / US for phase, ns in ledger.close().ns.items() if ns}
     assert spent == {"preprocess": 7, "forward": 20, "postprocess": 5, "other": 100}
 

@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
+from evaluator import ray_internals
 from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.envs.spaces import check_fit, from_gym
@@ -21,6 +22,8 @@ from evaluator.sources.rllib.user_code import MissingCode, UserCode
 
 @dataclass
 class AgentMapping:
+    """An env's agents, with the policy that plays each and the spaces that it plays in."""
+
     multi_agent: bool
     policy_of: Callable[[Any], str]
     policies: list[str]
@@ -45,7 +48,7 @@ def map_agents(
     if multi_agent:
         env = env.unwrapped
         policy_of = cache(_policy_chooser(checkpoint, code, policy, patterns))
-        declared = env.possible_agents or env.agents or sorted(getattr(env, "_agent_ids", ()))
+        declared = env.possible_agents or env.agents or ray_internals.legacy_agent_ids(env)
         agents = list(declared or env.reset(seed=0)[0])
         used = dict.fromkeys(map(policy_of, agents)) if declared else checkpoint.policies
     else:

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,27 +11,42 @@ import tree
 from ray.rllib.core.columns import Columns
 
 from evaluator.backends.engine import Engine
-from evaluator.backends.torch_engine import synchronizer
 from evaluator.measure.agent import Agent, Step
-from evaluator.sources.rllib.hooks import waiting
-
-if TYPE_CHECKING:
-    from evaluator.sources.rllib.new_stack import NewStack
+from evaluator.sources.rllib.agent_mapping import AgentMapping
+from evaluator.sources.rllib.episodes import Episodes
+from evaluator.sources.rllib.modules import ModuleNetwork
+from evaluator.sources.rllib.phase_timer import PhaseTimer, waiting
+from evaluator.sources.rllib.policies import StepLog
 
 OUTPUTS = "rleval_outputs"
 
 
+@dataclass
+class ActionPath:
+    """The RLlib objects that one agent acts with."""
+
+    mapping: AgentMapping
+    to_module: Any
+    module: Any
+    to_env: Any
+    episodes: Episodes
+    timer: PhaseTimer
+    timestep: int
+    #: A policy's network as a function of tensors, given a batch that it acts on.
+    network: Callable[[str, dict[str, Any]], ModuleNetwork]
+
+
 class ConnectorAgent(Agent):
-    def __init__(self, stack: "NewStack", size: int, explore: bool) -> None:
-        self._stack, self._module, self._explore = stack, stack.module, explore
-        self._multi_agent = stack.mapping.multi_agent
-        self._to_module, self._to_env = stack.pipelines()
-        self._episodes = stack.episodes(size)
+    """Does what an EnvRunner does for each step, in the three stages of the timing loop."""
+
+    def __init__(self, path: ActionPath, explore: bool) -> None:
+        self._path, self._module, self._explore = path, path.module, explore
+        self._multi_agent, self._episodes = path.mapping.multi_agent, path.episodes
+        self._to_module, self._to_env = path.to_module, path.to_env
         self._shared: dict[str, Any] = {}
         self._batch: dict[str, Any] = {}
-        wait = synchronizer(stack.target)
-        self.preprocess = waiting(self._preprocess, wait)
-        self.forward = waiting(self._forward, wait)
+        self.preprocess = waiting(self._preprocess, path.timer.wait)
+        self.forward = waiting(self._forward, path.timer.wait)
         self.postprocess, self.observe = self._postprocess, self._observe
 
     def reset(self, slot: int, first: Step, seed: int) -> None:
@@ -49,8 +65,10 @@ class ConnectorAgent(Agent):
         self._batch = self._run(self._to_module, {})
 
     def _forward(self) -> None:
+        if self._multi_agent:  # each policy's module is timed too
+            self._path.timer.begin(self.ledger)
         if self._explore:
-            self._batch = self._module.forward_exploration(self._batch, t=self._stack.timestep)
+            self._batch = self._module.forward_exploration(self._batch, t=self._path.timestep)
         else:
             self._batch = self._module.forward_inference(self._batch)
 
@@ -80,22 +98,21 @@ class ConnectorAgent(Agent):
         if self._multi_agent:
             self._batch = {policy: infer(policy, batch) for policy, batch in self._batch.items()}
         else:
-            self._batch = infer(self._stack.mapping.policies[0], self._batch)
+            self._batch = infer(self._path.mapping.policies[0], self._batch)
 
 
 def _row(arrays: Any, slot: int) -> Any:
     return tree.map_structure(lambda array: array[slot], arrays)
 
 
-class ConnectorWitness(ConnectorAgent):
-    calls: list[tuple[str, list[np.ndarray], list[np.ndarray]]]
-    choices: dict[Any, tuple[list[np.ndarray], Any, Any]]
+class RecordingConnectorAgent(ConnectorAgent):
+    log: StepLog
 
     def _forward(self) -> None:
         self._by_policy(self._infer)
 
     def _infer(self, policy: str, batch: dict[str, Any]) -> dict[str, Any]:
-        network = self._stack.network(policy, batch)
+        network = self._path.network(policy, batch)
         inputs = network.inputs_of(batch)
         with torch.no_grad():
             result = dict(network.module.forward_inference(batch))
@@ -103,7 +120,7 @@ class ConnectorWitness(ConnectorAgent):
                 outputs = network(*map(torch.from_numpy, inputs))
             else:
                 outputs = network.outputs_of(result)
-        self.calls.append((policy, inputs, [output.numpy().copy() for output in outputs]))
+        self.log.calls.append((policy, inputs, [output.numpy().copy() for output in outputs]))
         # As one more column, the outputs come out of the connectors sorted by agent.
         result[OUTPUTS] = outputs[0].unsqueeze(1) if network.recurrent else outputs[0]
         return result
@@ -114,23 +131,27 @@ class ConnectorWitness(ConnectorAgent):
         extras, chosen, given = per_agent if self._multi_agent else [{None: x} for x in per_agent]
         for agent, extra in extras.items():
             outputs = [extra[OUTPUTS], *tree.flatten(extra.get(Columns.STATE_OUT, []))]
-            self.choices[agent] = [np.array(o) for o in outputs], chosen[agent], given[agent]
+            self.log.choices[agent] = [np.array(o) for o in outputs], chosen[agent], given[agent]
         return actions
 
 
 class EngineInConnectors(ConnectorAgent):
     """RLlib's connectors on both sides, with a lean engine in place of the module."""
 
-    engines: dict[str, Callable[[int], Engine]]
+    def __init__(
+        self, path: ActionPath, explore: bool, engines: dict[str, Callable[[int], Engine]]
+    ) -> None:
+        super().__init__(path, explore)
+        self._engines = engines
 
     def _forward(self) -> None:
         self._by_policy(self._infer)
 
     def _infer(self, policy: str, batch: dict[str, Any]) -> dict[str, Any]:
         start = self.ledger.clock()
-        network = self._stack.network(policy, batch)
+        network = self._path.network(policy, batch)
         inputs = network.inputs_of(batch)
-        result = network.result_of(self.engines[policy](len(inputs[0])).run(inputs))
+        result = network.result_of(self._engines[policy](len(inputs[0])).run(inputs))
         if self._multi_agent:
             self.ledger.book_policy(policy, len(inputs[0]), forward=self.ledger.clock() - start)
         return result

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import tree
-from ray.rllib.connectors.common.flatten_observations import FlattenObservations
 from ray.rllib.connectors.common.frame_stacking import FrameStacking
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import MeanStdFilter, PrevActionsPrevRewards
 from ray.rllib.core.columns import Columns
 
+from evaluator import ray_internals
 from evaluator.backends.engine import Port
 from evaluator.checkpoint.spec import ConnectorSpec
 from evaluator.checkpoint.stubs import is_rllib, short_name
@@ -23,6 +23,7 @@ from evaluator.sources.rllib.lean_parts import flatten_transform, is_float_box, 
 from evaluator.sources.rllib.user_code import UserCode
 from evaluator.sources.rllib.weights import load_filter
 
+FlattenObservations = ray_internals.flatten_observations_class()
 #: Found by name, because Ray has moved them between modules.
 KNOWN = {
     cls.__name__: cls
@@ -56,10 +57,9 @@ def restore(pipeline: Any, specs: Sequence[ConnectorSpec], code: UserCode) -> No
             continue
         spec = waiting.pop(0)
         if isinstance(connector, MeanStdFilter):
-            connector._update_stats = False
+            ray_internals.freeze_filter(connector)
         if spec.filters:
-            connector._init_new_filters()
-            for agent, running in connector._filters.items():
+            for agent, running in ray_internals.filters_by_agent(connector).items():
                 load_filter(running, spec.filters[agent])
         elif spec.state:
             connector.set_state(code.data(spec.state, f"{type(connector).__name__} state"))
@@ -72,7 +72,8 @@ def lookback(specs: Sequence[ConnectorSpec]) -> int:
         if not spec.is_default:
             counts = ("num_frames", "n_prev_actions", "n_prev_rewards")
             needs += [int(spec.kwargs.get(name) or 1) for name in counts]
-            needs += [] if short_name(spec.cls).lstrip("_") in KNOWN else [CUSTOM_LOOKBACK]
+            if short_name(spec.cls).lstrip("_") not in KNOWN:
+                needs.append(CUSTOM_LOOKBACK)
     return max(needs)
 
 
@@ -82,12 +83,12 @@ def lean_transform(connector: Any, agent: Any, is_last: bool) -> ObservationTran
     if cls not in KNOWN.values():
         return None
     space = from_gym(seen if agent is None else seen[agent])
-    if cls is FlattenObservations and not (connector._keys_to_remove or connector._agent_ids):
+    if cls is FlattenObservations and ray_internals.flattens_everything(connector):
         return flatten_transform(space, from_start=False)
     if agent is not None:  # the others keep state by agent, where a lean policy is by policy
         return None
     if cls is MeanStdFilter and is_float_box(space):
-        return normalize_transform(connector._filters[None])
+        return normalize_transform(ray_internals.filters_by_agent(connector)[None])
     if cls is FrameStacking and is_last and connector.num_frames > 1:
         return StackFrames(Port("obs", space.shape, space.dtype), connector.num_frames)
     if cls is PrevActionsPrevRewards:

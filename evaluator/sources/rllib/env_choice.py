@@ -9,8 +9,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from ray.rllib.env.env_context import EnvContext
-from ray.tune.registry import ENV_CREATOR, _global_registry
+from ray.tune.registry import ENV_CREATOR
 
+from evaluator import ray_internals
 from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import Ref, short_name
@@ -41,8 +42,8 @@ class EnvChoice:
             raise names.UnknownEnv("The checkpoint does not name its env.\nGive it with --env.")
         own = wanted == saved
         if isinstance(wanted, str):
-            if _global_registry.contains(ENV_CREATOR, wanted):
-                return self._custom(wanted, _global_registry.get(ENV_CREATOR, wanted), own)
+            if creator := ray_internals.registered(ENV_CREATOR, wanted):
+                return self._custom(wanted, creator, own)
             path = CLASS_PATH.fullmatch(wanted)
             if not path:
                 return self._gymnasium(wanted)

@@ -1,84 +1,71 @@
-"""Time RLlib's samplers from the inside, into the same ledger as the lean loop."""
+"""Make one of RLlib's samplers play a ledger's envs, and book its batches there."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from evaluator.measure.heartbeat import OTHER, PHASE
+from evaluator.measure.heartbeat import OTHER, PHASE, POSTPROCESS, PREPROCESS
 from evaluator.measure.ledger import Ledger
-from evaluator.measure.samples import Work
 from evaluator.sources.rllib.agent_mapping import AgentMapping
 from evaluator.sources.rllib.episodes import env_spaces
+from evaluator.sources.rllib.phase_timer import Call, PhaseTimer
 
 
 class WorkDone(BaseException):
     """Stops a sampler at the exact step. Not an Exception, which RLlib would catch."""
 
 
-def waiting(call: Callable[..., Any], wait: Callable[[], None] | None) -> Callable[..., Any]:
-    """RLlib never waits for the GPU, so its work would be booked to whatever comes next."""
-    if wait is None:
-        return call
-
-    def call_and_wait(*args: Any, **kwargs: Any) -> Any:
-        result = call(*args, **kwargs)
-        wait()
-        return result
-
-    return call_and_wait
-
-
-def intercept(instance: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+def intercept(instance: Any, wrap: Callable[[Call], Call]) -> None:
     """Wrap the calls to one callable object, which stays an instance of its class."""
     cls = type(instance)
     instance.__class__ = type(cls.__name__, (cls,), {"__call__": wrap(cls.__call__)})
 
 
-class Stopwatch:
-    """Collects the pieces of one batch's action time. RLlib's objects outlive any one ledger."""
+class SamplerHooks:
+    """Ties one sampler to the ledger of its current repeat, since a sampler can outlive one."""
 
-    def __init__(self) -> None:
-        self.follow(Ledger(Work()))
+    ledger: Ledger
 
-    def follow(self, ledger: Ledger) -> None:
-        self.ledger = ledger
-        #: Nanoseconds so far for preprocess, forward and postprocess.
-        self.pending = [0, 0, 0]
+    def __init__(self, timer: PhaseTimer) -> None:
+        self.timer, self._in_batch = timer, False
 
-    def timed(self, call: Callable[..., Any], phase: int) -> Callable[..., Any]:
-        """Books the call to `phase`, less what hooks inside it have booked."""
+    def play(self, sample: Callable[[], None], start_at: int | None) -> None:
+        self._in_batch = False
+        self.ledger.start(start_at)
+        with contextlib.suppress(WorkDone):
+            while True:
+                sample()
 
-        def timed_call(*args: Any, **kwargs: Any) -> Any:
-            ledger, pending = self.ledger, self.pending
-            outer, ledger.cells[PHASE] = ledger.cells[PHASE], phase
-            booked, start = sum(pending), ledger.clock()
-            result = call(*args, **kwargs)
-            pending[phase] += ledger.clock() - start - (sum(pending) - booked)
-            ledger.cells[PHASE] = outer
-            return result
-
-        return timed_call
-
-    def opening(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        """For the first call of a batch: the place to flush, and to stop."""
+    def opening(self, call: Call) -> Call:
+        """For the preprocessing that a batch starts with: the place to flush, and to stop."""
+        timed = self.timer.timed(call, PREPROCESS)
 
         def check_then_call(*args: Any, **kwargs: Any) -> Any:
             ledger = self.ledger
-            if not any(self.pending) and ledger.clock() >= ledger.next_flush:
-                ledger.flush()
+            if not self._in_batch:
+                if ledger.clock() >= ledger.next_flush:
+                    ledger.flush()
+                # After the flush, in which others may have used the timer.
+                self.timer.begin(ledger)
+                self._in_batch = True
             if ledger.open_slots <= 0:
                 raise WorkDone
-            return call(*args, **kwargs)
+            return timed(*args, **kwargs)
 
         return check_then_call
 
-    def closing(self, call: Callable[..., Any]) -> Callable[..., Any]:
+    def closing(self, call: Call) -> Call:
+        """For the postprocessing that a batch ends with."""
+        timed = self.timer.timed(call, POSTPROCESS)
+
         def call_then_book(*args: Any, **kwargs: Any) -> Any:
-            result = call(*args, **kwargs)
-            self.ledger.book(*self.pending)
-            self.pending[:] = 0, 0, 0
+            result = timed(*args, **kwargs)
+            self.ledger.book(*self.timer.spent)
+            self.timer.begin(self.ledger)  # the next batch has no opening if no agent has to act
+            self._in_batch = False
             return result
 
         return call_then_book
@@ -87,18 +74,18 @@ class Stopwatch:
 class _Slot:
     """Shows RLlib one of the ledger's timed envs. RLlib's own seeds are ignored."""
 
-    def __init__(self, watch: Stopwatch, slot: int) -> None:
+    def __init__(self, hooks: SamplerHooks, slot: int) -> None:
         super().__init__()
-        self._watch, self._slot = watch, slot
+        self._hooks, self._slot = hooks, slot
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        ledger = self._watch.ledger
+        ledger = self._hooks.ledger
         result = ledger.envs[self._slot].reset()
         ledger.cells[PHASE] = OTHER
         return result
 
     def step(self, action: Any) -> Any:
-        ledger = self._watch.ledger
+        ledger = self._hooks.ledger
         result = ledger.envs[self._slot].step(action)
         ledger.cells[PHASE] = OTHER
         return result
@@ -107,7 +94,7 @@ class _Slot:
         """Callbacks reach into the env for their metrics."""
         if name.startswith("_"):
             raise AttributeError(name)
-        env = self._watch.ledger.envs[self._slot].env
+        env = self._hooks.ledger.envs[self._slot].env
         return getattr(getattr(env, "unwrapped", env), name)
 
 
@@ -119,12 +106,12 @@ class _MultiAgentSlot(_Slot, MultiAgentEnv):
     pass
 
 
-def env_creator(watch: Stopwatch, mapping: AgentMapping) -> Callable[[Any], Any]:
+def env_creator(hooks: SamplerHooks, mapping: AgentMapping) -> Callable[[Any], Any]:
     """Hands out the slots in order, as a sampler creates its envs."""
     made: list[Any] = []
 
     def create(context: Any) -> Any:
-        env = (_MultiAgentSlot if mapping.multi_agent else _SingleAgentSlot)(watch, len(made))
+        env = (_MultiAgentSlot if mapping.multi_agent else _SingleAgentSlot)(hooks, len(made))
         env.observation_space, env.action_space = env_spaces(mapping)
         if isinstance(env, _MultiAgentSlot):
             env.possible_agents = env.agents = list(mapping.spaces)

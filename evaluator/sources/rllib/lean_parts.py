@@ -7,6 +7,7 @@ import numpy as np
 import tree
 from ray.rllib.utils.numpy import SMALL_NUMBER
 
+from evaluator import ray_internals
 from evaluator.backends.engine import Port
 from evaluator.checkpoint.spaces import Space
 from evaluator.policy.decoder import ActionDecoder, Part
@@ -48,7 +49,7 @@ def flatten_transform(space: Space, from_start: bool) -> Flatten:
     """The old stack counts a Discrete from its `start`; the new one counts from 0."""
     leaves = [leaf for leaf in tree.flatten(structure(space)) if 0 not in leaf.shape]
     choices = [None if s.choices is None else tuple(np.ravel(s.choices).tolist()) for s in leaves]
-    return Flatten(choices, [leaf.start * from_start for leaf in leaves])
+    return Flatten(choices, [leaf.start if from_start else 0 for leaf in leaves])
 
 
 def normalize_transform(running: Any) -> Normalize:
@@ -73,11 +74,7 @@ def make_decoder(
 ) -> ActionDecoder:
     """A lean decoder for RLlib's own distributions. For any other, a "direct" one."""
     leaves = named_leaves("action", space)
-    children = (
-        getattr(distribution, "_flat_child_distributions", None)
-        or getattr(distribution, "flat_child_distributions", None)
-        or [distribution]
-    )
+    children = ray_internals.child_distributions(distribution)
     parts = []
     if _is_rllibs(distribution) and len(children) == len(leaves):
         for child, (_, _, leaf) in zip(children, leaves, strict=True):

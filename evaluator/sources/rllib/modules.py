@@ -13,6 +13,7 @@ from ray.rllib.core.models.catalog import Catalog
 from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
+from evaluator import ray_internals
 from evaluator.checkpoint import algorithms
 from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.spec import PolicySpec
@@ -107,17 +108,17 @@ class ModuleNetwork(torch.nn.Module):
         self.template = tree.map_structure(lambda _: 0, [batch[c] for c in self.columns])
         self.recurrent = Columns.STATE_IN in batch
         self.memories = len(tree.flatten(self.template[-1])) if self.recurrent else 0
-        cls = type(module)
+        cls, inner = type(module), ray_internals.inner_inference
         # DQN's inference returns only its argmax.
-        self.gives_q = cls._forward_inference is DefaultDQNTorchRLModule._forward_inference
-        # The public method walks the module twice per call, to switch it to eval mode and back.
-        self.plain_entry = cls.forward_inference is TorchRLModule.forward_inference
+        self.gives_q = inner(cls) is inner(DefaultDQNTorchRLModule)
+        # RLlib's public method walks the module twice per call, to set eval mode and undo it.
+        overridden = cls.forward_inference is not TorchRLModule.forward_inference
+        self.inference = cls.forward_inference if overridden else inner(cls)
 
         module.eval()
         with torch.no_grad():
             first = self._infer([torch.from_numpy(array) for array in self.inputs_of(batch)])
-        self.gives_actions = Columns.ACTIONS in first
-        logits = None if self.gives_actions else first[Columns.ACTION_DIST_INPUTS]
+        logits = None if Columns.ACTIONS in first else first[Columns.ACTION_DIST_INPUTS]
         distribution = None if logits is None else self._distribution(logits)
         width = 0 if logits is None else logits.shape[-1]
         decoder = make_decoder(space, scaling, distribution, width, tanh="exploring")
@@ -169,9 +170,7 @@ class ModuleNetwork(torch.nn.Module):
         if self.gives_q:
             result = self.module.compute_q_values(batch)
             return {**result, Columns.ACTION_DIST_INPUTS: result["qf_preds"]}
-        if self.plain_entry:
-            return self.module._forward_inference(batch)
-        return self.module.forward_inference(batch)
+        return self.inference(self.module, batch)
 
     def _distribution(self, logits: torch.Tensor) -> Any:
         return self.module.get_inference_action_dist_cls().from_logits(logits)

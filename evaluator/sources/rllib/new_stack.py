@@ -1,6 +1,6 @@
 """A checkpoint of the new API stack, rebuilt in the installed RLlib's classes."""
 
-import contextlib
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -15,28 +15,35 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.numpy import convert_to_numpy
 
+from evaluator import ray_internals
 from evaluator.backends import torch_engine
 from evaluator.backends.engine import Engine
 from evaluator.checkpoint.spec import DEFAULT_CONNECTORS, ConnectorSpec
 from evaluator.checkpoint.stubs import is_rllib, short_name
 from evaluator.measure.agent import Agent
-from evaluator.measure.heartbeat import FORWARD, POSTPROCESS, PREPROCESS
+from evaluator.measure.heartbeat import FORWARD
 from evaluator.measure.ledger import Ledger
 from evaluator.policy.decoder import Exploration
 from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.sources.rllib import connectors, lean_parts
 from evaluator.sources.rllib.connector_agent import (
+    ActionPath,
     ConnectorAgent,
-    ConnectorWitness,
     EngineInConnectors,
+    RecordingConnectorAgent,
 )
 from evaluator.sources.rllib.episodes import FRAGMENT_STEPS, Episodes, env_spaces
-from evaluator.sources.rllib.hooks import Stopwatch, WorkDone, env_creator, intercept, waiting
+from evaluator.sources.rllib.hooks import SamplerHooks, env_creator, intercept
 from evaluator.sources.rllib.modules import ModuleNetwork, build_module, is_standard
+from evaluator.sources.rllib.phase_timer import PhaseTimer, waiting
 from evaluator.sources.rllib.policies import RllibPolicies, Sampler
+
+FORWARD_METHODS = ("forward_inference", "forward_exploration")
 
 
 class NewStack(RllibPolicies):
+    """RLModules between two pipelines of connectors."""
+
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         checkpoint, mapping = self.checkpoint, self.mapping
@@ -44,19 +51,12 @@ class NewStack(RllibPolicies):
         self.modules = {name: build_module(spec, self.code) for name, spec in specs.items()}
         self.timestep = specs[mapping.policies[0]].timestep
         self._networks: dict[str, ModuleNetwork] = {}
-        self._watch = Stopwatch()
         self._wait = torch_engine.synchronizer(self.target)
-        self._hooked = False
         for module in self.modules.values():
             torch_engine.move(module, self.target)
             if schedule := getattr(module, "epsilon_schedule", None):
                 schedule.update(self.timestep)
                 schedule.update = lambda _: None  # frozen where training left it
-        self.module = self.modules[mapping.policies[0]]
-        if mapping.multi_agent:
-            self.module = MultiRLModule(rl_module_specs={})
-            for name, module in self.modules.items():
-                self.module.add_module(name, module)
         self._saved = {
             side: self._saved_pieces(side) for side in ("env_to_module", "module_to_env")
         }
@@ -95,7 +95,7 @@ class NewStack(RllibPolicies):
             def pieces(*_: Any, specs: list[ConnectorSpec] = specs) -> list[Any]:
                 return [connectors.build(spec, self.code, replacing) for spec in specs]
 
-            setattr(config, f"_{side}_connector", pieces)
+            ray_internals.set_connector_factory(config, side, pieces)
             setattr(config, f"add_default_connectors_to_{side}_pipeline", self._adds_defaults(side))
         return config
 
@@ -103,9 +103,12 @@ class NewStack(RllibPolicies):
         config, spaces = self._config(), {INPUT_ENV_SINGLE_SPACES: env_spaces(self.mapping)}
         to_module = config.build_env_to_module_connector(spaces=spaces, device=self.target.device)
         to_env = config.build_module_to_env_connector(spaces=spaces)
+        self._restore(to_module, to_env)
+        return to_module, to_env
+
+    def _restore(self, to_module: Any, to_env: Any) -> None:
         connectors.restore(to_module, self._saved["env_to_module"], self.code)
         connectors.restore(to_env, self._saved["module_to_env"], self.code)
-        return to_module, to_env
 
     def episodes(self, size: int) -> Episodes:
         return Episodes(self.mapping, size, self._config().episode_lookback_horizon)
@@ -119,20 +122,43 @@ class NewStack(RllibPolicies):
             self._networks[policy] = ModuleNetwork(self.modules[policy], batch, space, scaling)
         return self._networks[policy]
 
-    def agent(self, size: int, explore: bool) -> Agent:
-        agent = ConnectorAgent(self, size, explore)
-        self._time_each_policy(lambda: agent.ledger, explore)
-        return agent
+    def _joined(self, modules: dict[str, Any]) -> Any:
+        if not self.mapping.multi_agent:
+            return modules[self.mapping.policies[0]]
+        joined = MultiRLModule(rl_module_specs={})
+        for name, module in modules.items():
+            joined.add_module(name, module)
+        return joined
 
-    def witness(self) -> ConnectorWitness:
-        return ConnectorWitness(self, 1, explore=False)
+    def _timed_modules(self, timer: PhaseTimer) -> dict[str, Any]:
+        """Stand-ins that time their calls to the real modules, which others use untimed."""
+        stand_ins = {policy: copy.copy(module) for policy, module in self.modules.items()}
+        for policy, module in self.modules.items():
+            for name in FORWARD_METHODS:
+                call = timer.timed(waiting(getattr(module, name), self._wait), FORWARD)
+                if self.mapping.multi_agent:
+                    call = timer.for_policy(call, policy, _rows)
+                setattr(stand_ins[policy], name, call)
+        return stand_ins
+
+    def _path(self, size: int, time_each_policy: bool = False) -> ActionPath:
+        (to_module, to_env), timer = self.pipelines(), PhaseTimer(self._wait)
+        module = self._joined(self._timed_modules(timer) if time_each_policy else self.modules)
+        episodes = self.episodes(size)
+        return ActionPath(
+            self.mapping, to_module, module, to_env, episodes, timer, self.timestep, self.network
+        )
+
+    def agent(self, size: int, explore: bool) -> Agent:
+        return ConnectorAgent(self._path(size, self.mapping.multi_agent), explore)
+
+    def witness(self) -> RecordingConnectorAgent:
+        return RecordingConnectorAgent(self._path(1), explore=False)
 
     def around(
         self, engines: dict[str, Callable[[int], Engine]], size: int, explore: bool
     ) -> Agent:
-        agent = EngineInConnectors(self, size, explore)
-        agent.engines = engines
-        return agent
+        return EngineInConnectors(self._path(size), explore, engines)
 
     def lean_policy(self, policy: str, inputs: list[np.ndarray]) -> LeanPolicy:
         network, module = self._networks[policy], self.modules[policy]
@@ -146,13 +172,15 @@ class NewStack(RllibPolicies):
         pieces = [c for c in self.pipelines()[0] if type(c).__name__ not in DEFAULT_CONNECTORS]
         for piece in pieces:
             transform = connectors.lean_transform(piece, agent, is_last=piece is pieces[-1])
-            lean.transforms += [transform] if transform else []
-            lean.custom += [] if transform else [type(piece).__name__]
+            if transform:
+                lean.transforms.append(transform)
+            else:
+                lean.custom.append(type(piece).__name__)
         after = [short_name(saved.cls) for saved in self._saved["module_to_env"]]
         rearranged = not all(map(self._adds_defaults, self._saved))
         own_columns = set(network.columns) - {Columns.OBS, Columns.STATE_IN}
         if after or rearranged or own_columns:
-            lean.custom += after or ["its own pipeline"] * (not lean.custom)
+            lean.custom = [*lean.custom, *after] or ["its own pipeline"]
         elif lean.custom and not self.mapping.multi_agent:
             lean.custom_preprocessor = lambda size: connectors.ConnectorPreprocessor(
                 self.pipelines()[0], module, self.episodes(size)
@@ -168,56 +196,32 @@ class NewStack(RllibPolicies):
         )
         return lean
 
-    def _time_each_policy(self, ledger: Callable[[], Ledger], explore: bool) -> None:
-        """The connectors serve all policies at once, so only `forward` can be told apart."""
-
-        def timed(policy: str, infer: Callable[..., Any]) -> Callable[..., Any]:
-            def timed_infer(batch: dict[str, Any], **kwargs: Any) -> Any:
-                book, rows = ledger(), len(tree.flatten(batch[Columns.OBS])[0])
-                start = book.clock()
-                result = infer(batch, **kwargs)
-                book.book_policy(policy, rows, forward=book.clock() - start)
-                return result
-
-            return timed_infer
-
-        name = "forward_exploration" if explore else "forward_inference"
-        for policy, module in self.modules.items() if self.mapping.multi_agent else ():
-            setattr(module, name, timed(policy, waiting(getattr(module, name), self._wait)))
-
     def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Sampler:
-        watch, module = self._watch, self.module
-        runners: list[Any] = []
-        if not self._hooked:
-            self._hooked = True
-            self._time_each_policy(lambda: watch.ledger, explore)
-            for name in ("forward_inference", "forward_exploration"):
-                setattr(
-                    module, name, watch.timed(waiting(getattr(module, name), self._wait), FORWARD)
-                )
+        hooks = SamplerHooks(PhaseTimer(self._wait))
+        runner: Any = None
 
         def prepare(ledger: Ledger) -> Callable[[int | None], None]:
-            watch.follow(ledger)
-            if not runners:
-                runners.append(self._env_runner(size, callbacks))
-            return play
+            nonlocal runner
+            hooks.ledger, first = ledger, True
+            runner = runner or self._env_runner(hooks, size, callbacks)
 
-        def play(start_at: int | None) -> None:
-            watch.ledger.start(start_at)
-            fresh = True
-            with contextlib.suppress(WorkDone):
-                while True:
-                    runners[0].sample(
-                        num_timesteps=FRAGMENT_STEPS * size, explore=explore, force_reset=fresh
-                    )
-                    runners[0].get_metrics()  # as evaluation does; it also frees the episodes
-                    fresh = False
+            def sample() -> None:
+                nonlocal first
+                steps = FRAGMENT_STEPS * size
+                runner.sample(num_timesteps=steps, explore=explore, force_reset=first)
+                runner.get_metrics()  # as evaluation does; it also frees the episodes
+                first = False
+
+            return lambda start_at: hooks.play(sample, start_at)
 
         return prepare
 
-    def _env_runner(self, size: int, callbacks: dict[str, Any]) -> Any:
-        watch, module, device = self._watch, self.module, self.target.device
-        config = self._config().environment(env_creator(watch, self.mapping))
+    def _env_runner(self, hooks: SamplerHooks, size: int, callbacks: dict[str, Any]) -> Any:
+        module = self._joined(self._timed_modules(hooks.timer))
+        if self.mapping.multi_agent:  # handing each module its batch counts as forward too
+            for name in FORWARD_METHODS:
+                setattr(module, name, hooks.timer.timed(getattr(module, name), FORWARD))
+        config = self._config().environment(env_creator(hooks, self.mapping))
         config.env_runners(num_env_runners=0, num_envs_per_env_runner=size)
         config.in_evaluation = True
         vars(config).update(callbacks)
@@ -228,14 +232,15 @@ class NewStack(RllibPolicies):
                 self.module = module
 
         runner = Runner(config=config)
-        for piece in runner._env_to_module:
+        to_module, to_env = ray_internals.runner_pipelines(runner)
+        for piece in to_module:
             if isinstance(piece, NumpyToTensor):
-                piece._device = device
-        connectors.restore(runner._env_to_module, self._saved["env_to_module"], self.code)
-        connectors.restore(runner._module_to_env, self._saved["module_to_env"], self.code)
-        intercept(
-            runner._env_to_module,
-            lambda call: watch.opening(watch.timed(waiting(call, self._wait), PREPROCESS)),
-        )
-        intercept(runner._module_to_env, lambda call: watch.closing(watch.timed(call, POSTPROCESS)))
+                ray_internals.set_tensor_device(piece, self.target.device)
+        self._restore(to_module, to_env)
+        intercept(to_module, lambda call: hooks.opening(waiting(call, self._wait)))
+        intercept(to_env, hooks.closing)
         return runner
+
+
+def _rows(batch: dict[str, Any]) -> int:
+    return len(tree.flatten(batch[Columns.OBS])[0])

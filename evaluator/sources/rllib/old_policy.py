@@ -4,6 +4,7 @@ import copy
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
@@ -12,8 +13,9 @@ from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
 from ray.rllib.connectors.util import create_connectors_for_policy
 from ray.rllib.models import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.models.modelv2 import ModelV2
-from ray.tune.registry import RLLIB_ACTION_DIST, RLLIB_MODEL, _global_registry
+from ray.tune.registry import RLLIB_ACTION_DIST, RLLIB_MODEL
 
+from evaluator import ray_internals
 from evaluator.backends import torch_engine
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.spaces import Space
@@ -21,7 +23,8 @@ from evaluator.checkpoint.spec import PolicySpec
 from evaluator.checkpoint.stubs import Ref, short_name
 from evaluator.envs.spaces import to_gym
 from evaluator.errors import BadInput
-from evaluator.sources.rllib import tensorflow
+from evaluator.sources.rllib import lean_parts, tensorflow
+from evaluator.sources.rllib.policy_network import PREVIOUS, PolicyNetwork
 from evaluator.sources.rllib.user_code import MissingCode, UserCode
 from evaluator.sources.rllib.weights import check_sizes, load_filter, load_weights
 
@@ -31,8 +34,7 @@ ACTING_KEYS = [
     "clip_actions",
     "clip_rewards",
     "preprocessor_pref",
-    "_disable_preprocessor_api",
-    "_disable_action_flattening",
+    *ray_internals.MODEL_FLAGS,
     "hiddens",
     "dueling",
     "num_atoms",
@@ -42,7 +44,7 @@ ACTING_KEYS = [
     "v_max",
     "categorical_distribution_temperature",
     "twin_q",
-    "_use_beta_distribution",
+    ray_internals.BETA_FLAG,
 ]
 EXPLORATIONS = {
     "StochasticSampling": (),
@@ -53,15 +55,58 @@ EXPLORATIONS = {
 STANDARD_VIEWS = ("obs", "prev_actions", "prev_rewards", "seq_lens", "infos", "t")
 
 
+@dataclass
+class OldPolicy:
+    """One rebuilt Policy, with what acting by it takes."""
+
+    policy: Any
+    config: Any
+    spec: PolicySpec
+    #: The env's observation and action space.
+    spaces: tuple[Space, Space]
+    #: For the previous reward that the model sees: True for its sign, or a limit.
+    reward_clip: bool | float
+    _network: PolicyNetwork | None = None
+
+    @property
+    def is_custom(self) -> bool:
+        return _is_custom(self.config)
+
+    @property
+    def wants(self) -> tuple[bool, ...]:
+        """Whether the model reads the previous action, and the previous reward."""
+        views = (self.policy if self.is_custom else self.policy.model).view_requirements
+        return tuple(key in views for key in PREVIOUS)
+
+    def connected(self, explore: bool) -> Any:
+        """A Policy on the same model with connectors of its own, since they hold its episodes."""
+        policy = copy.copy(self.policy)
+        policy.config = policy.config | {"explore": explore}
+        create_connectors_for_policy(policy, self.config)
+        policy.agent_connectors.in_eval()
+        if saved := self.spec.filter:
+            load_filter(policy.agent_connectors[SyncedFilterAgentConnector][0].filter, saved)
+        return policy
+
+    def network(self, batch: dict[str, Any] | None = None) -> PolicyNetwork:
+        """Built from the first batch, which shows what the model takes."""
+        if self._network is None:
+            assert batch is not None
+            scaling = lean_parts.scaling_of(vars(self.config))
+            self._network = PolicyNetwork(
+                self.policy, self.spec.family, self.is_custom, batch, self.spaces[1], scaling
+            )
+        return self._network
+
+
 def build_policy(
     spec: PolicySpec, spaces: tuple[Space, Space], atari: bool, code: UserCode, target: Target
-) -> tuple[Any, Any]:
-    """The policy with its weights and connectors, and the config that it was built from."""
+) -> OldPolicy:
     config = _config(spec, atari, code)
     observations, actions = map(to_gym, spaces)
     raw = atari and len(spaces[0].shape) == 3 and config.preprocessor_pref == "deepmind"
-    config._is_atari = raw
-    if not (raw or config._disable_preprocessor_api or config.preprocessor_pref is None):
+    ray_internals.set_atari(config, raw)
+    if not (raw or ray_internals.skips_preprocessor(config) or config.preprocessor_pref is None):
         preprocessor = ModelCatalog.get_preprocessor_for_space(observations, config.model)
         observations = preprocessor.observation_space
     cls = config.algo_class.get_default_policy_class(config)
@@ -69,7 +114,7 @@ def build_policy(
         policy = cls(observations, actions, config.to_dict() | {"worker_index": 0})
     _refuse_other_views(spec, policy)
 
-    standard = not is_custom(config)
+    standard = not _is_custom(config)
     weights = tensorflow.as_torch(spec, policy.model) if spec.from_tensorflow else spec.weights
     load_weights(policy.model, weights, spec, standard)
     policy.global_timestep = spec.timestep
@@ -78,15 +123,12 @@ def build_policy(
         policy.exploration.epsilon_schedule = lambda _: epsilon  # frozen where training left it
     torch_engine.move(policy.model, target)
     policy.device = policy.exploration.device = torch.device(target.device)
-
-    create_connectors_for_policy(policy, config)
-    policy.agent_connectors.in_eval()
-    if spec.filter:
-        load_filter(policy.agent_connectors[SyncedFilterAgentConnector][0].filter, spec.filter)
-    return policy, config
+    rebuilt = OldPolicy(policy, config, spec, spaces, config.clip_rewards or raw)
+    rebuilt.connected(explore=False)  # so that a filter that does not fit is reported now
+    return rebuilt
 
 
-def is_custom(config: Any) -> bool:
+def _is_custom(config: Any) -> bool:
     models = (config.model, getattr(config, "policy_model_config", {}))
     return any(model.get("custom_model") or model.get("custom_action_dist") for model in models)
 
@@ -106,13 +148,13 @@ def _config(spec: PolicySpec, atari: bool, code: UserCode) -> Any:
             setattr(config, key, code.data(spec.config[key], key))
     config.observation_filter = "MeanStdFilter" if spec.filter else "NoFilter"
     config.model = copy.deepcopy(config.model) | _model(spec, spec.model_config, "", code)
-    for flag in ("_disable_preprocessor_api", "_disable_action_flattening"):
+    for flag in ray_internals.MODEL_FLAGS:
         config.model[flag] = getattr(config, flag)
     if spec.family == "SAC":
         for key, prefix in (("policy_model_config", "action_model."), ("q_model_config", "q_net.")):
             saved = _model(spec, spec.config.get(key) or {}, prefix, code)
             # In a whole config, what is missing here comes from `model`, not from SAC's defaults.
-            is_whole = "_use_beta_distribution" in spec.config and key in spec.config
+            is_whole = ray_internals.BETA_FLAG in spec.config and key in spec.config
             setattr(config, key, saved if is_whole else getattr(config, key) | saved)
     if (kind := exploration_type(spec)) in EXPLORATIONS:
         saved = spec.config["exploration_config"]
@@ -150,19 +192,20 @@ def _model(spec: PolicySpec, saved: dict[str, Any], prefix: str, code: UserCode)
 def _custom_model(saved: Any, code: UserCode) -> Any:
     if isinstance(saved, str):
         module, _, name = saved.rpartition(".")
-        if not module or _global_registry.contains(RLLIB_MODEL, saved):
+        if not module or ray_internals.registered(RLLIB_MODEL, saved):
             return _registered(RLLIB_MODEL, saved, "model")
         saved = Ref(module, name)
     return code.find(saved, "model", ModelV2)
 
 
 def _registered(category: str, name: str, role: str) -> Any:
-    if not _global_registry.contains(category, name):
+    found = ray_internals.registered(category, name)
+    if found is None:
         raise MissingCode(
             f"The checkpoint's {role} {name!r} is a registered name, and nothing registers it.\n"
             "Add --import with the file that calls ModelCatalog.register_custom_... for it."
         )
-    return _global_registry.get(category, name)
+    return found
 
 
 def _refuse_other_views(spec: PolicySpec, policy: Any) -> None:

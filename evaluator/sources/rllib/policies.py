@@ -1,7 +1,8 @@
 """What the runner needs from a rebuilt checkpoint, whichever API stack it is on."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -17,16 +18,22 @@ from evaluator.sources.rllib.user_code import UserCode
 Sampler = Callable[[Ledger], Callable[[int | None], None]]
 
 
-class Witness(Protocol):
-    """RLlib's greedy agent, which also tells what it did at its last step."""
+@dataclass
+class StepLog:
+    """What RLlib did inside one step, for a RecordingAgent."""
 
     #: (policy, the network's inputs, its outputs), for each network call.
-    calls: list[tuple[str, list[np.ndarray], list[np.ndarray]]]
+    calls: list[tuple[str, list[np.ndarray], list[np.ndarray]]] = field(default_factory=list)
     #: By agent id: the network's outputs, the action as chosen, and as the env gets it.
-    choices: dict[Any, tuple[list[np.ndarray], Any, Any]]
+    choices: dict[Any, tuple[list[np.ndarray], Any, Any]] = field(default_factory=dict)
 
 
 class RllibPolicies:
+    """A checkpoint's policies in the installed RLlib's classes, and the ways to make them act.
+
+    Its agents and samplers share the networks and nothing else, so they can take turns.
+    """
+
     def __init__(
         self, checkpoint: Checkpoint, mapping: AgentMapping, code: UserCode, target: Target
     ) -> None:
@@ -38,11 +45,11 @@ class RllibPolicies:
         raise NotImplementedError
 
     def witness(self) -> Any:
-        """An Agent that is also a Witness."""
+        """RLlib's greedy agent for one env, which writes each step into its `log`, a StepLog."""
         raise NotImplementedError
 
     def lean_policy(self, policy: str, inputs: list[np.ndarray]) -> LeanPolicy:
-        """Call after the witness has seen this policy act; `inputs` are what its network got."""
+        """Call after this policy was recorded; `inputs` are what its network got."""
         raise NotImplementedError
 
     def around(
@@ -52,4 +59,5 @@ class RllibPolicies:
         raise NotImplementedError
 
     def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Sampler:
+        """RLlib's own sampler over `size` envs. `callbacks` are entries for its config."""
         raise NotImplementedError

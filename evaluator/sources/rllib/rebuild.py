@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
-from ray.rllib.callbacks.utils import _make_multi_callbacks as combine_callbacks
 
+from evaluator import ray_internals
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.training_config import saved_callbacks
@@ -89,10 +89,11 @@ def callback_settings(checkpoint: Checkpoint, code: UserCode) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for key, saved in saved_callbacks(checkpoint.config).items():
         found = [code.find(_current_home(entry), "callback", RLlibCallback) for entry in saved]
-        is_class = key == "callbacks_class"
-        settings[key] = (
-            found[0] if len(found) == 1 else combine_callbacks(found) if is_class else found
-        )
+        if len(found) == 1:
+            settings[key] = found[0]
+        else:
+            is_class = key == "callbacks_class"
+            settings[key] = ray_internals.combine_callbacks(found) if is_class else found
     return settings
 
 

@@ -11,10 +11,12 @@ import tree
 from evaluator.measure.agent import ActiveAgents, Agent, Step
 from evaluator.measure.ledger import Ledger
 from evaluator.policy.agreement import Decision, Rollout
-from evaluator.sources.rllib.policies import RllibPolicies
+from evaluator.sources.rllib.policies import RllibPolicies, StepLog
 
 
 class RecordingAgent(Agent):
+    """Acts as RLlib does, and keeps the steps that the lean backends are checked against."""
+
     def __init__(self, stack: RllibPolicies) -> None:
         self._mapping, self._inner = stack.mapping, stack.witness()
         self._calls: dict[str, list[Any]] = defaultdict(list)
@@ -44,14 +46,14 @@ class RecordingAgent(Agent):
         self._inner.observe(slot, step)
 
     def _preprocess(self, latest: Sequence[Step]) -> None:
-        self._inner.calls, self._inner.choices = [], {}
+        self._inner.log = StepLog()
         self._inner.preprocess(latest)
 
     def _postprocess(self) -> Sequence[Any]:
         actions = self._inner.postprocess()
-        for policy, inputs, outputs in self._inner.calls:
+        for policy, inputs, outputs in self._inner.log.calls:
             self._calls[policy].append((inputs, outputs))
-        for member, (outputs, chosen, action) in self._inner.choices.items():
+        for member, (outputs, chosen, action) in self._inner.log.choices.items():
             stream = self._streams[self._seed, member]
             flat = np.concatenate([np.ravel(leaf) for leaf in tree.flatten(chosen)])
             arrays = [np.array(leaf) for leaf in tree.flatten(action)]

@@ -8,6 +8,7 @@ import torch
 from ray.rllib.models.torch.visionnet import VisionNetwork
 from ray.rllib.models.utils import get_activation_fn
 
+from evaluator import ray_internals
 from evaluator.checkpoint.spec import PolicySpec
 from evaluator.checkpoint.weights import VALUE_HEAD, is_acting
 from evaluator.errors import BadInput
@@ -101,6 +102,8 @@ def _nameless(spec: PolicySpec, targets: list[str]) -> tuple[np.ndarray | None, 
 def _activate_last_hidden_layer(model: Any) -> None:
     """RLlib's torch vision net leaves out this activation; its TensorFlow one does not."""
     config = model.model_config
-    if isinstance(model, VisionNetwork) and config["post_fcnet_hiddens"] and model._logits:
+    if not (isinstance(model, VisionNetwork) and config["post_fcnet_hiddens"]):
+        return
+    if (layers := ray_internals.hidden_convolutions(model)) is not None:
         activation = get_activation_fn(config["post_fcnet_activation"], framework="torch")
-        model._convs.append(activation() if activation else torch.nn.Identity())
+        layers.append(activation() if activation else torch.nn.Identity())

@@ -1,0 +1,196 @@
+"""Every private name of Ray that rleval uses, and every difference between Ray versions.
+
+Ray may drop such a name in any release. Reading it would then fail far from the cause, and setting
+it would silently do nothing, so each function here checks that its name exists.
+"""
+
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from evaluator.errors import RlevalError
+
+#: Wraps a call in a hook.
+Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+#: Settings of the old API stack that shape how a policy acts. Its models read these two too.
+MODEL_FLAGS = ("_disable_preprocessor_api", "_disable_action_flattening")
+#: SAC's. Only a whole saved config has it, since nobody sets it by hand.
+BETA_FLAG = "_use_beta_distribution"
+
+
+class RayMismatch(RlevalError):
+    """The installed Ray lacks something that rleval relies on. The user's code is not at fault."""
+
+
+def _gone(name: str) -> RayMismatch:
+    import ray
+
+    return RayMismatch(
+        f"rleval cannot work with Ray {ray.__version__}, which has no {name}.\n"
+        "Install a version of Ray that docs/install.md lists."
+    )
+
+
+def _get(owner: Any, name: str) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        raise _gone(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}") from None
+
+
+def _set(owner: Any, name: str, value: Any) -> None:
+    _get(owner, name)
+    setattr(owner, name, value)
+
+
+def _imported(module: str, name: str) -> Any:
+    try:
+        return _get(importlib.import_module(module), name)
+    except ModuleNotFoundError as error:
+        if not (error.name or "").startswith("ray."):
+            raise
+        raise _gone(module) from None
+
+
+# Starting Ray
+
+
+@contextmanager
+def without_api_server() -> Iterator[None]:
+    """Ray's API server queries cloud metadata addresses, even with the dashboard off."""
+    node = _imported("ray._private.node", "Node")
+    _get(node, "start_api_server")
+    with mock.patch.object(node, "start_api_server"):
+        yield
+
+
+def loopback_options(temp_dir: Path) -> dict[str, str]:
+    """For `ray.init`, which refuses a keyword that it does not know."""
+    return {"_node_ip_address": "127.0.0.1", "_temp_dir": str(temp_dir)}
+
+
+# Both API stacks
+
+
+def registered(category: str, name: str) -> Any:
+    """What `register_env` or `register_custom_model` stored under this name, or None."""
+    registry = _imported("ray.tune.registry", "_global_registry")
+    return registry.get(category, name) if registry.contains(category, name) else None
+
+
+def combine_callbacks(classes: list[type]) -> Any:
+    return _imported("ray.rllib.callbacks.utils", "_make_multi_callbacks")(classes)
+
+
+def legacy_agent_ids(env: Any) -> list[Any]:
+    """Where envs listed their agents before `possible_agents`. Only the env itself sets it."""
+    return sorted(getattr(env, "_agent_ids", ()))
+
+
+def frames_skipped(wrapper: Any) -> int:
+    """How many frames one of RLlib's Atari wrappers plays per step."""
+    return int(_get(wrapper, "_skip")) if type(wrapper).__name__ == "MaxAndSkipEnv" else 1
+
+
+def child_distributions(distribution: Any) -> list[Any]:
+    """One distribution for each array of the action."""
+    if type(distribution).__name__ == "TorchMultiDistribution":
+        return list(_get(distribution, "_flat_child_distributions"))
+    return list(getattr(distribution, "flat_child_distributions", [distribution]))
+
+
+# The new API stack
+
+
+def flatten_observations_class() -> Any:
+    """Later versions of Ray moved the class, and left a partial function in its old place."""
+    found = _imported("ray.rllib.connectors.env_to_module", "FlattenObservations")
+    return getattr(found, "func", found)
+
+
+def flattens_everything(connector: Any) -> bool:
+    """Whether a FlattenObservations keeps every key, for every agent."""
+    return not (_get(connector, "_keys_to_remove") or _get(connector, "_agent_ids"))
+
+
+def set_connector_factory(config: Any, side: str, factory: Callable[..., list[Any]]) -> None:
+    """`side` is env_to_module or module_to_env."""
+    _set(config, f"_{side}_connector", factory)
+
+
+def runner_pipelines(runner: Any) -> tuple[Any, Any]:
+    """An EnvRunner's connectors: from the env to the module, and back."""
+    return _get(runner, "_env_to_module"), _get(runner, "_module_to_env")
+
+
+def set_tensor_device(numpy_to_tensor: Any, device: str) -> None:
+    _set(numpy_to_tensor, "_device", device)
+
+
+def freeze_filter(connector: Any) -> None:
+    """A MeanStdFilter connector otherwise keeps learning, even when the policy is greedy."""
+    _set(connector, "_update_stats", False)
+
+
+def filters_by_agent(connector: Any) -> dict[Any, Any]:
+    """A MeanStdFilter connector's filters, which it otherwise makes at its first call."""
+    if _get(connector, "_filters") is None:
+        _get(connector, "_init_new_filters")()
+    return dict(_get(connector, "_filters"))
+
+
+def inner_inference(module_class: type) -> Callable[..., Any]:
+    """The function that an RLModule's `forward_inference` wraps."""
+    return _get(module_class, "_forward_inference")
+
+
+# The old API stack
+
+
+def skips_preprocessor(config: Any) -> bool:
+    return bool(_get(config, "_disable_preprocessor_api"))
+
+
+def flattens_actions(config: Any) -> bool:
+    return not _get(config, "_disable_action_flattening")
+
+
+def set_atari(config: Any, is_atari: bool) -> None:
+    """Otherwise RLlib makes an env to find out."""
+    _set(config, "_is_atari", is_atari)
+
+
+def preprocessor_of(connector: Any) -> Any:
+    return _get(connector, "_preprocessor")
+
+
+def preprocessed_space(preprocessor: Any) -> Any:
+    """The space of a preprocessor's input."""
+    return _get(preprocessor, "_obs_space")
+
+
+def hidden_convolutions(vision_network: Any) -> Any:
+    """A VisionNetwork's layers before its output layer; None if it has no separate one."""
+    return _get(vision_network, "_convs") if _get(vision_network, "_logits") else None
+
+
+def worker_class_with(policy_map: Any) -> Any:
+    """A RolloutWorker that plays these policies instead of building its own."""
+    base = _imported("ray.rllib.evaluation.rollout_worker", "RolloutWorker")
+    _get(base, "_update_policy_map")
+
+    def use_given(worker: Any, **_: Any) -> None:
+        worker.policy_map = policy_map
+
+    return type("Worker", (base,), {"_update_policy_map": use_given})
+
+
+def hook_rollout_worker(worker: Any, computing: Wrap, finishing: Wrap) -> None:
+    """Wrap the two calls of each step: computing the actions, and making them ready for the env."""
+    runner = _get(worker.sampler, "_env_runner_obj")
+    for name, wrap in (("_do_policy_eval", computing), ("_process_policy_eval_results", finishing)):
+        setattr(runner, name, wrap(_get(runner, name)))

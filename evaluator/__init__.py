@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed
+from evaluator.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from evaluator.api import (
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
         throughput,
     )
 
-__version__ = "0.1.0"
 __all__ = [
     "BadInput",
     "Interrupted",

@@ -52,7 +52,7 @@ def local_sources(imports: Sequence[Import]) -> list[Path]:
         package = root / module.partition(".")[0]
         single = package.with_name(f"{package.name}.py")
         path = single if single.is_file() else package
-        files = sorted(path.rglob("*.py")) if path.is_dir() else [path] * path.is_file()
+        files = sorted(path.rglob("*.py")) if path.is_dir() else [path] if path.is_file() else []
         if files and path not in found:
             found.append(path)
             pending += [(root, name) for file in files for name in _imported_by(file)]

@@ -11,8 +11,8 @@ from typing import Any
 
 import psutil
 
-from evaluator import __version__
 from evaluator.errors import BadInput
+from evaluator.version import __version__
 
 LIBRARIES = ("ray", "torch", "onnxruntime-gpu", "onnxruntime", "gymnasium", "ale-py", "numpy")
 

@@ -98,7 +98,7 @@ def frames_skipped(wrapper: Any) -> int:
 
 def child_distributions(distribution: Any) -> list[Any]:
     """One distribution for each array of the action."""
-    if type(distribution).__name__ == "TorchMultiDistribution":
+    if any(cls.__name__ == "TorchMultiDistribution" for cls in type(distribution).__mro__):
         return list(_get(distribution, "_flat_child_distributions"))
     return list(getattr(distribution, "flat_child_distributions", [distribution]))
 

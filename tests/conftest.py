@@ -7,6 +7,7 @@ import pytest
 from evaluator.offline import stay_offline
 
 stay_offline()
+os.environ["RLEVAL_WARMUP_SECONDS"] = "0.05"
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -26,12 +27,13 @@ def fresh_user_code():
 
 
 def pytest_sessionfinish():
-    """Hosts freeze the heap, and ale-py reports an emulator that outlives it as a leak."""
+    """Workers freeze the heap, and ale-py reports an emulator that outlives it as a leak."""
     gc.unfreeze()
     gc.collect()
 
 
 def pytest_ignore_collect(collection_path, config):
-    """The GPU tests must run where Ray is not installed, so leave the others unimported."""
-    others = collection_path.name.startswith("test_") and collection_path.name != "test_gpu.py"
-    return True if others and config.option.markexpr == "gpu" else None
+    """The GPU tests run only when asked for, and then alone, since Ray may not be installed."""
+    if not collection_path.name.startswith("test_"):
+        return None
+    return (collection_path.name == "test_gpu.py") != (config.option.markexpr == "gpu") or None

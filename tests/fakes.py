@@ -1,14 +1,18 @@
 """A clock that moves only when told to, with an env and an agent whose costs are exact."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 
 from evaluator.analysis.summary import summarize_runs
 from evaluator.measure.agent import Agent
 from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import closed_loop
+from evaluator.measure.loops import closed_loop, forward_loop
 from evaluator.measure.samples import RunLog, Work
 from evaluator.measure.timed_env import TimedEnv
-from evaluator.result.model import Result
+from evaluator.result.model import Result, Run
+from evaluator.scenarios import SCENARIOS
 
 US = 1000
 
@@ -66,14 +70,23 @@ def play(work, agent=None, spool=None, **env):
     return ledger.close()
 
 
+def play_network(work, agent):
+    clock = Clock()
+    ledger, costs = Ledger(work, clock=clock), FixedAgent(clock, **(agent or {}))
+    network = SimpleNamespace(load=costs.preprocess, compute=costs.forward, fetch=costs.postprocess)
+    forward_loop(network, [None], ledger)
+    return ledger.close()
+
+
 def log(mode="latency", work=None, repeats=3, agent=None, env=None, **facts):
     work = work or Work(steps=100)
     settings = {"backend": "onnx", "device": "cpu", "precision": "fp32", "threads": 1, "workers": 0}
     settings |= {"envs_per_worker": work.envs, "batch_size": work.envs, "env": "Fake-v0", **facts}
     shares = [Work(**vars(work) | {"worker": i}) for i in range(work.workers)]
-    played = [[play(share, agent, **(env or {})) for share in shares] for _ in range(repeats)]
-    return RunLog(mode, settings, work, played, nodes=["local"] * work.workers)
+    once = partial(play, **(env or {})) if SCENARIOS[mode].closed_loop else play_network
+    played = [[once(share, agent) for share in shares] for _ in range(repeats)]
+    return RunLog(SCENARIOS[mode], Run(**settings), work, played, nodes=["local"] * work.workers)
 
 
 def result(*logs, **fields):
-    return Result(command=logs[0].mode, runs=summarize_runs(logs), **fields)
+    return Result(command=logs[0].scenario.name, runs=summarize_runs(logs), **fields)

@@ -1,4 +1,4 @@
-"""Ways to run rleval: as a user does, or one host in this process, which is much quicker."""
+"""Ways to run rleval: as a user does, or one worker in this process, which is much quicker."""
 
 import dataclasses
 import json
@@ -11,11 +11,15 @@ from pathlib import Path
 import numpy as np
 import tree
 
-from evaluator.api.measuring import open_subject
-from evaluator.api.options import PARSERS, make_job
+from evaluator.api.measuring import open_saved
+from evaluator.api.planning import make_job, make_setup
 from evaluator.backends.engine import Target
-from evaluator.runner.spec import Setup
+from evaluator.options import read_options
+from evaluator.runner.requests import request
+from evaluator.runner.spec import RunSpec
 from evaluator.runner.worker import Worker
+from evaluator.scenarios import SCENARIOS, UNTIMED
+from evaluator.sources.spec import Seat
 
 TESTS = Path(__file__).parent
 CORPUS, EXAMPLES = TESTS / "corpus", TESTS.parent / "checkpoints"
@@ -66,23 +70,54 @@ def case_input(case):
     return folder / facts.get("best_checkpoint", "checkpoint"), options
 
 
+class InProcess:
+    """A worker. `run` and `notes` are what it last reported, and `source` is what it loaded."""
+
+    def __init__(self, job, setup):
+        folder = Path(tempfile.mkdtemp(dir=os.environ["RLEVAL_CACHE"])) / "worker"
+        self.job, self.setup, self.built = job, setup, set()
+        self._worker = Worker(job, setup, folder, Seat())
+        self._keep(self.ask(Worker.load, RunSpec(setup).settings()))
+        self.source = self._worker.pipeline.source
+
+    def _keep(self, ready):
+        self.run, self.notes = ready.run, ready.notes
+        return ready.run
+
+    def ask(self, method, *args):
+        return self._worker.handle(request(method, *args))
+
+    def build(self, size=1):
+        self.built.add(size)
+        return self._keep(self.ask(Worker.build, RunSpec(self.setup, size=size).settings()))
+
+    def switch(self, mode, backend):
+        """Go on with the loaded policy in another scenario and on another backend."""
+        self.setup, self.built = make_setup(SCENARIOS[mode], Target(backend)), set()
+        pipeline = self._worker.pipeline
+        self._worker.setup = pipeline.setup = self.source._setup = self.setup
+        pipeline.target = self.setup.target
+
+    def apply(self, step):
+        return self.ask(Worker.apply, step)
+
+    def whole_episode(self):
+        return self.ask(Worker.whole_episode, dataclasses.replace(self.job.work, episodes=1))
+
+
 def open_worker(path, mode="latency", backend="onnx", precision="fp32", callbacks=False, **options):
-    parsed = {k: PARSERS[k](k, v) if k in PARSERS else v for k, v in options.items()}
-    job = make_job(open_subject(path, mode), parsed)
-    folder = Path(tempfile.mkdtemp(dir=os.environ["RLEVAL_CACHE"])) / "host"
-    worker = Worker(job, Setup(mode, Target(backend, precision=precision), callbacks), folder, 0, 0)
-    worker.facts, worker.notes = worker.handle("set_up")
-    return worker
+    scenario = SCENARIOS.get(mode, UNTIMED)
+    job = make_job(open_saved(path, scenario), read_options("latency", options))
+    return InProcess(job, make_setup(scenario, Target(backend, precision=precision), callbacks))
 
 
 def play(worker, envs=1, **work):
     """One repeat's samples, with its episodes in order and their actions recorded."""
-    if envs not in worker._players:
-        worker.facts = worker.facts | worker.handle("build", envs)
-    worker.handle(
-        "arm", dataclasses.replace(worker.job.work, envs=envs, record_actions=True, **work), False
-    )
-    samples = worker.handle("play", None)
+    if envs not in worker.built:
+        worker.build(envs)
+    work = dataclasses.replace(worker.job.work, envs=envs, record_actions=True, **work)
+    worker.ask(Worker.arm, work, False)
+    samples = worker.ask(Worker.play, None)
     samples.episodes.sort(key=lambda episode: episode.number)
     return samples
 

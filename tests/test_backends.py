@@ -20,7 +20,6 @@ from evaluator.api import measuring
 from evaluator.backends import onnx_export
 from evaluator.checkpoint.spec import ConnectorSpec
 from evaluator.checkpoint.stubs import Ref
-from evaluator.measure.samples import Work
 
 EXTRA = TESTS / "extra_code.py"
 
@@ -44,6 +43,7 @@ def summary(samples):
     return [(e.number, e.steps, round(e.total_reward, 2)) for e in samples.episodes]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["rllib", "onnx"])
 @pytest.mark.parametrize(
     "case", ["new_ppo_lstm", "old_ppo_lstm", "old_ppo_filter", "new_multi_agent"]
@@ -55,6 +55,7 @@ def test_state_is_kept_per_env_and_reset_per_episode(case, backend):
     assert summary(play(batched, envs=2, episodes=5)) == serial, "a repeat replays the same work"
 
 
+@pytest.mark.slow
 def test_frame_stacking_survives_rllibs_episode_cuts():
     lean = play(worker_for("new_ppo_pong"), steps=420).episodes[0].actions
     for mode in ("latency", "throughput"):
@@ -63,6 +64,7 @@ def test_frame_stacking_survives_rllibs_episode_cuts():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["old_ppo_lstm", "new_ppo_cartpole"])
 def test_agents_may_take_turns_and_leave(case, monkeypatch):
     def rename(checkpoint):
@@ -100,7 +102,7 @@ def test_a_custom_action_connector_is_run(backend, monkeypatch):
     changing(monkeypatch, lambda checkpoint: checkpoint.module_to_env.insert(4, flip))
     worker = worker_for("new_ppo_cartpole", backend=backend, imports=EXTRA)
     assert play(worker, steps=1).episodes[0].actions == [1 - plain[0]]
-    assert backend == "rllib" or "FlipActions" in worker.facts["notes"][0].message
+    assert backend == "rllib" or "FlipActions" in worker.notes[0].message
 
 
 def with_module(monkeypatch, name):
@@ -121,6 +123,7 @@ def test_an_fp32_backend_that_disagrees_is_an_error(monkeypatch):
         play(with_module(monkeypatch, "Branching"), steps=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [
@@ -140,9 +143,9 @@ def test_exploring_draws_from_the_same_distribution_as_rllib(case):
     firsts = {}
     for backend in ("rllib", "onnx"):
         worker = worker_for(case, backend=backend, explore=True)
-        env = worker._subject.rebuilt.env(0)
+        env = worker.source.rebuilt.env(0)
         reset = env.reset
-        worker.handle("build", 1)
+        worker.build(1)
         env.reset = lambda seed, reset=reset: reset(seed=1)  # the same observation every time
         episodes = play(worker, episodes=500, max_episode_steps=1).episodes
         firsts[backend] = np.array([tree.flatten(e.actions[0]) for e in episodes], float)
@@ -155,22 +158,24 @@ def test_exploring_draws_from_the_same_distribution_as_rllib(case):
     np.testing.assert_allclose(firsts["onnx"].std(0), spread, rtol=0.3, atol=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["latency", "forward"])
 def test_int8_reports_agreement_and_a_return(mode):
     worker = open_worker(EXAMPLES / "cartpole", mode, precision="int8")
-    agreement = worker.handle("build", 1)["agreement"]
-    assert agreement["max_abs_error"] > 1e-4 and 0.8 < agreement["actions"] <= 1
-    assert worker.handle("whole_episode", Work(episodes=1)).episodes[0].total_reward > 100
+    agreement = worker.build(1).agreement
+    assert agreement.max_abs_error > 1e-4 and 0.8 < agreement.actions <= 1
+    assert worker.whole_episode().episodes[0].total_reward > 100
 
 
 def test_forward_without_the_env_says_so_and_refuses_int8():
     worker = open_worker(CORPUS / "new_ppo_pong", "forward")
-    assert worker.handle("build", 3)["agreement"]["inputs"] == "synthetic"
+    assert worker.build(3).agreement.inputs == "synthetic"
     assert worker.notes[0].code == "synthetic-inputs"
     with pytest.raises(BadInput, match="real observations"):
-        open_worker(CORPUS / "new_ppo_pong", "forward", precision="int8").handle("build", 1)
+        open_worker(CORPUS / "new_ppo_pong", "forward", precision="int8").build(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["torch", "onnx"])
 @pytest.mark.parametrize(
     "case", ["old_ppo_lstm", "new_ppo_lstm", "new_action_mask", "new_multi_agent"]
@@ -179,30 +184,33 @@ def test_forward_counts_observations(case, backend):
     options = {"policy": "runner"} if "multi" in case else {}
     worker = worker_for(case, "forward", backend, **options)
     assert play(worker, envs=8, steps=5).steps == 40
-    assert worker.facts["agreement"]["inputs"] == "env"
+    assert worker.run.agreement.inputs == "env"
 
 
 def test_a_second_export_comes_from_the_cache(monkeypatch):
-    worker_for("old_ppo_cartpole").handle("build", 6)
+    worker_for("old_ppo_cartpole").build(6)
     monkeypatch.setattr(onnx_export, "export_onnx", lambda *_: pytest.fail("exported again"))
-    assert worker_for("old_ppo_cartpole").handle("build", 6)["agreement"]["actions"] == 1
+    assert worker_for("old_ppo_cartpole").build(6).agreement.actions == 1
 
 
+@pytest.mark.slow
 def test_the_newer_exporter_takes_over_when_tracing_fails(monkeypatch):
     monkeypatch.setattr(onnx_export, "_trace", lambda *_: 1 / 0)
-    assert worker_for("new_dict_tuple_custom").handle("build", 2)["agreement"]["actions"] == 1
+    assert worker_for("new_dict_tuple_custom").build(2).agreement.actions == 1
 
 
+@pytest.mark.slow
 def test_torch_compile_acts_alike_and_reports_its_compile_time():
     worker = worker_for("new_ppo_cartpole", backend="torch-compile")
     assert (
         play(worker, episodes=1).episodes[0].actions
         == expected("new_ppo_cartpole")["rollout"]["actions"]
     )
-    assert worker.facts["startup"]["compile_s"] > 0
+    assert worker.run.startup["compile_s"] > 0
 
 
+@pytest.mark.slow
 def test_torch_compile_without_a_compiler_says_so(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(BadInput, match=r"needs a C\+\+ compiler"):
-        worker_for("new_ppo_cartpole", backend="torch-compile").handle("build", 1)
+        worker_for("new_ppo_cartpole", backend="torch-compile").build(1)

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import onnxruntime as ort
@@ -13,6 +14,7 @@ import tree
 from helpers import CORPUS, TESTS, case_input, expected, open_worker, play, rleval, rleval_json
 
 from evaluator import BadInput
+from evaluator.pipeline.export import export_bundle
 from evaluator.sources.bundle import open_bundle
 
 SAVED = TESTS / "saved/bundle-1"
@@ -36,7 +38,9 @@ CASES = [
 
 def export(case, folder):
     path, options = case_input(case)
-    return open_worker(path, "export", **options).handle("export", folder, {"checkpoint": {}})
+    return open_worker(path, "export", **options).apply(
+        partial(export_bundle, folder=folder, checkpoint={})
+    )
 
 
 @pytest.fixture
@@ -52,6 +56,7 @@ def blocked(tmp_path):
     return block
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_policy_onnx_alone_gives_the_reference_actions(case, tmp_path):
     export(case, tmp_path)
@@ -83,6 +88,7 @@ def test_a_custom_connector_is_refused_by_name(case, name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_documented_example_runs_with_onnxruntime_and_numpy_alone(tmp_path, blocked):
     rleval("export", CORPUS / "old_ppo_lstm", "--out", tmp_path / "bundle", "--seed", 123)
     code = re.search(
@@ -99,6 +105,7 @@ def test_the_documented_example_runs_with_onnxruntime_and_numpy_alone(tmp_path, 
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "missing"), [("torch", ()), ("onnx", ("torch", "tree"))])
 def test_forward_on_a_saved_bundle_needs_no_ray(first, missing, blocked):
     flags = ["--precision", "fp32,int8", "--batch-size", 4, "--steps", 40]
@@ -111,6 +118,7 @@ def test_forward_on_a_saved_bundle_needs_no_ray(first, missing, blocked):
     assert result["runs"][-1]["agreement"]["samples"] == 400, "not those it was calibrated on"
 
 
+@pytest.mark.slow
 def test_export_keeps_off_other_files(tmp_path):
     (tmp_path / "thesis.tex").write_text("keep")
     assert (

@@ -27,6 +27,7 @@ def note(folder, file):
 """
 
 
+@pytest.mark.slow
 def test_workers_on_two_nodes_get_the_weights_and_the_users_code(tmp_path):
     code, notes = tmp_path / "code", tmp_path / "notes"
     code.mkdir(), notes.mkdir()
@@ -72,6 +73,7 @@ def test_workers_on_two_nodes_get_the_weights_and_the_users_code(tmp_path):
     assert "needs 3 cores, but the cluster has 2" in refusal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("address", ["127.0.0.1:{}", "localhost"])
 def test_an_address_without_a_cluster_exits_2(address):
     with socket.socket() as unused:

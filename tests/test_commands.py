@@ -22,6 +22,7 @@ def episode_list(run):
     return [(e["index"], e["seed"], e["steps"], e["return"]) for e in run["episodes"]]
 
 
+@pytest.mark.slow
 def test_help_imports_nothing_heavy():
     script = (
         "import sys; from evaluator.cli import main; main(['--help'], standalone_mode=False);"
@@ -30,6 +31,7 @@ def test_help_imports_nothing_heavy():
     assert b"throughput" in subprocess.check_output([sys.executable, "-c", script])
 
 
+@pytest.mark.slow
 def test_latency_with_no_flags_saves_a_whole_result(tmp_path):
     (home := tmp_path / "home").mkdir()
     out, samples = tmp_path / "result.json", tmp_path / "steps.csv"
@@ -59,6 +61,7 @@ def test_latency_with_no_flags_saves_a_whole_result(tmp_path):
     assert not list(home.iterdir())
 
 
+@pytest.mark.slow
 def test_every_layout_plays_the_same_episodes_and_leaves_home_alone(tmp_path):
     (home := tmp_path / "home").mkdir()
     common = [*KNOWN, *LENGTHS, "--episodes", 9, "--seed", 3, "--repeats", 2]
@@ -89,6 +92,7 @@ def test_every_layout_plays_the_same_episodes_and_leaves_home_alone(tmp_path):
     assert not list(home.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["old_ppo_lstm", "new_ppo_pendulum_filter"])
 def test_filters_and_memory_act_the_same_on_ray_workers(case):
     flags = ["--workers", 1, "--envs-per-worker", 3, "--episodes", 3, "--seed", 121, "--repeats", 1]
@@ -98,6 +102,7 @@ def test_filters_and_memory_act_the_same_on_ray_workers(case):
         )
 
 
+@pytest.mark.slow
 def test_the_python_api_paces_a_loop_and_skips_what_cannot_run():
     result = evaluator.latency(
         CARTPOLE,
@@ -118,6 +123,7 @@ def test_the_python_api_paces_a_loop_and_skips_what_cannot_run():
     assert {"skipped", "deadline-missed"} <= set(codes(result))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -153,6 +159,7 @@ def test_bad_input_exits_2_with_cause_and_fix(arguments, message):
     assert message in done.stderr
 
 
+@pytest.mark.slow
 def test_an_error_from_the_child_exits_2_as_well():
     assert (
         "does not fit"

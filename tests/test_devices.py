@@ -10,7 +10,7 @@ import torch
 from helpers import EXAMPLES, TESTS, rleval
 
 from evaluator import BadInput
-from evaluator.analysis.gpu_verdict import gpu_verdicts
+from evaluator.analysis.findings import findings_for
 from evaluator.backends import onnx_engine, precision
 from evaluator.backends.engine import Port, Target
 from evaluator.backends.graph import NetworkGraph
@@ -117,6 +117,7 @@ def test_placement_is_read_as_onnx_runtime_really_reports_it():
         onnx_engine.check_placement(session, Target("onnx", "cuda"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -147,22 +148,11 @@ def test_the_half_precision_models_stay_close():
 def test_the_verdict_gives_the_crossover_and_the_limit_for_the_loop():
     def log(device, size):
         forward = 100 * size if device == "cpu" else 1000 + size
-        agent = {"pre": 0, "forward": forward, "post": 0}
-        return fakes.log(
-            "throughput",
-            Work(steps=20, envs=size),
-            agent=agent,
-            env={"step_us": 400},
-            device=device,
-        )
+        agent, work = {"pre": 0, "forward": forward, "post": 0}, Work(steps=20, envs=size)
+        return fakes.log("forward", work, agent=agent, device=device, env_step_us=400)
 
-    runs = fakes.result(
-        *(log(device, size) for device in ("cpu", "cuda") for size in (1, 8, 64))
-    ).runs
-    for run in runs:
-        for repeat in run.repeats:
-            repeat.time_us = run.latency_us["action"].p50
-    (verdict,) = gpu_verdicts(runs)
+    result = fakes.result(*(log(device, size) for device in ("cpu", "cuda") for size in (1, 8, 64)))
+    (verdict,) = [finding for finding in findings_for(result) if finding.code == "gpu-verdict"]
     sizes = verdict.evidence["sizes"]
     assert verdict.evidence["wins_from"] == 64
     assert [size["ratio"] for size in sizes] == pytest.approx([100 / 1001, 800 / 1008, 6400 / 1064])

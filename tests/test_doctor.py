@@ -80,6 +80,7 @@ def test_evaluation_on_the_driver_is_named():
     assert not driver_evaluation({"evaluation_interval": 1, "evaluation_num_env_runners": 2})
 
 
+@pytest.mark.slow
 def test_memory_tracking_callbacks_are_measured_and_tracemalloc_is_named():
     result = rleval_json("doctor", CORPUS / "old_sac_memory_callbacks/checkpoint")
     assert (
@@ -88,6 +89,7 @@ def test_memory_tracking_callbacks_are_measured_and_tracemalloc_is_named():
     )
 
 
+@pytest.mark.slow
 def test_a_leak_and_an_endless_episode_are_found():
     flags = [
         "--env-config",
@@ -99,6 +101,7 @@ def test_a_leak_and_an_endless_episode_are_found():
     assert {"endless-episode", "memory-growth"} <= found and "long-episode" not in found
 
 
+@pytest.mark.slow
 def test_a_trial_gives_both_its_checkpoint_and_its_log(tmp_path):
     trial = shutil.copytree(LOGS / "slowing_env_new", tmp_path / "trial")
     shutil.copytree(CORPUS / "new_ppo_cartpole/checkpoint", trial / "checkpoint_000001")

@@ -29,6 +29,7 @@ def test_names_as_people_type_them(typed, trained_on, meant):
     assert bool(found.replaces) == (typed == "LunarLander-v2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["new_ppo_pong", "old_ppo_pong", "ray1_tf_ppo_pong"])
 def test_the_short_name_alone_reproduces_pong(case):
     worker = open_worker(CORPUS / case, env="Pong", seed=123)
@@ -47,7 +48,7 @@ def test_the_short_name_alone_reproduces_pong(case):
     ],
 )
 def test_an_exact_id_keeps_its_own_settings(options, frameskip, wrapper, sticky):
-    settings = open_worker(EXAMPLES / "pong", backend="rllib", **options).facts["env_settings"]
+    settings = open_worker(EXAMPLES / "pong", backend="rllib", **options).run.env_settings
     found = [
         settings[key] for key in ("frameskip", "wrapper_frameskip", "repeat_action_probability")
     ]
@@ -68,6 +69,7 @@ def test_a_breakout_episode_is_a_whole_game_with_fire_after_each_life(size, dtyp
     assert terminated and sorted(set(lives)) == [0, 1, 2, 3, 4, 5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("cartpole", 475), ("pong", 1)])
 def test_the_example_checkpoints_play_well(name, least):
     assert play(open_worker(EXAMPLES / name), episodes=1).episodes[0].total_reward >= least

@@ -57,6 +57,7 @@ def wait_for(condition, seconds):
         time.sleep(0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "fault"),
     [
@@ -82,6 +83,7 @@ def test_a_fault_is_named_and_what_was_measured_is_saved(command, fault, tmp_pat
     assert result["runs"][0]["steps"] > 0 and not result["runs"][0]["repeats"][0]["complete"]
 
 
+@pytest.mark.slow
 def test_a_fault_before_the_first_repeat_is_located_too():
     done = rleval(
         *SERIAL, "--env-config", '{"fault": "raise", "fault_at": 70}', "--format", "json", code=1
@@ -90,6 +92,7 @@ def test_a_fault_before_the_first_repeat_is_located_too():
     assert json.loads(done.stdout)["status"] == "partial"
 
 
+@pytest.mark.slow
 def test_an_endless_episode_is_cut_and_flagged():
     flags = [
         "--env-config",
@@ -113,6 +116,7 @@ def start(command, tmp_path, marked, config):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [SERIAL, ON_RAY], ids=lambda command: command[0])
 def test_ctrl_c_saves_the_partial_result(command, tmp_path, marked):
     # An unknown fault does nothing but create the marker, once measuring is under way.
@@ -130,6 +134,7 @@ def test_ctrl_c_saves_the_partial_result(command, tmp_path, marked):
     assert result["status"] == "partial" and result["runs"][0]["steps"] > 0
 
 
+@pytest.mark.slow
 def test_killing_rleval_leaves_no_process_even_of_a_hung_worker(tmp_path, marked):
     process = start(
         ON_RAY, tmp_path, marked, {"fault": "hang", "fault_marker": str(tmp_path / "on")}

@@ -11,7 +11,7 @@ from fakes import US, play
 from evaluator.measure.ledger import MAX_STRETCHES, Ledger
 from evaluator.measure.samples import MAX_LISTED_EPISODES, Work
 from evaluator.measure.timed_env import NotANumber, TimedEnv
-from evaluator.measure.warmup import Settling
+from evaluator.measure.warmup import Limits, Settling
 from evaluator.result.histogram import Histogram
 from evaluator.sources.rllib.phase_timer import PhaseTimer
 
@@ -114,7 +114,7 @@ def test_hooks_inside_hooks_book_each_nanosecond_once():
 def test_warm_up_ends_once_timings_settle(decay, settles):
     clock, calls = fakes.Clock(), itertools.count()
     ledger = Ledger(Work(steps=300), clock=clock)
-    settling = Settling(ledger)
+    settling = Settling(ledger, Limits())
     TimedEnv(fakes.Env(clock), ledger, 0)
     agent = fakes.FixedAgent(clock, forward=lambda: 2000 * (1 + decay) ** (300 - next(calls)))
     fakes.closed_loop(agent, ledger)

@@ -119,6 +119,7 @@ def damage(data, rng):
     return bytes(changed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [
@@ -278,6 +279,7 @@ def test_what_is_missing_is_named_with_its_flag(case, options, message):
         open_worker(CORPUS / case / "checkpoint", **options)
 
 
+@pytest.mark.slow
 def test_inspect_needs_neither_ray_nor_torch():
     script = (
         "import sys, evaluator; print(evaluator.render(evaluator.inspect(sys.argv[1])));"

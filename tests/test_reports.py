@@ -12,8 +12,8 @@ from helpers import TESTS
 
 import evaluator
 from evaluator import BadInput
+from evaluator.options import FORMATS
 from evaluator.report.document import Table
-from evaluator.report.formats import FORMATS
 from evaluator.report.latex import to_latex
 
 SAVED = sorted((TESTS / "saved").glob("result-1-*.json"))
@@ -93,6 +93,7 @@ def test_a_result_with_any_field_damaged_renders_or_gives_a_named_error(tmp_path
     assert 0 < refused < 300
 
 
+@pytest.mark.slow
 def test_html_is_one_offline_file_in_which_names_stay_text(nasty):
     tags, text = [], []
     parser = html.parser.HTMLParser()
@@ -137,6 +138,7 @@ def test_csv_has_numeric_columns_and_no_formulas(nasty):
     assert all(cell.startswith("'=") for column in ("checkpoint", "env") for cell in table[column])
 
 
+@pytest.mark.slow
 def test_latex_escapes_names_and_compiles(nasty, tmp_path):
     tables = evaluator.render(nasty, "latex")
     assert tables.isascii() and "\\input" not in tables

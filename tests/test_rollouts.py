@@ -6,22 +6,25 @@ from helpers import CORPUS, assert_same_actions, case_input, expected, open_work
 CASES = sorted(path.parent.name for path in CORPUS.glob("*/expected.json"))
 
 
-@pytest.mark.parametrize("backend", ["rllib", "torch", "onnx"])
-@pytest.mark.parametrize("case", CASES)
-def test_serial_loop_reproduces_the_reference(case, backend):
-    path, options = case_input(case)
-    reference = expected(case)["rollout"]["actions"]
-    worker = open_worker(path, backend=backend, **options)
-    assert_same_actions(play(worker, steps=len(reference)).episodes[0].actions, reference)
-    if backend != "rllib":
-        assert worker.facts["agreement"]["actions"] == 1.0
+PATHS = [("latency", "torch"), ("latency", "onnx"), ("throughput", "onnx")]
+PATHS += [("latency", "rllib"), ("throughput", "rllib")]
+#: The quick tests take one case of each kind.
+QUICK = {"new_ppo_pendulum_filter", "new_multi_agent", "old_ppo_lstm", "ray25_tf_ppo_cartpole"}
 
 
-@pytest.mark.parametrize("backend", ["rllib", "onnx"])
-@pytest.mark.parametrize("case", CASES)
-def test_batched_loop_reproduces_the_reference(case, backend):
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES]
+)
+def test_every_path_reproduces_the_reference(case):
     path, options = case_input(case)
     reference = expected(case)["rollout"]["actions"]
-    options["seed"] -= 1  # so that the reference is not in the batch's first row
-    worker = open_worker(path, "throughput", backend, **options)
-    assert_same_actions(play(worker, envs=2, steps=len(reference)).episodes[1].actions, reference)
+    worker = open_worker(path, **options)
+    # One rebuild and one recording serve all paths. RLlib's own come last, since they add hooks.
+    for mode, backend in PATHS:
+        worker.switch(mode, backend)
+        envs = 1 if mode == "latency" else 2
+        seed = options["seed"] - (envs - 1)  # so that the reference is in the batch's last row
+        samples = play(worker, envs, steps=len(reference), seed=seed)
+        assert_same_actions(samples.episodes[envs - 1].actions, reference)
+        assert min(samples.ns.values()) >= 0
+        assert backend == "rllib" or worker.run.agreement.actions == 1.0

@@ -1,9 +1,10 @@
 import shlex
+import shutil
 
 import pandas as pd
 import pytest
 import torch
-from helpers import CORPUS, rleval
+from helpers import CORPUS, TESTS, rleval
 
 import evaluator
 from evaluator.api import studies
@@ -11,13 +12,14 @@ from evaluator.api import studies
 FLAGS = {"backend": "onnx", "workers": 0, "batch_size": "1,4", "steps": 64, "repeats": 2}
 
 
+@pytest.mark.slow
 def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch):
     good, bad, out = CORPUS / "new_ppo_cartpole", tmp_path / "empty", tmp_path / "my study"
     bad.mkdir()
     measure = studies.measure
 
     def interrupt_the_second(mode, *arguments):
-        if mode == "throughput":
+        if mode.name == "throughput":
             raise KeyboardInterrupt
         return measure(mode, *arguments)
 
@@ -33,18 +35,29 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
     assert table.status.tolist() == ["complete"] * 4 + ["partial"] * 3
     assert (table.steps_per_s[:4] > 0).all()
     assert "FAILED" in (out / "report.html").read_text()
-    assert all("tabular" in (out / f"tables/{mode}.tex").read_text() for mode in studies.MODES)
+    assert all("tabular" in (out / f"tables/{mode}.tex").read_text() for mode in studies.SCENARIOS)
     assert len(list(out.glob("figures/*.pdf"))) == len(list(out.glob("figures/*.png"))) == 6
 
     with pytest.raises(evaluator.BadInput, match="other flags"):
         evaluator.study([good], out, **FLAGS | {"steps": 65})
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_a_study_without_its_gpu_fails_but_keeps_the_cpu_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(studies, "MODES", {"forward": studies.MODES["forward"]})
+    monkeypatch.setattr(studies, "SCENARIOS", {"forward": studies.SCENARIOS["forward"]})
     with pytest.raises(evaluator.RunFailed) as failure:
         evaluator.study(CORPUS / "new_ppo_cartpole", tmp_path, device="cpu,cuda", **FLAGS)
     (cell,) = failure.value.result.details["cells"]
     assert cell["status"] == "failed" and "--device cuda" in cell["error"]
     assert [run.device for run in evaluator.load(tmp_path / cell["file"]).runs] == ["cpu", "cpu"]
+
+
+@pytest.mark.slow
+def test_a_study_that_a_release_finished_still_resumes(tmp_path, monkeypatch):
+    out = shutil.copytree(TESTS / "saved/study-1", tmp_path / "study")
+    shutil.copytree(CORPUS / "new_ppo_cartpole/checkpoint", tmp_path / "cartpole")
+    before = {file: file.read_bytes() for file in (out / "results").iterdir()}
+    monkeypatch.setattr(studies, "measure", lambda *_: pytest.fail("measured again"))
+    assert evaluator.study(tmp_path / "cartpole", out, **FLAGS).status == "complete"
+    assert {file: file.read_bytes() for file in (out / "results").iterdir()} == before

@@ -1,9 +1,9 @@
 """What limits a run, and the most that a faster model could give."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
-from evaluator.result.model import ACTION_PHASES, Finding, Run
-from evaluator.result.names import run_names
+from evaluator.analysis.rules import DOCTOR, MEASURING, Found, Severity, named_runs, rule
+from evaluator.result.model import ACTION_PHASES, Result, Run
 
 PARTS = {
     "env": ("env", "reset"),
@@ -39,47 +39,62 @@ def bottleneck(run: Run) -> str:
     return max(split, key=split.__getitem__)
 
 
-def bound_finding(subject: str, seconds: Mapping[str, float], others: str = "") -> Finding:
+def bound(subject: str, seconds: Mapping[str, float], others: str = "") -> tuple[str, Found]:
+    """The code for the largest part of this time, and the words for it."""
     split = shares(seconds)
     part = max(split, key=split.__getitem__)
     action = sum(seconds.get(p, 0) for p in ACTION_PHASES)
     working = sum(seconds.get(p, 0) for phases in PARTS.values() for p in phases) or 1
     limits = [1 / max(1 - share, 1e-3) for share in (split["model"], action / working)]
     shown = ", ".join(f"{name} {share:.0%}" for name, share in split.items())
-    return Finding(
-        code=f"{part}-bound",
-        message=f"{subject} is {part}-bound ({shown}){others}. A network that took no time would "
+    return f"{part}-bound", Found(
+        f"{subject} is {part}-bound ({shown}){others}. A network that took no time would "
         f"give {limits[0]:.2f}x at most. {ADVICE[part]}",
-        evidence={
-            "shares": split,
-            "max_speedup_network": limits[0],
-            "max_speedup_action": limits[1],
-        },
+        shares=split,
+        max_speedup_network=limits[0],
+        max_speedup_action=limits[1],
     )
 
 
-def bottleneck_findings(runs: Sequence[Run]) -> list[Finding]:
-    groups: dict[str, list[tuple[str, Run]]] = {}
-    for name, run in zip(run_names(runs), runs, strict=True):
-        if run.bottleneck:
-            groups.setdefault(run.bottleneck, []).append((name, run))
-    findings = []
-    for limit, ((name, run), *rest) in groups.items():
-        others = f", like {len(rest)} other run{'s' * (len(rest) > 1)}" if rest else ""
-        if limit in PARTS:
-            findings.append(bound_finding(name, run.seconds, others))
-        elif limit == "stragglers":
-            message = (
-                f"The workers of {name} wait {idle_share(run):.0%} of the time for the slowest"
-                f"{others}. Play more episodes, or use --steps for the steady state."
-            )
-            findings.append(
-                Finding(code="stragglers", message=message, evidence={"idle": idle_share(run)})
-            )
-        else:
-            message = (
-                f"{name} has more workers or threads than cores{others}, so its phases include "
-                "waiting for a core. Lower --workers or --threads before you publish it."
-            )
-            findings.append(Finding(code="oversubscribed", message=message))
-    return findings
+def _limited_by(limit: str, result: Result) -> Iterator[tuple[str, Run, str]]:
+    """The first run with this bottleneck, and words for the others that have it."""
+    if matching := [(name, run) for name, run in named_runs(result) if run.bottleneck == limit]:
+        rest = len(matching) - 1
+        yield *matching[0], f", like {rest} other run{'s' if rest > 1 else ''}" if rest else ""
+
+
+def _declare_bound(part: str) -> None:
+    @rule(f"{part}-bound", Severity.LIMIT, MEASURING)
+    def of_any_run(result: Result) -> Iterator[Found]:
+        for name, run, others in _limited_by(part, result):
+            yield bound(name, run.seconds, others)[1]
+
+    @rule(f"{part}-bound", Severity.LIMIT, DOCTOR)
+    def of_rllib(result: Result) -> Iterator[Found]:
+        """The doctor is asked why RLlib is slow, so only that run, the first, counts."""
+        for _, run in named_runs(result)[:1]:
+            if run.bottleneck == part:
+                yield bound("RLlib's serial loop", run.seconds)[1]
+
+
+for _part in PARTS:
+    _declare_bound(_part)
+
+
+@rule("stragglers", Severity.LIMIT)
+def stragglers(result: Result) -> Iterator[Found]:
+    for name, run, others in _limited_by("stragglers", result):
+        yield Found(
+            f"The workers of {name} wait {idle_share(run):.0%} of the time for the slowest"
+            f"{others}. Play more episodes, or use --steps for the steady state.",
+            idle=idle_share(run),
+        )
+
+
+@rule("oversubscribed", Severity.LIMIT)
+def oversubscribed(result: Result) -> Iterator[Found]:
+    for name, _, others in _limited_by("too few cores", result):
+        yield Found(
+            f"{name} has more workers or threads than cores{others}, so its phases include "
+            "waiting for a core. Lower --workers or --threads before you publish it."
+        )

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any, Literal
 
-from evaluator.analysis.findings import finding
+from evaluator.analysis.diagnosis import finding
 from evaluator.analysis.stats import log_interval, unpaired_ratio
 from evaluator.errors import BadInput
 from evaluator.result.model import Comparison, Finding, Interval, Result, Run
 from evaluator.result.names import run_names
+from evaluator.scenarios import SCENARIOS
 
-MEASURING_COMMANDS = ("latency", "throughput", "forward")
 #: Times of the fixed workload within this factor count as one machine speed.
 SAME_SPEED = 1.1
 
@@ -42,15 +42,15 @@ def compare_results(base: Result, new: Result, min_effect: float) -> Result:
 
 
 def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
-    if base.command != new.command or base.command not in MEASURING_COMMANDS:
+    if base.command != new.command or base.command not in SCENARIOS:
         raise BadInput(
             f"These results come from `{base.command}` and `{new.command}`.\n"
-            f"Compare two results of one command: {', '.join(MEASURING_COMMANDS)}."
+            f"Compare two results of one command: {', '.join(SCENARIOS)}."
         )
     if len(base.runs) == len(new.runs) == 1:
         pairs = [(base.runs[0], new.runs[0])]
     else:
-        pairs = [(a, b) for a in base.runs for b in new.runs if a.key == b.key]
+        pairs = [(a, b) for a in base.runs for b in new.runs if a.matches(b)]
     if not pairs:
         names = run_names([*base.runs, *new.runs])
         raise BadInput(
@@ -59,7 +59,9 @@ def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
             "Measure both with the same flags, or save a single run in each file."
         )
     before, after = pairs[0]
-    if before.env != after.env and (base.command != "forward" or (before.env and after.env)):
+    if before.env != after.env and (
+        SCENARIOS[base.command].closed_loop or (before.env and after.env)
+    ):
         raise BadInput(
             f"The results are of different envs, {before.env} and {after.env}.\n"
             "Measure both with the same --env."
@@ -69,13 +71,13 @@ def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
     return finished
 
 
-def _references(run: Run) -> list[float]:
+def _workload_times(run: Run) -> list[float]:
     return [repeat.reference_us for repeat in run.repeats if repeat.reference_us]
 
 
 def _machine_ratio(before: Run, after: Run) -> float | None:
     """New over base time of the fixed workload. tracemalloc would slow that too."""
-    times = [_references(before), _references(after)]
+    times = [_workload_times(before), _workload_times(after)]
     if before.tracemalloc != after.tracemalloc or not all(times):
         return None
     return median(times[1]) / median(times[0])
@@ -86,12 +88,13 @@ def _explained(before: Run, after: Run, machine: float | None) -> float:
     if machine is None:
         return 1.0
     # Less the fastest and the slowest: a single odd reading may be a blip that no repeat felt.
-    first, second = (sorted(_references(run))[1:-1] for run in (before, after))
+    first, second = (sorted(_workload_times(run))[1:-1] for run in (before, after))
     if not (first and second):
         return machine
     if max(first[0], second[0]) > SAME_SPEED * min(first[-1], second[-1]):
         return machine
-    # A run met both speeds, so its spread shows how much it feels them: little, if it mostly waits.
+    # The machine's speed also changed within a run. The spread of its repeats then shows how much
+    # that slows this work: little, if it mostly waits for an env or a device.
     spread = max(max(run.figures()) / min(run.figures()) for run in (before, after))
     return min(max(machine, 1 / spread), spread)
 

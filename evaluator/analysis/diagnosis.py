@@ -5,26 +5,15 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
-from evaluator.analysis.bottleneck import bound_finding
-from evaluator.analysis.findings import DRIFT_FACTOR, DRIFT_SHARE, ENDLESS_STEPS, finding
+from evaluator.analysis.bottleneck import bound
+from evaluator.analysis.rules import DOCTOR, SEVERITIES, Found, Severity, named_runs, rule
+from evaluator.analysis.run_rules import DRIFT_FACTOR, DRIFT_SHARE, ENDLESS_STEPS
 from evaluator.analysis.stats import paired_speedup, steady_rise
 from evaluator.checkpoint.training_config import callback_names, number
 from evaluator.checkpoint.training_log import TrainingLog
-from evaluator.result.model import Finding, Run
+from evaluator.result.model import Finding, Result, Run
 
-#: Faults first, then what limits a healthy run, then notes.
-RANKING = [
-    "endless-episode",
-    "callback-overhead",
-    "drift",
-    "memory-growth",
-    "gpu-unused",
-    "env-bound",
-    "framework-bound",
-    "model-bound",
-    "faster-backend",
-    "noisy-machine",
-]
+SEVERITIES["gpu-unused"] = Severity.FAULT
 CALLBACK_FACTOR = 1.25
 RAM_GROWTH_POINTS = 2.0
 #: By phase: the old stack's lifetime means in ms, and the new stack's moving averages in s.
@@ -43,10 +32,8 @@ NEW_TIMERS = {
 STEP_COUNTS = ("num_env_steps_sampled_lifetime", "timesteps_total")
 
 
-def ranked(findings: Sequence[Finding]) -> list[Finding]:
-    return sorted(
-        findings, key=lambda f: RANKING.index(f.code) if f.code in RANKING else len(RANKING)
-    )
+def finding(code: str, message: str, **evidence: object) -> Finding:
+    return Found(message, **evidence).coded(code)
 
 
 def config_findings(config: dict[str, Any], new_stack: bool) -> Iterator[Finding]:
@@ -71,29 +58,34 @@ def config_findings(config: dict[str, Any], new_stack: bool) -> Iterator[Finding
 def driver_evaluation(config: dict[str, Any]) -> str:
     """A sentence for `endless-episode`, if evaluation would hang the driver on such an episode."""
     by_episodes = config.get("evaluation_duration_unit", "episodes") == "episodes"
-    if not number(config, "evaluation_interval") or number(config, "evaluation_num_env_runners"):
+    on_driver = not number(config, "evaluation_num_env_runners")
+    if not (by_episodes and on_driver and number(config, "evaluation_interval")):
         return ""
-    return by_episodes * (
+    return (
         " Evaluation is configured on the driver (evaluation_num_env_runners=0), which then stays "
         'busy while the workers idle: set evaluation_duration_unit="timesteps".'
     )
 
 
-def callback_findings(plain: Run, called: Run) -> Iterator[Finding]:
+@rule("callback-overhead", Severity.FAULT, DOCTOR)
+def callback_cost(result: Result) -> Iterator[Found]:
     def outside_env(run: Run) -> list[float]:
         return [(r.wall_s - r.seconds["env"] - r.seconds["reset"]) / r.steps for r in run.repeats]
 
+    sampled = [run for run in result.runs if run.per_worker]
+    if len(sampled) < 2:
+        return
+    plain, called = sampled
     cost = paired_speedup(outside_env(called), outside_env(plain))
     if cost and (cost.low or cost.ratio) > CALLBACK_FACTOR:
         times = [1e6 / run.steps_per_s for run in (called, plain)]
-        tracing = " tracemalloc is on, which slows every Python allocation." * called.tracemalloc
+        tracing = " tracemalloc is on, which slows all allocations." if called.tracemalloc else ""
         message = (
             f"A step takes {times[0]:,.0f} us with {', '.join(called.callbacks)} and "
             f"{times[1]:,.0f} us without.{tracing} Remove the callback, or move its work out of "
             "on_episode_step."
         )
-        yield finding(
-            "callback-overhead",
+        yield Found(
             message,
             with_us=times[0],
             without_us=times[1],
@@ -101,14 +93,16 @@ def callback_findings(plain: Run, called: Run) -> Iterator[Finding]:
         )
 
 
-def backend_findings(rllib: Run, lean: Run) -> Iterator[Finding]:
-    if lean.speedup and (lean.speedup.low or 0) > 1.5:
-        message = (
-            f"The same actions take {lean.latency_us['action'].p50:,.0f} us on {lean.backend} and "
-            f"{rllib.latency_us['action'].p50:,.0f} us in RLlib. `rleval export` writes that "
-            "policy."
-        )
-        yield finding("faster-backend", message, speedup=lean.speedup.ratio)
+@rule("faster-backend", Severity.ADVICE, DOCTOR)
+def faster_backend(result: Result) -> Iterator[Found]:
+    for (_, rllib), (_, lean) in pairwise(named_runs(result)):
+        if lean.speedup and (lean.speedup.low or 0) > 1.5:
+            lean_us, rllib_us = (run.latency_us["action"].p50 for run in (lean, rllib))
+            yield Found(
+                f"The same actions take {lean_us:,.0f} us on {lean.backend} and {rllib_us:,.0f} us "
+                "in RLlib. `rleval export` writes that policy.",
+                speedup=lean.speedup.ratio,
+            )
 
 
 def is_new_stack(log: TrainingLog) -> bool:
@@ -125,9 +119,10 @@ def log_findings(log: TrainingLog, with_split: bool) -> Iterator[Finding]:
         )
         yield finding("no-timers", message)
     elif with_split:
-        yield bound_finding(f"By RLlib's own timers in {log.name}, sampling", recent)
+        code, found = bound(f"By RLlib's own timers in {log.name}, sampling", recent)
+        yield found.coded(code)
 
-    smoothed = " or more: RLlib averages this timer over 100 episodes" * (names is OLD_TIMERS)
+    smoothed = " or more: RLlib averages it over 100 episodes" if names is OLD_TIMERS else ""
     first_step = sum(points[0][1] for points in timers.values())
     for phase, points in timers.items():
         rise = steady_rise(*zip(*points, strict=True))
@@ -164,7 +159,7 @@ def log_findings(log: TrainingLog, with_split: bool) -> Iterator[Finding]:
         and names is OLD_TIMERS
         and processing / envs > 3 * inference
     ):
-        tracing = " That switches tracemalloc on." * ("MemoryTracking" in str(callbacks))
+        tracing = " That switches tracemalloc on." if "MemoryTracking" in str(callbacks) else ""
         message = (
             f"In {log.name}, mean_raw_obs_processing_ms is {processing:.1f} against "
             f"{inference:.1f} for inference. It includes the callback "

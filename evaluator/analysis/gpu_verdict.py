@@ -1,27 +1,27 @@
 """Whether a GPU pays: host to host, at each batch size, and for the whole loop."""
 
-from collections.abc import Sequence
-
+from evaluator.analysis.rules import Found, Severity, rule
 from evaluator.analysis.stats import paired_speedup
-from evaluator.result.model import Finding, Run
+from evaluator.result.model import Result, Run
 
 
-def gpu_verdicts(runs: Sequence[Run]) -> list[Finding]:
+@rule("gpu-verdict", Severity.LIMIT, each=True)
+def gpu_verdicts(result: Result) -> list[Found]:
+    runs = [run for run in result.runs if run.figures()]
     pairs: dict[tuple[str, str, str], list[tuple[Run, Run]]] = {}
-    for gpu in (run for run in runs if run.device != "cpu" and run.figures()):
+    for gpu in (run for run in runs if run.device != "cpu"):
         twins = [
             run
             for run in runs
-            if (run.backend, run.device, run.precision) == (gpu.backend, "cpu", "fp32")
-            and run.key[3:] == gpu.key[3:]
-            and run.figures()
+            if (run.device, run.precision) == ("cpu", "fp32")
+            and run.matches(gpu, apart_from=("device", "precision"))
         ]
         if twins:
             pairs.setdefault((gpu.backend, gpu.device, gpu.precision), []).append((twins[0], gpu))
     return [_verdict(" ".join(key), matched) for key, matched in pairs.items()]
 
 
-def _verdict(name: str, pairs: list[tuple[Run, Run]]) -> Finding:
+def _verdict(name: str, pairs: list[tuple[Run, Run]]) -> Found:
     sizes = []
     for cpu, gpu in sorted(pairs, key=lambda pair: pair[0].batch_size):
         speedup = paired_speedup(cpu.figures(), gpu.figures())
@@ -53,6 +53,4 @@ def _verdict(name: str, pairs: list[tuple[Run, Run]]) -> Finding:
         )
     else:
         message += "Give --env to see what that means for the whole loop."
-    return Finding(
-        code="gpu-verdict", message=message, evidence={"wins_from": wins_from, "sizes": sizes}
-    )
+    return Found(message, wins_from=wins_from, sizes=sizes)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from evaluator.result.model import Interval, Speedup
 
@@ -13,11 +12,17 @@ from evaluator.result.model import Interval, Speedup
 TREND_POINTS, TREND_ORDER, TREND_SHARE = 8, 0.7, 0.2
 
 
+def _t95(freedom: float) -> float:
+    from scipy.special import stdtrit  # slow to import, and `inspect` has no use for it
+
+    return float(stdtrit(freedom, 0.975))
+
+
 def mean_interval(values: Sequence[float] | np.ndarray) -> Interval:
     mean = float(np.mean(values))
     if len(values) < 2:
         return Interval(value=mean)
-    half = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+    half = _t95(len(values) - 1) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
     return Interval(value=mean, low=mean - half, high=mean + half)
 
 
@@ -47,7 +52,7 @@ def unpaired_ratio(base: Sequence[float], new: Sequence[float]) -> Interval:
     freedom = sum(variances) ** 2 / (
         variances[0] ** 2 / (len(base) - 1) + variances[1] ** 2 / (len(new) - 1)
     )
-    factor = math.exp(stats.t.ppf(0.975, freedom) * math.sqrt(sum(variances)))
+    factor = math.exp(_t95(freedom) * math.sqrt(sum(variances)))
     return Interval(value=ratio, low=ratio / factor, high=ratio * factor)
 
 
@@ -67,5 +72,7 @@ def steady_rise(x: Sequence[float], y: Sequence[float]) -> Rise | None:
     start, _, end = (float(np.median(third)) for third in np.array_split(np.array(x), 3))
     if min(middle - first, last - middle) <= TREND_SHARE * abs(last - first) or end <= start:
         return None
-    ordered = stats.kendalltau(x, y).statistic >= TREND_ORDER
+    from scipy.stats import kendalltau
+
+    ordered = kendalltau(x, y).statistic >= TREND_ORDER
     return Rise(first, last, (last - first) / (end - start)) if ordered else None

@@ -9,6 +9,7 @@ from evaluator.analysis.stats import log_interval, mean_interval, paired_speedup
 from evaluator.measure.samples import RunLog, Samples, Stretch, thinned
 from evaluator.result.histogram import Histogram
 from evaluator.result.model import (
+    LAYOUT_KEYS,
     PHASES,
     Deadline,
     Episode,
@@ -20,6 +21,7 @@ from evaluator.result.model import (
     Run,
     Worker,
 )
+from evaluator.scenarios import Scenario
 
 #: The samples that a percentile needs, by MLPerf's rule.
 ENOUGH = {90: 64, 99: 662}
@@ -30,20 +32,21 @@ MAX_POINTS = 120
 def summarize_runs(logs: Sequence[RunLog]) -> list[Run]:
     runs = [_run(log) for log in logs]
     for position, (run, log) in enumerate(zip(runs, logs, strict=True)):
-        earlier = [r for r, its in zip(runs[:position], logs, strict=False) if its.mode == log.mode]
+        pairs = zip(runs[:position], logs, strict=False)
+        earlier = [other for other, its in pairs if its.scenario == log.scenario]
         if earlier:
             run.speedup = paired_speedup(earlier[0].figures(), run.figures())
-        if log.mode == "forward":
+        if not log.scenario.closed_loop:
             if peer := next((r for r in earlier if r.batch_size == run.batch_size), None):
                 run.speedup_like_for_like = paired_speedup(peer.figures(), run.figures())
-        elif log.mode == "throughput":
+        elif log.scenario.on_workers:
             _scaling(run, runs)
     return runs
 
 
 def _scaling(run: Run, runs: Sequence[Run]) -> None:
     """Set the run against the smallest layout of its own backend."""
-    family = [other for other in runs if other.key[:4] == run.key[:4]]
+    family = [other for other in runs if other.matches(run, apart_from=LAYOUT_KEYS)]
     serial = min(family, key=lambda other: (other.workers, other.envs_per_worker))
     if serial is not run:
         run.speedup_like_for_like = paired_speedup(serial.figures(), run.figures())
@@ -54,7 +57,7 @@ def _scaling(run: Run, runs: Sequence[Run]) -> None:
 
 
 def _run(log: RunLog) -> Run:
-    run = Run(**log.facts)
+    run = log.run.model_copy(deep=True)
     repeats = [parts for parts in log.repeats if sum(part.steps for part in parts)]
     if repeats:
         run.startup["first_resets_s"] = repeats[0][0].first_resets_ns / 1e9
@@ -65,7 +68,7 @@ def _run(log: RunLog) -> Run:
     histograms = _merged(every)
     run.distributions = {k: h for k, h in histograms.items() if isinstance(k, str)}
     run.latency_us = {name: _latency(h) for name, h in run.distributions.items()}
-    run.repeats = [_repeat(parts, log.mode) for parts in repeats]
+    run.repeats = [_repeat(parts, log.scenario) for parts in repeats]
     run.steps = sum(part.steps for part in every)
     run.discarded_steps = sum(part.discarded_steps for part in every)
     run.wall_s = sum(repeat.wall_s for repeat in run.repeats)
@@ -80,9 +83,9 @@ def _run(log: RunLog) -> Run:
     run.gpu, run.tracemalloc = every[-1].gpu, any(part.tracemalloc for part in every)
     run.policies = _policies(every, histograms)
     _add_episodes(run, log, [log.whole_episode] if log.whole_episode else repeats[0])
-    if log.mode == "throughput":
+    if log.scenario.on_workers:
         run.per_worker = [_worker(log, repeats, i) for i in range(len(repeats[0]))]
-    if log.mode != "forward":
+    if log.scenario.closed_loop:
         run.bottleneck = bottleneck(run)
     if log.work.deadline_ms:
         missed, ticks = sum(part.missed_deadlines for part in every), action.n
@@ -129,10 +132,10 @@ def _wall_ns(parts: Sequence[Samples]) -> int:
     return max(part.wall_ns for part in parts)
 
 
-def _repeat(parts: Sequence[Samples], mode: str) -> Repeat:
+def _repeat(parts: Sequence[Samples], scenario: Scenario) -> Repeat:
     wall_ns, steps = _wall_ns(parts), sum(part.steps for part in parts)
     ledgers = [_seconds(part, wall_ns) for part in parts]
-    time_ns = wall_ns / steps if mode == "throughput" else _merged(parts)["action"].percentile(50)
+    time_ns = wall_ns / steps if scenario.on_workers else _merged(parts)["action"].percentile(50)
     return Repeat(
         steps=steps,
         wall_s=wall_ns / 1e9,
@@ -192,7 +195,7 @@ def _worker(log: RunLog, repeats: Sequence[Sequence[Samples]], position: int) ->
     ledgers = [_seconds(parts[position], _wall_ns(parts)) for parts in repeats]
     seconds = {phase: sum(ledger[phase] for ledger in ledgers) for phase in PHASES}
     return Worker(
-        worker=position + bool(log.facts["workers"]),
+        worker=position + 1 if log.run.workers else 0,
         node=log.nodes[position],
         steps=sum(parts[position].steps for parts in repeats),
         discarded_steps=sum(parts[position].discarded_steps for parts in repeats),

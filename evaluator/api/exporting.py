@@ -1,41 +1,44 @@
 """`rleval export`."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
-from evaluator.api.measuring import as_findings, new_result, open_subject
-from evaluator.api.options import PathLike, PolicyOptions, checked, make_job, refuse_inside
+from evaluator.api.keywords import takes_options
+from evaluator.api.measuring import as_findings, new_result, open_saved
+from evaluator.api.planning import make_job, make_setup
 from evaluator.api.progress import progress_bar
 from evaluator.backends.engine import Target
 from evaluator.errors import BadInput
+from evaluator.files import refuse_inside
+from evaluator.option_types import PathLike
+from evaluator.options import read_options
+from evaluator.pipeline.export import export_bundle
 from evaluator.result.model import Result
 from evaluator.runner.session import Session
-from evaluator.runner.spec import Plan, RunSpec, Setup
+from evaluator.runner.spec import Plan, RunSpec
+from evaluator.scenarios import UNTIMED
 from evaluator.sources import bundle
 
 
-def export(checkpoint: PathLike, out: PathLike, **options: Unpack[PolicyOptions]) -> Result:
+@takes_options
+def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
     """Write a verified bundle, which runs without Ray, to the folder `out`."""
-    given, folder = checked(options, PolicyOptions), Path(out)
-    subject = open_subject(checkpoint, "export")
-    refuse_inside(folder, subject.path, "--out")
-    result = new_result("export", checkpoint, subject, given)
-    run = RunSpec(Setup("export", Target("onnx")))
-    stall_timeout = given.get("stall_timeout", Plan.stall_timeout)
-    plan = Plan(
-        make_job(subject, given), [run], 0, stall_timeout, verbose=given.get("verbose", False)
-    )
+    given, folder = read_options("export", options), Path(out)
+    saved = open_saved(checkpoint, UNTIMED)
+    refuse_inside(folder, saved.path, "--out")
+    result = new_result("export", checkpoint, saved, given)
+    run = RunSpec(make_setup(UNTIMED, Target("onnx")))
     # Written beside the folder first, so that a failure leaves an earlier bundle whole.
     with (
         _draft_for(folder) as draft,
-        progress_bar(given.get("progress", False)) as progress,
-        Session(plan, progress) as session,
+        progress_bar(given.progress) as progress,
+        Session(Plan(make_job(saved, given), [run], given), progress) as session,
     ):
-        session.set_up()
-        (manifest,) = session.call(
-            run, "export", [(Path(draft), {"checkpoint": result.checkpoint})]
-        )
+        session.load()
+        write = partial(export_bundle, folder=Path(draft), checkpoint=result.checkpoint)
+        manifest = session.apply(run, write)
         folder.mkdir(exist_ok=True)
         for name in (*manifest["sha256"], bundle.MANIFEST):
             Path(draft, name).replace(folder / name)

@@ -1,91 +1,111 @@
-"""Turn the flags' comma lists into runs, and say which combinations cannot run."""
+"""Turn options into a job and its runs, and say which combinations cannot run."""
 
 from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
-from evaluator.api.options import flag
+from evaluator import imports
+from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
+from evaluator.checkpoint.spec import Checkpoint
 from evaluator.errors import BadInput
 from evaluator.machine import too_many_workers, usable_cores
+from evaluator.measure.samples import Work
 from evaluator.notes import Note
-from evaluator.runner.spec import RunSpec, Setup
+from evaluator.options import Options, flag
+from evaluator.runner.spec import RunSpec
+from evaluator.scenarios import Scenario
+from evaluator.sources.spec import Job, Saved, Setup
 
-GPU_PRECISIONS = ("fp16", "tf32")
 
-
-def combinations(mode: str, options: Mapping[str, Any]) -> list[RunSpec]:
-    backends = options.get("backend") or ["torch" if mode == "forward" else "rllib", "onnx"]
-    precisions = options.get("precision", ["fp32"])
-    targets = product(
-        backends, options.get("device", ["cpu"]), precisions, options.get("threads", [1])
+def make_job(saved: Saved, options: Options) -> Job:
+    modules, env = [imports.resolve(entry) for entry in options.imports], options.env
+    module, _, env_class = (env or "").rpartition(":")
+    if module and module != "ale_py" and all(entry.module != module for entry in modules):
+        modules.append(imports.resolve(module, f"--env {env} needs the module"))
+        env = f"{modules[-1].module}:{env_class}"
+    patterns = tuple(entry.rpartition("=")[::2] for entry in options.map)
+    if isinstance(saved, Checkpoint):
+        for name in filter(None, (options.policy, *(policy for _, policy in patterns))):
+            if name not in saved.policies:
+                known = ", ".join(saved.policies)
+                raise BadInput(f"The checkpoint has no policy {name!r}.\nIts policies: {known}.")
+    work = Work(
+        seed=options.seed,
+        episodes=options.episodes,
+        steps=options.steps,
+        max_episode_steps=options.max_episode_steps,
+        record_actions=options.record_actions,
+        rate_hz=options.rate,
+        deadline_ms=options.deadline_ms or (1000 / options.rate if options.rate else None),
     )
-    workers, sizes = [0], [1]
-    if mode == "forward":
-        sizes = options.get("batch_size", [1, 8, 64])
-    elif mode == "throughput":
+    return Job(
+        saved,
+        env,
+        options.env_config or {},
+        tuple(modules),
+        trust=options.trust,
+        policy=options.policy,
+        patterns=patterns,
+        explore=options.explore,
+        work=work,
+    )
+
+
+def make_setup(
+    scenario: Scenario, target: Target, callbacks: bool = False, on_ray: bool = False
+) -> Setup:
+    backend = find_backend(target.backend)
+    return Setup(scenario, target, backend, callbacks and not backend.lean, on_ray)
+
+
+def combinations(scenario: Scenario, options: Options) -> list[RunSpec]:
+    backends = options.backend or scenario.backends
+    targets = product(backends, options.device, options.precision, options.threads)
+    sizes = getattr(options, scenario.size_option) if scenario.size_option else [1]
+    workers = [0]
+    if scenario.on_workers:
         cores = usable_cores()
-        workers, sizes = (
-            options.get("workers", [min(2, cores)]),
-            options.get("envs_per_worker", [8]),
-        )
-        if max(workers) > cores and not (options.get("address") or options.get("oversubscribe")):
+        workers = list(options.workers or [min(2, cores)])
+        if max(workers) > cores and not (options.address or options.oversubscribe):
             raise too_many_workers(max(workers), cores, "this machine")
-    piloted = "steps" not in options and "episodes" not in options
-    runs = []
-    for settings, count, size in product(targets, workers, sizes):
-        target = Target(*settings)
-        callbacks = options.get("callbacks", False) and target.backend == "rllib"
-        # Lower precision changes the actions, so `forward` also shows what return they earn.
-        earning = mode == "forward" and precisions != ["fp32"] and size == sizes[0]
-        whole = earning or (mode == "latency" and piloted)
-        runs.append(RunSpec(Setup(mode, target, callbacks, count > 0), count, size, whole))
-    return runs
+    piloted = scenario.serial and not (options.steps or options.episodes)
+    # Lower precision changes the actions, so the network alone also shows what return they earn.
+    earning = not scenario.closed_loop and list(options.precision) != ["fp32"]
+    return [
+        RunSpec(
+            make_setup(scenario, Target(*settings), options.callbacks, on_ray=count > 0),
+            count,
+            size,
+            whole_episode=piloted or (earning and size == sizes[0]),
+        )
+        for settings, count, size in product(targets, workers, sizes)
+    ]
 
 
 def why_not(run: RunSpec) -> str | None:
-    target = run.host.target
-    if target.backend == "rllib" and run.host.mode == "forward":
+    setup = run.setup
+    if not (setup.backend.lean or setup.scenario.closed_loop):
         return "`forward` times the network without RLlib.\nUse --backend torch or onnx."
-    if target.backend == "rllib" and target.precision != "fp32":
-        return "RLlib runs in fp32 only.\nUse --backend onnx."
-    if target.precision == "int8" and (target.backend != "onnx" or target.on_gpu):
-        return "int8 runs on onnx on a CPU only.\nUse --backend onnx --device cpu."
-    if target.precision in GPU_PRECISIONS and not target.on_gpu:
-        return f"{target.precision} needs a GPU.\nUse --device cuda."
-    if run.workers and target.gpu_index:
+    if run.workers and setup.target.gpu_index:
         return "Ray assigns the workers' GPUs.\nUse --device cuda, with CUDA_VISIBLE_DEVICES."
-    return None
+    return setup.backend.why_not(setup.target)
 
 
-def _values(run: RunSpec) -> dict[str, Any]:
-    return vars(run.host.target) | {
-        "workers": run.workers,
-        "envs_per_worker": run.size,
-        "batch_size": run.size,
-        "callbacks": run.host.callbacks,
-    }
+def _value(run: RunSpec, option: str) -> Any:
+    return run.setup.callbacks if option == "callbacks" else getattr(run.settings(), option)
 
 
-def check_coverage(
-    options: Mapping[str, Any], runs: list[RunSpec], skipped: Mapping[RunSpec, str]
-) -> None:
+def check_coverage(options: Options, runs: list[RunSpec], skipped: Mapping[RunSpec, str]) -> None:
     """Every value that the user asked for must yield a run."""
-    if options.get("callbacks") and not any(run.host.callbacks for run in (*runs, *skipped)):
+    if options.callbacks and not any(run.setup.callbacks for run in (*runs, *skipped)):
         raise BadInput("--callbacks applies to RLlib's own workers.\nAdd rllib to --backend.")
-    for name in (
-        "precision",
-        "backend",
-        "device",
-        "workers",
-        "envs_per_worker",
-        "batch_size",
-        "callbacks",
-    ):
-        asked = options.get(name, [])
+    axes = "precision", "backend", "device", "workers", "envs_per_worker", "batch_size", "callbacks"
+    for name in axes:
+        asked = options.given.get(name, [])
         for value in asked if isinstance(asked, list) else [asked]:
-            if not any(_values(run)[name] == value for run in runs):
-                reasons = [why for run, why in skipped.items() if _values(run)[name] == value]
+            if not any(_value(run, name) == value for run in runs):
+                reasons = [why for run, why in skipped.items() if _value(run, name) == value]
                 shown = flag(name) if value is True else f"{flag(name)} {value}"
                 raise BadInput(f"{shown} yields no run: {reasons[-1]}")
     if not runs:
@@ -95,10 +115,7 @@ def check_coverage(
 def skip_notes(skipped: Mapping[RunSpec, str]) -> list[Note]:
     notes = []
     for run, why in skipped.items():
-        target = run.host.target
-        name = (
-            f"{target.backend} {target.device} {target.precision}"
-            + " with callbacks" * run.host.callbacks
-        )
+        target, extra = run.setup.target, " with callbacks" if run.setup.callbacks else ""
+        name = f"{target.backend} {target.device} {target.precision}{extra}"
         notes.append(Note("skipped", f"Skipped {name}: {' '.join(why.split())}"))
     return notes

@@ -1,14 +1,17 @@
 """The commands that only read files: inspect, compare and report."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from evaluator.analysis.comparison import compare_results
+from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import as_findings, name_of
-from evaluator.api.options import PathLike
 from evaluator.checkpoint.describe import describe
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.errors import BadInput, RunFailed
+from evaluator.option_types import PathLike
+from evaluator.options import FORMATS, read_options
 from evaluator.report import formats
 from evaluator.result.model import Result
 from evaluator.result.store import load
@@ -21,21 +24,13 @@ def inspect(checkpoint: PathLike) -> Result:
     return Result(command="inspect", checkpoint=facts, findings=as_findings(opened.notes))
 
 
-def compare(
-    base: Result | PathLike,
-    new: Result | PathLike,
-    *,
-    min_effect: float = 5.0,
-    fail_if_slower: float | None = None,
-) -> Result:
+@takes_options
+def compare(base: Result | PathLike, new: Result | PathLike, **options: Any) -> Result:
     """Ratios of new over base time. Raises RunFailed, with the result, if the gate fails."""
-    from evaluator.analysis.comparison import compare_results
-
-    for name, percent in (("--min-effect", min_effect), ("--fail-if-slower", fail_if_slower)):
-        if percent is not None and not 0 <= percent < math.inf:
-            raise BadInput(f"{name} takes a percentage from 0, not {percent}.")
+    given = read_options("compare", options)
+    fail_if_slower = given.fail_if_slower
     sides = [side if isinstance(side, Result) else load(side) for side in (base, new)]
-    result = compare_results(sides[0], sides[1], min_effect)
+    result = compare_results(sides[0], sides[1], float(given.min_effect))
     if fail_if_slower is None:
         return result
     result.options["fail_if_slower"] = fail_if_slower
@@ -55,8 +50,8 @@ def render(
 ) -> str:
     """The results as table, json, csv, markdown, latex or html. Also saves plots in `figures`."""
     listed = [results] if isinstance(results, Result) else list(results)
-    if format not in formats.FORMATS:
-        raise BadInput(f"--format takes {', '.join(formats.FORMATS)}, not {format!r}.")
+    if format not in FORMATS:
+        raise BadInput(f"--format takes {', '.join(FORMATS)}, not {format!r}.")
     if figures is not None:
         from evaluator.report.plots import save_figures
 

@@ -8,58 +8,47 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from evaluator import imports
 from evaluator.api import planning
+from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import measure, name_of
-from evaluator.api.options import (
-    ForwardOptions,
-    LatencyOptions,
-    PathLike,
-    StudyOptions,
-    ThroughputOptions,
-    checked,
-    flag,
-    refuse_inside,
-)
+from evaluator.backends.backend import find_backend
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.stubs import plain
 from evaluator.errors import BadInput, Interrupted, NoGpu, RlevalError, RunFailed
+from evaluator.files import check_writable, refuse_inside, write_atomically
+from evaluator.option_types import PathLike
+from evaluator.options import DECLARATIONS, Effect, Options, flag, read_options
 from evaluator.report import formats
+from evaluator.report.document import printable
 from evaluator.result.model import Result
-from evaluator.result.store import check_writable, load, write_atomically
+from evaluator.result.store import load
+from evaluator.scenarios import SCENARIOS, Scenario
 
-MODES: dict[str, Any] = {
-    "latency": LatencyOptions,
-    "throughput": ThroughputOptions,
-    "forward": ForwardOptions,
-}
 INDEX = "study.json"
-#: Options that leave the figures alone, so that a resumed study may change them.
-INCIDENTAL = ("progress", "verbose", "stall_timeout", "trust", "imports", "address")
 
 
-def study(
-    checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: Unpack[StudyOptions]
-) -> Result:
+@takes_options
+def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: Any) -> Result:
     """Measure every cell that `out` lacks, and write its tables, figures and report.
 
     Raises RunFailed, with the result, after the last cell if any cell failed.
     """
-    given, folder = checked(options, StudyOptions), Path(out)
+    given, folder = read_options("study", options), Path(out)
     paths: list[PathLike] = (
         [checkpoints] if isinstance(checkpoints, str | os.PathLike) else list(checkpoints)
     )
-    for mode in MODES:
-        planning.combinations(mode, _options_for(mode, given))
+    for scenario in SCENARIOS.values():
+        planning.combinations(scenario, _options_for(scenario, given))
     index = _open(folder, paths, given)
     results: list[Result] = []
     try:
         for name, path in _named(paths).items():
-            for mode in MODES:
-                _say(given, f"[{len(results) + 1}/{3 * len(paths)}] {name}: {mode}")
-                _cell(folder, name, path, mode, given, index, results)
+            for scenario in SCENARIOS.values():
+                _say(given, f"[{len(results) + 1}/{3 * len(paths)}] {name}: {scenario.name}")
+                _cell(folder, name, path, scenario, given, index, results)
     except KeyboardInterrupt as error:
         stop = Interrupted("Interrupted. Run the same command again to resume.")
         index.status, index.error, stop.result = "partial", str(stop), index
@@ -80,13 +69,13 @@ def study(
     return index
 
 
-def _say(options: dict[str, Any], text: str) -> None:
-    if options.get("progress"):
-        print(formats.printable(text), file=sys.stderr)
+def _say(options: Options, text: str) -> None:
+    if options.progress:
+        print(printable(text), file=sys.stderr)
 
 
-def _open(folder: Path, paths: list[PathLike], options: dict[str, Any]) -> Result:
-    settings = plain({key: value for key, value in options.items() if key not in INCIDENTAL})
+def _open(folder: Path, paths: list[PathLike], options: Options) -> Result:
+    settings = plain(options.with_effect(Effect.RECORDED, Effect.IN_RUNS))
     for path in paths:
         if (Path(path) / "rllib_checkpoint.json").exists():
             refuse_inside(folder, Path(path), "--out")
@@ -113,13 +102,15 @@ def _open(folder: Path, paths: list[PathLike], options: dict[str, Any]) -> Resul
     return index
 
 
-def _command(paths: list[PathLike], folder: Path, options: dict[str, Any]) -> str:
+def _command(paths: list[PathLike], folder: Path, options: Options) -> str:
     words = ["rleval", "study", *map(str, paths), "--out", str(folder)]
-    for name, value in options.items():
-        if name in ("imports", "map"):
+    for name, value in options.given.items():
+        if DECLARATIONS[name].help is None:
+            continue
+        if DECLARATIONS[name].type.repeatable:
             words += [word for entry in value for word in (flag(name), entry)]
         elif value is True:
-            words += [flag(name)] * (name not in ("progress", "verbose"))
+            words.append(flag(name))
         elif isinstance(value, list):
             words += [flag(name), ",".join(map(str, value))]
         else:
@@ -138,17 +129,17 @@ def _named(paths: list[PathLike]) -> dict[str, PathLike]:
     return named
 
 
-def _options_for(mode: str, options: dict[str, Any]) -> dict[str, Any]:
-    own = {key: value for key, value in options.items() if key in MODES[mode].__optional_keys__}
-    if mode == "forward" and "backend" in own:  # RLlib's network alone is eager torch
-        own["backend"] = list(dict.fromkeys(b.replace("rllib", "torch") for b in own["backend"]))
-    return own
+def _options_for(scenario: Scenario, options: Options) -> Options:
+    if scenario.closed_loop or not options.backend:
+        return options.for_command(scenario.name)
+    backends = dict.fromkeys(find_backend(name).lean_twin or name for name in options.backend)
+    return options.for_command(scenario.name, backend=list(backends))
 
 
-def _fingerprint(path: PathLike, options: dict[str, Any]) -> str:
+def _fingerprint(path: PathLike, options: Options) -> str:
     """Changes when the checkpoint or the user's code does, so that such a cell is measured anew."""
     digest = hashlib.sha256(load_checkpoint(path).sha256.encode())
-    for source in imports.local_sources([imports.resolve(e) for e in options.get("imports", ())]):
+    for source in imports.local_sources([imports.resolve(e) for e in options.imports]):
         for file in sorted(source.rglob("*.py")) if source.is_dir() else [source]:
             digest.update(file.read_bytes())
     return digest.hexdigest()[:8]
@@ -158,42 +149,42 @@ def _cell(
     folder: Path,
     name: str,
     path: PathLike,
-    mode: str,
-    options: dict[str, Any],
+    scenario: Scenario,
+    options: Options,
     index: Result,
     results: list[Result],
 ) -> None:
     stem = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:60] or "checkpoint"
-    file = folder / "results" / f"{stem}-unreadable-{mode}.json"
+    file = folder / "results" / f"{stem}-unreadable-{scenario.name}.json"
     try:
-        file = file.with_name(f"{stem}-{_fingerprint(path, options)}-{mode}.json")
+        file = file.with_name(f"{stem}-{_fingerprint(path, options)}-{scenario.name}.json")
         result = _finished(file)
         if result:
             _say(options, "  already measured")
-        result = result or _measure_what_can_run(mode, path, _options_for(mode, options))
+        result = result or _measure_what_can_run(scenario, path, _options_for(scenario, options))
     except RlevalError as error:
-        result = error.result or Result(command=mode, status="partial", error=plain(str(error)))
+        result = error.result or Result(
+            command=scenario.name, status="partial", error=plain(str(error))
+        )
         _say(options, f"  failed: {str(error).splitlines()[0]}")
     if _finished(file) is None:
         result.checkpoint["name"] = name
         result.save(file)
     results.append(result)
     status = "complete" if result.status == "complete" else "failed"
-    cell = {"checkpoint": name, "command": mode, "status": status, "error": result.error}
+    cell = {"checkpoint": name, "command": scenario.name, "status": status, "error": result.error}
     index.details["cells"].append(cell | {"file": file.relative_to(folder).as_posix()})
 
 
-def _measure_what_can_run(mode: str, path: PathLike, options: dict[str, Any]) -> Result:
+def _measure_what_can_run(scenario: Scenario, path: PathLike, options: Options) -> Result:
     """Without its GPU a cell fails, but keeps its CPU runs."""
     try:
-        return measure(mode, path, options)
+        return measure(scenario, path, options)
     except NoGpu as error:
-        asked = options.get("precision", ["fp32"])
-        precisions = [p for p in asked if p not in planning.GPU_PRECISIONS]
-        if "cpu" in options["device"] and precisions:
-            error.result = measure(
-                mode, path, options | {"device": ["cpu"], "precision": precisions}
-            )
+        precisions = [p for p in options.precision if p not in ("fp16", "tf32")]
+        if "cpu" in options.device and precisions:
+            on_cpu = options.for_command(scenario.name, device=["cpu"], precision=precisions)
+            error.result = measure(scenario, path, on_cpu)
             error.result.status = "partial"
             error.result.error = plain(f"Measured on the CPU only: {error}")
         raise
@@ -213,7 +204,7 @@ def _write_reports(folder: Path, results: list[Result]) -> None:
     write_atomically(folder / "results.csv", formats.render(results, "csv"))
     write_atomically(folder / "report.html", formats.render(results, "html"))
     (folder / "tables").mkdir(exist_ok=True)
-    for mode in MODES:
-        of_mode = [result for result in results if result.command == mode]
-        write_atomically(folder / "tables" / f"{mode}.tex", formats.render(of_mode, "latex"))
+    for scenario in SCENARIOS.values():
+        own = [result for result in results if result.command == scenario.name]
+        write_atomically(folder / "tables" / f"{scenario.name}.tex", formats.render(own, "latex"))
     save_figures(results, folder / "figures")

@@ -1,1 +1,9 @@
-"""The runtimes that can run a network: torch and ONNX Runtime. No Ray."""
+"""The runtimes that can run a policy, behind one table. No Ray."""
+
+#: By the name that --backend takes: the `Backend` class. A module is imported only when used.
+BACKENDS = {
+    "rllib": "evaluator.backends.torch_backends:RllibBackend",
+    "torch": "evaluator.backends.torch_backends:TorchBackend",
+    "torch-compile": "evaluator.backends.torch_backends:CompiledTorchBackend",
+    "onnx": "evaluator.backends.onnx_backend:OnnxBackend",
+}

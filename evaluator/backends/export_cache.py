@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from evaluator.cache import cache_folder
-from evaluator.result.store import write_atomically
+from evaluator.files import write_atomically
 
 MAX_ENTRIES = 64
 DIGEST_BYTES = 32

@@ -1,13 +1,16 @@
-"""One click command per API function."""
+"""One click command per API function. Its flags come from the options' declarations."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 import evaluator
-from evaluator.cli import flags
-from evaluator.cli.output import run
+from evaluator.cli.output import Output, run
 from evaluator.errors import BadInput
+from evaluator.options import FORMATS, declared_for, flag
+
+Command = Callable[..., None]
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -21,104 +24,115 @@ def main() -> None:
     """
 
 
-def _measure(name: str, ckpt: str, format: str, out: str | None, **options: Any) -> None:
-    def action() -> Any:
-        return getattr(evaluator, name)(ckpt, progress=True, **options)
+def command(folder: str | None = None) -> Callable[[Command], click.Command]:
+    """Add a command with its declared flags. `folder` is the help of a required --out."""
 
-    run(action, format, options["verbose"], out, [ckpt])
+    def register(function: Command) -> click.Command:
+        made, declared = main.command()(function), declared_for(function.__name__)
+        made.params += [
+            click.Option(
+                [flag(name), name],
+                is_flag=option.type.metavar is None,
+                metavar=option.type.metavar,
+                multiple=option.type.repeatable,
+                help=option.help,
+            )
+            for name, option in declared.items()
+            if option.help
+        ]
+        made.params += [
+            click.Option(
+                ["--format"],
+                type=click.Choice(FORMATS),
+                default="table",
+                help="What to write to stdout.  [table]",
+            ),
+            click.Option(
+                ["--verbose"], is_flag=True, help="Show tracebacks, and what libraries print."
+            ),
+            click.Option(["--out", "folder"], metavar="DIR", required=True, help=folder)
+            if folder
+            else click.Option(["--out"], metavar="FILE", help="Also save the result as JSON."),
+        ]
+
+        def with_output(format: str, verbose: bool, out: str | None = None, **given: Any) -> None:
+            if "progress" in declared:
+                given |= {"progress": True, "verbose": verbose}
+            function(Output(format, verbose, out), **given)
+
+        made.callback = with_output
+        return made
+
+    return register
 
 
-@main.command()
+@command()
 @click.argument("ckpt")
-@flags.group(flags.policy, flags.runs, flags.loop, flags.pacing, flags.samples)
-@flags.group(flags.output, flags.saving)
-def latency(**arguments: Any) -> None:
+def latency(output: Output, ckpt: str, **options: Any) -> None:
     """Time a serial closed loop: per step, by phase, and per episode."""
-    _measure("latency", **arguments)
+    run(lambda: evaluator.latency(ckpt, **options), output, [ckpt])
 
 
-@main.command()
+@command()
 @click.argument("ckpt")
-@flags.group(flags.policy, flags.runs, flags.loop, flags.cluster, flags.samples)
-@flags.group(flags.output, flags.saving)
-def throughput(**arguments: Any) -> None:
+def throughput(output: Output, ckpt: str, **options: Any) -> None:
     """Play batched episodes on Ray workers."""
-    _measure("throughput", **arguments)
+    run(lambda: evaluator.throughput(ckpt, **options), output, [ckpt])
 
 
-@main.command()
+@command()
 @click.argument("ckpt", metavar="CKPT_OR_BUNDLE")
-@flags.group(flags.policy, flags.runs, flags.batches, flags.samples, flags.output, flags.saving)
-def forward(**arguments: Any) -> None:
+def forward(output: Output, ckpt: str, **options: Any) -> None:
     """Time the network alone, by batch size and device."""
-    _measure("forward", **arguments)
+    run(lambda: evaluator.forward(ckpt, **options), output, [ckpt])
 
 
-@main.command()
-@click.argument("ckpt", metavar="PATH")
-@flags.group(flags.policy, flags.output, flags.saving)
-def doctor(**arguments: Any) -> None:
+@command()
+@click.argument("path")
+def doctor(output: Output, path: str, **options: Any) -> None:
     """Say why a checkpoint or Tune trial is slow, and what to change."""
-    _measure("doctor", **arguments)
+    run(lambda: evaluator.doctor(path, **options), output, [path])
 
 
-@main.command()
+@command()
 @click.argument("ckpt")
-@flags.group(flags.output, flags.saving)
-def inspect(ckpt: str, format: str, verbose: bool, out: str | None) -> None:
+def inspect(output: Output, ckpt: str) -> None:
     """Show what is in a checkpoint, and what it needs to run."""
-    run(lambda: evaluator.inspect(ckpt), format, verbose, out, [ckpt])
+    run(lambda: evaluator.inspect(ckpt), output, [ckpt])
 
 
-@main.command()
+@command(folder="The folder for the bundle.")
 @click.argument("ckpt")
-@click.option("--out", metavar="DIR", required=True, help="The folder for the bundle.")
-@flags.group(flags.policy, flags.output)
-def export(ckpt: str, out: str, format: str, **options: Any) -> None:
+def export(output: Output, ckpt: str, folder: str, **options: Any) -> None:
     """Write a verified bundle that runs without Ray."""
-    run(lambda: evaluator.export(ckpt, out, progress=True, **options), format, options["verbose"])
+    run(lambda: evaluator.export(ckpt, folder, **options), output)
 
 
-@main.command()
+@command()
 @click.argument("base", metavar="BASE.json")
 @click.argument("new", metavar="NEW.json")
-@click.option(
-    "--min-effect",
-    type=float,
-    default=5.0,
-    metavar="PERCENT",
-    help="The smallest change that gets a verdict.  [5]",
-)
-@flags.number("--fail-if-slower", "Exit 1 if the interval shows this slowdown.", float, "PERCENT")
-@flags.group(flags.output, flags.saving)
-def compare(base: str, new: str, format: str, verbose: bool, out: str | None, **gate: Any) -> None:
+def compare(output: Output, base: str, new: str, **options: Any) -> None:
     """Compare two saved results, with intervals; a gate for CI."""
-    run(lambda: evaluator.compare(base, new, **gate), format, verbose, out, [base, new])
+    run(lambda: evaluator.compare(base, new, **options), output, [base, new])
 
 
-@main.command()
+@command()
 @click.argument("files", metavar="RESULT.json...", nargs=-1, required=True)
 @click.option("--figures", metavar="DIR", help="Also save the plots there, as PDF and PNG.")
-@flags.group(flags.output, flags.saving)
-def report(
-    files: tuple[str, ...], figures: str | None, format: str, verbose: bool, out: str | None
-) -> None:
+def report(output: Output, files: tuple[str, ...], figures: str | None) -> None:
     """Render saved results again."""
 
     def action() -> Any:
-        if out is not None and len(files) > 1:
+        if output.file is not None and len(files) > 1:
             raise BadInput("--out saves one result as JSON.\nRedirect stdout to keep this report.")
         results = [evaluator.load(file) for file in files]
         return results[0] if len(results) == 1 else results
 
-    run(action, format, verbose, out, files, figures)
+    run(action, output._replace(figures=figures), files)
 
 
-@main.command()
+@command(folder="The study's folder. It resumes there.")
 @click.argument("ckpts", metavar="CKPT...", nargs=-1, required=True)
-@click.option("--out", metavar="DIR", required=True, help="The study's folder. It resumes there.")
-@flags.group(flags.policy, flags.runs, flags.loop, flags.cluster, flags.batches, flags.pacing)
-@flags.output
-def study(ckpts: tuple[str, ...], out: str, format: str, **options: Any) -> None:
+def study(output: Output, ckpts: tuple[str, ...], folder: str, **options: Any) -> None:
     """Run all three measurements over a matrix, and write a report."""
-    run(lambda: evaluator.study(ckpts, out, progress=True, **options), format, options["verbose"])
+    run(lambda: evaluator.study(ckpts, folder, **options), output)

@@ -7,41 +7,44 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 import evaluator
 from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed, summarize
+from evaluator.files import check_writable, refuse_inside
 
 INTERRUPTED = 130
 
 
-def run(
-    action: Callable[[], Any],
-    format: str,
-    verbose: bool,
-    out: str | None = None,
-    inputs: Sequence[str] = (),
-    figures: str | None = None,
-) -> None:
+class Output(NamedTuple):
+    """Where a command's result goes, and how."""
+
+    format: str
+    verbose: bool
+    file: str | None
+    figures: str | None = None
+
+
+def run(action: Callable[[], Any], output: Output, inputs: Sequence[str] = ()) -> None:
     if threading.current_thread() is threading.main_thread():
         for name in (signal.SIGINT, signal.SIGTERM):
             signal.signal(name, _interrupt)
     failure: BaseException | None = None
     try:
-        if out is not None:
-            _check_out(Path(out), inputs)
+        if output.file is not None:
+            _check_out(Path(output.file), inputs)
         try:
             result = action()
         except (RunFailed, Interrupted) as error:
             result, failure = error.result, error
         if result is not None:
-            _deliver(result, format, out, figures)
+            _deliver(result, output)
     except (Exception, KeyboardInterrupt) as error:
         failure = error
     if failure is not None:
-        sys.exit(_explain(failure, verbose))
+        sys.exit(_explain(failure, output.verbose))
 
 
 def _interrupt(*_: Any) -> None:
@@ -51,9 +54,7 @@ def _interrupt(*_: Any) -> None:
 
 
 def _check_out(out: Path, inputs: Sequence[str]) -> None:
-    from evaluator.api.options import refuse_inside
     from evaluator.checkpoint.locate import locate
-    from evaluator.result.store import check_writable
 
     for given in inputs:
         if out.resolve() == Path(given).resolve():
@@ -66,17 +67,17 @@ def _check_out(out: Path, inputs: Sequence[str]) -> None:
     check_writable(out, "--out")
 
 
-def _deliver(result: Any, format: str, out: str | None, figures: str | None) -> None:
+def _deliver(result: Any, output: Output) -> None:
     """Each of the two happens even if the other fails."""
     try:
-        if out is not None:
-            result.save(out)
+        if output.file is not None:
+            result.save(output.file)
     except OSError as error:
         raise RunFailed(
-            f"Cannot save {out}: {error.strerror}.\nThe result is on stdout."
+            f"Cannot save {output.file}: {error.strerror}.\nThe result is on stdout."
         ) from error
     finally:
-        text = evaluator.render(result, format, figures=figures)
+        text = evaluator.render(result, output.format, figures=output.figures)
         encoding = sys.stdout.encoding or "utf-8"
         with contextlib.suppress(BrokenPipeError):
             click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False)

@@ -2,6 +2,8 @@
 
 import mmap
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,14 +23,6 @@ def phase_byte(cells: memoryview) -> memoryview:
     return cells.cast("B")[8 * PHASE + low :]
 
 
-def open_cells(path: Path | None = None) -> memoryview:
-    if path is None:
-        return memoryview(bytearray(SIZE)).cast("q")
-    path.write_bytes(bytes(SIZE))
-    with path.open("r+b") as file:
-        return memoryview(mmap.mmap(file.fileno(), SIZE)).cast("q")
-
-
 class Position(NamedTuple):
     phase: int = OTHER
     episode: int = 0
@@ -41,6 +35,31 @@ class Position(NamedTuple):
             return "during start-up"
         where = f"in episode {self.episode}, step {self.step}, " if self.episode >= 0 else "in "
         return f"{where}phase {PHASES[self.phase]} (during {STAGES[self.stage]})"
+
+
+class Heartbeat:
+    """The cells that the loops write their position to. With a path, others can read them."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        if path is None:
+            self.cells = memoryview(bytearray(SIZE)).cast("q")
+            return
+        path.write_bytes(bytes(SIZE))
+        with path.open("r+b") as file:
+            self.cells = memoryview(mmap.mmap(file.fileno(), SIZE)).cast("q")
+
+    @contextmanager
+    def stage(self, stage: int) -> Iterator[None]:
+        """Not restored on an exception, so that the fault can name the stage."""
+        outer, self.cells[STAGE] = self.cells[STAGE], stage
+        yield
+        self.cells[STAGE] = outer
+
+    def rest(self) -> None:
+        self.cells[STAGE] = STARTING
+
+    def position(self) -> Position:
+        return Position(*self.cells)
 
 
 def read_position(path: Path) -> Position:

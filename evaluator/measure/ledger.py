@@ -30,7 +30,7 @@ class Ledger:
         spool: BinaryIO | None = None,
     ) -> None:
         self.work, self.clock, self.sleep, self.spool = work, clock, sleep, spool
-        self.cells = heartbeat.open_cells() if cells is None else cells
+        self.cells = heartbeat.Heartbeat().cells if cells is None else cells
         self.samples = Samples()
         #: Four per batch: before and after preprocess, after forward, after postprocess.
         self.stamps: list[int] = []

@@ -10,6 +10,11 @@ from evaluator.measure.ledger import Ledger
 from evaluator.measure.pacer import Pacer
 from evaluator.measure.timed_env import TimedEnv, is_over
 
+#: Plays a repeat, from the given moment or at once.
+Play = Callable[[int | None], None]
+#: Anything that can be timed. It sets a repeat up for a ledger, first resets included.
+Loop = Callable[[Ledger], Play]
+
 
 def closed_loop(agent: Agent, ledger: Ledger, start_at: int | None = None) -> None:
     envs: list[TimedEnv] = ledger.envs

@@ -1,19 +1,22 @@
 """What one worker is asked to play in one repeat, and what it brings back."""
 
+import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from evaluator.result.histogram import Histogram
-from evaluator.result.model import PHASES
+from evaluator.result.model import PHASES, Run
+from evaluator.scenarios import Scenario
 
 #: Episodes from this index on are counted in the totals, but not listed.
 MAX_LISTED_EPISODES = 10_000
-DEFAULT_MAX_EPISODE_STEPS = 108_000
 
 
 @dataclass(frozen=True)
 class Work:
+    """What one worker plays in one repeat. It ends at whichever limit comes first."""
+
     seed: int = 0
     #: Episodes 0 to N - 1, over all workers.
     episodes: int | None = None
@@ -23,7 +26,7 @@ class Work:
     worker: int = 0
     workers: int = 1
     envs: int = 1
-    max_episode_steps: int = DEFAULT_MAX_EPISODE_STEPS
+    max_episode_steps: int = sys.maxsize
     record_actions: bool = False
     rate_hz: float | None = None
     deadline_ms: float | None = None
@@ -67,6 +70,8 @@ def thinned(series: list[Stretch], limit: int) -> list[Stretch]:
 
 @dataclass
 class Samples:
+    """What one worker measured in one repeat. Its size does not grow with the steps."""
+
     wall_ns: int = 0
     ns: dict[str, int] = field(default_factory=lambda: dict.fromkeys(PHASES, 0))
     steps: int = 0
@@ -93,13 +98,11 @@ class Samples:
 class RunLog:
     """Everything measured for one run of a command, before any statistics."""
 
-    #: latency, throughput or forward.
-    mode: str
-    #: Fields of the Run that are known without measuring: its settings, start-up and agreement.
-    facts: dict[str, Any]
+    scenario: Scenario
+    #: With the fields that are known without measuring: settings, start-up and agreement.
+    run: Run
     work: Work = field(default_factory=Work)
     #: For each repeat, each worker's samples.
     repeats: list[list[Samples]] = field(default_factory=list)
     whole_episode: Samples | None = None
     nodes: list[str] = field(default_factory=list)
-    settled: bool = True

@@ -1,23 +1,41 @@
 """Decide when timings have settled, and time the fixed workload that gauges the machine."""
 
+import os
 import time
+from typing import NamedTuple
 
 import numpy as np
 
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.samples import Samples
+from evaluator.notes import Note
 
-MIN_SECONDS, MAX_SECONDS = 0.3, 3.0
-MAX_STEPS = 5_000
 BLOCK_NS, BLOCK_CALLS, BLOCKS = 10_000_000, 10, 3
 TOLERANCE = 0.05
+
+
+class Limits(NamedTuple):
+    least_seconds: float = 0.3
+    most_seconds: float = 3.0
+    steps: int = 5_000
+
+
+def limits() -> Limits:
+    """Tests shorten the warm-up through RLEVAL_WARMUP_SECONDS."""
+    seconds = float(os.environ.get("RLEVAL_WARMUP_SECONDS") or 0)
+    return Limits(seconds, seconds) if seconds else Limits()
+
+
+def unsettled(name: str) -> Note:
+    message = f"The timings of {name} had not settled when warm-up ended."
+    return Note("warmup-unsettled", message)
 
 
 class Settling:
     """Ends a ledger's repeat once the medians of the last few blocks of calls agree."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, limits: Limits) -> None:
+        self._ledger, self._least_ns = ledger, limits.least_seconds * 1e9
         self._block: list[int] = []
         self._medians: list[float] = []
         self.settled = False
@@ -30,13 +48,18 @@ class Settling:
             self._block.clear()
             last = self._medians[-BLOCKS:]
             self.settled = len(last) == BLOCKS and max(last) <= min(last) * (1 + TOLERANCE)
-        return self.settled and self._ledger.samples.wall_ns >= MIN_SECONDS * 1e9
+        return self.settled and self._ledger.samples.wall_ns >= self._least_ns
 
 
-def warm_rate(samples: Samples) -> float:
-    """Steps per second in a warm-up, less its first stretch, which pays for one-off work."""
-    stretches = samples.series[1:] or samples.series
-    return sum(s.steps for s in stretches) * 1e9 / sum(sum(s.ns) for s in stretches)
+class Warmed(NamedTuple):
+    samples: Samples
+    settled: bool
+
+    @property
+    def steps_per_s(self) -> float:
+        """Without the first stretch, which pays for one-off work."""
+        stretches = self.samples.series[1:] or self.samples.series
+        return sum(s.steps for s in stretches) * 1e9 / sum(sum(s.ns) for s in stretches)
 
 
 def fixed_workload_ns() -> int:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from evaluator import __version__
 from evaluator.backends.engine import REWARD, Port, Target
 from evaluator.backends.graph import NetworkGraph
 from evaluator.backends.onnx_engine import OnnxEngine, open_session
@@ -23,6 +22,7 @@ from evaluator.policy.lean_agent import LeanAgent, policy_graph
 from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.policy.policy_graph import PolicyGraph
 from evaluator.sources import bundle
+from evaluator.version import __version__
 
 #: Exported at one size and checked at others, to prove that the batch size is free.
 EXPORT_BATCH, CHECK_BATCHES = 2, (1, 5)
@@ -30,7 +30,7 @@ ONNX, TORCH = Target("onnx"), Target("torch")
 
 
 def write_bundle(
-    folder: Path, lean: LeanPolicy, rollout: Rollout, facts: dict[str, Any]
+    folder: Path, lean: LeanPolicy, rollout: Rollout, origin: dict[str, Any]
 ) -> dict[str, Any]:
     if lean.custom:
         raise BadInput(
@@ -51,7 +51,7 @@ def write_bundle(
     used = {entry.name for entry in open_session(files[bundle.POLICY], ONNX, None).get_inputs()}
     manifest = {
         "bundle_format": bundle.FORMAT,
-        **facts,
+        **origin,
         "samples": rollout.source,
         "versions": {"rleval": __version__} | {n: version(n) for n in ("torch", "onnx", "ray")},
         "policy": {
@@ -139,4 +139,7 @@ def _verify(
         check_network(bare, rollout, segments, ONNX, tallies[bundle.NETWORK_ONNX])
         eager = TorchEngine(loaded, size, TORCH)
         check_network(eager, rollout, segments, TORCH, tallies[bundle.NETWORK_TORCH])
-    return {name: tally.report(Target(name), rollout.source) for name, tally in tallies.items()}
+    return {
+        name: tally.report(Target(name), rollout.source).model_dump()
+        for name, tally in tallies.items()
+    }

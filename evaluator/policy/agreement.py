@@ -10,10 +10,13 @@ from evaluator.backends.engine import MEMORY, OUTPUTS, PREVIOUS_ACTION, Engine, 
 from evaluator.errors import RunFailed
 from evaluator.measure.agent import Step
 from evaluator.policy.segments import Segment, decide
+from evaluator.result.model import Agreement
 
 if TYPE_CHECKING:  # a bundle's ONNX path must not need torch
     from evaluator.policy.lean_agent import LeanAgent
 
+#: Steps to check on. Lower precision needs more, to tell 97% agreement from 99%.
+CHECK_STEPS, LOW_PRECISION_STEPS = 200, 1000
 OUTPUT_TOLERANCE = 1e-4
 ACTION_TOLERANCE = 1e-3
 #: Outputs beyond this stand for masked actions.
@@ -56,6 +59,8 @@ class Rollout:
 
 @dataclass
 class Tally:
+    """Counts how a backend's answers compare with RLlib's."""
+
     samples: int = 0
     same: int = 0
     ties: int = 0
@@ -79,7 +84,7 @@ class Tally:
         self.same += same
         self.ties += not same and margin <= 2 * allowed[0]
 
-    def report(self, target: Target, source: str) -> dict[str, Any]:
+    def report(self, target: Target, source: str) -> Agreement:
         wrong = self.samples - self.same - self.ties
         if target.precision == "fp32" and (wrong or self.beyond_tolerance):
             raise RunFailed(
@@ -89,13 +94,13 @@ class Tally:
                 "The network may be random, or branch on its input in Python, which an export "
                 f"cannot follow. Leave {target.backend} out of --backend."
             )
-        return {
-            "actions": self.same / self.samples,
-            "max_abs_error": self.max_abs_error,
-            "inputs": source,
-            "samples": self.samples,
-            "ties": self.ties,
-        }
+        return Agreement(
+            actions=self.same / self.samples,
+            max_abs_error=self.max_abs_error,
+            inputs=source,
+            samples=self.samples,
+            ties=self.ties,
+        )
 
 
 def same_action(mine: Sequence[Any], theirs: Sequence[Any], target: Target) -> bool:

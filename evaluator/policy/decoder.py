@@ -91,8 +91,8 @@ class ActionDecoder(nn.Module):
     def noise(self, rng: np.random.Generator, exploration: Exploration) -> np.ndarray:
         """Gumbel noise turns an argmax into a sample."""
         if exploration.epsilon is not None:
-            random = rng.random() < exploration.epsilon
-            return rng.random(sum(self.widths)) * RANDOM_ACTION_NOISE * random
+            scale = RANDOM_ACTION_NOISE if rng.random() < exploration.epsilon else 0
+            return rng.random(sum(self.widths)) * scale
         return np.concatenate(
             [
                 rng.gumbel(0, exploration.temperature, part.width)

@@ -11,7 +11,7 @@ Feed = Callable[[Sequence[Step]], None]
 
 
 class CustomPreprocessor(Protocol):
-    """Custom preprocessing that `rllib/` runs on behalf of a lean agent."""
+    """Custom preprocessing that the source runs on behalf of a lean agent."""
 
     def reset(self, slot: int, first: Step) -> None: ...
 

@@ -35,8 +35,10 @@ def _in_turn(steps: Sequence[feeders.Feed]) -> feeders.Feed:
 
 
 class LeanAgent(Agent):
+    """Acts for a batch of envs through one engine, and keeps each env's state in its inputs."""
+
     def __init__(self, lean: LeanPolicy, graph: PolicyGraph, engine: Engine) -> None:
-        self.lean, self.engine = lean, engine
+        self.lean, self.engine, self.covers = lean, engine, graph.covers
         #: What each row remembers between steps, and its value at the start of an episode.
         self.state = {name: engine.inputs[name] for name in graph.states}
         self._initial = {port.name: port.initial for port in graph.ports}
@@ -79,7 +81,10 @@ class LeanAgent(Agent):
             assert lean.exploration
             inputs[NOISE][:] = [lean.decoder.noise(rng, lean.exploration) for rng in self.rngs]
 
-        steps += [feed_rewards] * (REWARD in inputs) + [feed_noise] * (NOISE in inputs)
+        if REWARD in inputs:
+            steps.append(feed_rewards)
+        if NOISE in inputs:
+            steps.append(feed_noise)
         return _in_turn([*steps, lambda latest: upload()] if upload else steps)
 
     def _last_action(self, row: int) -> Any:

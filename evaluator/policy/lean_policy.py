@@ -14,7 +14,7 @@ from evaluator.policy.transforms import ObservationTransform
 
 @dataclass
 class LeanPolicy:
-    """One policy as `rllib/` hands it down.
+    """A network with only the work around it that this policy needs, free of RLlib's classes.
 
     The network takes the observation's arrays, then its memory, then the previous action and
     reward if it wants them. It returns its outputs, then its next memory.

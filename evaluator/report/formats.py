@@ -3,38 +3,23 @@
 import json
 from collections.abc import Sequence
 
-from evaluator.errors import BadInput, summarize
 from evaluator.report import views
-from evaluator.report.document import printable
 from evaluator.report.latex import to_latex
 from evaluator.report.markdown import to_markdown
 from evaluator.report.text import to_text
 from evaluator.report.tidy import to_csv
 from evaluator.result.model import Result
-from evaluator.result.store import to_json
 
-__all__ = ["FORMATS", "printable", "render"]
-FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
 FROM_BLOCKS = {"table": to_text, "markdown": to_markdown, "latex": to_latex}
 
 
 def render(results: Sequence[Result], name: str) -> str:
-    try:
-        return _render(results, name)
-    except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
-        # The schema leaves a few parts free-form, so damage there shows only now.
-        raise BadInput(
-            f"A result is damaged, and cannot be shown ({summarize(error)}).\nMeasure it again."
-        ) from error
-
-
-def _render(results: Sequence[Result], name: str) -> str:
     if name == "json":
         several = len(results) != 1
         return (
             json.dumps([r.to_dict() for r in results], indent=1) + "\n"
             if several
-            else to_json(results[0])
+            else results[0].to_json()
         )
     if name == "csv":
         return to_csv(results)

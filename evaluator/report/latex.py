@@ -72,7 +72,8 @@ def to_latex(blocks: Sequence[Block]) -> str:
             lines.append(_table(block, context))
             continue
         if isinstance(block, Heading):
-            lines += [r"\clearpage"] * bool(context)  # LaTeX holds only so many tables at once
+            if context:  # LaTeX holds only so many tables at once
+                lines.append(r"\clearpage")
             context = block.text
         elif getattr(block, "text", "").startswith("PARTIAL"):
             context += " (partial result)"

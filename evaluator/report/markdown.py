@@ -26,5 +26,5 @@ def to_markdown(blocks: Sequence[Block]) -> str:
                 "\n".join(f"- {_escaped(item)}" for item in block.items),
             ]
         else:
-            parts.append("## " * isinstance(block, Heading) + _escaped(block.text))
+            parts.append(("## " if isinstance(block, Heading) else "") + _escaped(block.text))
     return "\n\n".join(parts) + "\n"

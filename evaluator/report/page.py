@@ -55,7 +55,7 @@ def _cells(tag: str, row: Sequence[str], labels: int) -> str:
 def _conclusions(results: Sequence[Result]) -> Iterable[Block]:
     yield Heading("Conclusion")
     for result in results:
-        items = [f"FAILED: {result.error}"] * (result.status == "partial")
+        items = [f"FAILED: {result.error}"] if result.status == "partial" else []
         items += filter(None, [views.conclusion(result)])
         items += [f"{c.new}: {c.verdict}" for c in result.comparisons]
         items += [f"[{finding.code}] {finding.message}" for finding in result.findings]

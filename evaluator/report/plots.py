@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from evaluator.cache import cache_folder
+from evaluator.files import write_atomically
 from evaluator.report.document import printable
-from evaluator.report.views import measured
 from evaluator.result.histogram import GROWTH
 from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
-from evaluator.result.names import run_names
-from evaluator.result.store import write_atomically
+from evaluator.result.names import measured, run_names
+from evaluator.scenarios import SCENARIOS
 
 if (_cache := cache_folder()) and "MPLCONFIGDIR" not in os.environ:
     os.environ["MPLCONFIGDIR"] = str(_cache / "matplotlib")  # not the user's home folder
@@ -106,18 +106,18 @@ def _curves(axes: Any, runs: Sequence[Run], along: str, interval: str) -> Iterat
     """One line with its 95% interval for each family of runs that differ only in `along`."""
     families: dict[str, list[Run]] = {}
     for name, run in _named(runs, without=[along]):
-        families.setdefault(name, []).extend([run] * (interval in run.intervals))
+        if interval in run.intervals:
+            families.setdefault(name, []).append(run)
     for name, family in families.items():
         family.sort(key=lambda run: getattr(run, along))
         x, figures = (
             [getattr(run, along) for run in family],
             [r.intervals[interval] for r in family],
         )
-        if family:
-            (line,) = axes.plot(x, [f.value for f in figures], marker="o", label=name)
-            ends = [f.low or f.value for f in figures], [f.high or f.value for f in figures]
-            axes.vlines(x, *ends, color=line.get_color())
-            yield line
+        (line,) = axes.plot(x, [f.value for f in figures], marker="o", label=name)
+        ends = [f.low or f.value for f in figures], [f.high or f.value for f in figures]
+        axes.vlines(x, *ends, color=line.get_color())
+        yield line
 
 
 def _scaling(figure: Figure, runs: Sequence[Run]) -> None:
@@ -145,21 +145,22 @@ def _batches(figure: Figure, runs: Sequence[Run]) -> None:
     figure.legend(handles=lines, loc="outside upper center", ncols=max(1, min(len(lines), 4)))
 
 
-PLOTS: dict[str, tuple[str, Callable[[Figure, Sequence[Run]], None], tuple[str, ...]]] = {
-    "phases": ("Where the time goes", _phases, ("latency", "throughput", "doctor")),
-    "distribution": ("Latency distribution and tail", _distribution, ("latency",)),
-    "over-time": ("Latency over time", _over_time, ("latency", "doctor")),
-    "scaling": ("Worker scaling against the ideal", _scaling, ("throughput",)),
-    "batch-size": ("Batch-size curve", _batches, ("forward",)),
+PLOTS: dict[str, tuple[str, Callable[[Figure, Sequence[Run]], None]]] = {
+    "phases": ("Where the time goes", _phases),
+    "distribution": ("Latency distribution and tail", _distribution),
+    "over-time": ("Latency over time", _over_time),
+    "scaling": ("Worker scaling against the ideal", _scaling),
+    "batch-size": ("Batch-size curve", _batches),
 }
+#: For runs that another command made, such as the doctor's.
+OTHER_PLOTS = ("phases", "over-time")
 
 
 def images(result: Result, kinds: Sequence[str]) -> Iterator[tuple[str, str, dict[str, bytes]]]:
     """Each figure's name, caption, and bytes by file type."""
-    runs = [run for run in measured(result) if result.command != "doctor" or not run.per_worker]
-    for name, (caption, draw, commands) in PLOTS.items():
-        if not runs or result.command not in commands:
-            continue
+    runs, scenario = measured(result), SCENARIOS.get(result.command)
+    for name in (scenario.plots if scenario else OTHER_PLOTS) if runs else ():
+        caption, draw = PLOTS[name]
         with matplotlib.rc_context(STYLE), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about glyphs that the font lacks
             figure, files = Figure(figsize=(6.5, 2.8), layout="constrained"), {}

@@ -76,86 +76,79 @@ def startup(runs: Sequence[Run]) -> Table:
     )
 
 
-def latency(runs: Sequence[Run]) -> list[Table]:
-    tables = [
-        _table(
-            "Action latency (us): preprocess + forward + postprocess", runs, _distribution("action")
-        ),
-        _table(
-            "The whole loop",
-            runs,
-            {
-                "action speedup": lambda run: times(run.speedup),
-                "agreement": _agreement,
-                "steps/s": steps_per_s,
-                "slowest action (us)": _statistic("action", "max"),
-                "outliers": lambda run: f"{run.outliers:,}",
-                "return": lambda run: _mean_return(run) if len(run.episodes) > 1 else "",
-            },
-        ),
-        phases(runs),
-    ]
-    if paced := next((run.deadline for run in runs if run.deadline), None):
-        rate = f" at {paced.rate_hz:g} Hz" if paced.rate_hz else ""
-        missed = {"missed": lambda run: f"{run.deadline.miss_rate:.2%}" if run.deadline else ""}
-        title = f"From due time to action (us){rate}, deadline {paced.deadline_ms:g} ms"
-        tables.append(_table(title, runs, _distribution("response") | missed))
-    return [*tables, policies(runs), episodes(runs)]
+def _action(runs: Sequence[Run]) -> Table:
+    title = "Action latency (us): preprocess + forward + postprocess"
+    return _table(title, runs, _distribution("action"))
 
 
-def throughput(runs: Sequence[Run]) -> list[Table]:
+def _loop(runs: Sequence[Run]) -> Table:
+    columns: dict[str, Column] = {
+        "action speedup": lambda run: times(run.speedup),
+        "agreement": _agreement,
+        "steps/s": steps_per_s,
+        "slowest action (us)": _statistic("action", "max"),
+        "outliers": lambda run: f"{run.outliers:,}",
+        "return": lambda run: _mean_return(run) if len(run.episodes) > 1 else "",
+    }
+    return _table("The whole loop", runs, columns)
+
+
+def _deadline(runs: Sequence[Run]) -> Table:
+    if not (paced := runs[0].deadline):
+        return Table("", [], [])
+    rate = f" at {paced.rate_hz:g} Hz" if paced.rate_hz else ""
+    missed = {"missed": lambda run: f"{run.deadline.miss_rate:.2%}" if run.deadline else ""}
+    title = f"From due time to action (us){rate}, deadline {paced.deadline_ms:g} ms"
+    return _table(title, runs, _distribution("response") | missed)
+
+
+def _throughput(runs: Sequence[Run]) -> Table:
     def episodes_per_s(run: Run) -> str:
         rate = run.episodes_per_s
         return with_interval(rate, run.intervals.get("episodes_per_s")) if rate else ""
 
-    workers = [
+    columns: dict[str, Column] = {
+        "steps/s": steps_per_s,
+        "over first run": lambda run: times(run.speedup),
+        "episodes/s": episodes_per_s,
+        "agreement": _agreement,
+    }
+    return _table("Throughput", runs, columns)
+
+
+def _scaling(runs: Sequence[Run]) -> Table:
+    columns: dict[str, Column] = {
+        "speedup": lambda run: times(run.speedup_like_for_like),
+        "efficiency": lambda run: f"{run.efficiency:.0%}" if run.efficiency else "",
+        "mean return": _mean_return,
+        "bottleneck": lambda run: run.bottleneck or "",
+    }
+    return _table("Scaling, against the smallest layout of the same backend", runs, columns)
+
+
+def _workers(runs: Sequence[Run]) -> Table:
+    rows = [
         [name, str(w.worker), w.node, f"{w.steps:,}", f"{w.discarded_steps:,}", f"{w.idle_s:.2f}"]
         for name, run in zip(run_names(runs), runs, strict=True)
         for w in run.per_worker
     ]
-    return [
-        _table(
-            "Throughput",
-            runs,
-            {
-                "steps/s": steps_per_s,
-                "over first run": lambda run: times(run.speedup),
-                "episodes/s": episodes_per_s,
-                "agreement": _agreement,
-            },
-        ),
-        _table(
-            "Scaling, against the smallest layout of the same backend",
-            runs,
-            {
-                "speedup": lambda run: times(run.speedup_like_for_like),
-                "efficiency": lambda run: f"{run.efficiency:.0%}" if run.efficiency else "",
-                "mean return": _mean_return,
-                "bottleneck": lambda run: run.bottleneck or "",
-            },
-        ),
-        phases(runs),
-        policies(runs),
-        Table("Workers", ["run", "worker", "node", "steps", "discarded", "idle (s)"], workers, 3),
-    ]
+    return Table("Workers", ["run", "worker", "node", "steps", "discarded", "idle (s)"], rows, 3)
 
 
-def forward(runs: Sequence[Run]) -> list[Table]:
-    parts = dict(zip(("copy in", "compute", "copy out"), ACTION_PHASES, strict=True))
-    return [
-        _table("Forward pass, host to host (us per batch)", runs, _distribution("action")),
-        _table(
-            "Its parts (p50, us), and the speedup over the first run of the same batch size",
-            runs,
-            {label: _statistic(phase, "p50") for label, phase in parts.items()}
-            | {
-                "observations/s": steps_per_s,
-                "speedup": lambda run: times(run.speedup_like_for_like),
-                "agreement": _agreement,
-                "return": _mean_return,
-            },
-        ),
-    ]
+def _forward(runs: Sequence[Run]) -> Table:
+    return _table("Forward pass, host to host (us per batch)", runs, _distribution("action"))
+
+
+def _forward_parts(runs: Sequence[Run]) -> Table:
+    parts = zip(("copy in", "compute", "copy out"), ACTION_PHASES, strict=True)
+    columns = {label: _statistic(phase, "p50") for label, phase in parts} | {
+        "observations/s": steps_per_s,
+        "speedup": lambda run: times(run.speedup_like_for_like),
+        "agreement": _agreement,
+        "return": _mean_return,
+    }
+    title = "Its parts (p50, us), and the speedup over the first run of the same batch size"
+    return _table(title, runs, columns)
 
 
 def policies(runs: Sequence[Run]) -> Table:
@@ -192,19 +185,11 @@ def episodes(runs: Sequence[Run]) -> Table:
         for episode in run.episodes[:MAX_EPISODE_ROWS]
     ]
     most = max(len(run.episodes) for run in runs)
-    title = "Episodes" + f" (the first {MAX_EPISODE_ROWS}; JSON has {most:,})" * (
-        most > MAX_EPISODE_ROWS
-    )
-    headers = [
-        "run",
-        "episode",
-        "seed",
-        "steps",
-        "return",
-        "model (s)",
-        "model/step (us)",
-        "env (s)",
-    ]
+    title = "Episodes"
+    if most > MAX_EPISODE_ROWS:
+        title += f" (the first {MAX_EPISODE_ROWS}; JSON has {most:,})"
+    headers = ["run", "episode", "seed", "steps", "return"]
+    headers += ["model (s)", "model/step (us)", "env (s)"]
     return Table(title, headers, rows)
 
 
@@ -216,3 +201,20 @@ def gpus(runs: Sequence[Run]) -> Table:
     return _table(
         "GPU", [run for run in runs if run.gpu], {k.replace("_", " "): fact(k) for k in keys}
     )
+
+
+TABLES: dict[str, Callable[[Sequence[Run]], Table]] = {
+    "action": _action,
+    "loop": _loop,
+    "phases": phases,
+    "deadline": _deadline,
+    "policies": policies,
+    "episodes": episodes,
+    "throughput": _throughput,
+    "scaling": _scaling,
+    "workers": _workers,
+    "forward": _forward,
+    "forward parts": _forward_parts,
+    "gpus": gpus,
+    "startup": startup,
+}

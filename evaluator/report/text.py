@@ -35,5 +35,7 @@ def to_text(blocks: Sequence[Block]) -> str:
         elif isinstance(block, Bullets):
             lines += ["", block.title, *(_wrapped(item, "- ") for item in block.items)]
         else:
-            lines += [""] * (bool(lines) and isinstance(block, Heading)) + [_wrapped(block.text)]
+            if isinstance(block, Heading):
+                lines.append("")
+            lines.append(_wrapped(block.text))
     return "\n".join(lines).strip("\n") + "\n"

@@ -2,17 +2,18 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from evaluator.report.document import printable
 from evaluator.result.model import PHASES, RUN_KEYS, Result, Run
 
+Row = dict[str, Any]
 STATISTICS = ("mean", "p50", "p90", "p99", "max")
 
 
 def to_csv(results: Sequence[Result]) -> str:
-    rows = [row for result in results for row in _rows(result)]
+    rows = [row for result in results for row in ROWS.get(result.command, _runs)(result)]
     stream = io.StringIO()
     writer = csv.DictWriter(
         stream, list(dict.fromkeys(k for row in rows for k in row)), lineterminator="\n"
@@ -30,26 +31,30 @@ def _inert(value: Any) -> Any:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _rows(result: Result) -> Iterator[dict[str, Any]]:
-    head = {
-        "checkpoint": result.checkpoint.get("name"),
-        "command": result.command,
-        "status": result.status,
-    }
-    if result.command == "compare":
-        yield from (comparison.model_dump() for comparison in result.comparisons)
-    elif result.command == "doctor":
-        yield from (head | {"code": f.code, "message": f.message} for f in result.findings)
-    elif result.command == "study":
-        yield from result.details["cells"]
-    elif result.command == "inspect":
-        facts = {key: result.checkpoint.get(key) for key in ("algorithm", "api_stack", "env")}
-        for name, policy in result.checkpoint["policies"].items():
-            yield (
-                head | facts | {"policy": name} | {k: v for k, v in policy.items() if k != "layers"}
-            )
-    else:
-        yield from [head | _run(run) for run in result.runs] or [head]
+def _head(result: Result) -> Row:
+    name = result.checkpoint.get("name")
+    return {"checkpoint": name, "command": result.command, "status": result.status}
+
+
+def _runs(result: Result) -> list[Row]:
+    return [_head(result) | _run(run) for run in result.runs] or [_head(result)]
+
+
+def _policies(result: Result) -> list[Row]:
+    facts = {key: result.checkpoint.get(key) for key in ("algorithm", "api_stack", "env")}
+    return [
+        _head(result) | facts | {"policy": name} | {k: v for k, v in own.items() if k != "layers"}
+        for name, own in result.checkpoint.get("policies", {}).items()
+    ]
+
+
+#: The rows of the commands whose result is not its runs.
+ROWS: dict[str, Callable[[Result], list[Row]]] = {
+    "compare": lambda result: [comparison.model_dump() for comparison in result.comparisons],
+    "doctor": lambda r: [_head(r) | {"code": f.code, "message": f.message} for f in r.findings],
+    "study": lambda result: result.details.get("cells", []),
+    "inspect": _policies,
+}
 
 
 def _run(run: Run) -> dict[str, Any]:

@@ -7,19 +7,14 @@ from typing import Any
 from evaluator.report import tables
 from evaluator.report.document import Block, Bullets, Heading, Paragraph, Table
 from evaluator.report.numbers import figure, times, with_interval
-from evaluator.result.model import Result, Run, Speedup
-from evaluator.result.names import run_names
-
-TABLES = {"latency": tables.latency, "throughput": tables.throughput, "forward": tables.forward}
+from evaluator.result.model import Result, Speedup
+from evaluator.result.names import measured, run_names
+from evaluator.scenarios import SCENARIOS
 
 
 def title(result: Result) -> str:
     name = result.checkpoint.get("name")
     return f"rleval {result.command}" + (f": {name}" if name else "")
-
-
-def measured(result: Result) -> list[Run]:
-    return [run for run in result.runs if run.steps and "action" in run.latency_us]
 
 
 def blocks(result: Result) -> list[Block]:
@@ -28,12 +23,10 @@ def blocks(result: Result) -> list[Block]:
 
 def body(result: Result) -> list[Block]:
     runs, parts = measured(result), []
-    if result.command in TABLES and runs:
-        parts = [*TABLES[result.command](runs), tables.gpus(runs), tables.startup(runs)]
-    elif result.command == "doctor" and (serial := [run for run in runs if not run.per_worker]):
-        parts = [tables.phases(serial)]
-    elif result.command in OTHERS:
+    if result.command in OTHERS:
         parts = OTHERS[result.command](result)
+    elif runs and (scenario := SCENARIOS.get(result.command)):
+        parts = [tables.TABLES[name](runs) for name in scenario.tables]
     return [table.without_empty_columns() for table in parts if table.rows]
 
 
@@ -56,7 +49,7 @@ def setting(result: Result) -> list[Block]:
     lines, runs, facts = [], measured(result), result.checkpoint
     if result.status == "partial":
         lines.append(f"PARTIAL RESULT: {(result.error or 'unfinished').splitlines()[0]}")
-    if result.command == "doctor" and result.details:
+    if "log" in result.details:
         lines.append(
             f"Log: {result.details.get('log')}, {result.details.get('iterations')} iterations"
         )
@@ -71,10 +64,9 @@ def setting(result: Result) -> list[Block]:
     settings = f" ({_settings(first.env_settings)})" if first.env_settings else ""
     lines.append(f"Env: {first.env or 'none, synthetic inputs'}{settings}")
     lines.append(f"Machine: {machine.get('cpu')}, {machine.get('cores')} cores")
-    if result.command != "doctor":
-        unit = "observations" if result.command == "forward" else "steps"
-        layout = ""
-        if result.command == "throughput" and len({run.key[4:] for run in runs}) == 1:
+    if scenario := SCENARIOS.get(result.command):
+        unit, layout = scenario.unit, ""
+        if scenario.on_workers and len({(r.workers, r.envs_per_worker) for r in runs}) == 1:
             layout = f" on {first.workers} workers x {first.envs_per_worker} envs"
         lines.append(
             f"Work: {len(first.repeats)} x {first.steps // max(1, len(first.repeats)):,} {unit}"
@@ -89,19 +81,18 @@ def setting(result: Result) -> list[Block]:
 
 def conclusion(result: Result) -> str | None:
     """One sentence with the headline figure."""
-    runs = measured(result)
-    if result.command not in TABLES or not runs:
+    runs, scenario = measured(result), SCENARIOS.get(result.command)
+    if not (scenario and runs):
         return None
     names = dict(zip(map(id, runs), run_names(runs), strict=True))
-    if result.command == "latency":
+    if scenario.serial:
         best = min(runs, key=lambda run: run.latency_us["action"].p50)
         p50 = with_interval(best.latency_us["action"].p50, best.intervals.get("action_p50_us"))
         claim, gain = f"takes {p50} us per action", best.speedup
     else:
         best = max(runs, key=lambda run: run.steps_per_s)
-        unit = "observations" if result.command == "forward" else "steps"
-        claim = f"reaches {tables.steps_per_s(best)} {unit}/s"
-        gain = best.speedup if result.command == "throughput" else None
+        claim = f"reaches {tables.steps_per_s(best)} {scenario.unit}/s"
+        gain = best.speedup if scenario.on_workers else None
     versus = f", {times(gain)} the speed of {names[id(runs[0])]}" if gain else ""
     return f"{names[id(best)]} {claim}{versus}."
 
@@ -109,7 +100,7 @@ def conclusion(result: Result) -> str | None:
 def overview(results: Sequence[Result]) -> list[Block]:
     """One table per command across several results."""
     found: list[Block] = []
-    for command in TABLES:
+    for command in SCENARIOS:
         same = [result for result in results if result.command == command and measured(result)]
         rows = [
             [
@@ -132,7 +123,9 @@ def _inspect(result: Result) -> list[Table]:
     keys = ("algorithm", "api_stack", "layout", "framework", "ray_version", "env", "sha256")
     rows = [[key.replace("_", " "), _shown(facts.get(key))] for key in keys]
     rows.append(["env config", _settings(facts.get("env_config", {})) or "-"])
-    rows += [["connectors" * (i == 0), name] for i, name in enumerate(facts.get("connectors", []))]
+    rows += [
+        ["" if i else "connectors", name] for i, name in enumerate(facts.get("connectors", []))
+    ]
     found = [Table("Checkpoint", ["field", "value"], rows, 2)]
     for name, policy in facts.get("policies", {}).items():
         rows = [
@@ -159,7 +152,8 @@ def _compare(result: Result) -> list[Table]:
         ]
         for c in result.comparisons
     ]
-    what = "Time per step" if result.details.get("measured") == "throughput" else "Action p50"
+    scenario = SCENARIOS.get(str(result.details.get("measured")))
+    what = "Time per step" if scenario and scenario.on_workers else "Action p50"
     heading = (
         f"{what} (us); a verdict needs the 95% interval beyond {result.options.get('min_effect')}%"
     )
@@ -205,4 +199,15 @@ def _study(result: Result) -> list[Table]:
     return [Table(heading, ["checkpoint", "command", "status", "result"], rows, 4)]
 
 
-OTHERS = {"inspect": _inspect, "compare": _compare, "export": _export, "study": _study}
+def _doctor(result: Result) -> list[Table]:
+    return [tables.phases(measured(result))]
+
+
+#: The tables of the commands that are no Scenario.
+OTHERS = {
+    "inspect": _inspect,
+    "compare": _compare,
+    "export": _export,
+    "study": _study,
+    "doctor": _doctor,
+}

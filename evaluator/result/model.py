@@ -1,25 +1,35 @@
 """What a command returns. Its attributes are the JSON fields; docs/results.md explains them."""
 
+import json
 import os
+from collections.abc import Collection
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from evaluator.files import write_atomically
 from evaluator.result.histogram import Histogram
 
 SCHEMA = 1
 ACTION_PHASES = ("preprocess", "forward", "postprocess")
 PHASES = (*ACTION_PHASES, "env", "reset", "idle", "other")
 #: What tells one run of a command from another.
-RUN_KEYS = ("backend", "device", "precision", "threads", "workers", "envs_per_worker", "batch_size")
+LAYOUT_KEYS = ("workers", "envs_per_worker", "batch_size")
+RUN_KEYS = ("backend", "device", "precision", "threads", *LAYOUT_KEYS)
 
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Amount = Annotated[float, Field(ge=0, le=1e18)]
+Count = Annotated[int, Field(ge=0, le=10**18)]
 
 
 class Record(BaseModel):
     # Unknown fields are kept, so that a result from a later release of this schema stays whole.
     model_config = ConfigDict(
-        extra="allow", validate_by_name=True, serialize_by_alias=True, defer_build=True
+        extra="allow",
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        defer_build=True,
     )
 
 
@@ -44,7 +54,7 @@ class Speedup(Record):
 
 
 class Latency(Record):
-    n: int
+    n: Count
     mean: Amount
     p50: Amount
     p90: Amount | None
@@ -55,7 +65,7 @@ class Latency(Record):
 class Episode(Record):
     index: int
     seed: int
-    steps: int
+    steps: Count
     return_: float = Field(alias="return")
     action_s: float
     env_s: float
@@ -66,7 +76,7 @@ class Episode(Record):
 
 
 class Repeat(Record):
-    steps: int
+    steps: Count
     wall_s: Amount
     steps_per_s: Amount
     #: The figure that speedups and `compare` use: action p50, or for throughput the time per step.
@@ -80,8 +90,8 @@ class Repeat(Record):
 class Worker(Record):
     worker: int
     node: str
-    steps: int
-    discarded_steps: int
+    steps: Count
+    discarded_steps: Count
     idle_s: float
     seconds: dict[str, float]
 
@@ -98,7 +108,7 @@ class Point(Record):
     """One stretch of a run: when it ended, what a step cost in it, and the memory in use."""
 
     t_s: float
-    steps: int
+    steps: Count
     us_per_step: dict[str, float]
     rss_mb: float
 
@@ -117,6 +127,8 @@ class PolicyFigures(Record):
 
 
 class Run(Record):
+    """One combination of backend, device and layout, with all that was measured of it."""
+
     backend: str
     device: str
     precision: str
@@ -134,8 +146,8 @@ class Run(Record):
     env_step_us: float | None = None
     outliers: int = 0
     page_faults: int = 0
-    steps: int = 0
-    discarded_steps: int = 0
+    steps: Count = 0
+    discarded_steps: Count = 0
     wall_s: Amount = 0
     steps_per_s: Amount = 0
     episodes_per_s: float = 0
@@ -161,9 +173,9 @@ class Run(Record):
     distributions: dict[str, Histogram] = {}
     series: list[Point] = []
 
-    @property
-    def key(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in RUN_KEYS)
+    def matches(self, other: "Run", apart_from: Collection[str] = ()) -> bool:
+        """Whether both have the same settings, those named excepted."""
+        return all(getattr(self, k) == getattr(other, k) for k in RUN_KEYS if k not in apart_from)
 
     def figures(self) -> list[float]:
         return [r.time_us for r in self.repeats if r.complete and r.time_us > 0]
@@ -182,6 +194,8 @@ class Comparison(Record):
 
 
 class Result(Record):
+    """What a command found. docs/results.md explains each field."""
+
     schema_: int = Field(default=SCHEMA, alias="schema")
     command: str
     status: Literal["complete", "partial"] = "complete"
@@ -198,7 +212,8 @@ class Result(Record):
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        from evaluator.result.store import save
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1) + "\n"
 
-        save(self, path)
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path), self.to_json())

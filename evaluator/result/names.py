@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from evaluator.result.model import Run
+from evaluator.result.model import Result, Run
+from evaluator.scenarios import SCENARIOS
 
 WORDING = {
     "device": "{}",
@@ -25,6 +26,12 @@ def run_names(runs: Sequence[Run], without: Sequence[str] = ()) -> list[str]:
     keys = [key for key in WORDING if is_telling(key)]
     return [
         " ".join([run.backend, *(WORDING[key].format(getattr(run, key)) for key in keys)])
-        + " with callbacks" * bool(run.callbacks)
+        + (" with callbacks" if run.callbacks else "")
         for run in runs
     ]
+
+
+def measured(result: Result) -> list[Run]:
+    """The runs to report on. Of the doctor's, those on samplers only serve to time callbacks."""
+    runs = [run for run in result.runs if run.steps and "action" in run.latency_us]
+    return [run for run in runs if result.command in SCENARIOS or not run.per_worker]

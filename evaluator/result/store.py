@@ -1,56 +1,16 @@
-"""Save and open results."""
+"""Open saved results."""
 
 import json
 import os
-import tempfile
-import uuid
-from pathlib import Path
 
 from pydantic import ValidationError
 
 from evaluator.errors import BadInput, summarize
 from evaluator.result.model import SCHEMA, Result
+from evaluator.result.shapes import check_shapes
 
 MAX_RESULT_BYTES = 2**30
 SAVE_AGAIN = "Give a file that rleval wrote with --out or --format json."
-
-
-def to_json(result: Result) -> str:
-    return json.dumps(result.to_dict(), indent=1) + "\n"
-
-
-def save(result: Result, path: str | os.PathLike[str]) -> None:
-    write_atomically(Path(path), to_json(result))
-
-
-def write_atomically(path: Path, content: str | bytes) -> None:
-    data = content.encode() if isinstance(content, str) else content
-    if path.exists() and not path.is_file():  # a device or pipe must not be replaced
-        path.write_bytes(data)
-        return
-    path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def check_writable(path: Path, flag: str) -> None:
-    """Refuse before measuring what could not be saved afterwards."""
-    try:
-        if path.is_dir():
-            raise BadInput(f"{flag} {path} is a folder.\nGive a file name.")
-        if path.exists() and not os.access(path, os.W_OK):
-            raise BadInput(f"{flag} {path} is read-only.\nGive another file name.")
-        if path.is_file() or not path.exists():
-            tempfile.TemporaryFile(dir=path.resolve().parent).close()
-    except OSError as error:
-        raise BadInput(
-            f"Cannot write {flag} {path}: {error.strerror}.\n"
-            "Give a file in a folder that exists and is writable."
-        ) from error
 
 
 def load(path: str | os.PathLike[str]) -> Result:
@@ -74,6 +34,7 @@ def load(path: str | os.PathLike[str]) -> Result:
     if "runs" not in saved:
         raise BadInput(f'{path} is damaged: it has no "runs".\n{SAVE_AGAIN}')
     try:
+        check_shapes(saved)
         return Result.model_validate(saved)
     except ValidationError as error:
         first = error.errors()[0]

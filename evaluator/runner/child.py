@@ -13,8 +13,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-import evaluator
 from evaluator.offline import offline_settings
+from evaluator.runner.requests import Request
 
 #: Ray puts its sockets in the scratch folder, and a socket's path can have about 100 bytes.
 LONGEST_TEMP_PATH = 18
@@ -30,6 +30,8 @@ class ChildDied(Exception):
 
 
 class Workspace:
+    """A scratch folder and the children that use it. Closing it ends them, and removes it."""
+
     def __init__(self, verbose: bool) -> None:
         short = len(tempfile.gettempdir()) <= LONGEST_TEMP_PATH or not os.access("/tmp", os.W_OK)
         self.scratch = Path(tempfile.mkdtemp(prefix="rleval-", dir=None if short else "/tmp"))
@@ -37,7 +39,7 @@ class Workspace:
         self._children: list[Child] = []
         self._janitor = _spawn("janitor", [str(self.scratch)], {}, stdout=subprocess.DEVNULL)
 
-    def spawn(self, cls: tuple[str, str], args: tuple[Any, ...], env: dict[str, str]) -> "Child":
+    def spawn(self, cls: type, args: tuple[Any, ...], env: dict[str, str]) -> "Child":
         log = self.scratch / f"child-{len(self._children)}.log"
         with log.open("wb") as file:
             stderr = None if self.verbose else file
@@ -45,7 +47,7 @@ class Workspace:
         assert self._janitor.stdin
         self._janitor.stdin.write(b"%d\n" % process.pid)
         self._janitor.stdin.flush()
-        self._children.append(Child(process, log, (sys.path, cls, args)))
+        self._children.append(Child(process, log, (sys.path, pickle.dumps((cls, args)))))
         return self._children[-1]
 
     def close(self) -> None:
@@ -58,7 +60,7 @@ class Workspace:
 def _spawn(module: str, args: list[str], env: dict[str, str], **streams: Any) -> Any:
     environment = {**os.environ, **offline_settings(), **env}
     environment.pop("RAY_ADDRESS", None)
-    home = str(Path(evaluator.__file__).parent.parent)
+    home = str(Path(__file__).parents[2])
     if "-packages" not in home:  # a checkout that is not installed
         paths = [environment.get("PYTHONPATH"), home]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
@@ -67,6 +69,8 @@ def _spawn(module: str, args: list[str], env: dict[str, str], **streams: Any) ->
 
 
 class Child:
+    """A process that serves one object. A request is sent, and its reply polled for."""
+
     def __init__(self, process: Any, log: Path, greeting: Any) -> None:
         self._process, self._log, self._number = process, log, 0
         self._requests: queue.Queue[bytes | None] = queue.Queue()
@@ -87,7 +91,7 @@ class Child:
             while True:
                 self._replies.put(pickle.load(pipe))
 
-    def send(self, *request: Any) -> None:
+    def send(self, request: Request[Any, Any]) -> None:
         self._number += 1
         self._requests.put(pickle.dumps((self._number, request)))
 

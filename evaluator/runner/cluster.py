@@ -7,11 +7,11 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import ray
 from ray.util.placement_group import placement_group
 
+from evaluator import ray_internals
 from evaluator.errors import BadInput, NoGpu, summarize
 from evaluator.machine import too_many_workers
 
@@ -24,8 +24,7 @@ LOCAL_TOKEN = secrets.token_hex(32)
 def start_local_ray(scratch: Path, cores: int, verbose: bool = False) -> None:
     # Without a token of its own, Ray would create one in the user's home folder.
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=LOCAL_TOKEN)
-    # The API server queries cloud metadata addresses even with the dashboard and usage stats off.
-    with mock.patch("ray._private.node.Node.start_api_server"):
+    with ray_internals.without_api_server():
         ray.init(
             address="local",
             num_cpus=cores,
@@ -33,8 +32,7 @@ def start_local_ray(scratch: Path, cores: int, verbose: bool = False) -> None:
             object_store_memory=OBJECT_STORE_BYTES,
             log_to_driver=verbose,
             logging_level=logging.WARNING,
-            _node_ip_address="127.0.0.1",
-            _temp_dir=str(scratch / "ray"),
+            **ray_internals.loopback_options(scratch / "ray"),
         )
 
 

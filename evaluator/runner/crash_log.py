@@ -23,7 +23,7 @@ class CrashLog:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True)
         self.folder = folder
-        self.cells = heartbeat.open_cells(folder / HEARTBEAT)
+        self.heartbeat = heartbeat.Heartbeat(folder / HEARTBEAT)
         self._stack = (folder / STACK).open("w")
         faulthandler.enable(self._stack, all_threads=False)
         if hasattr(signal, "SIGUSR1"):  # works even while a C extension holds the interpreter

@@ -34,7 +34,8 @@ def _members(leader: psutil.Process) -> list[psutil.Process]:
         return []
     for process in psutil.process_iter() if hasattr(os, "getsid") else ():
         with contextlib.suppress(OSError):
-            members += [process] * (os.getsid(process.pid) == leader.pid)
+            if os.getsid(process.pid) == leader.pid:
+                members.append(process)
     return [member for member in members if not _is_dead(member)]
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from evaluator.measure.ledger import SPOOL_COLUMNS
-from evaluator.result.model import RUN_KEYS
+from evaluator.result.model import RUN_KEYS, Run
 
 TIMES = ("preprocess_us", "forward_us", "postprocess_us", "action_us", "env_us")
 HEADER = ("run", *RUN_KEYS, "repeat", "worker", "step", "t_s", *TIMES)
@@ -21,12 +20,14 @@ class SampleFile:
     def append(
         self,
         run: int,
-        facts: dict[str, Any],
+        settings: Run,
         repeat: int,
         worker: int,
         read: Callable[[int], bytes],
     ) -> None:
-        prefix = ",".join(map(str, (run, *(facts[key] for key in RUN_KEYS), repeat, worker)))
+        prefix = ",".join(
+            map(str, (run, *(getattr(settings, key) for key in RUN_KEYS), repeat, worker))
+        )
         # Opened only now, so that a command refused for bad input leaves an older file alone.
         with self._path.open("a" if self._started else "w", newline="") as file:
             if not self._started:

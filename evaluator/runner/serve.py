@@ -15,10 +15,10 @@ def serve() -> None:
     # Whatever an env or a library prints or reads must stay out of the pipes.
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    paths, cls_path, args = pickle.load(requests)
+    paths, greeting = pickle.load(requests)
     sys.path += [path for path in paths if path not in sys.path]
-    module, name = cls_path
-    served = getattr(__import__(module, fromlist=[name]), name)(*args)
+    cls, args = pickle.loads(greeting)  # only now can its modules be found
+    served = cls(*args)
     while True:
         try:
             number, request = pickle.load(requests)
@@ -27,7 +27,7 @@ def serve() -> None:
             return
         reply: Any
         try:
-            reply = served.handle(*request)
+            reply = served.handle(request)
         except RlevalError as error:
             reply = error
         except Exception as error:

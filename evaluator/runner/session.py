@@ -1,4 +1,4 @@
-"""Carries out a plan: start the hosts, warm up, fix the work, and interleave the repeats."""
+"""Carries out a plan: start the workers, warm up, fix the work, and interleave the repeats."""
 
 import contextlib
 import dataclasses
@@ -6,17 +6,25 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from evaluator.errors import RlevalError, Unsupported
 from evaluator.machine import usable_cores
+from evaluator.measure import warmup
 from evaluator.measure.samples import RunLog, Samples, Work
-from evaluator.measure.warmup import warm_rate
 from evaluator.notes import Note
+from evaluator.pipeline.build import Ready
+from evaluator.pipeline.steps import Pipeline
+from evaluator.result.model import LAYOUT_KEYS, Run
 from evaluator.runner.child import Workspace
-from evaluator.runner.groups import Arguments, LocalGroup, RayDriver, RemoteGroup, WorkerGroup
+from evaluator.runner.driver import Driver, DriverConnection, RemoteGroup
+from evaluator.runner.groups import LocalGroup, WorkerGroup
+from evaluator.runner.requests import Reply, Request, request
 from evaluator.runner.sample_file import SampleFile
-from evaluator.runner.spec import Plan, RunSpec, Setup
+from evaluator.runner.spec import Plan, RunSpec
+from evaluator.runner.worker import Worker
+from evaluator.sources.spec import Setup
 
 PILOT_SECONDS = 2.0
 #: The largest batch gets at least this many calls per repeat.
@@ -28,21 +36,23 @@ Progress = Callable[[str, int, int], None]
 
 
 class Session:
-    """A context manager. After an error or Ctrl-C, `logs` still holds what was measured."""
+    """The processes of one command. After an error or Ctrl-C, `logs` holds what was measured."""
 
     def __init__(self, plan: Plan, progress: Progress) -> None:
-        self.plan, self._progress = plan, progress
-        self.logs = {run: RunLog(run.host.mode, _settings(run), plan.job.work) for run in plan.runs}
+        self.plan, self._options, self._progress = plan, plan.options, progress
+        self.logs = {
+            run: RunLog(run.setup.scenario, run.settings(), plan.job.work) for run in plan.runs
+        }
         self.skipped: dict[RunSpec, str] = {}
         self.notes: list[Note] = []
         self._groups: dict[Setup, WorkerGroup] = {}
-        self._driver: RayDriver | None = None
-        self._samples = SampleFile(plan.samples) if plan.samples else None
+        self._driver: DriverConnection | None = None
+        self._samples = SampleFile(Path(plan.options.samples)) if plan.options.samples else None
         self._status, self._done = "starting", 0
-        self._parts = 1 + sum(1 + plan.repeats + run.whole_episode for run in plan.runs)
+        self._parts = 1 + sum(1 + plan.options.repeats + run.whole_episode for run in plan.runs)
 
     def __enter__(self) -> "Session":
-        self._workspace = Workspace(self.plan.verbose)
+        self._workspace = Workspace(self._options.verbose)
         return self
 
     def __exit__(self, failure: Any, *_: Any) -> None:
@@ -51,63 +61,71 @@ class Session:
                 if failure is None:
                     self._close_envs()
             with contextlib.suppress(RlevalError):
-                if self._driver and self.plan.address:
-                    self._driver.call("disconnect", seconds=5)
+                if self._driver and self._options.address:
+                    self._driver.ask(request(Driver.disconnect), seconds=5)
         finally:
             self._workspace.close()
 
-    def set_up(self) -> None:
-        """Start every host, side by side."""
-        began, plan, cores = time.monotonic(), self.plan, usable_cores()
+    def load(self) -> None:
+        """Start every worker and load the policy there, side by side."""
+        began, plan = time.monotonic(), self.plan
+        cores = dict.fromkeys((False, True), usable_cores())  # by whether a run is on Ray
         self._progress(self._status, 0, self._parts)
         if any(run.workers for run in plan.runs):
-            self._driver = RayDriver(self._workspace, plan)
-            cluster_cores = self._driver.call("connect")
-            cores = cluster_cores if plan.address else cores
-        for number, spec in enumerate(dict.fromkeys(run.host for run in plan.runs)):
-            self._groups[spec] = (
-                RemoteGroup(self._driver, spec)
-                if spec.on_ray and self._driver
-                else LocalGroup(self._workspace, plan, spec, number)
+            self._driver = DriverConnection(self._workspace, plan)
+            cluster_cores = self._driver.ask(request(Driver.connect))
+            if self._options.address:
+                cores[True] = cluster_cores
+        for number, setup in enumerate(dict.fromkeys(run.setup for run in plan.runs)):
+            self._groups[setup] = (
+                RemoteGroup(self._driver, setup)
+                if setup.on_ray and self._driver
+                else LocalGroup(self._workspace, plan, setup, number)
             )
-        for spec, answers in self._on_all("set_up", dict.fromkeys(self._groups, ())).items():
-            if isinstance(answers, Unsupported):
-                del self._groups[spec]
-                for run in self._runs_of(spec):
-                    self._skip(run, answers)
-                continue
-            facts, notes = answers[0]
-            self.notes += notes
-            for run in self._runs_of(spec):
-                self.logs[run].facts |= facts
-                self.logs[run].nodes = self._groups[spec].nodes()
-                needed = max(1, run.workers) * spec.target.threads
-                self.logs[run].facts["oversubscribed"] = needed > (
-                    cores if run.workers else usable_cores()
-                )
-                self.logs[run].facts["startup"] = {"start_s": time.monotonic() - began}
+        self._prepare(Worker.load, plan.runs)
+        for run, log in self.logs.items():
+            log.nodes = self._groups[run.setup].nodes()
+            log.run.oversubscribed = run.processes * log.run.threads > cores[run.setup.on_ray]
+            log.run.startup = {"start_s": time.monotonic() - began}
 
     def build(self) -> None:
         """Export, compile and check every run. Those that cannot run move to `skipped`."""
         for size in dict.fromkeys(run.size for run in self.plan.runs):
-            self._build(size)
+            self._prepare(Worker.build, [run for run in self.logs if run.size == size])
         self._advance()
 
-    def _build(self, size: int) -> None:
-        runs = [run for run in self.logs if run.size == size]
-        for spec, answers in self._on_all("build", {run.host: (size,) for run in runs}).items():
-            for run in (run for run in runs if run.host == spec):
-                if isinstance(answers, Unsupported):
-                    self._skip(run, answers)
-                    continue
-                facts = dict(answers[0])
-                self.notes += facts.pop("notes", [])
-                facts["startup"] = self.logs[run].facts["startup"] | facts.get("startup", {})
-                self.logs[run].facts |= facts
+    def _prepare(self, step: Callable[[Worker, Run], Ready], runs: Sequence[RunSpec]) -> None:
+        """Each group takes the step once, for all of these runs that are its own."""
+        waiting = {run.setup: self.logs[run].run for run in runs}
+        for setup, settings in waiting.items():
+            self._groups[setup].send([request(step, settings)] * self._group_size(setup))
+        while waiting:
+            for setup in list(waiting):
+                own = [run for run in runs if run.setup == setup]
+                try:
+                    replies = self._groups[setup].poll()
+                except Unsupported as error:
+                    for run in own:
+                        self.skipped[run] = str(error)
+                        del self.logs[run]
+                else:
+                    if replies is None:
+                        continue
+                    self._accept(own, replies[0])
+                del waiting[setup]
+            self._progress(self._status, self._done, self._parts)
 
-    def _skip(self, run: RunSpec, why: Unsupported) -> None:
-        self.skipped[run] = str(why)
-        del self.logs[run]
+    def _accept(self, runs: Sequence[RunSpec], ready: Ready) -> None:
+        self.notes += ready.notes
+        for log in (self.logs[run] for run in runs):
+            own = log.run.model_dump(include={*LAYOUT_KEYS, "oversubscribed"})
+            log.run = ready.run.model_copy(update=own, deep=True)
+
+    def apply(self, run: RunSpec, step: Callable[[Pipeline], Reply]) -> Reply:
+        """Have the run's worker do something untimed with its policy."""
+        if run in self.skipped:
+            raise Unsupported(self.skipped[run])
+        return self._ask(run, [request(Worker.apply, step)])[0]
 
     def measure(self) -> None:
         rates = [self._warm_up(run) for run in self.logs]
@@ -117,28 +135,32 @@ class Session:
         for run, log in self.logs.items():
             per_env = work.steps and math.ceil(work.steps / run.slots)
             log.work = dataclasses.replace(work, steps=per_env)
-        for repeat in range(self.plan.repeats):
+        for repeat in range(self._options.repeats):
             for run in self.logs:
                 self._repeat(run, repeat)
         for run, log in self.logs.items():
             if run.whole_episode:
-                self._status = f"{run.host.target.backend}: one whole episode"
+                self._status = f"{log.run.backend}: one whole episode"
                 one = dataclasses.replace(
                     work.unpaced(), episodes=1, steps=None, seconds=self.plan.episode_seconds
                 )
-                log.whole_episode = self.call(run, "whole_episode", [(one,)])[0]
+                log.whole_episode = self._ask(run, [request(Worker.whole_episode, one)])[0]
                 self._advance()
 
     def _warm_up(self, run: RunSpec) -> float:
         """Returns the run's steps per second."""
-        self._status, log = f"{run.host.target.backend}: warming up", self.logs[run]
-        answers = self.call(run, "warm_up", [(work,) for work in _shares(run, log.work)])
-        first = answers[0][0]
-        log.facts["startup"] |= {"warmup_s": first.wall_ns / 1e9}
-        log.facts.setdefault("first_call_us", (first.first_call_ns or 0) / 1e3)
-        log.settled = all(settled for _, settled in answers)
+        log, limits = self.logs[run], warmup.limits()
+        self._status = f"{log.run.backend}: warming up"
+        warmed = self._ask(
+            run, [request(Worker.warm_up, w, limits) for w in _shares(run, log.work)]
+        )
+        first = warmed[0].samples
+        log.run.startup["warmup_s"] = first.wall_ns / 1e9
+        log.run.first_call_us = log.run.first_call_us or (first.first_call_ns or 0) / 1e3
+        if not all(each.settled for each in warmed):
+            self.notes.append(warmup.unsettled(log.run.backend))
         self._advance()
-        return sum(warm_rate(samples) for samples, _ in answers)
+        return sum(each.steps_per_s for each in warmed)
 
     def _pilot_steps(self, slowest_rate: float) -> int:
         rate = min(slowest_rate, self.plan.job.work.rate_hz or math.inf)
@@ -149,20 +171,20 @@ class Session:
         return math.ceil(steps / common) * common if common <= steps else steps
 
     def _repeat(self, run: RunSpec, repeat: int) -> None:
-        self._status = f"{run.host.target.backend}: repeat {repeat + 1} of {self.plan.repeats}"
-        group, log = self._groups[run.host], self.logs[run]
+        group, log = self._groups[run.setup], self.logs[run]
+        self._status = f"{log.run.backend}: repeat {repeat + 1} of {self._options.repeats}"
         shares = _shares(run, log.work)
-        self.call(run, "arm", [(work, self._samples is not None) for work in shares])
+        self._ask(run, [request(Worker.arm, work, self._samples is not None) for work in shares])
         try:
             group.start_together(len(shares))
-            samples: Sequence[Samples | None] = self._wait(group)
+            samples: list[Samples] = self._wait(group)
         except (RlevalError, KeyboardInterrupt):
             with contextlib.suppress(RlevalError):
-                samples = [group.snapshot(worker) for worker in range(len(shares))]
-                if any(samples):
-                    self._keep(run, [s or Samples() for s in samples], complete=False)
+                snapshots = [group.snapshot(worker) for worker in range(len(shares))]
+                if any(snapshots):
+                    self._keep(run, [s or Samples() for s in snapshots], complete=False)
             raise
-        self._keep(run, [s for s in samples if s], complete=True)
+        self._keep(run, samples, complete=True)
         self._advance()
 
     def _keep(self, run: RunSpec, samples: list[Samples], complete: bool) -> None:
@@ -172,61 +194,39 @@ class Session:
             if log.repeats:  # every repeat replays the same episodes
                 part.episodes = []
         log.repeats.append(samples)
-        for worker in range(len(samples)) if self._samples else ():
-            assert self._samples
-            read = partial(self._groups[run.host].spool, worker)
-            place = list(self.logs).index(run), log.facts, len(log.repeats) - 1
-            self._samples.append(*place, worker + bool(run.workers), read)
+        if self._samples:
+            place = list(self.logs).index(run), log.run, len(log.repeats) - 1
+            for worker in range(len(samples)):
+                read = partial(self._groups[run.setup].spool, worker)
+                self._samples.append(*place, worker + 1 if run.workers else 0, read)
 
-    def call(self, run: RunSpec, method: str, arguments: Arguments) -> list[Any]:
-        group = self._groups[run.host]
-        group.start(method, arguments)
-        return self._wait(group)
+    def _ask(self, run: RunSpec, requests: Sequence[Request[Worker, Reply]]) -> list[Reply]:
+        self._groups[run.setup].send(requests)
+        return self._wait(self._groups[run.setup])
 
     def _wait(self, group: WorkerGroup) -> list[Any]:
-        while (answers := group.poll()) is None:
+        while (replies := group.poll()) is None:
             self._progress(self._status, self._done, self._parts)
-        return answers
+        return replies
 
-    def _on_all(self, method: str, arguments: dict[Setup, tuple[Any, ...]]) -> dict[Setup, Any]:
-        """Each group's answers, or its Unsupported error. Any other error is raised at once."""
-        for spec, args in arguments.items():
-            workers = max(max(1, run.workers) for run in self._runs_of(spec))
-            self._groups[spec].start(method, [args] * workers)
-        answers: dict[Setup, Any] = dict.fromkeys(arguments)
-        while waiting := [spec for spec, answer in answers.items() if answer is None]:
-            for spec in waiting:
-                try:
-                    answers[spec] = self._groups[spec].poll()
-                except Unsupported as error:
-                    answers[spec] = error
-            self._progress(self._status, self._done, self._parts)
-        return answers
-
-    def _runs_of(self, spec: Setup) -> list[RunSpec]:
-        return [run for run in self.plan.runs if run.host == spec]
+    def _group_size(self, setup: Setup) -> int:
+        return max(run.processes for run in self.plan.runs if run.setup == setup)
 
     def _advance(self) -> None:
         self._done += 1
         self._progress(self._status, self._done, self._parts)
 
     def _close_envs(self) -> None:
-        deadline = time.monotonic() + CLOSE_SECONDS
-        for spec, group in self._groups.items():
-            group.start("close", [()] * max(max(1, run.workers) for run in self._runs_of(spec)))
-        for group in self._groups.values():
-            while group.poll() is None and time.monotonic() < deadline:
+        deadline, used = time.monotonic() + CLOSE_SECONDS, {run.setup for run in self.logs}
+        for setup in used:
+            self._groups[setup].send([request(Worker.close)] * self._group_size(setup))
+        for setup in used:
+            while self._groups[setup].poll() is None and time.monotonic() < deadline:
                 pass
 
 
-def _settings(run: RunSpec) -> dict[str, Any]:
-    envs = 0 if run.host.mode == "forward" else run.size
-    layout = {"workers": run.workers, "envs_per_worker": envs, "batch_size": run.size}
-    return dataclasses.asdict(run.host.target) | layout
-
-
 def _shares(run: RunSpec, work: Work) -> list[Work]:
-    workers = max(1, run.workers)
     return [
-        dataclasses.replace(work, worker=i, workers=workers, envs=run.size) for i in range(workers)
+        dataclasses.replace(work, worker=i, workers=run.processes, envs=run.size)
+        for i in range(run.processes)
     ]

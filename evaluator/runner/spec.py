@@ -1,64 +1,45 @@
-"""What a command is to measure. All of it is picklable, for a child process or a Ray actor."""
+"""What a command is to measure."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+import dataclasses
+from dataclasses import dataclass
 
-from evaluator.backends.engine import Target
-from evaluator.checkpoint.spec import Checkpoint
-from evaluator.imports import Import
-from evaluator.measure.samples import Work
-from evaluator.sources.bundle import Bundle
-
-
-@dataclass(frozen=True)
-class Job:
-    """What every run of a command shares."""
-
-    subject: Checkpoint | Bundle
-    env: str | None = None
-    env_config: dict[str, Any] = field(default_factory=dict)
-    imports: tuple[Import, ...] = ()
-    trust: bool = False
-    policy: str | None = None
-    patterns: tuple[tuple[str, str], ...] = ()
-    explore: bool = False
-    #: The whole command's work; `steps` is the total over all workers and envs.
-    work: Work = field(default_factory=Work)
-
-
-@dataclass(frozen=True)
-class Setup:
-    """Runs that differ only in their batch size or worker count take turns in the same hosts."""
-
-    mode: str  # latency, throughput, forward or export
-    target: Target
-    callbacks: bool = False
-    on_ray: bool = False
+from evaluator.options import Options
+from evaluator.result.model import Run
+from evaluator.sources.spec import Job, Setup
 
 
 @dataclass(frozen=True)
 class RunSpec:
-    host: Setup
+    """One row of the result, before it is measured."""
+
+    setup: Setup
     workers: int = 0
-    #: Envs per worker, or for `forward` the batch size.
+    #: Envs per worker, or for the network alone the batch size.
     size: int = 1
     #: Also play one episode to its end, apart from the timed repeats.
     whole_episode: bool = False
 
     @property
+    def processes(self) -> int:
+        return max(1, self.workers)
+
+    @property
     def slots(self) -> int:
-        return max(1, self.workers) * self.size
+        return self.processes * self.size
+
+    def settings(self) -> Run:
+        return Run(
+            **dataclasses.asdict(self.setup.target),
+            workers=self.workers,
+            envs_per_worker=self.size if self.setup.scenario.closed_loop else 0,
+            batch_size=self.size,
+        )
 
 
 @dataclass(frozen=True)
 class Plan:
     job: Job
     runs: list[RunSpec]
-    repeats: int = 5
-    stall_timeout: float = 60.0
+    options: Options
+    #: A whole episode is cut after this long.
     episode_seconds: float = 30.0
-    address: str | None = None
-    oversubscribe: bool = False
-    samples: Path | None = None
-    verbose: bool = False

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from evaluator.errors import RlevalError, RunFailed
 from evaluator.measure.heartbeat import STARTING, Position
-from evaluator.runner.spec import Setup
 from evaluator.runner.worker import WorkerFault
+from evaluator.sources.spec import Setup
 
 POLL_SECONDS = 0.5
 #: Start-up has no steps to watch, but must not hang for ever either.
@@ -14,8 +14,10 @@ STARTUP_SECONDS = 900.0
 
 
 class Watch:
-    def __init__(self, worker: int, spec: Setup, stall_timeout: float) -> None:
-        self._name = f"The {spec.target.backend} run's worker {worker}"
+    """Follows one worker's position from outside."""
+
+    def __init__(self, worker: int, setup: Setup, stall_timeout: float) -> None:
+        self._name = f"The {setup.target.backend} run's worker {worker}"
         self._stall_timeout = stall_timeout
         self.restart()
 

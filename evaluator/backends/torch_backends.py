@@ -1,0 +1,46 @@
+"""The backends that run on torch."""
+
+from collections.abc import Sequence
+
+from evaluator.backends.backend import Backend, Calibration, Engines, Model
+from evaluator.backends.engine import Target
+from evaluator.errors import Unsupported, summarize
+
+
+class TorchBackend(Backend):
+    gpu_precisions: Sequence[str] = ("fp32", "tf32", "fp16")
+    startup_key = "load_s"
+    uses_compiler = False
+
+    def prepare(self, target: Target) -> None:
+        try:
+            from evaluator.backends import torch_engine
+        except ImportError as error:  # a machine that only runs bundles may lack it
+            raise Unsupported(
+                f"torch cannot be imported ({summarize(error)}).\n"
+                "Install it, or use --backend onnx."
+            ) from error
+        torch_engine.prepare(target)
+
+    def compile(
+        self, model: Model, target: Target, batch: int | None, calibration: Calibration | None
+    ) -> Engines:
+        from evaluator.backends import torch_engine
+
+        graph, network = model.as_torch(target), None
+        torch_engine.move(graph.requires_grad_(False), target)
+        if self.uses_compiler:
+            network = torch_engine.compiled(graph.network, target, dynamic=batch is None)
+        return lambda size: torch_engine.TorchEngine(graph, size, target, network)
+
+
+class CompiledTorchBackend(TorchBackend):
+    startup_key = "compile_s"
+    uses_compiler = True
+
+
+class RllibBackend(TorchBackend):
+    """RLlib's own code, unimproved. The source supplies its loop, so nothing is compiled."""
+
+    gpu_precisions = ("fp32",)
+    lean_twin = "torch"

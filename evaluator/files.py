@@ -1,0 +1,47 @@
+"""Write files so that nothing is lost."""
+
+import os
+import tempfile
+import uuid
+from pathlib import Path
+
+from evaluator.errors import BadInput
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    data = content.encode() if isinstance(content, str) else content
+    if path.exists() and not path.is_file():  # a device or pipe must not be replaced
+        path.write_bytes(data)
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_writable(path: Path, flag: str) -> None:
+    """Refuse before measuring what could not be saved afterwards."""
+    try:
+        if path.is_dir():
+            raise BadInput(f"{flag} {path} is a folder.\nGive a file name.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise BadInput(f"{flag} {path} is read-only.\nGive another file name.")
+        if path.is_file() or not path.exists():
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write {flag} {path}: {error.strerror}.\n"
+            "Give a file in a folder that exists and is writable."
+        ) from error
+
+
+def refuse_inside(output: Path, checkpoint: Path, flag: str) -> None:
+    folder = checkpoint if checkpoint.is_dir() else checkpoint.parent
+    if output.resolve().is_relative_to(folder.resolve()):
+        raise BadInput(
+            f"{flag} {output} lies inside the checkpoint, which rleval never writes to.\n"
+            "Give a path outside it."
+        )

@@ -1,0 +1,215 @@
+"""Every option, declared once. The flags, the Python keywords, a result's `options` and a study's
+resume check all follow from these declarations. `rleval --help` imports this, so keep it light."""
+
+import dataclasses
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evaluator import option_types as types
+from evaluator.backends import BACKENDS
+from evaluator.errors import BadInput
+from evaluator.option_types import SWITCH, OptionType, amount, choice, count, list_of, text
+
+FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
+PRECISIONS = ("fp32", "tf32", "fp16", "int8")
+#: The commands that share options.
+LOOPS = ("latency", "throughput", "study")
+MEASURING = (*LOOPS, "forward")
+LOADING = (*MEASURING, "doctor", "export")
+CLUSTER, PACED = ("throughput", "study"), ("latency", "study")
+
+
+class Effect(enum.Enum):
+    """What an option does to the figures."""
+
+    RECORDED = "changes them, so the result's `options` lists it"
+    IN_RUNS = "changes them, and each run shows its value"
+    NONE = "leaves them alone, so a study may resume with another value"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    default: Any
+    type: OptionType
+    commands: Sequence[str]
+    #: None for a keyword that has no flag.
+    help: str | None
+    effect: Effect
+
+
+def _option(
+    default: Any,
+    type: OptionType,
+    commands: Sequence[str],
+    help: str | None,
+    effect: Effect = Effect.RECORDED,
+) -> Any:
+    """The help gets the default in brackets. Where that is None, it may say what happens then."""
+    if help and default:
+        shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+        help += f"  [{shown}]"
+    declaration = Declaration(default, type, commands, help, effect)
+    return dataclasses.field(default=default, metadata={"declaration": declaration})
+
+
+@dataclass(frozen=True)
+class Options:
+    """One command's options, checked, with the defaults filled in."""
+
+    #: Only those that the user gave.
+    given: Mapping[str, Any]
+
+    env: Any = _option(
+        None,
+        text("NAME"),
+        LOADING,
+        "A Gymnasium id, a short name such as Pong, a registered name or module:Class.  "
+        "[the checkpoint's]",
+        Effect.IN_RUNS,
+    )
+    env_config: dict[str, Any] | None = _option(
+        None, types.JSON_OBJECT, LOADING, "Merged over the checkpoint's env config.", Effect.IN_RUNS
+    )
+    imports: Sequence[str] = _option(
+        (),
+        types.MODULES,
+        LOADING,
+        "Your code, imported first, here and on workers. Repeatable.",
+        Effect.NONE,
+    )
+    trust: bool = _option(
+        False, SWITCH, LOADING, "Allow code embedded in the checkpoint to run.", Effect.NONE
+    )
+    policy: str | None = _option(None, text("ID"), LOADING, "The policy to use, of several.")
+    map: Sequence[str] = _option(
+        (), types.AGENT_MAP, LOADING, "Which policy plays which agents. Repeatable."
+    )
+    seed: int = _option(0, count(0, "S"), LOADING, "Episode i is reset with seed S + i.  [0]")
+    max_episode_steps: int = _option(108_000, count(1), LOADING, "Cut an endless episode here.")
+    stall_timeout: float = _option(
+        60, amount("SECONDS"), LOADING, "Give up after this long without a step.", Effect.NONE
+    )
+
+    backend: Sequence[str] | None = _option(
+        None,
+        list_of(choice(BACKENDS)),
+        MEASURING,
+        f"{', '.join(BACKENDS)}.  [rllib,onnx; for forward torch,onnx]",
+        Effect.IN_RUNS,
+    )
+    device: Sequence[str] = _option(
+        ("cpu",),
+        list_of(choice(("cpu", "cuda", "cuda:N"), r"cpu|cuda(:\d{1,3})?")),
+        MEASURING,
+        "cpu, cuda, cuda:N.",
+        Effect.IN_RUNS,
+    )
+    precision: Sequence[str] = _option(
+        ("fp32",),
+        list_of(choice(PRECISIONS)),
+        MEASURING,
+        f"{', '.join(PRECISIONS)}.",
+        Effect.IN_RUNS,
+    )
+    threads: Sequence[int] = _option(
+        (1,), list_of(count(1)), MEASURING, "Threads for the network.", Effect.IN_RUNS
+    )
+    steps: int | None = _option(
+        None,
+        count(1),
+        MEASURING,
+        "Steps per repeat, over all workers.  [about 2 s on the slowest run]",
+    )
+    repeats: int = _option(5, count(1), MEASURING, "Repeats of each run, interleaved.")
+    episodes: int | None = _option(
+        None, count(1), LOOPS, "Play exactly episodes 0 to N-1 in each repeat."
+    )
+    explore: bool = _option(False, SWITCH, LOOPS, "Sample actions as in training.  [greedy]")
+    record_actions: bool = _option(
+        False, SWITCH, LOOPS, "Put each episode's actions in the JSON result."
+    )
+
+    workers: Sequence[int] | None = _option(
+        None,
+        list_of(count(0)),
+        CLUSTER,
+        "Ray workers; 0 means no Ray cluster.  [2, or the core count if lower]",
+        Effect.IN_RUNS,
+    )
+    envs_per_worker: Sequence[int] = _option(
+        (8,), list_of(count(1)), CLUSTER, "Envs batched in each worker.", Effect.IN_RUNS
+    )
+    address: str | None = _option(
+        None, text("HOST:PORT"), CLUSTER, "Join this Ray cluster.", Effect.NONE
+    )
+    oversubscribe: bool = _option(
+        False, SWITCH, CLUSTER, "Allow more workers than cores.", Effect.IN_RUNS
+    )
+    callbacks: bool = _option(
+        False, SWITCH, CLUSTER, "Run the checkpoint's callbacks on the rllib backend."
+    )
+    batch_size: Sequence[int] = _option(
+        (1, 8, 64), list_of(count(1)), ("forward", "study"), "Batch sizes.", Effect.IN_RUNS
+    )
+    rate: float | None = _option(
+        None, amount("HZ"), PACED, "Pace the loop as a controller would.  [unpaced]"
+    )
+    deadline_ms: float | None = _option(
+        None, amount("X"), PACED, "Count actions later than this as missed.  [one tick]"
+    )
+
+    min_effect: float = _option(
+        5, types.PERCENTAGE, ("compare",), "The smallest change that gets a verdict."
+    )
+    fail_if_slower: float | None = _option(
+        None, types.PERCENTAGE, ("compare",), "Exit 1 if the interval shows this slowdown."
+    )
+
+    samples: str | None = _option(
+        None,
+        types.FILE,
+        ("latency", "throughput", "forward"),
+        "Stream every step's timings to a CSV file.",
+        Effect.NONE,
+    )
+    progress: bool = _option(False, SWITCH, LOADING, None, Effect.NONE)
+    verbose: bool = _option(False, SWITCH, LOADING, None, Effect.NONE)
+
+    def with_effect(self, *effects: Effect) -> dict[str, Any]:
+        return {k: v for k, v in self.given.items() if DECLARATIONS[k].effect in effects}
+
+    def for_command(self, command: str, **changes: Any) -> "Options":
+        """Those of them that another command takes."""
+        own = {k: v for k, v in self.given.items() if k in declared_for(command)} | changes
+        return Options(own, **own)
+
+
+DECLARATIONS: dict[str, Declaration] = {
+    field.name: field.metadata["declaration"]
+    for field in dataclasses.fields(Options)
+    if field.metadata
+}
+
+
+def declared_for(command: str) -> dict[str, Declaration]:
+    return {name: each for name, each in DECLARATIONS.items() if command in each.commands}
+
+
+def flag(name: str) -> str:
+    return "--import" if name == "imports" else f"--{name.replace('_', '-')}"
+
+
+def read_options(command: str, values: Mapping[str, Any]) -> Options:
+    declared = declared_for(command)
+    if unknown := values.keys() - declared.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    given = {
+        name: declared[name].type.parse(flag(name), value)
+        for name, value in values.items()
+        if value is not None and value is not False and not (isinstance(value, tuple) and not value)
+    }
+    if "steps" in given and "episodes" in given:
+        raise BadInput("--episodes and --steps both set how much to play.\nGive one of them.")
+    return Options(given, **given)

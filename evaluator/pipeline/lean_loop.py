@@ -1,0 +1,71 @@
+"""Build the closed loop of a lean backend."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import numpy as np
+
+from evaluator.backends.backend import ANY_BATCH, Engines
+from evaluator.backends.torch_model import TorchModel
+from evaluator.errors import Unsupported
+from evaluator.notes import Note
+from evaluator.pipeline.network_loop import checked_network
+from evaluator.pipeline.steps import Built, Pipeline
+from evaluator.policy.agreement import Tally, check_agent, replay
+from evaluator.policy.lean_agent import LeanAgent, policy_graph
+
+
+def build_lean_loop(pipeline: Pipeline, size: int) -> Built:
+    source, recordings, tally = pipeline.source, pipeline.recordings, Tally()
+    policies = [recording.lean for recording in recordings.values() if recording.lean]
+    if pipeline.job.explore and not all(lean.exploration for lean in policies):
+        raise Unsupported("This policy explores in a way that only rllib can.\nDrop --explore.")
+    first, fused = next(iter(recordings)), []
+    needs_connectors = any(lean.custom and not lean.custom_preprocessor for lean in policies)
+    if needs_connectors:
+        engines = {name: checked_network(pipeline, name, size, tally) for name in recordings}
+        agent, engine = source.around(engines, size), engines[first](size)
+    else:
+        agents = {name: _checked_agents(pipeline, name, size, tally) for name in recordings}
+        agent, example = source.combine(agents, size), agents[first](size)
+        engine, fused = example.engine, list(example.covers)
+    built = Built(
+        source.loop(agent, size),
+        tally.report(pipeline.target, recordings[first].rollout.source),
+        engine.first_call_ns,
+        fused if pipeline.setup.backend.fuses else [],
+    )
+    if custom := dict.fromkeys(name for lean in policies for name in lean.custom):
+        extent = "RLlib's connector pipelines" if needs_connectors else "the connector itself"
+        note = f"{', '.join(custom)} has no lean equivalent, so the lean backends run {extent}."
+        built.notes.append(Note("custom-connector", note))
+    return built
+
+
+def _checked_agents(
+    pipeline: Pipeline, policy: str, size: int, tally: Tally
+) -> Callable[[int], LeanAgent]:
+    """Only greedy actions can be compared, so an exploring policy is compiled twice."""
+    greedy = _agents(pipeline, policy, size, explore=False)
+    checked = greedy(size)
+    with pipeline.timing("agreement_s"):
+        check_agent(checked, pipeline.recordings[policy].rollout, pipeline.target, tally)
+    return _agents(pipeline, policy, size, explore=True) if pipeline.job.explore else greedy
+
+
+def _agents(
+    pipeline: Pipeline, policy: str, size: int, explore: bool
+) -> Callable[[int], LeanAgent]:
+    recording, calibration = pipeline.recordings[policy], pipeline.calibration.get(policy)
+    lean, batch = recording.lean, pipeline.source.fixed_batch(size)
+    assert lean
+    graph = policy_graph(lean, explore)
+
+    def feeds(exact: Engines) -> Iterator[dict[str, np.ndarray]]:
+        agent = LeanAgent(lean, graph, exact(batch or ANY_BATCH))
+        for moment in replay(agent, calibration.decisions if calibration else ()):
+            yield moment.inputs
+
+    model = TorchModel(graph, recording.cache_key)
+    engines = pipeline.compile(model, batch, feeds if calibration else None)
+    return cache(lambda rows: LeanAgent(lean, graph, engines(rows)))

@@ -1,0 +1,88 @@
+"""The steps that every kind of loop is built from: load, record and compile."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+from evaluator.backends.backend import Calibration, Engines, Model
+from evaluator.backends.engine import Engine
+from evaluator.errors import BadInput
+from evaluator.measure.heartbeat import Heartbeat
+from evaluator.measure.loops import Loop
+from evaluator.notes import Note
+from evaluator.policy.agreement import CHECK_STEPS, LOW_PRECISION_STEPS, Rollout
+from evaluator.policy.recording import Recording
+from evaluator.result.model import Agreement
+from evaluator.sources.bundle import Bundle
+from evaluator.sources.bundle_source import BundleSource
+from evaluator.sources.source import Source
+from evaluator.sources.spec import Job, Seat, Setup
+
+
+@dataclass
+class Built:
+    """A loop that is ready to time, and what was learned while building it."""
+
+    loop: Loop
+    agreement: Agreement | None = None
+    first_call_ns: int | None = None
+    fused: list[str] = field(default_factory=list)
+    env_step_us: float | None = None
+    notes: list[Note] = field(default_factory=list)
+
+
+def load(job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat) -> Source:
+    setup.backend.prepare(setup.target)
+    if isinstance(job.saved, Bundle):
+        return BundleSource(job.saved, setup)
+    from evaluator.sources.rllib.source import CheckpointSource  # a bundle runs without Ray
+
+    return CheckpointSource(job.saved, job, setup, seat, heartbeat)
+
+
+class Pipeline:
+    """One policy in one worker. It loads and records once, for the loops of all batch sizes."""
+
+    def __init__(self, job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat) -> None:
+        self.job, self.setup, self.target = job, setup, setup.target
+        self.source = load(job, setup, seat, heartbeat)
+        #: Start-up seconds by step, since the last loop was built.
+        self.startup: defaultdict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def timing(self, step: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.startup[step] += time.perf_counter() - start
+
+    @cached_property
+    def recordings(self) -> dict[str, Recording]:
+        exact = self.target.precision == "fp32"
+        with self.timing("agreement_s"):
+            return self.source.record(CHECK_STEPS if exact else LOW_PRECISION_STEPS)
+
+    def chosen(self, recordings: dict[str, Recording]) -> Recording:
+        policy = self.source.chosen
+        if policy not in recordings:
+            raise BadInput(f"{policy} never acted in this env.\nGive it an agent with --map.")
+        return recordings[policy]
+
+    @cached_property
+    def calibration(self) -> dict[str, Rollout]:
+        """Empty unless the precision needs one."""
+        with self.timing("agreement_s"):
+            return self.source.calibration() if self.target.precision == "int8" else {}
+
+    def compile(self, model: Model, batch: int | None, calibration: Calibration | None) -> Engines:
+        backend = self.setup.backend
+        with self.timing(backend.startup_key):
+            engines = backend.compile(model, self.target, batch, calibration)
+
+        def make(size: int) -> Engine:
+            with self.timing(backend.startup_key):
+                return engines(size)
+
+        return cache(make)

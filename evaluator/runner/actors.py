@@ -1,0 +1,208 @@
+"""Places one Ray actor per worker, and supervises them. It runs in the driver."""
+
+import contextlib
+import dataclasses
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
+
+from evaluator import imports
+from evaluator.errors import RlevalError, RunFailed, summarize
+from evaluator.machine import usable_cores
+from evaluator.measure.heartbeat import Position
+from evaluator.measure.samples import Samples
+from evaluator.runner import cluster
+from evaluator.runner.crash_log import CrashLogReader
+from evaluator.runner.groups import WorkerGroup
+from evaluator.runner.requests import Request, request
+from evaluator.runner.spec import Plan
+from evaluator.runner.supervision import POLL_SECONDS, Watch
+from evaluator.runner.worker import Worker
+from evaluator.sources.spec import Job, Seat, Setup
+
+#: Time for the start order to reach every worker.
+START_DELAY_NS = 100_000_000
+ANSWER_SECONDS = 30
+
+
+class Actor:
+    def open(self, job: Job, setup: Setup, scratch: Path | None, seat: Seat) -> Path:
+        folder = (scratch or Path(tempfile.gettempdir())) / f"rleval-{uuid.uuid4().hex[:12]}"
+        self._worker = Worker(job, setup, folder, seat)
+        return folder
+
+    def handle(self, request: Request[Worker, Any]) -> Any:
+        try:
+            return self._worker.handle(request)
+        except RlevalError as error:
+            return error  # as a value, because Ray would wrap it in its own traceback
+
+
+def place_workers(plan: Plan, scratch: Path) -> tuple[dict[Setup, "ActorGroup"], int]:
+    """Start or join the cluster. Returns the groups of actors, and the cluster's core count."""
+    options, job = plan.options, plan.job
+    runs = [run for run in plan.runs if run.workers]
+    workers = max(run.workers for run in runs)
+    threads = max(run.setup.target.threads for run in runs)
+    if options.address:
+        modules = [Path(__file__).parents[1], *imports.local_sources(job.imports)]
+        cluster.join_ray(options.address, modules, options.verbose)
+        shipped = tuple(imports.Import(entry.module) for entry in job.imports)
+        job = dataclasses.replace(job, imports=shipped)
+    else:
+        cluster.start_local_ray(scratch, min(usable_cores(), workers * threads), options.verbose)
+    setups = list(dict.fromkeys(run.setup for run in runs))
+    on_gpu = sum(setup.target.on_gpu for setup in setups)
+    room, cores = cluster.reserve(workers, threads, on_gpu > 0, options.oversubscribe)
+
+    nodes = ray.util.placement_group_table(room)["bundles_to_node_id"]
+    readers = {node: _reader_on(node) for node in set(nodes.values())}
+    # The backends take turns, so they share each worker's bundle.
+    gpu_share = int(room.bundle_specs[0].get("GPU", 0) * 1e4) // max(on_gpu, 1) / 1e4
+    shared_job, shared_scratch, groups = ray.put(job), None if options.address else scratch, {}
+    for setup in setups:
+        count = max(run.workers for run in runs if run.setup == setup)
+        gpus = gpu_share if setup.target.on_gpu else 0
+        actors = [_worker_in(room, i, gpus) for i in range(count)]
+        folders = [
+            actor.open.remote(shared_job, setup, shared_scratch, Seat(i + 1, count))
+            for i, actor in enumerate(actors)
+        ]
+        places = [(nodes[i], readers[nodes[i]]) for i in range(count)]
+        groups[setup] = ActorGroup(actors, folders, places, setup, options.stall_timeout)
+    return groups, cores
+
+
+def dismiss(groups: Iterable["ActorGroup"]) -> None:
+    for group in groups:
+        group.dismiss()
+    ray.shutdown()
+
+
+def _worker_in(group: Any, bundle: int, gpus: float) -> Any:
+    place = PlacementGroupSchedulingStrategy(group, bundle)
+    return ray.remote(Actor).options(num_cpus=0, num_gpus=gpus, scheduling_strategy=place).remote()
+
+
+def _reader_on(node: str) -> Any:
+    place = NodeAffinitySchedulingStrategy(node, soft=False)
+    return ray.remote(CrashLogReader).options(num_cpus=0, scheduling_strategy=place).remote()
+
+
+class ActorGroup(WorkerGroup):
+    def __init__(
+        self,
+        actors: list[Any],
+        folders: list[Any],
+        places: list[tuple[str, Any]],
+        setup: Setup,
+        stall_timeout: float,
+    ) -> None:
+        self._actors, self._folders, self._places = actors, folders, places
+        self._watches = [Watch(i + 1, setup, stall_timeout) for i in range(len(actors))]
+        self._pending: dict[Any, int] = {}
+        self._answers: list[Any] = []
+
+    def send(self, requests: Sequence[Request[Worker, Any]]) -> None:
+        calls = [self._actors[i].handle.remote(each) for i, each in enumerate(requests)]
+        self._pending = {call: worker for worker, call in enumerate(calls)}
+        self._answers = [None] * len(calls)
+        for watch in self._watches:
+            watch.restart()
+
+    def start_together(self, workers: int) -> None:
+        offsets = [self._clock_offset(worker) for worker in range(workers)]
+        moment = time.perf_counter_ns() + START_DELAY_NS
+        self.send([request(Worker.play, moment + offset) for offset in offsets])
+
+    def _clock_offset(self, worker: int) -> int:
+        """The worker's clock less this one, from the quickest of a few round trips."""
+        trips = []
+        for _ in range(3):
+            sent = time.perf_counter_ns()
+            theirs = self._get(worker, self._actors[worker].handle.remote(request(Worker.now)))
+            trip = time.perf_counter_ns() - sent
+            trips.append((trip, theirs - sent - trip // 2))
+        return int(min(trips)[1])
+
+    def poll(self) -> list[Any] | None:
+        calls = list(self._pending)
+        for call in ray.wait(calls, num_returns=len(calls), timeout=POLL_SECONDS)[0]:
+            worker = self._pending.pop(call)
+            self._answers[worker] = self._get(worker, call)
+        asked = {
+            worker: self._read(worker, CrashLogReader.position) for worker in self._pending.values()
+        }
+        for worker, question in asked.items():
+            if self._watches[worker].has_stalled(_answer(question, Position())):
+                raise self._watches[worker].hung(
+                    _answer(self._read(worker, CrashLogReader.stack, True), [])
+                )
+        return None if self._pending else self._answers
+
+    def _get(self, worker: int, call: Any) -> Any:
+        watch = self._watches[worker]
+        try:
+            answer = ray.get(call, timeout=ANSWER_SECONDS)
+        except ray.exceptions.RayError as error:
+            self._check_started(worker)
+            position = _answer(self._read(worker, CrashLogReader.position), Position())
+            stack = _answer(self._read(worker, CrashLogReader.stack, False), [])
+            plain_death = isinstance(
+                error, ray.exceptions.ActorDiedError
+            ) and "SYSTEM_ERROR" in str(error)
+            lost = isinstance(error, ray.exceptions.ActorUnavailableError)
+            raise watch.died(
+                position, None if plain_death or lost else summarize(error), stack
+            ) from None
+        if isinstance(answer, RlevalError):
+            raise watch.named(answer)
+        return answer
+
+    def _check_started(self, worker: int) -> None:
+        try:
+            ray.get(self._folders[worker], timeout=ANSWER_SECONDS)
+        except ray.exceptions.RayError as error:
+            raise RunFailed(
+                f"Ray could not start worker {worker + 1}: {str(error).strip()[-400:]}\n"
+                "Every node needs the same Python, and rleval's dependencies."
+            ) from None
+
+    def _read(self, worker: int, method: Callable[..., Any], *args: Any) -> Any:
+        """Ask the reader on this worker's node about the worker's crash log."""
+        return getattr(self._places[worker][1], method.__name__).remote(
+            self._folders[worker], *args
+        )
+
+    def snapshot(self, worker: int) -> Samples | None:
+        return _answer(self._read(worker, CrashLogReader.snapshot), None)
+
+    def spool(self, worker: int, offset: int) -> bytes:
+        return bytes(_answer(self._read(worker, CrashLogReader.spool, offset), b""))
+
+    def nodes(self) -> list[str]:
+        return [node[:8] for node, _ in self._places]
+
+    def dismiss(self) -> None:
+        removals = [
+            self._read(worker, CrashLogReader.remove) for worker in range(len(self._actors))
+        ]
+        ray.wait(removals, num_returns=len(removals), timeout=2)
+        for actor in self._actors:
+            ray.kill(actor)
+
+
+def _answer(question: Any, otherwise: Any) -> Any:
+    """A node that is gone, or still starting, has nothing to tell."""
+    with contextlib.suppress(ray.exceptions.RayError):
+        return ray.get(question, timeout=3)
+    return otherwise

@@ -1,0 +1,121 @@
+"""Each rule, on a result that has its evidence and on one that does not."""
+
+import itertools
+import re
+
+import fakes
+import pytest
+from helpers import TESTS
+
+from evaluator.analysis.findings import findings_for
+from evaluator.analysis.rules import RULES
+from evaluator.measure.samples import Work
+from evaluator.result.model import Agreement
+
+QUIET = {"reset_us": 0}
+ENDLESS = QUIET | {"lengths": (10**9,)}
+
+
+def log(mode="latency", work=None, env=QUIET, **settings):
+    return fakes.log(mode, work, env=env, **settings)
+
+
+def result(*logs, command=None, options=None, **settings):
+    made = fakes.result(*logs or [log(**settings)], options=options or {"steps": 1})
+    made.command = command or made.command
+    return made
+
+
+def changed(made, position=0, **fields):
+    made.runs[position] = made.runs[position].model_copy(update=fields)
+    return made
+
+
+def rounded(actions):
+    agreement = Agreement(actions=actions, max_abs_error=0.1, inputs="env", samples=1000)
+    return result(precision="int8", agreement=agreement)
+
+
+def leaking():
+    made = result(work=Work(steps=3000), env=QUIET | {"step_us": 1000}, repeats=1)
+    for number, point in enumerate(made.runs[0].series):
+        point.rss_mb = 100 + number
+    return made
+
+
+def costs(*pattern):
+    return {"forward": itertools.cycle(pattern).__next__}
+
+
+def traced(**settings):
+    return changed(result(**settings), tracemalloc=True)
+
+
+SLOW = {"forward": 900}
+#: By code: a result that must have it, and words that its message must hold.
+CASES = {
+    "env-bound": (result, "env 63%"),
+    "model-bound": (lambda: result(agent=SLOW), "model 94%"),
+    "framework-bound": (lambda: result(agent={"observe": 900}), "framework 93%"),
+    "stragglers": (
+        lambda: result(
+            mode="throughput",
+            workers=2,
+            work=Work(episodes=2, workers=2),
+            env={"lengths": (10, 100)},
+        ),
+        "wait 45%",
+    ),
+    "oversubscribed": (lambda: result(oversubscribed=True), "than cores"),
+    "endless-episode": (
+        lambda: result(work=Work(episodes=1, max_episode_steps=25), env=ENDLESS),
+        "cut at 25 steps",
+    ),
+    "long-episode": (lambda: result(env=ENDLESS, options={"seed": 0}), "after 100 steps"),
+    "episodes-cut": (
+        lambda: result(work=Work(episodes=10_001), env=QUIET | {"lengths": (1,)}, repeats=1),
+        "10,000 of 10,001",
+    ),
+    "episodes-differ": (
+        lambda: result(log(), log(backend="torch", env=QUIET | {"lengths": (11,)})),
+        "Episode 0",
+    ),
+    "callback-overhead": (lambda: traced(callbacks=["Tracking"]), "tracemalloc"),
+    "tracemalloc": (traced, "tracemalloc"),
+    "drift": (
+        lambda: result(env=QUIET | {"drift_us": 1}, work=Work(steps=3000), repeats=1),
+        "env grew",
+    ),
+    "memory-growth": (leaking, "MB"),
+    "noisy-machine": (lambda: result(agent=costs(*[20] * 100, *[48] * 100)), "100% longer"),
+    "page-faults": (lambda: changed(result(), page_faults=30_000), "100 page faults"),
+    "seeded-resets": (lambda: result(env={"reset_us": 500}), "36%"),
+    "low-agreement": (lambda: rounded(0.9), "90.0% of 1000"),
+    "low-precision": (lambda: rounded(0.99), "99.0% of 1000"),
+    "outliers": (lambda: result(agent=costs(*[20] * 49, 5000)), "6 of 300"),
+    "deadline-missed": (lambda: result(work=Work(steps=50, deadline_ms=0.01)), "100.0%"),
+    "faster-backend": (
+        lambda: result(log(backend="rllib", agent=SLOW), log(), command="doctor"),
+        "28 us on onnx and 908",
+    ),
+    "gpu-verdict": (
+        lambda: result(log("forward", agent=SLOW), log("forward", device="cuda")),
+        "from batch size 1",
+    ),
+}
+
+
+@pytest.mark.parametrize("code", CASES)
+def test_a_rule_fires_on_its_evidence(code):
+    make, words = CASES[code]
+    (message,) = [finding.message for finding in findings_for(make()) if finding.code == code]
+    assert words in message
+
+
+def test_a_healthy_run_has_only_its_bottleneck():
+    assert [finding.code for finding in findings_for(result())] == ["env-bound"]
+
+
+def test_every_rule_is_tested_and_in_the_docs():
+    documented = set(re.findall(r"`([a-z-]+)`", (TESTS.parent / "docs/findings.md").read_text()))
+    assert {rule.code for rule in RULES} <= documented & CASES.keys()

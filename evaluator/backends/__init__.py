@@ -6,4 +6,5 @@ BACKENDS = {
     "torch": "evaluator.backends.torch_backends:TorchBackend",
     "torch-compile": "evaluator.backends.torch_backends:CompiledTorchBackend",
     "onnx": "evaluator.backends.onnx_backend:OnnxBackend",
+    "c": "evaluator.backends.c.backend:CBackend",
 }

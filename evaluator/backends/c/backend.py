@@ -1,0 +1,33 @@
+"""The backend that runs the policy as generated C."""
+
+from evaluator.backends.backend import Backend, Calibration, Engines, Model
+from evaluator.backends.engine import Target
+
+
+class CBackend(Backend):
+    """For small networks, where a runtime's own overhead is most of the time."""
+
+    fuses = True
+
+    def why_not(self, target: Target) -> str | None:
+        if target.on_gpu:
+            return "c runs on a CPU only.\nUse --device cpu."
+        if target.threads > 1:
+            return "c runs on one thread.\nUse --threads 1."
+        return super().why_not(target)
+
+    def prepare(self, target: Target) -> None:
+        from evaluator.backends.c.library import compiler
+
+        compiler()
+
+    def compile(
+        self, model: Model, target: Target, batch: int | None, calibration: Calibration | None
+    ) -> Engines:
+        from evaluator.backends.c.library import CEngine, compile_program
+        from evaluator.backends.c.translate import translate
+
+        # The C code repeats one observation's work for each row, so it serves any batch size.
+        translation = translate(model.as_onnx(1), model.ports)
+        run = compile_program(translation.program)
+        return lambda size: CEngine(run, translation, model.ports, model.wanted, size)

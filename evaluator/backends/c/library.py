@@ -1,0 +1,121 @@
+"""Compile a translated graph for this machine, and call it on an engine's buffers."""
+
+import ctypes
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evaluator.backends.c.literals import c_type
+from evaluator.backends.c.program import Program
+from evaluator.backends.c.source import write_source
+from evaluator.backends.c.translate import Translation
+from evaluator.backends.engine import Engine, Port
+from evaluator.errors import Unsupported, summarize
+
+#: A larger batch runs in pieces of this many rows, whose intermediate results stay in the cache.
+MAX_ROWS = 16
+#: Not -ffast-math, under which a compiler may assume that no number is NaN or infinite.
+FLAGS = ["-std=c99", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"]
+ENTRY = """
+/* One argument, because ctypes converts each of them at every call. */
+struct call {{ size_t rows; void *buffers[]; }};
+
+void run(const struct call *call)
+{{
+    for (size_t row = 0; row < call->rows; row += MAX_ROWS) {{
+        const size_t left = call->rows - row;
+        evaluate(left < MAX_ROWS ? (int)left : MAX_ROWS,
+            {arguments});
+    }}
+}}
+"""
+
+
+def compiler() -> list[str]:
+    """The command that CC names, or the system's."""
+    command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    if not shutil.which(command[0]):
+        raise Unsupported(
+            f"--backend c needs a C compiler, and {command[0]} is not on the PATH.\n"
+            "Install gcc or clang, or name one in the CC environment variable."
+        )
+    return command
+
+
+def compile_program(program: Program) -> Any:
+    """The loaded library's function `run`."""
+    arrays = [*program.inputs, *(output.array for output in program.outputs)]
+    arguments = ",\n            ".join(
+        f"({c_type(array.dtype)} *)call->buffers[{position}] + row * {array.size}"
+        for position, array in enumerate(arrays)
+    )
+    code = write_source(program, MAX_ROWS).code + ENTRY.format(arguments=arguments)
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    command = [*compiler(), *FLAGS, "-march=native" if is_x86 else "-mcpu=native"]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        source, library = Path(folder, "policy.c"), Path(folder, "policy.so")
+        try:
+            source.write_text(code)
+            subprocess.run(
+                [*command, "-shared", "-fPIC", "-o", str(library), str(source), "-lm"],
+                check=True,
+                capture_output=True,
+                errors="replace",
+            )
+            # PyDLL keeps the interpreter's lock: letting go of it would cost time in each call.
+            run = ctypes.PyDLL(str(library)).run
+        except subprocess.CalledProcessError as error:
+            said = " ".join(error.stderr.split())[:300] or f"exit code {error.returncode}"
+            raise Unsupported(
+                f"{command[0]} could not compile the generated C: {said}\n"
+                "Name a working gcc or clang in the CC environment variable, or use --backend onnx."
+            ) from error
+        except OSError as error:
+            raise Unsupported(
+                f"The generated C cannot be built and loaded: {summarize(error)}\n"
+                "Set TMPDIR to a folder with free space from which programs may run."
+            ) from error
+    run.restype = None
+    return run
+
+
+class CEngine(Engine):
+    """Calls compiled code, which serves any batch size, on buffers whose addresses never change."""
+
+    def __init__(
+        self,
+        run: Any,
+        translation: Translation,
+        ports: Sequence[Port],
+        wanted: Sequence[str],
+        batch: int,
+    ) -> None:
+        super().__init__(ports, batch)
+        outputs = zip(translation.output_names, translation.program.outputs, strict=True)
+        self._results = {
+            name: np.zeros((batch, *output.shape[1:]), output.dtype) for name, output in outputs
+        }
+        self.outputs = {name: self._results[name] for name in wanted}
+        buffers = [self.inputs[port.name] for port in translation.inputs]
+        buffers += [self._results[name] for name in translation.output_names]
+        words = [batch, *(buffer.ctypes.data for buffer in buffers)]
+        call = (ctypes.c_size_t * len(words))(*words)
+        self.compute = partial(run, ctypes.byref(call))
+        # Whoever holds only `compute` must also keep alive the memory that it writes to.
+        call.buffers = buffers  # type: ignore[attr-defined]
+        start = time.perf_counter_ns()
+        self.compute()
+        self.first_call_ns = time.perf_counter_ns() - start
+
+    def peek(self, name: str) -> np.ndarray:
+        return self._results[name].copy()

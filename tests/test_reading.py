@@ -237,7 +237,7 @@ def test_foreign_bytecode_gets_a_message():
 
 def test_unknown_objects_become_stubs():
     stub = unpickle.loads(pickle.dumps(Marker("x")))
-    assert isinstance(stub, Call) and stub.target == Ref("io", "open")
+    assert isinstance(stub, Call) and stub.target == Ref(open.__module__, "open")
 
 
 @pytest.mark.parametrize(

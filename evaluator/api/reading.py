@@ -7,8 +7,8 @@ from typing import Any
 from evaluator.analysis.comparison import compare_results
 from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import as_findings, name_of
-from evaluator.checkpoint.describe import describe
-from evaluator.checkpoint.load import load_checkpoint
+from evaluator.checkpoint.describe import describe_path
+from evaluator.envs.names import env_need
 from evaluator.errors import BadInput, RunFailed
 from evaluator.option_types import PathLike
 from evaluator.options import FORMATS, read_options
@@ -19,9 +19,9 @@ from evaluator.result.store import load
 
 def inspect(checkpoint: PathLike) -> Result:
     """What is in a checkpoint, and what it needs to run. Imports neither Ray nor torch."""
-    opened = load_checkpoint(checkpoint)
-    facts = describe(opened) | {"name": name_of(checkpoint)}
-    return Result(command="inspect", checkpoint=facts, findings=as_findings(opened.notes))
+    facts, notes = describe_path(checkpoint, env_need)
+    facts["name"] = name_of(checkpoint)
+    return Result(command="inspect", checkpoint=facts, findings=as_findings(notes))
 
 
 @takes_options

@@ -1,11 +1,10 @@
 """Name a checkpoint's algorithm, and decide whose acting code can run it."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
-import numpy as np
-
-from evaluator.checkpoint.stubs import short_name
+from evaluator.checkpoint.stubs import Ref, short_name
 from evaluator.errors import BadInput
 
 SUPPORTED = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL")
@@ -39,6 +38,23 @@ UNSUPPORTED = [
     "TQC",
 ]
 CLASS_SUFFIX = re.compile(r"(Torch|TF[12]?)?(Policy|RLModule|Trainer|Config|Catalog).*$")
+UNKNOWN = "unknown"
+#: Weights that only one kind of algorithm has, in either framework.
+TELLING_WEIGHTS = {
+    "SAC": r"log_alpha",
+    "DQN": r"advantage_module|action_value|/hidden_0/|target_q_func",
+    "DDPG": r"actor_hidden_|/actor_out/|^policy_model\.action_",
+    "PPO": r"fc_value_|conv_value_|_value_branch_separate",  # or any other actor-critic
+}
+#: Settings that only one kind of algorithm has, the most telling first.
+TELLING_SETTINGS = {
+    "DDPG": ("actor_hiddens",),
+    "QMIX": ("mixer",),
+    "SAC": ("target_entropy", "initial_alpha"),
+    "DQN": ("dueling", "double_q", "hiddens"),
+    "IMPALA": ("vtrace",),
+    "PPO": ("clip_param", "kl_coeff", "sgd_minibatch_size"),
+}
 
 
 def _known(candidate: Any) -> str | None:
@@ -47,31 +63,64 @@ def _known(candidate: Any) -> str | None:
     return name if name in (*SUPPORTED, *ACTS_LIKE, *UNSUPPORTED) else None
 
 
+def is_own_class(cls: Any) -> bool:
+    """Whether this policy class is the user's. RLlib 1.x embedded its own, so the name decides."""
+    if isinstance(cls, Ref):
+        return not cls.module.startswith("ray.")
+    return bool(short_name(cls)) and _known(cls) is None
+
+
 def name_algorithm(*candidates: Any) -> str:
     """The first of these classes or names that is one of RLlib's, else the first name at all."""
     names = [*map(_known, candidates), *map(short_name, candidates)]
-    return next((name for name in names if name), "unknown")
+    return next((name for name in names if name), UNKNOWN)
 
 
-def family_of(algorithm: str, config: dict[str, Any], weights: dict[str, np.ndarray]) -> str:
+def family_of(algorithm: str, config: dict[str, Any], weights: Collection[str]) -> str:
+    """Whose acting code runs it. For an algorithm that is not supported, its own name."""
     family = ACTS_LIKE.get(algorithm, algorithm)
-    if family not in (*SUPPORTED, *UNSUPPORTED):
-        family = _guess(config, weights)
-    if family not in SUPPORTED:
-        raise unsupported(algorithm)
-    return family
-
-
-def _guess(config: dict[str, Any], weights: dict[str, np.ndarray]) -> str:
-    names = " ".join(weights)
-    if "log_alpha" in names:
-        return "SAC"
-    if re.search(r"advantage_module|action_value|/hidden_0/|target_q_func", names):
-        return "DQN"
-    if "actor_hiddens" in config:
-        return "DDPG"
+    if family in (*SUPPORTED, *UNSUPPORTED):
+        return family
+    by_weights = _by_weights(weights)
     # Strict loading later refuses anything that is not a standard actor-critic model.
-    return "IMPALA" if "vtrace" in config else "PPO"
+    return (by_weights != "PPO" and by_weights) or _by_settings(config) or "PPO"
+
+
+def name_single_file(
+    folder: str, policy_class: Any, config: dict[str, Any], weights: Collection[str]
+) -> str:
+    """These files name no algorithm. Tune's folder does, but people name folders as they like."""
+    by_weights, by_settings = _by_weights(weights), _by_settings(config)
+    if by_settings == "IMPALA" and "clip_param" in config:
+        by_settings = "APPO"
+    shown = _known(policy_class) or (by_weights != "PPO" and by_weights) or by_settings
+    prefix = folder.removeprefix("contrib_").partition("_")[0]
+    claimed = _known(prefix)
+    # ES and ARS save another layout, and Tune writes the others with a capital.
+    if claimed in ("ES", "ARS") or (claimed in UNSUPPORTED and prefix.islower()):
+        claimed = None
+    evidence = shown or by_weights
+    if claimed and (not evidence or _network_of(claimed) == _network_of(evidence)):
+        return claimed
+    return shown or UNKNOWN
+
+
+def _network_of(algorithm: str) -> str:
+    family = ACTS_LIKE.get(algorithm, algorithm)
+    if family in ("APPO", "IMPALA", "BC", "MARWIL"):
+        return "PPO"
+    return {"TD3": "DDPG", "APEXDDPG": "DDPG", "R2D2": "DQN", "RNNSAC": "SAC"}.get(family, family)
+
+
+def _by_weights(weights: Collection[str]) -> str | None:
+    for algorithm, mark in TELLING_WEIGHTS.items():
+        if any(re.search(mark, name) for name in weights):
+            return algorithm
+    return None
+
+
+def _by_settings(config: dict[str, Any]) -> str | None:
+    return next((name for name, keys in TELLING_SETTINGS.items() if config.keys() & keys), None)
 
 
 def unsupported(algorithm: str) -> BadInput:

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from evaluator.checkpoint.limits import budget
 from evaluator.checkpoint.stubs import short_name
 
-MAX_INFLATED_BYTES = 256 * 2**20
+#: Longer than any header that numpy writes or reads.
+NPY_HEADER_BYTES = 2**14
 STORAGE_TYPES = {
     "FloatStorage": "f4",
     "DoubleStorage": "f8",
@@ -26,7 +28,7 @@ STORAGE_TYPES = {
 }
 
 
-@dataclass
+@dataclass(eq=False)
 class DType:
     """Stands in for numpy.dtype, whose __setstate__ can crash on damaged input."""
 
@@ -45,11 +47,23 @@ def as_dtype(value: Any) -> np.dtype[Any]:
     return dtype
 
 
+def _copy(view: np.ndarray) -> np.ndarray:
+    budget().spend_bytes(view.nbytes)
+    return view.copy()
+
+
+def as_type(array: np.ndarray, dtype: Any) -> np.ndarray:
+    if array.dtype != dtype:
+        budget().spend_bytes(array.size * np.dtype(dtype).itemsize)
+    with np.errstate(all="ignore"):  # gym let an infinite bound overflow an integer type
+        return array.astype(dtype, copy=False)
+
+
 def from_buffer(buffer: Any, dtype: DType, shape: Any, order: Any, *axes: Any) -> Any:
     numeric = dtype.numeric()
     if numeric is None:
         return None
-    flat = np.frombuffer(buffer, numeric).copy()
+    flat = _copy(np.frombuffer(buffer, numeric))
     if order == "K" and axes and axes[0] is not None:
         return flat.reshape(shape).transpose(axes[0])
     return flat.reshape(shape, order=order)
@@ -59,6 +73,7 @@ def scalar(dtype: DType, buffer: Any = None) -> Any:
     numeric = dtype.numeric()
     if numeric is None or not numeric.itemsize:
         return None
+    budget().spend_bytes(numeric.itemsize)
     return np.frombuffer(buffer, numeric)[0].item()
 
 
@@ -69,25 +84,29 @@ def fill_array(array: np.ndarray, state: Any) -> None:
         return
     if len(shape) > 32 or min(shape, default=0) < 0:
         raise ValueError("an array has an impossible shape")
+    if isinstance(data, str):  # from Python 2
+        data = data.encode("latin1")
     if not isinstance(data, bytes) or len(data) != math.prod(shape) * numeric.itemsize:
         raise ValueError("an array's size does not match its shape")
+    budget().spend_bytes(len(data))
     array.__setstate__((1, shape, numeric, bool(fortran), data))  # type: ignore[arg-type]
 
 
 def tensor(storage: Any, offset: int, shape: Any, strides: Any, *_: Any) -> Any:
     if not isinstance(storage, np.ndarray):
         return None
-    if math.prod(shape) * storage.itemsize > max(storage.nbytes, MAX_INFLATED_BYTES):
-        raise ValueError("a tensor is larger than its storage")
     if min((offset, *strides)) < 0:
         raise ValueError("a tensor lies outside its storage")
     size = storage.itemsize
     # The constructor checks that the view stays inside the buffer.
     view = np.ndarray(shape, storage.dtype, storage, offset * size, [s * size for s in strides])
-    return view.copy()
+    return _copy(view)
 
 
 def storage(kind: Any, data: bytes) -> np.ndarray | None:
+    budget().spend_bytes(len(data))
+    if short_name(kind) == "BFloat16Storage":  # the upper half of a float32
+        return (as_type(np.frombuffer(data, "u2"), "u4") << 16).view("f4")
     code = STORAGE_TYPES.get(short_name(kind))
     return np.frombuffer(data, code) if code else None
 
@@ -95,13 +114,27 @@ def storage(kind: Any, data: bytes) -> np.ndarray | None:
 def decode(value: Any) -> np.ndarray:
     """An array as RLlib stores it in dicts: as it is, or as base64 of a zlib-packed .npy."""
     if not isinstance(value, str):
-        return np.asarray(value)
-    stream = io.BytesIO(
-        zlib.decompressobj().decompress(base64.b64decode(value), MAX_INFLATED_BYTES)
-    )
-    np.lib.format.read_magic(stream)
-    shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-    return np.frombuffer(stream.read(), dtype).reshape(shape, order="F" if fortran else "C").copy()
+        return counted(value)
+    packed = base64.b64decode(value)
+    header = io.BytesIO(zlib.decompressobj().decompress(packed, NPY_HEADER_BYTES))
+    np.lib.format.read_magic(header)
+    shape, fortran, dtype = np.lib.format.read_array_header_1_0(header)
+    if min(shape, default=0) < 0:
+        raise ValueError("an array has an impossible shape")
+    size = math.prod(shape) * dtype.itemsize
+    budget().spend_bytes(len(value) + size)
+    data = bytearray(zlib.decompressobj().decompress(packed, header.tell() + size))
+    flat = np.frombuffer(data, dtype, offset=header.tell())
+    return flat.reshape(shape, order="F" if fortran else "C")
+
+
+def counted(value: Any) -> np.ndarray:
+    """An array, paid for at each use: a pickle can mention one array a million times."""
+    if isinstance(value, list | tuple):
+        return np.asarray([counted(item) for item in value])
+    array = np.asarray(value)
+    budget().spend_bytes(array.nbytes)
+    return array
 
 
 def from_msgpack(entry: dict[Any, Any]) -> Any:

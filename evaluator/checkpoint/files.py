@@ -8,22 +8,36 @@ from typing import Any
 
 import msgpack
 
-from evaluator.checkpoint import arrays, unpickle
+from evaluator.checkpoint import arrays, limits, unpickle
 from evaluator.errors import BadInput, summarize
 
-MAX_FILE_BYTES = 2 * 2**30
 STATE_SUFFIXES = (".pkl", ".pt", ".msgpack", ".msgpck")
 COPY_AGAIN = "Copy the whole checkpoint again from where it was written."
+SAVE_LESS = "Save the policy or RLModule alone, without a replay buffer."
+
+
+class OverLimit(BadInput):
+    """Reading on would take more memory than any real checkpoint does."""
+
+
+def over_limit(path: Path, error: limits.LimitExceeded) -> OverLimit:
+    return OverLimit(f"{path} is refused: {error}.\n{SAVE_LESS}")
+
+
+def unknown_layout(path: Path, error: Exception) -> BadInput:
+    return BadInput(
+        f"{path} is complete, but not in a layout that rleval knows ({summarize(error, 120)}).\n"
+        "Give a checkpoint as `algorithm.save()` wrote it; docs/checkpoints.md lists what loads."
+    )
 
 
 def read_bytes(path: Path) -> bytes:
     try:
         if not path.is_file():
             raise BadInput(f"{path} is missing.\n{COPY_AGAIN}")
-        if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        if (size := path.stat().st_size) > limits.MAX_FILE_BYTES:
             raise BadInput(
-                f"{path} is {size / 2**30:.1f} GiB, over the limit of 2 GiB per file.\n"
-                "Save the policy or RLModule alone, without a replay buffer."
+                f"{path} is {size / 2**30:.1f} GiB, over the limit of 2 GiB per file.\n{SAVE_LESS}"
             )
         data = path.read_bytes()
     except OSError as error:
@@ -42,10 +56,47 @@ def find_state(folder: Path, stem: str) -> Path | None:
     return next((p for s in STATE_SUFFIXES if (p := folder / f"{stem}{s}").exists()), None)
 
 
-def _unpack(data: bytes) -> Any:
-    value = msgpack.unpackb(data, strict_map_key=False, object_hook=arrays.from_msgpack)
+def is_ignored(name: str) -> bool:
+    """Hidden folders, and the shadow tree that macOS puts into zip files."""
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*") if path.is_dir() and not is_ignored(path.name))
+
+
+def _from_msgpack(data: bytes) -> Any:
+    left = limits.budget()
+
+    def counted(container: Any) -> Any:
+        left.spend_values(1 + len(container))
+        return arrays.from_msgpack(container) if isinstance(container, dict) else container
+
+    value = msgpack.unpackb(
+        data,
+        strict_map_key=False,
+        object_hook=counted,
+        list_hook=counted,
+        max_array_len=min(len(data), limits.MAX_VALUES),
+        max_map_len=min(len(data), limits.MAX_VALUES),
+    )
     unpickle.check_nesting(value)
     return value
+
+
+def _from_json(data: bytes) -> Any:
+    # Every value but the first follows one of these marks.
+    limits.budget().spend_values(sum(map(data.count, (b",", b":", b"["))))
+    value = json.loads(data)
+    unpickle.check_nesting(value)
+    return value
+
+
+def _parse_file(path: Path, data: bytes) -> Any:
+    limits.budget().allow_for_file(len(data))
+    if path.suffix == ".json":
+        return parse(path, _from_json, data)
+    return parse(path, _from_msgpack if path.suffix.startswith(".msgp") else unpickle.loads, data)
 
 
 class Files:
@@ -63,22 +114,31 @@ class Files:
         data = read_bytes(path)
         self._digest.update(data)
         self.last = path
-        if path.suffix == ".json":
-            return parse(path, json.loads, data)
-        return parse(path, _unpack if path.suffix.startswith(".msgp") else unpickle.loads, data)
+        return _parse_file(path, data)
 
     def state(self, folder: Path, stem: str) -> Any:
         return self.load(find_state(folder, stem) or folder / f"{stem}.pkl")
 
 
+def glance(path: Path | None) -> dict[Any, Any]:
+    """A file that only adds detail: it is left out of the hash, and is empty if unreadable."""
+    try:
+        found = _parse_file(path, read_bytes(path)) if path else {}
+    except OverLimit:
+        raise
+    except BadInput:
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
 def parse(path: Path, parser: Callable[[bytes], Any], data: bytes) -> Any:
     try:
         return parser(data)
-    except unpickle.LimitExceeded as error:
-        raise BadInput(
-            f"{path} is refused: {error}.\nRLlib's files stay far below that. {COPY_AGAIN}"
-        ) from error
+    except limits.LimitExceeded as error:
+        raise over_limit(path, error) from error
     except Exception as error:  # a parser fed arbitrary bytes can raise anything
+        if data.startswith(b"\x80") and unpickle.is_complete(data):
+            raise unknown_layout(path, error) from error
         raise BadInput(
             f"{path} is truncated or damaged ({summarize(error, 120)}).\n{COPY_AGAIN}"
         ) from error

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from evaluator.checkpoint.arrays import decode
+from evaluator.checkpoint.arrays import as_type, decode
+from evaluator.checkpoint.limits import budget
 from evaluator.checkpoint.spec import FilterSpec, Moments
 from evaluator.checkpoint.stubs import Call, fields_of
 
@@ -35,8 +36,9 @@ def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
 def _moments(saved: Any) -> list[Moments]:
     if isinstance(saved, list | tuple):
         return [moments for item in saved for moments in _moments(item)]
+    budget().spend_space()  # there is one for each part of the observation space
     fields = fields_of(saved)
     if not isinstance(saved, Call) and not fields.keys() & {"mean_array", "_M"}:
         return _moments([saved[key] for key in sorted(saved)])
-    mean, squares = (decode(_first(fields, n)).astype(np.float64) for n in (MEAN, SQUARES))
+    mean, squares = (as_type(decode(_first(fields, n)), np.float64) for n in (MEAN, SQUARES))
     return [Moments(int(_first(fields, COUNT)), mean, squares)]

@@ -1,17 +1,18 @@
 """Open whatever checkpoint a path means."""
 
-import json
 import os
 from pathlib import Path
 
 import numpy as np
 
-from evaluator.checkpoint import new_stack, old_stack
-from evaluator.checkpoint.files import COPY_AGAIN, Files, read_bytes
-from evaluator.checkpoint.locate import locate
+from evaluator.checkpoint import limits, needs, new_stack, old_stack, single_file
+from evaluator.checkpoint.evaluation import apply_evaluation_config
+from evaluator.checkpoint.files import Files, glance, over_limit, unknown_layout
+from evaluator.checkpoint.locate import EARLY_CONSTRUCTOR, METADATA, locate
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
+from evaluator.checkpoint.stubs import fields_of
 from evaluator.checkpoint.weights import is_acting
-from evaluator.errors import BadInput, summarize
+from evaluator.errors import BadInput
 from evaluator.notes import Note
 
 READERS = {
@@ -19,46 +20,88 @@ READERS = {
     "module": new_stack.read_module,
     "old": old_stack.read_algorithm,
     "policy": old_stack.read_policy,
-    "single-file": old_stack.read_single_file,
+    "single-file": single_file.read_single_file,
 }
+MANIFESTS = ("rllib_checkpoint.json", "metadata.json", EARLY_CONSTRUCTOR, METADATA)
 
 
 def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
+    """A checkpoint in which at least one policy can run."""
+    checkpoint = read_checkpoint(path)
+    if why := needs.refusal_of_all(checkpoint):
+        raise BadInput(why)
+    return checkpoint
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
+    """Whatever can be read, whether or not it can run."""
     location, files = locate(path), Files()
     try:
-        checkpoint = READERS[location.saved_as](location.path, files)
+        with limits.one_budget():
+            checkpoint = READERS[location.saved_as](location.path, files)
+            checkpoint.ray_version = checkpoint.ray_version or _ray_version(location.path)
+            apply_evaluation_config(checkpoint)
+            for policy in checkpoint.policies.values():
+                _check_config(policy)
     except BadInput:
         raise
+    except limits.LimitExceeded as error:
+        raise over_limit(files.last or location.path, error) from error
     except Exception as error:  # the file parsed, but what is in it can be anything
-        raise BadInput(
-            f"{files.last or location.path} is damaged, or not laid out as RLlib writes it "
-            f"({summarize(error, 120)}).\n{COPY_AGAIN}"
-        ) from error
+        raise unknown_layout(files.last or location.path, error) from error
     checkpoint.sha256 = files.sha256
-    checkpoint.ray_version = _ray_version(location.path)
     if location.note:
         checkpoint.notes.append(Note("latest-checkpoint", location.note))
     for policy in checkpoint.policies.values():
-        _check_weights(policy)
-        if policy.from_tensorflow:
+        policy.unsupported = policy.unsupported or _diverged(policy)
+        if policy.from_tensorflow and not needs.refusal(policy):
             note = f"{policy.id} was trained in TensorFlow and rebuilt in torch: times are torch's."
             checkpoint.notes.append(Note("rebuilt-from-tensorflow", note))
     return checkpoint
 
 
-def _check_weights(policy: PolicySpec) -> None:
-    for name, array in policy.weights.items():
-        if is_acting(name, policy.family) and np.isnan(array).any():
-            raise BadInput(
-                f"The weight {name} of {policy.id} holds NaN: training diverged, or the file is "
-                "damaged.\nUse an earlier checkpoint."
+def _check_config(policy: PolicySpec) -> None:
+    """A few numbers in a config can ask for a network or an image of any size."""
+    side = None if policy.module_class else policy.model_config.get("dim")
+    if isinstance(side, int) and side > limits.MAX_IMAGE_SIDE:
+        raise limits.LimitExceeded(f"its image size `dim` is over {limits.MAX_IMAGE_SIDE:,}")
+    most = max(len(policy.weights), limits.MAX_UNSAVED_LAYERS)
+    models = [fields_of(policy.config.get(k)) for k in ("policy_model_config", "q_model_config")]
+    for settings in (policy.model_config, policy.config, *models):
+        for key, value in settings.items():
+            is_layers = str(key).endswith(("hiddens", "filters")) and isinstance(
+                value, list | tuple
             )
+            if is_layers and len(value) > most:
+                raise BadInput(
+                    f"The config of {policy.id} is over the limit: {key} lists {len(value):,} "
+                    f"layers, and only {len(policy.weights):,} weights are saved.\n"
+                    "Give a checkpoint whose config belongs to its weights."
+                )
+
+
+def _diverged(policy: PolicySpec) -> str | None:
+    """A custom model may keep an infinite constant for masking, so only its layers count."""
+    is_custom = policy.model_config.get("custom_model") or (
+        policy.module_class and not str(policy.module_class).startswith("ray.rllib.algorithms")
+    )
+    for name, array in policy.weights.items():
+        if not is_acting(name, policy.family) or np.isfinite(array).all():
+            continue
+        has_nan = np.isnan(array).any()
+        is_layer = name.rpartition(".")[2].startswith(("weight", "bias"))
+        if has_nan or is_layer or not is_custom:
+            return (
+                f"The weight {name} of {policy.id} holds {'NaN' if has_nan else 'infinity'}: "
+                "training diverged.\nUse an earlier checkpoint."
+            )
+    return None
 
 
 def _ray_version(folder: Path) -> str | None:
-    for name in ("rllib_checkpoint.json", "metadata.json"):
-        try:
-            return str(json.loads(read_bytes(folder / name))["ray_version"])
-        except (BadInput, ValueError, LookupError, TypeError, RecursionError):
-            continue  # only shown to the user, so a missing manifest is no obstacle
+    """Only shown to the user, so a missing manifest is no obstacle."""
+    for place in (folder, *sorted(folder.glob("policies/*"))[:1]):
+        for name in MANIFESTS:
+            if isinstance(version := glance(place / name).get("ray_version"), str):
+                return version
     return None

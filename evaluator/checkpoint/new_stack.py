@@ -5,41 +5,53 @@ from typing import Any
 
 from evaluator.checkpoint import algorithms
 from evaluator.checkpoint.config import read_config
-from evaluator.checkpoint.files import COPY_AGAIN, Files, find_state
-from evaluator.checkpoint.filters import read_filter
-from evaluator.checkpoint.spaces import Space, read_space
-from evaluator.checkpoint.spec import Checkpoint, ConnectorSpec, PolicySpec
+from evaluator.checkpoint.files import COPY_AGAIN, Files, find_state, glance, subfolders
+from evaluator.checkpoint.locate import CONSTRUCTOR, EARLY_CONSTRUCTOR
+from evaluator.checkpoint.needs import class_path
+from evaluator.checkpoint.pipelines import read_constructor, read_pipelines
+from evaluator.checkpoint.spaces import UnsupportedSpace, read_space
+from evaluator.checkpoint.spec import Checkpoint, PolicySpec
 from evaluator.checkpoint.stubs import fields_of, is_rllib, short_name
 from evaluator.checkpoint.weights import read_weights
 from evaluator.errors import BadInput
 from evaluator.notes import Note
 
-CONSTRUCTOR = "class_and_ctor_args.pkl"
+SAMPLED_STEPS = "num_env_steps_sampled_lifetime"
+#: RLlib's curiosity learners save their model as one more module, which never acts.
+TRAINING_ONLY_MODULE = "_intrinsic_curiosity_model"
 
 
 def read_algorithm(folder: Path, files: Files) -> Checkpoint:
-    cls, args, kwargs = _constructor(folder, files)
+    cls, args, kwargs = read_constructor(folder, files)
     config = read_config(args[0] if args else kwargs["config"])
-    algorithm = algorithms.name_algorithm(cls, config.get("class"))
-    if algorithm in algorithms.UNSUPPORTED:
-        raise algorithms.unsupported(algorithm)
     modules = folder / "learner_group" / "learner" / "rl_module"
-    checkpoint = Checkpoint(folder, "algorithm", "new", algorithm, _modules(modules, files), config)
+    return assemble(folder, modules, [cls, config.get("class")], config, files)
 
-    runner = folder / "env_runner"
-    checkpoint.env_to_module, checkpoint.connector_input = _pipeline(
-        runner / "env_to_module_connector", config, files
-    )
-    checkpoint.module_to_env, _ = _pipeline(runner / "module_to_env_connector", config, files)
-    if find_state(runner, "state"):
-        steps = files.state(runner, "state").get("num_env_steps_sampled_lifetime")
-        for policy in checkpoint.policies.values():
-            policy.timestep = int(steps) if isinstance(steps, int | float) else 0
+
+def assemble(
+    folder: Path, modules: Path, names: list[Any], config: dict[str, Any], files: Files
+) -> Checkpoint:
+    algorithm = algorithms.name_algorithm(*names)
+    checkpoint = Checkpoint(folder, "algorithm", "new", algorithm, _modules(modules, files), config)
+    read_pipelines(checkpoint, files)
+    container = glance(modules / CONSTRUCTOR).get("class")
+    if container and not is_rllib(container):
+        note = (
+            f"{short_name(container)} is replaced by RLlib's own MultiRLModule, which runs each "
+            "module by itself. If it changes how they act, the actions differ here."
+        )
+        checkpoint.notes.append(Note("setting-ignored", note))
+    timestep = _timestep(checkpoint, files)
+    for policy in checkpoint.policies.values():
+        policy.timestep = timestep
+        if algorithm in algorithms.UNSUPPORTED:
+            policy.family = algorithm
     return checkpoint
 
 
 def read_module(folder: Path, files: Files) -> Checkpoint:
-    inner = [path for path in sorted(folder.iterdir()) if (path / CONSTRUCTOR).exists()]
+    constructors = (CONSTRUCTOR, EARLY_CONSTRUCTOR)
+    inner = [p for p in subfolders(folder) if any((p / name).exists() for name in constructors)]
     policies = _modules(folder, files) if inner else {"default_policy": _module(folder, files)}
     for name, policy in policies.items():
         policy.id = name
@@ -54,52 +66,63 @@ def read_module(folder: Path, files: Files) -> Checkpoint:
     )
 
 
-def _constructor(folder: Path, files: Files) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-    saved = files.load(folder / CONSTRUCTOR)
-    args, kwargs = saved["ctor_args_and_kwargs"]
-    return saved["class"], tuple(args), dict(kwargs)
+def with_todays_head(model: dict[str, Any]) -> dict[str, Any]:
+    """Before Ray 2.38, RLModules took the old stack's model config."""
+    return model | {
+        "head_fcnet_hiddens": model.get("post_fcnet_hiddens") or [],
+        "head_fcnet_activation": model.get("post_fcnet_activation", "relu"),
+    }
 
 
 def _modules(folder: Path, files: Files) -> dict[str, PolicySpec]:
-    inner = [path for path in sorted(folder.glob("*")) if path.is_dir() and path.name[0] != "."]
-    if not inner:
+    modules = {path.name: _module(path, files) for path in subfolders(folder)}
+    modules.pop(TRAINING_ONLY_MODULE, None)
+    if not modules:
         raise BadInput(f"The weights are missing: no module is saved in {folder}.\n{COPY_AGAIN}")
-    return {path.name: _module(path, files) for path in inner}
+    return modules
 
 
 def _module(folder: Path, files: Files) -> PolicySpec:
-    cls, args, kwargs = _constructor(folder, files)
-    # Before Ray 2.38, one RLModuleConfig held what are now keyword arguments.
-    settings = {**fields_of(args[0] if args else kwargs.get("config")), **kwargs}
+    if (folder / EARLY_CONSTRUCTOR).exists():
+        saved = files.load(folder / EARLY_CONSTRUCTOR)["module_spec_dict"]
+        cls, settings = class_path(saved["module_class"]), saved["module_config"]
+        settings["catalog_class"] = class_path(settings.get("catalog_class_path"))
+        weights = folder / "module_state_dir"
+    else:
+        cls, args, kwargs = read_constructor(folder, files)
+        # Before Ray 2.38, one RLModuleConfig held what are now keyword arguments.
+        settings = {**fields_of(args[0] if args else kwargs.get("config")), **kwargs}
+        weights = folder
     family = algorithms.name_algorithm(cls, settings.get("catalog_class"))
-    if family in algorithms.UNSUPPORTED:
-        raise algorithms.unsupported(family)
-    spaces = [read_space(settings[name]) for name in ("observation_space", "action_space")]
-    return PolicySpec(
-        id=folder.name,
-        family=algorithms.ACTS_LIKE.get(family, family),
-        observation_space=spaces[0],
-        action_space=spaces[1],
-        model_config=fields_of(settings.get("model_config") or settings.get("model_config_dict")),
-        module_class=cls,
-        catalog_class=settings.get("catalog_class"),
-        weights=read_weights(files.state(folder, "module_state")),
+    model = fields_of(settings.get("model_config"))
+    if early := fields_of(settings.get("model_config_dict")):
+        model = model or with_todays_head(early)
+    policy = PolicySpec(
+        folder.name, algorithms.ACTS_LIKE.get(family, family), {}, None, None, model
     )
+    policy.module_class, policy.catalog_class = cls, settings.get("catalog_class")
+    try:
+        policy.observation_space = read_space(settings["observation_space"])
+        policy.action_space = read_space(settings["action_space"])
+    except UnsupportedSpace as error:
+        policy.unsupported = str(error)
+    policy.from_tensorflow = (weights / "module_state.index").exists()  # TensorFlow's own format
+    if not policy.from_tensorflow:
+        policy.weights = read_weights(files.state(weights, "module_state"))
+    return policy
 
 
-def _pipeline(
-    folder: Path, config: dict[str, Any], files: Files
-) -> tuple[list[ConnectorSpec], Space | None]:
-    if not folder.exists() and config.get(f"_{folder.name}") is None:
-        return [], None
-    _, args, kwargs = _constructor(folder, files)
-    connectors = [ConnectorSpec(cls, tuple(a), dict(k)) for cls, a, k in kwargs["connectors"]]
-    space = read_space(args[0] if args else kwargs.get("input_observation_space"))
-    for connector in connectors:
-        name = short_name(connector.cls)
-        if is_rllib(connector.cls) and name == "MeanStdFilter":
-            saved = files.state(folder / name, "state")
-            connector.filters = {agent: read_filter(state) for agent, state in saved.items()}
-        elif not connector.is_default and find_state(folder / name, "state"):
-            connector.state = files.state(folder / name, "state")
-    return connectors, space
+def _timestep(checkpoint: Checkpoint, files: Files) -> int:
+    """How many steps training had sampled, which sets how much a DQN explores."""
+    runner = checkpoint.path / "env_runner"
+    if find_state(runner, "state") and (steps := files.state(runner, "state").get(SAMPLED_STEPS)):
+        return int(steps) if isinstance(steps, int | float) else 0
+    if all(policy.family != "DQN" for policy in checkpoint.policies.values()):
+        return 0
+    state = glance(find_state(checkpoint.path, "algorithm_state"))
+    statistics: dict[Any, Any] = fields_of(fields_of(state.get("metrics_logger")).get("stats"))
+    # Ray has changed how it joins a metric's path, and what it calls a lifetime's total.
+    for key in (f"env_runners--{SAMPLED_STEPS}", ("env_runners", SAMPLED_STEPS), (SAMPLED_STEPS,)):
+        if metric := fields_of(statistics.get(key)):
+            return int(metric.get("lifetime_sum") or sum(metric.get("values") or ()))
+    return 0

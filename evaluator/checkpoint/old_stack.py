@@ -1,14 +1,18 @@
-"""Read checkpoints of the old API stack: Algorithm folders, single policies, Ray 1.x files."""
+"""Read checkpoints of the old API stack: Algorithm folders and single policies."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from evaluator.checkpoint import algorithms, unpickle
-from evaluator.checkpoint.config import merged, read_config
-from evaluator.checkpoint.files import COPY_AGAIN, Files, parse
+import numpy as np
+
+from evaluator.checkpoint import algorithms, new_stack
+from evaluator.checkpoint.config import as_class, merged, read_config, read_model
+from evaluator.checkpoint.files import COPY_AGAIN, Files, find_state, subfolders
 from evaluator.checkpoint.filters import read_filter
-from evaluator.checkpoint.spaces import read_space
-from evaluator.checkpoint.spec import Checkpoint, ConnectorSpec, FilterSpec, PolicySpec
+from evaluator.checkpoint.spaces import UnsupportedSpace, read_space
+from evaluator.checkpoint.spec import Checkpoint, ConnectorSpec, PolicySpec
 from evaluator.checkpoint.stubs import Call, Ref, fields_of, short_name
 from evaluator.checkpoint.weights import read_weights
 from evaluator.errors import BadInput
@@ -27,60 +31,54 @@ KNOWN_CONNECTORS = {
     "ClipActionsConnector",
     "ImmutableActionsConnector",
 }
+#: Names a checkpoint's algorithm, given its first policy's class and weights.
+NameAlgorithm = Callable[[Any, dict[str, np.ndarray]], str]
 
 
 def read_algorithm(folder: Path, files: Files) -> Checkpoint:
+    if not find_state(folder, "algorithm_state"):
+        return _policies_alone(folder, files)
     state = files.state(folder, "algorithm_state")
     config, worker = read_config(state["config"]), fields_of(state.get("worker"))
-    saved = sorted(path for path in (folder / "policies").glob("[!.]*") if path.is_dir())
-    states = {path.name: files.state(path, "policy_state") for path in saved}
-    if not states:
-        expected = folder / "policies" / str(next(iter(worker.get("policy_ids") or "*")))
-        raise BadInput(f"{expected / 'policy_state.pkl'} is missing.\n{COPY_AGAIN}")
     names = [state.get("algorithm_class"), config.get("class"), state["config"]]
-    return _assemble(folder, "algorithm", names, config, states, worker)
+    if states := _policy_states(folder, files):
+        return assemble(folder, "algorithm", _first_of(names), config, states, worker)
+    if subfolders(modules := folder / "learner" / "module_state"):
+        # Up to Ray 2.33, the new stack kept its config where the old one does.
+        return new_stack.assemble(folder, modules, names, config, files)
+    if "algorithm_class" in state and not worker.get("policy_ids"):
+        raise BadInput(
+            f"{folder} holds a config of {algorithms.name_algorithm(*names)} and no policy.\n"
+            "Give a checkpoint with a policies/ or learner/ folder."
+        )
+    expected = folder / "policies" / str(next(iter(worker.get("policy_ids") or "*")))
+    raise BadInput(f"{expected / 'policy_state.pkl'} is missing.\n{COPY_AGAIN}")
 
 
 def read_policy(folder: Path, files: Files) -> Checkpoint:
     state = files.state(folder, "policy_state")
-    config = read_config(_spec_fields(state.get("policy_spec")).get("config"))
-    name = str(config.get("__policy_id") or "default_policy")
-    return _assemble(folder, "policy", [config.get("class")], config, {name: state}, {})
+    config = _own_config(state)
+    states = {str(config.get("__policy_id") or "default_policy"): state}
+    return assemble(folder, "policy", _first_of([config.get("class")]), config, states, {})
 
 
-def read_single_file(path: Path, files: Files) -> Checkpoint:
-    config, trial = _trial_config(path, files)
-    state = files.load(path)
-    worker = state.get("worker", state.get("evaluator"))
-    if isinstance(worker, bytes):
-        worker = parse(path, unpickle.loads, worker)
-    config = merged(read_config(worker.get("policy_config")), config)
-    if not config.keys() - {"env_config"}:
-        raise BadInput(
-            f"{path} holds no config, and {path.parent.parent / 'params.json'} is missing.\n"
-            "Copy params.json or params.pkl from the trial folder to there."
-        )
-    states = {
-        name: saved if isinstance(saved, dict) and "weights" in saved else {"weights": saved}
-        for name, saved in worker["state"].items()
-    }
-    if not worker.get("policy_specs"):  # before Ray 1.5, actions were clipped, not normalized
-        config = {"normalize_actions": False, "clip_actions": True, **config}
-    return _assemble(path, "single-file", [trial.name.partition("_")[0]], config, states, worker)
+def _policies_alone(folder: Path, files: Files) -> Checkpoint:
+    """People often keep only policies/. Each policy holds the whole config."""
+    states = _policy_states(folder, files)
+    config = _own_config(next(iter(states.values())))
+    return assemble(folder, "policy", _first_of([config.get("class")]), config, states, {})
 
 
-def _trial_config(path: Path, files: Files) -> tuple[dict[str, Any], Path]:
-    """Tune's metadata has the whole config; params files may hold the overrides only."""
-    config: dict[str, Any] = {}
-    metadata = path.with_suffix(".tune_metadata")
-    if metadata.exists():
-        config = read_config(fields_of(files.load(metadata).get("last_result")).get("config"))
-    here = path.resolve().parent
-    for folder in (here, here.parent):
-        for name in ("params.pkl", "params.json"):
-            if (folder / name).exists():
-                return merged(config, read_config(files.load(folder / name))), folder
-    return config, here.parent
+def _policy_states(folder: Path, files: Files) -> dict[str, Any]:
+    return {p.name: files.state(p, "policy_state") for p in subfolders(folder / "policies")}
+
+
+def _own_config(state: dict[str, Any]) -> dict[str, Any]:
+    return read_config(_spec_fields(state.get("policy_spec")).get("config"))
+
+
+def _first_of(names: list[Any]) -> NameAlgorithm:
+    return lambda policy_class, _: algorithms.name_algorithm(*names, policy_class)
 
 
 def _spec_fields(saved: Any) -> dict[str, Any]:
@@ -90,87 +88,136 @@ def _spec_fields(saved: Any) -> dict[str, Any]:
     return fields_of(saved)
 
 
-def _assemble(
+def assemble(
     path: Path,
     saved_as: str,
-    names: list[Any],
+    name_algorithm: NameAlgorithm,
     config: dict[str, Any],
     states: dict[str, Any],
     worker: dict[str, Any],
 ) -> Checkpoint:
+    """A checkpoint from its policies' states, and what the RolloutWorker saved beside them."""
     config["policy_mapping_fn"] = worker.get("policy_mapping_fn") or config.get("policy_mapping_fn")
     declared = {**fields_of(config.get("policies")), **fields_of(worker.get("policy_specs"))}
     checkpoint = Checkpoint(path, saved_as, "old", "", {}, config)
     for name, state in states.items():
         fields = _spec_fields(state.get("policy_spec") or declared.get(name))
-        cls = fields.get("policy_class")
-        if not state.get("weights"):
+        cls = as_class(fields.get("policy_class"))
+        policy = _policy(str(name), config, fields, state)
+        if not policy.weights:
             note = f"The policy {name} ({short_name(cls)}) has no weights, so it cannot be timed."
             checkpoint.notes.append(Note("scripted-policy", note))
             continue
-        checkpoint.algorithm = checkpoint.algorithm or algorithms.name_algorithm(*names, cls)
-        algorithm = algorithms.name_algorithm(cls, *names)
+        checkpoint.algorithm = checkpoint.algorithm or name_algorithm(cls, policy.weights)
+        algorithm = algorithms.name_algorithm(cls, checkpoint.algorithm)
         if checkpoint.algorithm in (*algorithms.UNSUPPORTED, "BC"):
             algorithm = checkpoint.algorithm
-        policy = _policy(str(name), algorithm, config, fields, state)
-        policy.filter = _filter(policy, state, fields_of(worker.get("filters")).get(name))
+        policy.family = algorithms.family_of(algorithm, policy.config, policy.weights)
+        _read_connectors(policy, state, fields_of(worker.get("filters")).get(name))
         checkpoint.policies[policy.id] = policy
+        if algorithms.is_own_class(cls):
+            note = (
+                f"{short_name(cls)} is replaced by RLlib's own {policy.family} policy. If it "
+                "changes how actions are chosen, they differ here."
+            )
+            checkpoint.notes.append(Note("setting-ignored", note))
     if not checkpoint.policies:
-        raise BadInput(f"{path} holds no policy with weights.\n{COPY_AGAIN}")
+        raise BadInput(
+            f"{path} holds no policy with weights.\nGive the checkpoint of a trained policy."
+        )
     if config.get("_enable_rl_module_api") is True or config.get("_enable_new_api_stack") is True:
         _as_modules(checkpoint)
     return checkpoint
 
 
 def _policy(
-    name: str, algorithm: str, base: dict[str, Any], fields: dict[str, Any], state: dict[str, Any]
+    name: str, base: dict[str, Any], fields: dict[str, Any], state: dict[str, Any]
 ) -> PolicySpec:
     config = merged(base, read_config(fields.get("config")))
-    weights = read_weights(state["weights"])
-    return PolicySpec(
-        id=name,
-        family=algorithms.family_of(algorithm, config, weights),
-        weights=weights,
-        observation_space=read_space(fields.get("observation_space")),
-        action_space=read_space(fields.get("action_space")),
-        model_config=dict(config.get("model") or {}),
-        config=config,
-        from_tensorflow=any("/" in key or key.isdigit() for key in weights),
-        timestep=int(state.get("global_timestep") or 0),
-    )
+    policy = PolicySpec(name, "", {}, None, None, read_model(config.get("model")), config)
+    _read_weights(policy, state.get("weights"))
+    timestep = state.get("global_timestep")
+    if isinstance(timestep, int | float | np.ndarray):
+        policy.timestep = int(timestep)
+    noise = fields_of(state.get("_exploration_state")).get("cur_stddev")
+    if isinstance(noise, int | float | np.ndarray):
+        policy.noise_stddev = float(noise)
+    actions = fields.get("action_space") or config.get("action_space")
+    policy.action_space_text = actions if isinstance(actions, str) else ""
+    try:
+        policy.observation_space = read_space(
+            fields.get("observation_space") or config.get("observation_space")
+        )
+        policy.action_space = read_space(actions)
+    except UnsupportedSpace as error:
+        policy.unsupported = str(error)
+    return policy
 
 
-def _filter(policy: PolicySpec, state: dict[str, Any], on_worker: Any) -> FilterSpec | None:
-    saved = [on_worker] if "MeanStd" in short_name(on_worker) else []
+def _read_weights(policy: PolicySpec, saved: Any) -> None:
+    if isinstance(saved, np.ndarray):
+        policy.weights, policy.from_tensorflow = read_weights({"all": saved}), True
+        policy.unsupported = (
+            f"The weights of {policy.id} are one flat vector without names or shapes, the format "
+            "of Ray 0.7 and earlier, which is not supported.\n"
+            "Load it in the Ray that wrote it, and train or save it again with Ray 0.8 or later."
+        )
+    elif isinstance(saved, dict) and "mixer" in saved:
+        policy.weights = read_weights(saved["model"])
+        policy.unsupported = str(algorithms.unsupported("QMIX"))
+    elif saved:
+        policy.weights = _with_todays_names(read_weights(saved), policy.model_config)
+        policy.from_tensorflow = any("/" in key or key.isdigit() for key in policy.weights)
+
+
+def _with_todays_names(
+    weights: dict[str, np.ndarray], model: dict[str, Any]
+) -> dict[str, np.ndarray]:
+    """The same torch layers had other names in early versions of RLlib's own networks."""
+    if model.get("custom_model"):
+        return weights
+    dense_logits = "_convs.0._model.1.weight" in weights and not model.get("post_fcnet_hiddens")
+    renamed = {}
+    for name, array in weights.items():
+        name = re.sub(r"^action_model\.action_(\d+)\.", r"action_model._hidden_layers.\1.", name)
+        name = name.replace("action_model.action_out.", "action_model._logits.")
+        if dense_logits and name.startswith("_logits._model.0.") and array.ndim < 3:
+            name = name.replace("._model.0.", "._model.1.")  # now a padded 1x1 convolution
+            array = array[:, :, None, None] if array.ndim == 2 else array
+        renamed[name] = array
+    return renamed
+
+
+def _read_connectors(policy: PolicySpec, state: dict[str, Any], filter_on_worker: Any) -> None:
+    filters = [filter_on_worker] if "MeanStd" in short_name(filter_on_worker) else []
     for _, connectors in fields_of(state.get("connector_configs")).values():
         for name, params in connectors:
             if name not in KNOWN_CONNECTORS:
-                raise BadInput(
+                policy.network_only = (
                     f"The policy {policy.id} uses the old-stack connector {name}, which is not "
                     "supported.\nMove its work into the env or the model."
                 )
-            if "MeanStd" in name:
-                saved.append(params)
-    if not saved and "MeanStd" in str(policy.config.get("observation_filter")):
-        raise BadInput(
+            elif "MeanStd" in name:
+                filters.append(params)
+    if not filters and "MeanStd" in str(policy.config.get("observation_filter")):
+        policy.network_only = (
             f"The policy {policy.id} was trained with a MeanStdFilter, whose statistics are not "
             "in this checkpoint.\nGive the whole Algorithm checkpoint."
         )
-    return max(map(read_filter, saved), key=lambda found: found.count, default=None)
+    policy.filter = max(map(read_filter, filters), key=lambda found: found.count, default=None)
 
 
 def _as_modules(checkpoint: Checkpoint) -> None:
     """Ray 2.6 to 2.2x saved RLModules in the old layout, and made that PPO's default for a time."""
     checkpoint.api_stack = "new"
     for policy in checkpoint.policies.values():
-        if policy.from_tensorflow or policy.filter:
-            raise BadInput(
-                "This is an early RLModule checkpoint (Ray 2.6 to 2.2x) with TensorFlow or a "
-                "filter, which is not supported.\nTrain with `_enable_rl_module_api=False`."
-            )
-        model = policy.model_config
-        model["head_fcnet_hiddens"] = model.get("post_fcnet_hiddens") or []
-        model["head_fcnet_activation"] = model.get("post_fcnet_activation", "relu")
+        cause = "This is an early RLModule checkpoint (Ray 2.6 to 2.2x) with"
+        fix = "which is not supported.\nTrain with `_enable_rl_module_api=False`."
+        if policy.from_tensorflow:
+            policy.unsupported = f"{cause} TensorFlow, {fix}"
+        if policy.filter:
+            policy.network_only = f"{cause} a filter, {fix}"
+        policy.model_config = new_stack.with_todays_head(policy.model_config)
         spec = fields_of(
             policy.config.get("rl_module_spec") or policy.config.get("_rl_module_spec")
         )

@@ -41,6 +41,8 @@ class Moments:
 
 @dataclass
 class FilterSpec:
+    """A MeanStdFilter, frozen as training left it."""
+
     moments: list[Moments]
     demean: bool
     destd: bool
@@ -53,6 +55,8 @@ class FilterSpec:
 
 @dataclass
 class ConnectorSpec:
+    """One piece of a new-stack connector pipeline: how it was made, and its state."""
+
     cls: Any
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -67,8 +71,10 @@ class ConnectorSpec:
 
 @dataclass
 class PolicySpec:
+    """One policy or RLModule: its weights, and what it takes to rebuild their network."""
+
     id: str
-    #: PPO, APPO, IMPALA, DQN, SAC, BC, MARWIL: whose acting code runs it. Empty if custom.
+    #: PPO, APPO, IMPALA, DQN, SAC, BC, MARWIL: whose acting code runs it. Else its own name.
     family: str
     weights: dict[str, np.ndarray]
     #: What the network takes. None where Ray 1.x saved no spaces: the env's are used.
@@ -80,12 +86,22 @@ class PolicySpec:
     from_tensorflow: bool = False
     filter: FilterSpec | None = None
     timestep: int = 0
+    #: Old stack: the size that ParameterNoise had adapted its noise to.
+    noise_stddev: float | None = None
     module_class: Any = None
     catalog_class: Any = None
+    #: Why reading found that it cannot run: a cause and a fix. `needs.refusal` has all reasons.
+    unsupported: str | None = None
+    #: Why only its network can run, as in `forward`: a step of its action path was not saved.
+    network_only: str | None = None
+    #: Where only params.json tells of the action space: its printed form, such as "Box(2,)".
+    action_space_text: str = ""
 
 
 @dataclass
 class Checkpoint:
+    """Everything in a checkpoint that bears on acting, whichever Ray wrote it."""
+
     path: Path
     saved_as: str  # algorithm, policy, module or single-file
     api_stack: str  # new or old

@@ -6,23 +6,24 @@ allocates whatever a damaged length or memo index asks for.
 
 import io
 import pickle
+import pickletools
 import struct
 import zipfile
 from collections.abc import Callable
+from functools import cache
+from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
 
 from evaluator.checkpoint import arrays
+from evaluator.checkpoint.limits import MAX_VALUES, budget, check_tree, one_budget, too_many_values
 from evaluator.checkpoint.stubs import Call, Ref, parts_of
 
-MAX_DEPTH = 200
-MAX_VALUES = 5_000_000
 FINISHERS = ("_function_setstate", "_class_setstate")
-
-
-class LimitExceeded(ValueError):
-    pass
+#: An instruction counts as one value. These make something several times the size of the others.
+LARGE_OPCODES = (pickle.EMPTY_SET, pickle.FROZENSET, pickle.REDUCE, pickle.NEWOBJ, pickle.NEWOBJ_EX)
+LARGE_VALUES = 3
 
 
 def _torch_storage(data: bytes) -> Any:
@@ -34,28 +35,43 @@ def _torch_storage(data: bytes) -> Any:
 
 def _sized(kind: Callable[..., Any]) -> Callable[..., Any]:
     def build(items: Any = ()) -> Any:
-        if not isinstance(items, list | tuple | dict | bytes):
+        if not isinstance(items, list | tuple | dict | set | frozenset):
             raise ValueError("a container has no contents")
+        budget().spend_values(len(items))
         return kind(items)
 
     return build
 
 
+def _bytes(content: Any = b"", *_: Any) -> bytes:
+    """Protocol 2 has no bytes, and stores them as Latin-1 text."""
+    if isinstance(content, bytes):
+        return content
+    budget().spend_bytes(len(content))
+    return str.encode(content, "latin1")
+
+
+def _dtype(code: Any, *_: Any) -> arrays.DType:
+    return arrays.DType(code if isinstance(code, str) else "")
+
+
 BUILDERS: dict[tuple[str, str], Callable[..., Any]] = {
-    ("numpy", "dtype"): lambda code, *_: arrays.DType(str(code)),
+    ("numpy", "dtype"): _dtype,
     ("numpy", "_frombuffer"): arrays.from_buffer,
+    ("ray", "_numpy_frombuffer"): arrays.from_buffer,  # Ray 0.8's cloudpickle
     ("numpy", "_reconstruct"): lambda *_: np.empty(0),
     ("numpy", "scalar"): arrays.scalar,
     ("torch", "_load_from_bytes"): _torch_storage,
     ("torch", "_rebuild_tensor_v2"): arrays.tensor,
     ("torch", "_rebuild_parameter"): lambda data, *_: data,
+    ("torch", "_rebuild_parameter_with_state"): lambda data, *_: data,
     ("collections", "OrderedDict"): _sized(dict),
     ("collections", "defaultdict"): lambda *_: {},
     ("builtins", "set"): _sized(set),
     ("builtins", "frozenset"): _sized(frozenset),
-    ("builtins", "bytes"): _sized(bytes),
-    ("builtins", "bytearray"): _sized(bytes),
-    ("_codecs", "encode"): lambda text, _: str.encode(text, "latin1"),
+    ("builtins", "bytes"): _bytes,
+    ("builtins", "bytearray"): _bytes,
+    ("_codecs", "encode"): _bytes,
 }
 
 
@@ -65,8 +81,10 @@ class _Reader(pickle._Unpickler):
     read: Callable[[int], bytes]
 
     def __init__(self, stream: io.BytesIO, storages: Callable[[Any], Any] | None = None) -> None:
-        super().__init__(stream)
+        super().__init__(stream, encoding="latin1")
+        self.budget = budget()
         self.storages = storages
+        #: The tuples that hold tuples, by id, with their depth and size.
         self.tuples: dict[int, tuple[Any, int, int]] = {}
 
     def find_class(self, module: str, name: str) -> Ref:
@@ -77,9 +95,15 @@ class _Reader(pickle._Unpickler):
             raise ValueError("it refers to data outside the file")
         return self.storages(key)
 
+    def _pop_arguments(self) -> tuple[Any, ...]:
+        args = self.stack.pop()
+        if not isinstance(args, tuple):
+            raise ValueError("a call's arguments are not a tuple")
+        return args
+
     def _reduce(self) -> None:
-        args, target = self.stack.pop(), self.stack.pop()
-        self.stack.append(self._make(target, tuple(args)))
+        args, target = self._pop_arguments(), self.stack.pop()
+        self.stack.append(self._make(target, args))
 
     def _make(self, target: Any, args: tuple[Any, ...]) -> Any:
         if isinstance(target, Ref):
@@ -93,13 +117,14 @@ class _Reader(pickle._Unpickler):
         return Call(target, args)
 
     def _new(self, kwargs: Any = None) -> None:
-        args, target = self.stack.pop(), self.stack.pop()
-        self.stack.append(Call(target, tuple(args), dict(kwargs or {}), by_new=True))
+        args, target = self._pop_arguments(), self.stack.pop()
+        self.stack.append(Call(target, args, _sized(dict)(kwargs or {}), by_new=True))
 
     def _new_with_kwargs(self) -> None:
         self._new(self.stack.pop())
 
     def _instantiate(self, target: Any, args: Any) -> None:
+        self.budget.spend_values(LARGE_VALUES)
         self.stack.append(Call(target, tuple(args)))
 
     def _build(self) -> None:
@@ -118,11 +143,14 @@ class _Reader(pickle._Unpickler):
     def _weigh_tuple(self) -> None:
         """Hashing a tuple recurses in C, so refuse deep or vastly shared ones as they are made."""
         made = self.stack[-1]
-        inner = [self.tuples[id(item)] for item in made if type(item) is tuple and item]
-        depth = 1 + max((entry[1] for entry in inner), default=0)
-        size = len(made) + sum(entry[2] for entry in inner)
-        _check(depth, size)
-        self.tuples[id(made)] = made, depth, size
+        depth, size = 1, len(made)
+        for item in made:
+            if type(item) is tuple:
+                _, inner_depth, inner_size = self.tuples.get(id(item)) or (item, 1, len(item))
+                depth, size = max(depth, inner_depth + 1), size + inner_size
+        if depth > 1:
+            check_tree(depth, size)
+            self.tuples[id(made)] = made, depth, size
 
 
 def _then_weigh(load: Callable[[Any], None]) -> Callable[[_Reader], None]:
@@ -131,6 +159,17 @@ def _then_weigh(load: Callable[[Any], None]) -> Callable[[_Reader], None]:
         reader._weigh_tuple()
 
     return load_and_weigh
+
+
+def _counted(load: Callable[[Any], None], values: int) -> Callable[[_Reader], None]:
+    def count_and_load(reader: _Reader) -> None:
+        left = reader.budget  # `spend_values`, inlined: this runs for every instruction
+        left.values -= values
+        if left.values < 0:
+            raise too_many_values()
+        load(reader)
+
+    return count_and_load
 
 
 for _opcode in (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3):
@@ -145,13 +184,10 @@ _Reader.dispatch.update(
         pickle.READONLY_BUFFER[0]: lambda reader: None,
     }
 )
-
-
-def _check(depth: int, size: int) -> None:
-    if depth > MAX_DEPTH:
-        raise LimitExceeded(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
-    if size > MAX_VALUES:
-        raise LimitExceeded(f"it holds more than the limit of {MAX_VALUES:,} values")
+_Reader.dispatch = {
+    code: _counted(load, LARGE_VALUES if bytes([code]) in LARGE_OPCODES else 1)
+    for code, load in _Reader.dispatch.items()
+}
 
 
 def check_nesting(root: Any) -> None:
@@ -162,12 +198,12 @@ def check_nesting(root: Any) -> None:
         if not isinstance(value, dict | list | tuple | set | frozenset | Call):
             return 1
         if id(value) not in sizes:
-            _check(depth, 0)
+            check_tree(depth, 0)
             sizes[id(value)] = 1
             size = 1
             for part in parts_of(value):
                 size += size_of(part, depth + 1)
-            _check(depth, size)
+            check_tree(depth, size)
             # Embedded classes and functions share their globals, and are walked once each.
             sizes[id(value)] = 1 if isinstance(value, Call) else size
         return sizes[id(value)]
@@ -177,9 +213,18 @@ def check_nesting(root: Any) -> None:
 
 def loads(data: bytes) -> Any:
     """Read a pickle, or a zip from torch.save. Anything but plain data becomes a stub."""
-    value = _load_zip(data) if data[:2] == b"PK" else _Reader(io.BytesIO(data)).load()
+    with one_budget():
+        value = _load_zip(data) if data[:2] == b"PK" else _Reader(io.BytesIO(data)).load()
     check_nesting(value)
     return value
+
+
+def is_complete(data: bytes) -> bool:
+    """Whether this is a well-formed pickle up to its end mark, whatever it holds."""
+    try:
+        return any(op.name == "STOP" for op, _, _ in islice(pickletools.genops(data), MAX_VALUES))
+    except (ValueError, MemoryError):
+        return False
 
 
 def _load_zip(data: bytes) -> Any:
@@ -188,6 +233,7 @@ def _load_zip(data: bytes) -> Any:
         raise ValueError("it is a compressed archive, which torch.save never writes")
     root = archive.namelist()[0].partition("/")[0]
 
+    @cache  # tensors share storages
     def storage(key: Any) -> Any:
         return arrays.storage(key[1], archive.read(f"{root}/data/{key[2]}"))
 

@@ -5,22 +5,29 @@ from typing import Any
 
 import numpy as np
 
+from evaluator.checkpoint.arrays import counted
+from evaluator.checkpoint.stubs import fields_of
+
 TRAINING_ONLY = re.compile(
-    r"(^|[./])(_?target_|_old_|qf\.|qf_|twin_q|q_net|log_alpha|critic_encoder)"
+    r"(^|[./])(_?target_|_old_|qf\.|qf_|twin_q|q_net|log_alpha|critic_encoder|_curiosity_)"
     r"|log_std_clip_param_const$"
 )
-VALUE_HEAD = re.compile(r"(^|[./])(vf\.|_value_branch|value_out|fc_value|conv_value)")
+VALUE_HEAD = re.compile(
+    r"(^|[./])(vf\.|_value_branch|value_out|fc_value|conv_value|values(_\d+)?/)"
+)
+#: Before Ray 1.5, a policy's other state lay among its weights.
+NOT_WEIGHTS = ("_optimizer_variables", "_exploration_state", "global_timestep")
 
 
 def read_weights(saved: Any) -> dict[str, np.ndarray]:
     """Arrays by name. TensorFlow 2 saves a nameless list, which gets its positions as names."""
-    if isinstance(saved, list):
+    if isinstance(saved, list | tuple):
         saved = {str(position): array for position, array in enumerate(saved)}
     weights = {}
-    for name, value in saved.items():
-        if name in ("_optimizer_variables", "_exploration_state", "global_timestep"):
+    for name, value in fields_of(saved).items():
+        if name in NOT_WEIGHTS:
             continue
-        array = np.asarray(value)
+        array = counted(value)
         if not isinstance(name, str) or array.dtype.kind not in "biuf":
             raise ValueError(f"the weight {name!r} is not a numeric array")
         weights[name] = array

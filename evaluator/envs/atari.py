@@ -1,10 +1,13 @@
 """Wrap an Atari game as the policy saw it in training, but make an episode a whole game."""
 
+import math
 from typing import Any
 
 import gymnasium as gym
 
+from evaluator import ray_internals
 from evaluator.checkpoint.spaces import Space
+from evaluator.envs.wrappers import layers_of, wrappers_of
 
 NOOP, FIRE, MOVE = 0, 1, 2
 FRAMES_PER_STEP = 4
@@ -68,16 +71,10 @@ def play_whole_games(env: Any) -> Any:
 
 
 def settings(env: Any) -> dict[str, Any]:
-    game, skip = env.unwrapped, 1
-    wrappers: list[str] = []
-    while isinstance(env, gym.Wrapper):
-        if type(env).__name__ not in ("OrderEnforcing", "PassiveEnvChecker"):
-            wrappers.insert(0, type(env).__name__)
-        skip *= getattr(env, "_skip", 1)
-        env = env.env
+    game = env.unwrapped
     return {
         "frameskip": game._frameskip,
-        "wrapper_frameskip": skip,
+        "wrapper_frameskip": math.prod(map(ray_internals.frames_skipped, layers_of(env))),
         "repeat_action_probability": round(game.ale.getFloat("repeat_action_probability"), 6),
-        "wrappers": wrappers,
+        "wrappers": [wrapper.name for wrapper in wrappers_of(env)],
     }

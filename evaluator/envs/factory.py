@@ -1,20 +1,35 @@
 """Makes the envs of a run, all alike, and says what they are."""
 
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import cv2
 import gymnasium as gym
 
 from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.stubs import plain
-from evaluator.envs import atari, names
+from evaluator.envs import atari, names, old_api
+from evaluator.envs.horizon import with_horizon
+from evaluator.envs.wrappers import EnvWrapper, layers_of, wrappers_of
 from evaluator.errors import BadInput, summarize
+from evaluator.notes import Note
+
+
+@dataclass(frozen=True)
+class EnvDescription:
+    """What a result and a bundle say about the env, and what the user should know about it."""
+
+    name: str
+    settings: dict[str, Any]
+    wrappers: list[EnvWrapper]
+    notes: list[Note] = field(default_factory=list)
 
 
 @dataclass
 class EnvFactory:
+    """Makes one kind of env, wrapped as the policy saw it in training."""
+
     name: str
     config: dict[str, Any]
     #: The user's class or registered function, given (config, slot). None for a Gymnasium id.
@@ -22,13 +37,14 @@ class EnvFactory:
     #: What the policy observes, from which Atari wrappers are inferred.
     seen: Space | None = None
     may_skip_frames: bool = True
+    #: The steps after which RLlib ended an episode, whatever the env's own limit.
+    horizon: int | None = None
+    #: Skip the work whose results Atari's wrappers discard.
+    fast_env: bool = False
 
     def make(self, slot: int) -> Any:
         try:
-            if self.creator:
-                env = self.creator(self.config, slot)
-            else:
-                env = gym.make(self.name, **{"disable_env_checker": True, **self.config})
+            env = self._create(slot)
         except BadInput:
             raise
         except Exception as error:  # the user's code can raise anything
@@ -41,15 +57,63 @@ class EnvFactory:
                 f"{self.name} gave a {type(env).__name__}, which has no step() and reset().\n"
                 "Give --env a Gymnasium env or an RLlib MultiAgentEnv."
             )
-        if not atari.is_game(env):
-            return env
-        cv2.setNumThreads(1)  # its pool would take cores from other workers to resize one frame
-        if self.seen and env.observation_space.shape == env.unwrapped.observation_space.shape:
-            env = atari.wrap(env, self.seen, self.may_skip_frames)
-        return atari.play_whole_games(env)
+        env = old_api.adapt(env)
+        if atari.is_game(env):
+            env = self._as_trained(env)
+        return with_horizon(env, self.horizon) if self.horizon else env
 
-    def describe(self, env: Any) -> tuple[str, dict[str, Any]]:
-        if not atari.is_game(env):
-            return self.name, plain(self.config)
-        spec = env.unwrapped.spec
-        return names.bare(spec.id) if spec else self.name, plain(self.config | atari.settings(env))
+    def _create(self, slot: int) -> Any:
+        if not self.creator:
+            names.require_simulator(self.name)
+            return gym.make(self.name, **{"disable_env_checker": True, **self.config})
+        try:
+            return self.creator(self.config, slot)
+        except gym.error.UnregisteredEnv:
+            if "ale_py" in sys.modules:
+                raise
+        names.register_atari()  # the training script may have done that for this creator
+        return self.creator(self.config, slot)
+
+    def _as_trained(self, game: Any) -> Any:
+        if len(game.observation_space.shape or ()) > 1:
+            names.require(self.name, "cv2", "pip install opencv-python-headless")
+            import cv2
+
+            cv2.setNumThreads(1)  # its pool would take cores from other workers to resize one frame
+        if self.seen and game.observation_space.shape == game.unwrapped.observation_space.shape:
+            game = atari.wrap(game, self.seen, self.may_skip_frames)
+        game = atari.play_whole_games(game)
+        if self.fast_env:
+            from evaluator.envs.fast_atari import speed_up  # it loads OpenCV
+
+            game = speed_up(game)
+        return game
+
+    def describe(self, env: Any) -> EnvDescription:
+        name, settings, notes = self.name, dict(self.config), []
+        is_fast = False
+        if atari.is_game(env):
+            spec = env.unwrapped.spec
+            name, settings = names.bare(spec.id) if spec else name, settings | atari.settings(env)
+            if self.fast_env:
+                from evaluator.envs.fast_atari import is_sped_up
+
+                is_fast = is_sped_up(env)
+        if is_fast:
+            settings["fast_env"] = True
+        elif self.fast_env:
+            message = (
+                f"--fast-env changes nothing in {name}: it speeds up only Atari games whose "
+                "frames RLlib's wrappers skip."
+            )
+            notes.append(Note("fast-env-unused", message))
+        if any(isinstance(layer, old_api.OldGymApi) for layer in layers_of(env)):
+            message = (
+                f"{name} has the old gym API, so it plays through an adapter, whose time counts as "
+                "the env's. Episodes repeat only if it draws from seed() or a global generator."
+            )
+            notes.append(Note("old-gym-api", message))
+        if self.horizon:
+            message = f"Episodes end after {self.horizon:,} steps, the checkpoint's `horizon`."
+            notes.append(Note("horizon", message))
+        return EnvDescription(name, plain(settings), wrappers_of(env), notes)

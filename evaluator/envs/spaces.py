@@ -9,6 +9,9 @@ import numpy as np
 from evaluator.checkpoint.spaces import Space
 from evaluator.errors import BadInput
 
+#: Synthetic integers stay this close to zero where the bounds allow, like the floats below.
+WIDEST_INTEGER = 255
+
 
 def to_gym(space: Space) -> Any:
     children = OrderedDict((key, to_gym(child)) for key, child in space.children.items())
@@ -18,7 +21,7 @@ def to_gym(space: Space) -> Any:
         case "discrete":
             return gym.spaces.Discrete(space.choices, start=space.start)
         case "multidiscrete":
-            return gym.spaces.MultiDiscrete(space.choices)
+            return gym.spaces.MultiDiscrete(space.choices, start=space.start)
         case "multibinary":
             return gym.spaces.MultiBinary(space.shape[0] if len(space.shape) == 1 else space.shape)
         case "dict":
@@ -31,17 +34,20 @@ def to_gym(space: Space) -> Any:
 
 
 def from_gym(space: Any) -> Space:
-    if isinstance(space, gym.spaces.Box):
+    """By the names of its classes, which are the same in Gymnasium and in the older gym."""
+    kinds = {cls.__name__ for cls in type(space).__mro__ if cls.__module__.startswith("gym")}
+    if "Box" in kinds:
         return Space("box", space.shape, np.dtype(space.dtype).name, space.low, space.high)
-    if isinstance(space, gym.spaces.Discrete):
-        return Space("discrete", choices=int(space.n), start=int(space.start))
-    if isinstance(space, gym.spaces.MultiDiscrete):
-        return Space("multidiscrete", space.shape, choices=space.nvec)
-    if isinstance(space, gym.spaces.MultiBinary):
+    if "Discrete" in kinds:
+        return Space("discrete", choices=int(space.n), start=int(getattr(space, "start", 0)))
+    if "MultiDiscrete" in kinds:
+        starts = getattr(space, "start", 0)
+        return Space("multidiscrete", space.shape, choices=space.nvec, start=starts)
+    if "MultiBinary" in kinds:
         return Space("multibinary", space.shape, "int8")
-    if isinstance(space, gym.spaces.Dict):
+    if "Dict" in kinds:
         return Space("dict", children={key: from_gym(c) for key, c in space.spaces.items()})
-    if isinstance(space, gym.spaces.Tuple):
+    if "Tuple" in kinds:
         return Space("tuple", children=dict(enumerate(map(from_gym, space.spaces))))
     if hasattr(space, "child_space"):
         return Space("repeated", choices=space.max_len, children={0: from_gym(space.child_space)})
@@ -91,4 +97,10 @@ class SyntheticEnv(gym.Env[Any, Any]):
             low = np.maximum(space.low, np.minimum(space.high, 3) - 6)
             high = np.minimum(space.high, low + 6)
             return self.np_random.uniform(low, high).astype(space.dtype)
+        if isinstance(space, gym.spaces.Box) and np.dtype(space.dtype).itemsize > 2:
+            low = np.maximum(
+                space.low, np.minimum(space.high, WIDEST_INTEGER) - 2.0 * WIDEST_INTEGER
+            )
+            high = np.minimum(space.high, low + 2 * WIDEST_INTEGER)
+            return self.np_random.uniform(low, high).round().astype(space.dtype)
         return space.sample()

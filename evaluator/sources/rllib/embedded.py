@@ -7,9 +7,13 @@ from typing import Any
 
 from evaluator.checkpoint import bytecode
 from evaluator.checkpoint.arrays import DType
-from evaluator.checkpoint.spaces import read_space
+from evaluator.checkpoint.limits import one_budget
+from evaluator.checkpoint.spaces import is_space, read_space
 from evaluator.checkpoint.stubs import Call, Ref
 from evaluator.envs.spaces import to_gym
+
+#: Their pickles differ between versions, so they are read by their fields.
+GYM_SPACES = ("gym.spaces", "gymnasium.spaces")
 
 
 class ForeignBytecode(Exception):
@@ -22,15 +26,15 @@ def look_up(ref: Ref) -> Any:
 
 
 def as_space(value: Any) -> Any:
-    """A Gymnasium space for a pickled gym or Gymnasium one; otherwise None."""
-    target = value.target if isinstance(value, Call) else None
-    if isinstance(target, Ref) and target.module.startswith(("gym.spaces", "gymnasium.spaces")):
+    """A Gymnasium space for a pickled one, of gym, Gymnasium or a subclass."""
+    with one_budget():
         space = read_space(value)
-        return space and to_gym(space)
-    return None
+    return space and to_gym(space)
 
 
 class Reviver:
+    """Turns stubs into the objects that they stand for, each one once."""
+
     def __init__(self) -> None:
         self._made: dict[int, Any] = {}
 
@@ -53,8 +57,8 @@ class Reviver:
             return entries
         if not isinstance(value, Call):
             return value
-        space = as_space(value)
-        return self._call(value) if space is None else space
+        is_gyms = isinstance(value.target, Ref) and value.target.module.startswith(GYM_SPACES)
+        return as_space(value) if is_gyms and is_space(value) else self._call(value)
 
     def _call(self, call: Call) -> Any:
         if bytecode.is_code(call) and not bytecode.runs_here(call):

@@ -1,56 +1,66 @@
 """Which env a run plays: the checkpoint's own, or the one that --env names."""
 
+import contextlib
 import importlib
+import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.registry import ENV_CREATOR
 
 from evaluator import ray_internals
-from evaluator.checkpoint.spaces import Space
+from evaluator.checkpoint import evaluation, needs
+from evaluator.checkpoint.spaces import Space, box
 from evaluator.checkpoint.spec import Checkpoint
-from evaluator.checkpoint.stubs import Ref, short_name
+from evaluator.checkpoint.stubs import Ref, label, plain, short_name
 from evaluator.envs import names
 from evaluator.envs.factory import EnvFactory
 from evaluator.errors import BadInput
 from evaluator.notes import Note
-from evaluator.sources.rllib.user_code import UserCode
-
-CLASS_PATH = re.compile(r"([\w.]+)[:.](\w+)")
+from evaluator.sources.rllib.user_code import MissingCode, UserCode
 
 
 @dataclass
 class EnvChoice:
+    """Settles the env and its config from the checkpoint and the flags, and notes what it did."""
+
     checkpoint: Checkpoint
     code: UserCode
-    typed: str | None
+    #: A name as typed after --env, or the caller's own class or factory.
+    typed: str | Callable[..., Any] | None
     overrides: dict[str, Any]
     #: As RLlib counts them: 0 without Ray workers, else from 1.
     worker_index: int = 0
     workers: int = 0
     notes: list[Note] = field(default_factory=list)
+    fast_env: bool = False
 
     def factory(self) -> EnvFactory:
-        saved = self.checkpoint.env
-        wanted = self.typed or saved
+        factory = self._choose()
+        factory.seen, factory.fast_env = self._seen(), self.fast_env
+        if "max_episode_steps" not in self.overrides:
+            factory.horizon = evaluation.horizon(self.checkpoint.config)
+        self.notes += evaluation.unplayed_settings(self.checkpoint.config)
+        return factory
+
+    def _choose(self) -> EnvFactory:
+        if callable(self.typed):
+            return self._custom(getattr(self.typed, "__name__", "the given env"), self.typed)
+        wanted = self.typed or self.checkpoint.env
         if wanted is None:
             raise names.UnknownEnv("The checkpoint does not name its env.\nGive it with --env.")
-        own = wanted == saved
         if isinstance(wanted, str):
             if creator := ray_internals.registered(ENV_CREATOR, wanted):
-                return self._custom(wanted, creator, own)
-            path = CLASS_PATH.fullmatch(wanted)
-            if not path:
+                return self._custom(wanted, creator)
+            if not (path := needs.class_path(wanted)):
                 return self._gymnasium(wanted)
-            wanted = Ref(path[1], path[2])
-            own = own or short_name(saved) == wanted.name
+            wanted = path
         name = str(wanted) if isinstance(wanted, Ref) else short_name(wanted)
-        return self._custom(name, self._find(wanted), own)
+        return self._custom(name, self._find(wanted))
 
     def _find(self, wanted: Any) -> Any:
         if not self.typed:
@@ -62,26 +72,43 @@ class EnvChoice:
             )
         return found
 
-    def _custom(self, name: str, creator: Callable[..., Any], own: bool) -> EnvFactory:
-        def create(config: dict[str, Any], slot: int) -> Any:
-            context = EnvContext(config, self.worker_index, slot, num_workers=self.workers)
-            if _is_gymnasium_class(creator):
-                return creator(**config)
-            return creator(context)
+    def _custom(self, name: str, creator: Callable[..., Any]) -> EnvFactory:
+        """The user's env stands in for the checkpoint's, so it gets its config, as in RLlib."""
+        if _is_gymnasiums(creator):
+            config = self._arguments(name, self._is_saved(name))
+            return EnvFactory(name, config, lambda arguments, _: creator(**arguments))
+        if not _takes_an_argument(creator):
+            if self.overrides:
+                raise BadInput(f"{name} takes no env config.\nLeave out --env-config.")
+            return EnvFactory(name, self._config(name, use_saved=False), lambda *_: creator())
 
-        return EnvFactory(name, self._config(own), create, self._seen())
+        def create(config: dict[str, Any], slot: int) -> Any:
+            return creator(EnvContext(config, self.worker_index, slot, num_workers=self.workers))
+
+        if not self._is_saved(name) and (kept := self._not_overridden()):
+            note = f"{name} gets the checkpoint's env config, {plain(kept)}."
+            self.notes.append(Note("env-config", note))
+        return EnvFactory(name, self._config(name, use_saved=True), create)
+
+    def _is_saved(self, name: str) -> bool:
+        saved = short_name(needs.class_path(self.checkpoint.env) or self.checkpoint.env)
+        return saved == short_name(needs.class_path(name) or name)
 
     def _gymnasium(self, wanted: str) -> EnvFactory:
         saved = self.checkpoint.env if isinstance(self.checkpoint.env, str) else None
         module = wanted.rpartition(":")[0]
-        if module and self.code.trust:
+        if module and module != "ale_py" and self.code.trust:
             self.code.find(Ref(module, "__name__"), "env's module")
         found = names.resolve(wanted, saved)
         if found.replaces:
             note = f"{found.replaces} is retired, so this plays its successor, {found.id}."
             self.notes.append(Note("env-successor", note))
         is_saved = names.bare(saved or "").lower() in (found.id.lower(), names.bare(wanted).lower())
-        config = self._config(is_saved or found.short)
+        use_saved = is_saved or found.short
+        if names.is_stock(found.id):
+            config = self._arguments(found.id, use_saved)
+        else:
+            config = self._config(found.id, use_saved)
         # From Ray 2.3 on, the old stack adds no frame skip unless the env config asks for it.
         trained_unskipped = (
             is_saved
@@ -89,12 +116,41 @@ class EnvChoice:
             and not _predates_gymnasium(self.checkpoint)
             and config.get("frameskip") != 1
         )
-        return EnvFactory(found.id, config, None, self._seen(), not trained_unskipped)
+        return EnvFactory(found.id, config, may_skip_frames=not trained_unskipped)
 
-    def _config(self, own: bool) -> dict[str, Any]:
-        saved = self.checkpoint.env_config if own else {}
-        kept = {key: value for key, value in saved.items() if key not in self.overrides}
-        return {**self.code.data(kept, "env_config"), **self.overrides}
+    def _arguments(self, name: str, use_saved: bool) -> dict[str, Any]:
+        """For an env that the user did not import, so the checkpoint's reach no further than it."""
+        config = self._config(name, use_saved)
+        saved = config.keys() - self.overrides.keys()
+        if not self.code.trust and (keys := saved & set(needs.OUTREACHING_ENV_SETTINGS)):
+            key = min(keys)
+            raise MissingCode(
+                f"The checkpoint's env config makes {name} load {key}={plain(config[key])!r}.\n"
+                f"Add --trust, or give {key} yourself with --env-config."
+            )
+        if "render_mode" in saved and str(config["render_mode"]) == "human":
+            del config["render_mode"]
+            note = (
+                "The checkpoint's render_mode='human' is left out: it opens a window and slows "
+                "the env to its frame rate. --env-config puts it back."
+            )
+            self.notes.append(Note("env-config", note))
+        return config
+
+    def _not_overridden(self) -> dict[str, Any]:
+        return {k: v for k, v in self.checkpoint.env_config.items() if k not in self.overrides}
+
+    def _config(self, name: str, use_saved: bool) -> dict[str, Any]:
+        kept = self._not_overridden()
+        if use_saved:
+            return {**self.code.data(kept, "env_config"), **self.overrides}
+        if kept:
+            note = (
+                f"The checkpoint's env config, {plain(kept)}, is for "
+                f"{label(self.checkpoint.env) or 'another env'}, and is not given to {name}."
+            )
+            self.notes.append(Note("env-config", note))
+        return dict(self.overrides)
 
     def _seen(self) -> Space | None:
         policy = next(iter(self.checkpoint.policies.values()))
@@ -102,12 +158,25 @@ class EnvChoice:
         if observed or policy.config.get("preprocessor_pref", "deepmind") != "deepmind":
             return observed if observed and observed.kind == "box" else None
         size = policy.model_config.get("dim", 84)
-        shape = size, size, 4 if policy.model_config.get("framestack", True) else 1
-        return Space("box", shape, "uint8", np.zeros(shape), np.full(shape, 255))
+        frames = 4 if policy.model_config.get("framestack", True) else 1
+        return box(0, 255, (size, size, frames), "uint8")
 
 
-def _is_gymnasium_class(creator: Any) -> bool:
-    return getattr(creator, "__module__", "").startswith("gymnasium.")
+def _is_gymnasiums(creator: Any) -> bool:
+    """Its classes and `gym.make` take settings as keywords, where RLlib's envs take one dict."""
+    function = getattr(creator, "func", creator)  # of a functools.partial
+    return (getattr(function, "__module__", None) or "").startswith("gymnasium.")
+
+
+def _takes_an_argument(creator: Callable[..., Any]) -> bool:
+    if isinstance(creator, type) and creator.__init__ is object.__init__:  # type: ignore[misc]
+        return False
+    try:
+        with contextlib.suppress(ValueError):  # compiled code has no signature
+            inspect.signature(creator).bind_partial({})
+    except TypeError:
+        return False
+    return True
 
 
 def _predates_gymnasium(checkpoint: Checkpoint) -> bool:

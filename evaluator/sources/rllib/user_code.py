@@ -1,28 +1,24 @@
 """Decides what code a checkpoint's classes and functions stand for.
 
-Without --trust, a checkpoint can name only code that is already in use: RLlib's classes of the
-expected kind, and what the user imported.
+Without --trust, a checkpoint can name only library classes of the expected kind that do nothing
+but compute (see checkpoint/needs.py), and what the user imported.
 """
 
 import importlib
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from evaluator.checkpoint.arrays import DType
+from evaluator.checkpoint.needs import SETTINGS_CLASSES, is_library
+from evaluator.checkpoint.spaces import is_space
 from evaluator.checkpoint.stubs import Call, Ref, fields_of, is_embedded, label, short_name
 from evaluator.errors import BadInput, summarize
 from evaluator.imports import Import
 from evaluator.sources.rllib.embedded import ForeignBytecode, Reviver, as_space, look_up
 
-#: Safe to import because a checkpoint names them. RLlib's example scripts, which run when
-#: imported, are not.
-LIBRARIES = re.compile(
-    r"(?!.*\.(tests?|__main__)\b)"
-    r"(ray\.rllib\.(algorithms|callbacks|connectors|core|env|models|examples\.\w+\.classes)"
-    r"|gymnasium\.envs|torch\.nn\.modules)(\.\w+)*"
-)
+#: What is loaded of these says nothing about the user's wishes: rleval itself imports them.
+ALWAYS_LOADED = ("ray", "gymnasium", "torch", "ale_py", "evaluator")
 
 
 class MissingCode(BadInput):
@@ -30,6 +26,8 @@ class MissingCode(BadInput):
 
 
 class UserCode:
+    """What --import and --trust allow a checkpoint to run. All its code goes through here."""
+
     def __init__(self, imports: Sequence[Import], trust: bool) -> None:
         self.trust = trust
         self._revive = Reviver()
@@ -58,13 +56,13 @@ class UserCode:
             return value.numeric()
         if not isinstance(value, Ref | Call):
             return value
-        if (space := as_space(value)) is not None:
-            return space
+        if is_space(value):
+            return as_space(value)
         if isinstance(value, Ref) or is_embedded(value):
             import torch
 
             return self.find(value, role, torch.nn.Module)
-        if short_name(value) in ("DefaultModelConfig", "EnvContext"):
+        if short_name(value) in SETTINGS_CLASSES:
             return self.data(fields_of(value), role)
         if short_name(value) == "device":  # the training run's, which does not apply here
             return "cpu"
@@ -77,13 +75,21 @@ class UserCode:
 
     def _by_reference(self, saved: Any) -> Any:
         if isinstance(saved, Ref) and (
-            self._is_users(saved.module) or LIBRARIES.fullmatch(saved.module) or _loaded(saved)
+            self._is_users(saved.module) or is_library(saved) or self._is_loaded(saved)
         ):
             try:
-                return look_up(saved)
+                found = look_up(saved)
             except (ImportError, AttributeError):
                 return None
+            # A library's module also holds whatever it imported from elsewhere.
+            home = Ref(getattr(found, "__module__", None) or "", saved.name)
+            return found if is_library(home) or not is_library(saved) else None
         return None
+
+    def _is_loaded(self, saved: Ref) -> bool:
+        """From an installed package that the user's code imports."""
+        is_theirs = bool(self._modules) and saved.module.partition(".")[0] not in ALWAYS_LOADED
+        return is_theirs and saved.module in sys.modules and "." not in saved.name
 
     def _by_name(self, name: str) -> Any:
         """For code that was saved from __main__, or that has moved to another file since."""
@@ -101,10 +107,6 @@ class UserCode:
         file = getattr(sys.modules.get(module), "__file__", None)
         installed = file is None or "-packages" in file or package in sys.stdlib_module_names
         return bool(self._modules) and not installed and package not in ("evaluator", "__main__")
-
-
-def _loaded(saved: Ref) -> bool:
-    return saved.module in sys.modules and "." not in saved.name
 
 
 def _import(entry: Import) -> Any:
@@ -126,6 +128,11 @@ def _import(entry: Import) -> Any:
 def _missing(saved: Any, role: str, problem: Exception | None) -> MissingCode:
     name = short_name(saved)
     if isinstance(saved, Ref):
+        if saved.module.startswith("ray.rllib.examples.") and not problem:
+            return MissingCode(
+                f"The checkpoint's {role} is {saved}, one of RLlib's examples, which can act on "
+                f"files that the checkpoint names.\nAdd `--import {saved.module}`, or --trust."
+            )
         source = "FILE" if saved.module == "__main__" else saved.module
         return MissingCode(
             f"The checkpoint's {role} is {saved}, which was not found in the imported code.\n"

@@ -14,11 +14,12 @@ from evaluator.analysis.findings import findings_for
 from evaluator.backends import onnx_engine, precision
 from evaluator.backends.engine import Port, Target
 from evaluator.backends.graph import NetworkGraph
-from evaluator.backends.torch_engine import TorchEngine, load_program
+from evaluator.backends.torch_engine import TorchEngine
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import forward_loop
 from evaluator.measure.samples import Work
 from evaluator.sources.bundle import open_bundle
+from evaluator.sources.bundle_program import load_program
 from evaluator.sources.rllib.phase_timer import PhaseTimer, waiting
 
 BUNDLE = open_bundle(TESTS / "saved/bundle-1")

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 #: Makes an engine for a batch size.
 Engines = Callable[[int], Engine]
-#: Given fp32 engines, yields the inputs to calibrate int8 on.
+#: Given fp32 engines, yields the inputs to calibrate int8 on. They come in batches of ANY_BATCH,
+#: so that every batch size gets the same model.
 Calibration = Callable[[Engines], Iterable[dict[str, np.ndarray]]]
 #: Multi-agent batches vary in size. Their engines come from one export, made at this size.
 ANY_BATCH = 2

@@ -3,15 +3,16 @@
 import contextlib
 import io
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
+from evaluator.backends.backend import Engines, Model
 from evaluator.backends.engine import Engine, Port, Target
-from evaluator.errors import NoGpu, summarize
+from evaluator.errors import NoGpu, RlevalError, Unsupported, summarize
 
 CUDA, BATCH_AXIS = "CUDAExecutionProvider", "batch"
 #: ONNX Runtime keeps shape arithmetic on the CPU by design. These must never be there.
@@ -127,3 +128,27 @@ class OnnxEngine(Engine):
     def _download(self) -> None:
         for name, array in self.outputs.items():
             array[...] = self._values[name].numpy()
+
+
+def onnx_engines(data: bytes, model: Model, target: Target, batch: int | None) -> Engines:
+    with _runtime_errors():
+        session = open_session(data, target, batch)
+
+    def make(size: int) -> Engine:
+        with _runtime_errors():
+            return OnnxEngine(session, model.ports, model.wanted, size, target)
+
+    return make
+
+
+@contextlib.contextmanager
+def _runtime_errors() -> Iterator[None]:
+    try:
+        yield
+    except RlevalError:
+        raise
+    except Exception as error:  # its errors share no base class
+        raise Unsupported(
+            f"ONNX Runtime cannot run this network: {summarize(error)}\n"
+            "Leave onnx out of --backend."
+        ) from error

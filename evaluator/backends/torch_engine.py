@@ -1,6 +1,5 @@
 """Runs a graph in torch, eager or compiled, on a CPU or GPU."""
 
-import io
 import os
 import shutil
 import sys
@@ -133,11 +132,3 @@ def _in_half_precision(network: Callable[..., Any], *inputs: torch.Tensor) -> li
     # RLlib's networks cast their inputs to float32, so halving the weights alone would fail.
     with torch.autocast(inputs[0].device.type, torch.float16):
         return [output.float() for output in network(*inputs)]
-
-
-def load_program(data: bytes, target: Target) -> torch.nn.Module:
-    from torch.export.passes import move_to_device_pass
-
-    program = torch.export.load(io.BytesIO(data))
-    # A program also names the device inside its operations.
-    return (move_to_device_pass(program, target.device) if target.on_gpu else program).module()

@@ -15,13 +15,14 @@ from evaluator.backends.engine import REWARD, Port, Target
 from evaluator.backends.graph import NetworkGraph
 from evaluator.backends.onnx_engine import OnnxEngine, open_session
 from evaluator.backends.onnx_export import export_onnx
-from evaluator.backends.torch_engine import TorchEngine, load_program
+from evaluator.backends.torch_engine import TorchEngine
 from evaluator.errors import BadInput, summarize
 from evaluator.policy.agreement import Rollout, Tally, check_agent, check_network
 from evaluator.policy.lean_agent import LeanAgent, policy_graph
 from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.policy.policy_graph import PolicyGraph
 from evaluator.sources import bundle
+from evaluator.sources.bundle_program import load_program
 from evaluator.version import __version__
 
 #: Exported at one size and checked at others, to prove that the batch size is free.

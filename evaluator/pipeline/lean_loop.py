@@ -62,7 +62,7 @@ def _agents(
     graph = policy_graph(lean, explore)
 
     def feeds(exact: Engines) -> Iterator[dict[str, np.ndarray]]:
-        agent = LeanAgent(lean, graph, exact(batch or ANY_BATCH))
+        agent = LeanAgent(lean, graph, exact(ANY_BATCH))
         for moment in replay(agent, calibration.decisions if calibration else ()):
             yield moment.inputs
 

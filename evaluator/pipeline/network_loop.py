@@ -20,7 +20,7 @@ def checked_network(pipeline: Pipeline, policy: str, size: int, tally: Tally) ->
 
     def feeds(_: Engines) -> Iterator[dict[str, np.ndarray]]:
         names = [port.name for port in recording.network.ports]
-        for arrays in calibration.batches(batch or ANY_BATCH) if calibration else ():
+        for arrays in calibration.batches(ANY_BATCH) if calibration else ():
             yield dict(zip(names, arrays, strict=True))
 
     engines = pipeline.compile(recording.network, batch, feeds if calibration else None)

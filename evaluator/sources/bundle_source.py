@@ -24,7 +24,7 @@ class BundleNetwork(Model):
 
     def as_torch(self, target: Target) -> "Graph":
         from evaluator.backends.graph import NetworkGraph
-        from evaluator.backends.torch_engine import load_program
+        from evaluator.sources.bundle_program import load_program
 
         program = load_program(self._saved.read(bundle.NETWORK_TORCH), target)
         return NetworkGraph(program, self._saved.ports, len(self.output_names) - 1)

@@ -1,6 +1,6 @@
 """The errors that rleval raises. Each message names the cause and the fix."""
 
-from typing import Any
+from typing import Any, Self
 
 
 class RlevalError(Exception):
@@ -9,6 +9,10 @@ class RlevalError(Exception):
     details = ""
     #: What was measured before the error, as a partial Result, if anything had started.
     result: Any = None
+
+    def carrying(self, result: Any) -> Self:
+        self.result = result
+        return self
 
 
 class BadInput(RlevalError):

@@ -59,6 +59,11 @@ def local_sources(imports: Sequence[Import]) -> list[Path]:
     return found
 
 
+def local_files(imports: Sequence[Import]) -> list[Path]:
+    sources = local_sources(imports)
+    return [file for s in sources for file in (sorted(s.rglob("*.py")) if s.is_dir() else [s])]
+
+
 def _imported_by(file: Path) -> list[str]:
     try:
         nodes = list(ast.walk(ast.parse(file.read_bytes())))

@@ -1,7 +1,6 @@
 """Facts about this machine for a result. They name no host and no user."""
 
 import contextlib
-import os
 import platform
 import re
 import sys
@@ -9,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import loky
 import psutil
 
 from evaluator.errors import BadInput
@@ -19,11 +19,7 @@ LIBRARIES = ("ray", "torch", "onnxruntime-gpu", "onnxruntime", "gymnasium", "ale
 
 def usable_cores() -> int:
     """The cores that this process may use, within its affinity and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores or 1, quota // period)
-    return max(1, cores or 1)
+    return int(loky.cpu_count())
 
 
 def too_many_workers(workers: int, cores: int, where: str) -> BadInput:

@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from evaluator.errors import BadInput
 
@@ -22,10 +23,14 @@ class OptionType:
     repeatable: bool = False
 
 
-def count(least: int, metavar: str = "N") -> OptionType:
+def count(least: int, metavar: str = "N", most: int = 10**18) -> OptionType:
     def parse(flag: str, value: Any) -> int:
         if not re.fullmatch(r"\+?\d{1,18}", str(value).strip()) or int(value) < least:
             raise BadInput(f"{flag} takes whole numbers from {least}, not {value!r}.")
+        if int(value) > most:
+            raise BadInput(
+                f"{flag} {value} is beyond the limit of {most:,}.\nGive a smaller number."
+            )
         return int(value)
 
     return OptionType(metavar, parse)
@@ -83,9 +88,13 @@ def text(metavar: str) -> OptionType:
 
 
 def _json_object(flag: str, value: Any) -> dict[str, Any]:
-    example = f"""Give a JSON object, such as {flag} '{{"frameskip": 1}}'."""
+    example = f"""Give a JSON object, such as {flag} '{{"frameskip": 1}}', or @FILE.json."""
     try:
-        config = json.loads(value) if isinstance(value, str) else value
+        if isinstance(value, str) and value.startswith("@"):
+            value = Path(value[1:]).expanduser().read_bytes()
+        config = json.loads(value) if isinstance(value, str | bytes) else value
+    except OSError as error:
+        raise BadInput(f"Cannot read {flag} {value}: {error.strerror}.\nCheck the path.") from error
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{flag} is not valid JSON: {error}.\n{example}") from error
     if not isinstance(config, Mapping):
@@ -110,6 +119,40 @@ def _agent_map(flag: str, value: Any) -> list[str]:
     return entries
 
 
+def _labels(flag: str, value: Any) -> list[str]:
+    items = value.split(",") if isinstance(value, str) else value
+    return [text("").parse(flag, item) for item in items]
+
+
+class Limit(NamedTuple):
+    """A budget: this statistic of the action may be so many microseconds."""
+
+    statistic: str
+    us: float
+
+    def __str__(self) -> str:
+        unit = max(
+            (name for name, us in UNITS.items() if us <= max(self.us, 1)), key=UNITS.__getitem__
+        )
+        return f"{self.statistic}={self.us / UNITS[unit]:.12g}{unit}"
+
+
+UNITS = {"us": 1, "ms": 10**3, "s": 10**6}
+
+
+def read_limit(value: Any, flag: str = "--budget") -> Limit:
+    typed = re.sub(r"\s", "", str(value).lower()).replace("\u00b5", "u").replace("\u03bc", "u")
+    match = re.fullmatch(r"(p50|mean|p90|p99|max)(?:<?=|<|:)(.+?)(us|ms|s)", typed)
+    if not (match and 0 < _number(match[2]) < math.inf):
+        raise BadInput(
+            f"{flag} takes a limit such as p99=2ms, not {value!r}.\n"
+            "Name p50, mean, p90, p99 or max, and give the time in us, ms or s."
+        )
+    return Limit(match[1], float(match[2]) * UNITS[match[3]])
+
+
+LABELS = OptionType("A,B", _labels)
+LIMIT = OptionType("p99=2ms", lambda flag, value: str(read_limit(value, flag)))
 SWITCH = OptionType(None, lambda flag, value: bool(value))
 FILE = OptionType("FILE", lambda flag, value: os.fspath(value))
 PERCENTAGE = OptionType("PERCENT", _percentage)

@@ -17,8 +17,11 @@ PRECISIONS = ("fp32", "tf32", "fp16", "int8")
 #: The commands that share options.
 LOOPS = ("latency", "throughput", "study")
 MEASURING = (*LOOPS, "forward")
-LOADING = (*MEASURING, "doctor", "export")
+LOADING = (*MEASURING, "doctor", "export", "profile")
 CLUSTER, PACED = ("throughput", "study"), ("latency", "study")
+JUDGING = (*MEASURING, "compare")
+#: Far beyond real use, and low enough to refuse a slip of the finger before it fills the memory.
+MOST_THREADS, MOST_WORKERS, MOST_ENVS, LARGEST_BATCH = 1024, 10_000, 16_384, 262_144
 
 
 class Effect(enum.Enum):
@@ -60,6 +63,8 @@ class Options:
 
     #: Only those that the user gave.
     given: Mapping[str, Any]
+    #: The same as they were typed, before any file that they name was read.
+    typed: Mapping[str, Any]
 
     env: Any = _option(
         None,
@@ -70,7 +75,28 @@ class Options:
         Effect.IN_RUNS,
     )
     env_config: dict[str, Any] | None = _option(
-        None, types.JSON_OBJECT, LOADING, "Merged over the checkpoint's env config.", Effect.IN_RUNS
+        None,
+        types.JSON_OBJECT,
+        LOADING,
+        "Merged over the checkpoint's env config. Also @FILE.json.",
+        Effect.IN_RUNS,
+    )
+    no_env: bool = _option(
+        False, SWITCH, PACED, "Time the whole action path without an env, on random observations."
+    )
+    observations: str | None = _option(
+        None,
+        types.FILE,
+        (*PACED, "forward", "export", "profile"),
+        "Logged observations (.npz with obs, and perhaps first and reward) in place of an env.",
+        Effect.IN_RUNS,
+    )
+    fast_env: bool = _option(
+        False,
+        SWITCH,
+        (*MEASURING, "doctor", "profile"),
+        "Skip the work of Atari wrappers whose results they discard.",
+        Effect.IN_RUNS,
     )
     imports: Sequence[str] = _option(
         (),
@@ -92,6 +118,9 @@ class Options:
         60, amount("SECONDS"), LOADING, "Give up after this long without a step.", Effect.NONE
     )
 
+    label: Sequence[str] = _option(
+        (), types.LABELS, MEASURING, "Names for the policies.  [short and distinct]", Effect.NONE
+    )
     backend: Sequence[str] | None = _option(
         None,
         list_of(choice(BACKENDS)),
@@ -109,12 +138,16 @@ class Options:
     precision: Sequence[str] = _option(
         ("fp32",),
         list_of(choice(PRECISIONS)),
-        MEASURING,
+        (*MEASURING, "export"),
         f"{', '.join(PRECISIONS)}.",
         Effect.IN_RUNS,
     )
     threads: Sequence[int] = _option(
-        (1,), list_of(count(1)), MEASURING, "Threads for the network.", Effect.IN_RUNS
+        (1,),
+        list_of(count(1, most=MOST_THREADS)),
+        MEASURING,
+        "Threads for the network.",
+        Effect.IN_RUNS,
     )
     steps: int | None = _option(
         None,
@@ -133,13 +166,17 @@ class Options:
 
     workers: Sequence[int] | None = _option(
         None,
-        list_of(count(0)),
+        list_of(count(0, most=MOST_WORKERS)),
         CLUSTER,
         "Ray workers; 0 means no Ray cluster.  [2, or the core count if lower]",
         Effect.IN_RUNS,
     )
     envs_per_worker: Sequence[int] = _option(
-        (8,), list_of(count(1)), CLUSTER, "Envs batched in each worker.", Effect.IN_RUNS
+        (8,),
+        list_of(count(1, most=MOST_ENVS)),
+        CLUSTER,
+        "Envs batched in each worker.",
+        Effect.IN_RUNS,
     )
     address: str | None = _option(
         None, text("HOST:PORT"), CLUSTER, "Join this Ray cluster.", Effect.NONE
@@ -151,7 +188,11 @@ class Options:
         False, SWITCH, CLUSTER, "Run the checkpoint's callbacks on the rllib backend."
     )
     batch_size: Sequence[int] = _option(
-        (1, 8, 64), list_of(count(1)), ("forward", "study"), "Batch sizes.", Effect.IN_RUNS
+        (1, 8, 64),
+        list_of(count(1, most=LARGEST_BATCH)),
+        ("forward", "study"),
+        "Batch sizes.",
+        Effect.IN_RUNS,
     )
     rate: float | None = _option(
         None, amount("HZ"), PACED, "Pace the loop as a controller would.  [unpaced]"
@@ -161,10 +202,23 @@ class Options:
     )
 
     min_effect: float = _option(
-        5, types.PERCENTAGE, ("compare",), "The smallest change that gets a verdict."
+        5, types.PERCENTAGE, JUDGING, "The smallest change that gets a verdict."
     )
     fail_if_slower: float | None = _option(
-        None, types.PERCENTAGE, ("compare",), "Exit 1 if the interval shows this slowdown."
+        None, types.PERCENTAGE, JUDGING, "Exit 1 on this slowdown, or if it cannot be judged."
+    )
+
+    metric: str = _option(
+        "p50",
+        choice(("p50", "mean", "p90", "p99")),
+        JUDGING,
+        "What is compared: p50, mean, p90, p99.",
+    )
+    budget: str | None = _option(
+        None,
+        types.LIMIT,
+        ("latency", "forward"),
+        "A limit on the action's p50, mean, p90, p99 or max. Exit 1 if no run is shown to meet it.",
     )
 
     samples: str | None = _option(
@@ -177,13 +231,17 @@ class Options:
     progress: bool = _option(False, SWITCH, LOADING, None, Effect.NONE)
     verbose: bool = _option(False, SWITCH, LOADING, None, Effect.NONE)
 
+    @property
+    def without_env(self) -> bool:
+        return self.no_env or self.observations is not None
+
     def with_effect(self, *effects: Effect) -> dict[str, Any]:
         return {k: v for k, v in self.given.items() if DECLARATIONS[k].effect in effects}
 
     def for_command(self, command: str, **changes: Any) -> "Options":
         """Those of them that another command takes."""
         own = {k: v for k, v in self.given.items() if k in declared_for(command)} | changes
-        return Options(own, **own)
+        return Options(own, self.typed, **own)
 
 
 DECLARATIONS: dict[str, Declaration] = {
@@ -212,4 +270,10 @@ def read_options(command: str, values: Mapping[str, Any]) -> Options:
     }
     if "steps" in given and "episodes" in given:
         raise BadInput("--episodes and --steps both set how much to play.\nGive one of them.")
-    return Options(given, **given)
+    replacing = [flag(name) for name in ("observations", "no_env") if name in given]
+    if replacing and (about_env := given.keys() & {"env", "env_config", "map", "fast_env"}):
+        raise BadInput(
+            f"{replacing[0]} takes the env's place, so {flag(min(about_env))} has no effect.\n"
+            "Give one of them."
+        )
+    return Options(given, values, **given)

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 
 import pytest
@@ -17,13 +18,23 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def fresh_user_code():
-    """Every corpus case calls its module user_code."""
+    """Every corpus case calls its module user_code, and the CLI takes over signals."""
+    handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     path = list(sys.path)
     yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
     sys.modules.pop("user_code", None)
     sys.path[:] = path
     if registry := sys.modules.get("ray.tune.registry"):
         registry._global_registry._to_flush.clear()
+
+
+@pytest.fixture
+def inline_workers(monkeypatch):
+    from in_process import use_inline_workers
+
+    use_inline_workers(monkeypatch)
 
 
 def pytest_sessionfinish():

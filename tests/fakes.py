@@ -66,7 +66,7 @@ def play(work, agent=None, spool=None, **env):
     ledger = Ledger(work, clock=clock, sleep=clock.sleep, spool=spool)
     for slot in range(work.envs):
         TimedEnv(Env(clock, **env), ledger, slot)
-    closed_loop(FixedAgent(clock, **(agent or {})), ledger)
+    closed_loop(FixedAgent(clock, **(agent or {})), ledger)(None)
     return ledger.close()
 
 
@@ -74,7 +74,7 @@ def play_network(work, agent):
     clock = Clock()
     ledger, costs = Ledger(work, clock=clock), FixedAgent(clock, **(agent or {}))
     network = SimpleNamespace(load=costs.preprocess, compute=costs.forward, fetch=costs.postprocess)
-    forward_loop(network, [None], ledger)
+    forward_loop(network, [None], ledger)(None)
     return ledger.close()
 
 

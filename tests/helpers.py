@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 import tree
 
-from evaluator.api.measuring import open_saved
 from evaluator.api.planning import make_job, make_setup
+from evaluator.api.policies import Named, open_saved
 from evaluator.backends.engine import Target
 from evaluator.options import read_options
+from evaluator.runner.repeat import Turn
 from evaluator.runner.requests import request
-from evaluator.runner.spec import RunSpec
+from evaluator.runner.spec import LoopKey, RunSpec
 from evaluator.runner.worker import Worker
 from evaluator.scenarios import SCENARIOS, UNTIMED
 from evaluator.sources.spec import Seat
@@ -76,9 +77,9 @@ class InProcess:
     def __init__(self, job, setup):
         folder = Path(tempfile.mkdtemp(dir=os.environ["RLEVAL_CACHE"])) / "worker"
         self.job, self.setup, self.built = job, setup, set()
-        self._worker = Worker(job, setup, folder, Seat())
-        self._keep(self.ask(Worker.load, RunSpec(setup).settings()))
-        self.source = self._worker.pipeline.source
+        self._worker = Worker([job], setup, folder, Seat())
+        self._keep(self.ask(Worker.load, LoopKey(0, 1), RunSpec(setup).settings()))
+        self.source = self._worker.pipelines[0].source
 
     def _keep(self, ready):
         self.run, self.notes = ready.run, ready.notes
@@ -89,25 +90,29 @@ class InProcess:
 
     def build(self, size=1):
         self.built.add(size)
-        return self._keep(self.ask(Worker.build, RunSpec(self.setup, size=size).settings()))
+        return self._keep(
+            self.ask(Worker.build, LoopKey(0, size), RunSpec(self.setup, size=size).settings())
+        )
 
     def switch(self, mode, backend):
         """Go on with the loaded policy in another scenario and on another backend."""
         self.setup, self.built = make_setup(SCENARIOS[mode], Target(backend)), set()
-        pipeline = self._worker.pipeline
+        pipeline = self._worker.pipelines[0]
         self._worker.setup = pipeline.setup = self.source._setup = self.setup
         pipeline.target = self.setup.target
 
     def apply(self, step):
-        return self.ask(Worker.apply, step)
+        return self.ask(Worker.apply, LoopKey(0, 1), step)
 
     def whole_episode(self):
-        return self.ask(Worker.whole_episode, dataclasses.replace(self.job.work, episodes=1))
+        return self.ask(
+            Worker.whole_episode, LoopKey(0, 1), dataclasses.replace(self.job.work, episodes=1)
+        )
 
 
 def open_worker(path, mode="latency", backend="onnx", precision="fp32", callbacks=False, **options):
     scenario = SCENARIOS.get(mode, UNTIMED)
-    job = make_job(open_saved(path, scenario), read_options("latency", options))
+    job = make_job(Named(Path(path), open_saved(path, scenario)), read_options("latency", options))
     return InProcess(job, make_setup(scenario, Target(backend, precision=precision), callbacks))
 
 
@@ -116,8 +121,8 @@ def play(worker, envs=1, **work):
     if envs not in worker.built:
         worker.build(envs)
     work = dataclasses.replace(worker.job.work, envs=envs, record_actions=True, **work)
-    worker.ask(Worker.arm, work, False)
-    samples = worker.ask(Worker.play, None)
+    worker.ask(Worker.arm, LoopKey(0, envs), work, False)
+    samples = worker.ask(Worker.play, LoopKey(0, envs), Turn())
     samples.episodes.sort(key=lambda episode: episode.number)
     return samples
 

@@ -16,7 +16,7 @@ from helpers import (
 )
 
 from evaluator import BadInput, RunFailed
-from evaluator.api import measuring
+from evaluator.api import policies
 from evaluator.backends import onnx_export
 from evaluator.checkpoint.spec import ConnectorSpec
 from evaluator.checkpoint.stubs import Ref
@@ -30,13 +30,13 @@ def worker_for(case, mode="latency", backend="onnx", **options):
 
 
 def changing(monkeypatch, change):
-    load = measuring.load_checkpoint
+    load = policies.load_checkpoint
 
     def load_and_change(path):
         change(checkpoint := load(path))
         return checkpoint
 
-    monkeypatch.setattr(measuring, "load_checkpoint", load_and_change)
+    monkeypatch.setattr(policies, "load_checkpoint", load_and_change)
 
 
 def summary(samples):

@@ -42,7 +42,7 @@ class AsyncDevice:
 
 def phases(engine, device):
     ledger = Ledger(Work(steps=10), clock=device.clock)
-    forward_loop(engine, [[np.ones((1, 4), np.float32)]], ledger)
+    forward_loop(engine, [[np.ones((1, 4), np.float32)]], ledger)(None)
     ns = ledger.close().ns
     return [ns[phase] / 10_000 for phase in ("preprocess", "forward", "postprocess", "other")]
 

@@ -11,7 +11,14 @@ import uuid
 
 import psutil
 import pytest
-from helpers import KNOWN, RLEVAL, codes, rleval, rleval_json
+from helpers import CORPUS, KNOWN, RLEVAL, TESTS, codes, rleval, rleval_json
+
+from evaluator.api.planning import make_setup
+from evaluator.backends.engine import Target
+from evaluator.measure.heartbeat import Position
+from evaluator.options import read_options
+from evaluator.runner.supervision import Watch
+from evaluator.scenarios import LATENCY
 
 SERIAL = ["latency", *KNOWN, "--backend", "onnx"]
 ON_RAY = [
@@ -46,7 +53,8 @@ def processes(mark):
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            found += [process] * (process.environ().get("TEST_MARK") == mark)
+            if process.environ().get("TEST_MARK") == mark:
+                found.append(process)
     return found
 
 
@@ -67,11 +75,11 @@ def wait_for(condition, seconds):
     ids=lambda value: value if isinstance(value, str) else value[0],
 )
 def test_a_fault_is_named_and_what_was_measured_is_saved(command, fault, tmp_path, marked):
-    # At 1 ms a step, neither the check nor the warm-up gets as far as the fault.
+    # At 1 ms a step, the fault comes after the check, the warm-up and a first snapshot.
     config = {
         "step_us": 1000,
         "fault": fault,
-        "fault_at": 3600,
+        "fault_at": 900,
         "fault_marker": str(tmp_path / "once"),
     }
     flags = ["--env-config", json.dumps(config), "--steps", 10**6, "--stall-timeout", 3]
@@ -123,7 +131,7 @@ def test_ctrl_c_saves_the_partial_result(command, tmp_path, marked):
     config = {
         "step_us": 1000,
         "fault": "none",
-        "fault_at": 4000,
+        "fault_at": 900,
         "fault_marker": str(tmp_path / "on"),
     }
     process = start(command, tmp_path, marked, config)
@@ -145,6 +153,9 @@ def test_killing_rleval_leaves_no_process_even_of_a_hung_worker(tmp_path, marked
     assert listening and set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert not [p for p in started if "dashboard.py" in " ".join(p.cmdline())]
 
+    own = psutil.Process().nice()
+    assert {p.nice() for p in started if p.name().startswith("ray::Actor")} == {own}
+
     # A second run neither joins that cluster nor ends it.
     rleval("throughput", *KNOWN, "--backend", "onnx", "--workers", 1, "--steps", 80, "--repeats", 1)
     assert process.poll() is None
@@ -152,3 +163,41 @@ def test_killing_rleval_leaves_no_process_even_of_a_hung_worker(tmp_path, marked
     process.kill()
     process.wait()
     wait_for(lambda: not [p for p in started if p.is_running() and p.status() != "zombie"], 15)
+
+
+def odd(command="latency"):
+    code = ["--import", TESTS / "cases/faults/odd_env.py", "--env", "odd_env:Odd"]
+    return [command, CORPUS / "new_ppo_cartpole", *code, "--backend", "onnx"]
+
+
+@pytest.mark.slow
+def test_a_hangup_and_further_signals_keep_the_result_and_close_the_env(tmp_path, marked):
+    config = {"step_ms": 1, "mark_at": 900, "mark": str(tmp_path / "on"), "spawn": "daemon"}
+    process = start(odd(), tmp_path, marked, config | {"closed": str(tmp_path / "closed")})
+    wait_for((tmp_path / "on").exists, 180)
+    for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGTERM):
+        process.send_signal(number)
+        time.sleep(0.05)
+    assert process.wait(30) == 130 and (tmp_path / "closed").exists()
+    assert json.loads((tmp_path / "r.json").read_text())["runs"][0]["steps"] > 0
+
+
+@pytest.mark.slow
+def test_a_crashed_envs_simulator_is_ended(marked):
+    rleval(*odd(), "--env-config", '{"mode": "segv", "spawn": "session"}', code=1, env=marked)
+
+
+@pytest.mark.slow
+def test_an_env_that_hangs_in_its_constructor_is_named(marked):
+    flags = ["--env-config", '{"mode": "ctor_hang"}', "--stall-timeout", 2]
+    done = rleval(*odd(), *flags, code=1, env=marked)
+    assert re.search(r"(?s)hangs while creating the env.*odd_env\.py", done.stderr)
+
+
+@pytest.mark.parametrize(("starting", "stalled"), [(True, False), (False, True)])
+def test_the_stall_timeout_holds_between_repeats(starting, stalled):
+    options = read_options("latency", {"stall_timeout": 0.01})
+    watch = Watch(0, make_setup(LATENCY, Target("onnx")), options)
+    watch.restart(starting)
+    time.sleep(0.02)
+    assert watch.has_stalled(Position()) == stalled

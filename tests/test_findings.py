@@ -7,9 +7,12 @@ import fakes
 import pytest
 from helpers import TESTS
 
+import evaluator
+from evaluator.analysis.budget import apply_budget
 from evaluator.analysis.findings import findings_for
 from evaluator.analysis.rules import RULES
 from evaluator.measure.samples import Work
+from evaluator.option_types import read_limit
 from evaluator.result.model import Agreement
 
 QUIET = {"reset_us": 0}
@@ -49,6 +52,26 @@ def costs(*pattern):
 
 def traced(**settings):
     return changed(result(**settings), tracemalloc=True)
+
+
+def budgeted(limit):
+    apply_budget(made := result(), read_limit(limit))
+    return made
+
+
+def long_log(**settings):
+    return log(work=Work(steps=700), **settings)
+
+
+def at_speed(workload_us):
+    made = log()
+    for (samples,) in made.repeats:
+        samples.fixed_workload_ns = workload_us * 1000
+    return made
+
+
+def compared(base, *new, **fields):
+    return evaluator.compare(fakes.result(base), fakes.result(*new, **fields))
 
 
 SLOW = {"forward": 900}
@@ -98,6 +121,17 @@ CASES = {
         lambda: result(log(backend="rllib", agent=SLOW), log(), command="doctor"),
         "28 us on onnx and 908",
     ),
+    "warmup-unsettled": (lambda: changed(result(repeats=1), warmup_settled=False), "onnx had not"),
+    "policies-differ": (
+        lambda: result(log(label="a"), log(label="b", env_settings={"n": 2})),
+        "n=2",
+    ),
+    "budget-unknown": (lambda: budgeted("p99=1ms"), "662 actions, and there were 300"),
+    "tail-grew": (lambda: compared(long_log(), long_log(agent=costs(*[20] * 19, 90))), "3.5x"),
+    "too-few-repeats": (lambda: compared(log(), log(repeats=1)), "no interval"),
+    "partial-result": (lambda: compared(log(), log(), status="partial"), "partial"),
+    "unmatched-runs": (lambda: compared(log(), log(), log(threads=2)), "1 runs"),
+    "machine-speed-changed": (lambda: compared(at_speed(50), at_speed(80)), "1.60x"),
     "gpu-verdict": (
         lambda: result(log("forward", agent=SLOW), log("forward", device="cuda")),
         "from batch size 1",

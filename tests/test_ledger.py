@@ -9,8 +9,9 @@ import pytest
 from fakes import US, play
 
 from evaluator.measure.ledger import MAX_STRETCHES, Ledger
+from evaluator.measure.observations import EnvFault
 from evaluator.measure.samples import MAX_LISTED_EPISODES, Work
-from evaluator.measure.timed_env import NotANumber, TimedEnv
+from evaluator.measure.timed_env import TimedEnv
 from evaluator.measure.warmup import Limits, Settling
 from evaluator.result.histogram import Histogram
 from evaluator.sources.rllib.phase_timer import PhaseTimer
@@ -50,10 +51,10 @@ def test_every_layout_plays_the_same_episodes(workers, envs):
 
 
 def test_a_step_quota_does_not_favour_short_episodes_in_the_mean_return():
-    log = fakes.log("throughput", Work(steps=105, envs=2), env={"lengths": (10, 100)})
+    log = fakes.log("throughput", Work(steps=505, envs=2), env={"lengths": (10, 100)})
     (run,) = fakes.result(log).runs
-    assert sum(episode.complete for episode in run.episodes) == 11
-    assert run.mean_return.value == 55
+    assert sum(episode.complete for episode in run.episodes) == 55
+    assert (run.mean_return.value, run.mean_return.n) == (55, 10)
 
 
 def test_an_endless_episode_is_cut_and_marked():
@@ -117,7 +118,7 @@ def test_warm_up_ends_once_timings_settle(decay, settles):
     settling = Settling(ledger, Limits())
     TimedEnv(fakes.Env(clock), ledger, 0)
     agent = fakes.FixedAgent(clock, forward=lambda: 2000 * (1 + decay) ** (300 - next(calls)))
-    fakes.closed_loop(agent, ledger)
+    fakes.closed_loop(agent, ledger)(None)
     assert settling.settled == settles
     assert (ledger.close().steps < 300) == settles
 
@@ -130,7 +131,7 @@ def test_nan_observations_stop_the_run(bad):
     env = fakes.Env(clock := fakes.Clock())
     env.reset = lambda seed: (np.zeros(bad.shape) if isinstance(bad, np.ndarray) else {}, {})
     env.step = lambda action: (bad, 0.0, False, False, {})
-    with pytest.raises(NotANumber):
+    with pytest.raises(EnvFault):
         TimedEnv(env, Ledger(Work(), clock=clock), 0).step(0)
 
 

@@ -86,7 +86,7 @@ def test_each_serial_agent_books_each_phase_to_its_own_ledger(case, clock):
     agents = [rebuilt.stack.agent(1, explore) for explore in (False, True)]
     for agent in (*agents, agents[0]):
         ledger = new_ledger(rebuilt, clock)
-        closed_loop(agent, ledger)
+        closed_loop(agent, ledger)(None)
         check_phases(ledger)
 
 
@@ -110,7 +110,7 @@ def test_a_sampler_is_not_disturbed_by_others_between_its_batches(case, clock):
 
     def let_others_play(_):
         serial, sampled = new_ledger(rebuilt, clock), new_ledger(rebuilt, clock)
-        closed_loop(agent, serial)
+        closed_loop(agent, serial)(None)
         check_phases(serial)
         other(sampled)(None)
         check_phases(sampled)
@@ -131,7 +131,7 @@ def test_each_policy_is_booked_once_for_its_own_forward_pass(in_sampler, clock):
         if in_sampler:
             rebuilt.stack.sampler(1, False, {})(ledger)(None)
         else:
-            closed_loop(rebuilt.stack.agent(1, False), ledger)
+            closed_loop(rebuilt.stack.agent(1, False), ledger)(None)
         samples = ledger.close()
         each = [samples.histograms[name, "forward"] for name in rebuilt.stack.mapping.policies]
         assert all(times.total_ns == times.n * FORWARD * fakes.US > 0 for times in each)

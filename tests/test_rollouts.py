@@ -3,6 +3,8 @@
 import pytest
 from helpers import CORPUS, assert_same_actions, case_input, expected, open_worker, play
 
+from evaluator.checkpoint.load import load_checkpoint
+
 CASES = sorted(path.parent.name for path in CORPUS.glob("*/expected.json"))
 
 
@@ -28,3 +30,13 @@ def test_every_path_reproduces_the_reference(case):
         assert_same_actions(samples.episodes[envs - 1].actions, reference)
         assert min(samples.ns.values()) >= 0
         assert backend == "rllib" or worker.run.agreement.actions == 1.0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
+def test_every_policy_acts_without_its_env(case):
+    path, options = case_input(case)
+    options.pop("env", None)
+    policy = next(iter(load_checkpoint(path).policies))
+    worker = open_worker(path, no_env=True, policy=policy, **options)
+    assert play(worker, steps=5).steps == 5 and worker.run.agreement.inputs == "synthetic"

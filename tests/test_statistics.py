@@ -96,7 +96,7 @@ def test_two_single_runs_pair_and_their_differences_are_listed():
         (saved([120, 121, 119]), [], 0, ""),
         (saved([120, 121, 119]), ["--fail-if-slower", "10"], 1, "slower"),
         (saved([90, 160, 120]), ["--fail-if-slower", "10"], 0, ""),
-        (saved([120]), ["--fail-if-slower", "10"], 0, ""),
+        (saved([120]), ["--fail-if-slower", "10"], 1, "cannot judge"),
         (saved([100, 101], command="forward"), [], 2, "one command"),
         (saved([100, 101], env="B-v0"), [], 2, "different envs"),
         (Result(command="latency", runs=saved([1], threads=2).runs * 2), [], 2, "No run matches"),

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from evaluator.analysis.rules import DOCTOR, MEASURING, Found, Severity, named_runs, rule
 from evaluator.result.model import ACTION_PHASES, Result, Run
+from evaluator.scenarios import SCENARIOS
 
 PARTS = {
     "env": ("env", "reset"),
@@ -11,11 +12,11 @@ PARTS = {
     "framework": ("preprocess", "postprocess", "other"),
 }
 STRAGGLER_SHARE = 0.25
-ADVICE = {
-    "env": "No GPU can beat that. Speed up the env, or add workers while there are free cores.",
-    "model": "Batch more envs per worker, or try --backend onnx, --precision int8 or a GPU.",
-    "framework": "No GPU can beat that. Use --backend onnx, more envs per worker, or cheaper "
-    "connectors and callbacks.",
+#: For the doctor, whose users set RLlib's config and not rleval's flags.
+TRAINING_ADVICE = {
+    "env": "Speed up the env, or raise num_env_runners while there are free cores.",
+    "model": "Raise num_envs_per_env_runner, so that one call serves several envs.",
+    "framework": "Raise num_envs_per_env_runner, or use cheaper connectors and callbacks.",
 }
 
 
@@ -39,7 +40,9 @@ def bottleneck(run: Run) -> str:
     return max(split, key=split.__getitem__)
 
 
-def bound(subject: str, seconds: Mapping[str, float], others: str = "") -> tuple[str, Found]:
+def bound(
+    subject: str, seconds: Mapping[str, float], advice: str = "", others: str = ""
+) -> tuple[str, Found]:
     """The code for the largest part of this time, and the words for it."""
     split = shares(seconds)
     part = max(split, key=split.__getitem__)
@@ -49,11 +52,30 @@ def bound(subject: str, seconds: Mapping[str, float], others: str = "") -> tuple
     shown = ", ".join(f"{name} {share:.0%}" for name, share in split.items())
     return f"{part}-bound", Found(
         f"{subject} is {part}-bound ({shown}){others}. A network that took no time would "
-        f"give {limits[0]:.2f}x at most. {ADVICE[part]}",
+        f"give {limits[0]:.2f}x at most. {advice}".strip(),
         shares=split,
         max_speedup_network=limits[0],
         max_speedup_action=limits[1],
     )
+
+
+def _advice(part: str, run: Run, result: Result) -> str:
+    """Only what this command can do, and has not done already."""
+    on_workers = SCENARIOS[result.command].on_workers
+    if part == "env":
+        wrappers = run.env_settings.get("wrappers")
+        if isinstance(wrappers, list) and "MaxAndSkipEnv" in wrappers:
+            return "--fast-env speeds this env up."
+        idle_cores = max(1, *(r.workers for r in result.runs)) < result.machine.get("cores", 0)
+        return "Try more --workers." if on_workers and idle_cores else "Only a faster env helps."
+    ideas = []
+    if not any(other.fused for other in result.runs):
+        ideas.append("--backend onnx")
+    elif part == "model" and all(other.precision == "fp32" for other in result.runs):
+        ideas.append("--precision fp32,int8")
+    if on_workers:
+        ideas.append("more --envs-per-worker")
+    return f"Try {' or '.join(ideas)}." if ideas else "`rleval profile` shows what takes the time."
 
 
 def _limited_by(limit: str, result: Result) -> Iterator[tuple[str, Run, str]]:
@@ -67,14 +89,14 @@ def _declare_bound(part: str) -> None:
     @rule(f"{part}-bound", Severity.LIMIT, MEASURING)
     def of_any_run(result: Result) -> Iterator[Found]:
         for name, run, others in _limited_by(part, result):
-            yield bound(name, run.seconds, others)[1]
+            yield bound(name, run.seconds, _advice(part, run, result), others)[1]
 
     @rule(f"{part}-bound", Severity.LIMIT, DOCTOR)
     def of_rllib(result: Result) -> Iterator[Found]:
         """The doctor is asked why RLlib is slow, so only that run, the first, counts."""
         for _, run in named_runs(result)[:1]:
             if run.bottleneck == part:
-                yield bound("RLlib's serial loop", run.seconds)[1]
+                yield bound("RLlib's serial loop", run.seconds, TRAINING_ADVICE[part])[1]
 
 
 for _part in PARTS:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from statistics import median
-from typing import Any, Literal
+from typing import Any
 
-from evaluator.analysis.diagnosis import finding
-from evaluator.analysis.stats import log_interval, unpaired_ratio
+from evaluator.analysis.ratios import separate_ratio
+from evaluator.analysis.rules import COMPARE, Found, Severity, rule
+from evaluator.analysis.verdicts import judge, least_effect, no_figure
 from evaluator.errors import BadInput
-from evaluator.result.model import Comparison, Finding, Interval, Result, Run
+from evaluator.options import Effect, Options
+from evaluator.result.model import Result, Run
 from evaluator.result.names import run_names
 from evaluator.scenarios import SCENARIOS
 
@@ -15,30 +17,53 @@ from evaluator.scenarios import SCENARIOS
 SAME_SPEED = 1.1
 
 
-def compare_results(base: Result, new: Result, min_effect: float) -> Result:
+def compare_results(base: Result, new: Result, options: Options) -> tuple[Result, list[str]]:
+    """The comparison, and the reasons why some runs could not be judged."""
     pairs = _pairs(base, new)
     same_cpu = base.machine.get("cpu") == new.machine.get("cpu")
-    names = run_names([run for pair in pairs for run in pair])
-    result = Result(command="compare", options={"min_effect": min_effect})
-    for (before, after), base_name, new_name in zip(pairs, names[::2], names[1::2], strict=True):
-        ratio = unpaired_ratio(before.figures(), after.figures())
+    recorded = options.with_effect(Effect.RECORDED) | {"min_effect": least_effect(options)}
+    result = Result(command="compare", options=recorded)
+    names = _names(base, new)
+    partial = [side for side, r in (("base", base), ("new", new)) if r.status == "partial"]
+    unjudged = [f"the {side} result is partial" for side in partial]
+    for before, after in pairs:
         machine = _machine_ratio(before, after) if same_cpu else None
-        result.comparisons.append(
-            Comparison(
-                base=base_name,
-                new=new_name,
-                base_us=log_interval(before.figures()).value,
-                new_us=log_interval(after.figures()).value,
-                ratio=ratio.value,
-                low=ratio.low,
-                high=ratio.high,
-                verdict=_verdict(ratio, _explained(before, after, machine), 1 + min_effect / 100),
-                machine_ratio=machine,
-            )
-        )
-    result.details = {"measured": base.command, "differences": _differences(base, new, pairs[0])}
-    result.findings = list(_findings(result, base, new, 1 + min_effect / 100))
-    return result
+        both = names[id(before)], names[id(after)]
+        explained = _explained(before, after, machine)
+        if comparison := judge((before, after), both, separate_ratio, options, explained):
+            comparison.machine_ratio = machine
+            result.comparisons.append(comparison)
+        else:
+            unjudged.append(no_figure(both[1], options.metric))
+    if not result.comparisons and options.fail_if_slower is None:
+        raise BadInput(f"Nothing can be compared: {unjudged[-1]}.\nMeasure again.")
+    paired = {id(run) for pair in pairs for run in pair}
+    unjudged += [
+        f"{name} is in only one result" for key, name in names.items() if key not in paired
+    ]
+    result.details = {
+        "measured": base.command,
+        "base": base.checkpoint.get("name"),
+        "new": new.checkpoint.get("name"),
+        "partial": partial,
+        "unmatched": len(base.runs) + len(new.runs) - 2 * len(result.comparisons),
+        "differences": _differences(base, new, pairs[0]),
+    }
+    return result, unjudged
+
+
+def _names(base: Result, new: Result) -> dict[int, str]:
+    """By the run's identity. Labels tell policies apart only where a result has several."""
+    runs, several = [*base.runs, *new.runs], max(len(base.checkpoints), len(new.checkpoints)) > 1
+    names = run_names(runs, without=() if several else ("label",))
+    return dict(zip(map(id, runs), names, strict=True))
+
+
+def _counterparts(base: Result, new: Result) -> set[tuple[str, str]]:
+    """Policies pair by label, or in their order if they share none."""
+    before, after = (list(dict.fromkeys(run.label for run in side.runs)) for side in (base, new))
+    shared = {(label, label) for label in before if label in after}
+    return shared or set(zip(before, after, strict=False))
 
 
 def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
@@ -50,15 +75,21 @@ def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
     if len(base.runs) == len(new.runs) == 1:
         pairs = [(base.runs[0], new.runs[0])]
     else:
-        pairs = [(a, b) for a in base.runs for b in new.runs if a.matches(b)]
+        policies = _counterparts(base, new)
+        pairs = [
+            (a, b)
+            for a in base.runs
+            for b in new.runs
+            if a.matches(b) and (a.label, b.label) in policies
+        ]
     if not pairs:
-        names = run_names([*base.runs, *new.runs])
+        names = list(_names(base, new).values())
         raise BadInput(
             f"No run matches. The base has {', '.join(names[: len(base.runs)]) or 'none'}; the new "
             f"result has {', '.join(names[len(base.runs) :]) or 'none'}.\n"
             "Measure both with the same flags, or save a single run in each file."
         )
-    before, after = pairs[0]
+    before, after = next((pair for pair in pairs if pair[0].env != pair[1].env), pairs[0])
     if before.env != after.env and (
         SCENARIOS[base.command].closed_loop or (before.env and after.env)
     ):
@@ -66,9 +97,7 @@ def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
             f"The results are of different envs, {before.env} and {after.env}.\n"
             "Measure both with the same --env."
         )
-    if not (finished := [(a, b) for a, b in pairs if a.figures() and b.figures()]):
-        raise BadInput("No matching run has a finished repeat in both files.\nMeasure again.")
-    return finished
+    return pairs
 
 
 def _workload_times(run: Run) -> list[float]:
@@ -85,7 +114,7 @@ def _machine_ratio(before: Run, after: Run) -> float | None:
 
 def _explained(before: Run, after: Run, machine: float | None) -> float:
     """The ratio that the machine's change of speed could have caused by itself."""
-    if machine is None:
+    if machine is None or not (before.figures() and after.figures()):
         return 1.0
     # Less the fastest and the slowest: a single odd reading may be a blip that no repeat felt.
     first, second = (sorted(_workload_times(run))[1:-1] for run in (before, after))
@@ -99,22 +128,13 @@ def _explained(before: Run, after: Run, machine: float | None) -> float:
     return min(max(machine, 1 / spread), spread)
 
 
-def _verdict(
-    ratio: Interval, machine: float, effect: float
-) -> Literal["faster", "slower", "inconclusive"]:
-    """The whole interval must lie beyond the effect, also with the machine's change taken out."""
-    if ratio.low is None or ratio.high is None:
-        return "inconclusive"
-    if ratio.low > effect * max(1, machine):
-        return "slower"
-    return "faster" if ratio.high < min(1, machine) / effect else "inconclusive"
-
-
 def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[dict[str, Any]]:
     def facts(result: Result, run: Run) -> dict[str, Any]:
         versions = result.machine.get("versions")
         groups = {
-            "checkpoint": {k: v for k, v in result.checkpoint.items() if k != "name"},
+            "checkpoint": {
+                k: v for k, v in result.checkpoint.items() if k not in ("name", "label")
+            },
             "machine": {k: result.machine.get(k) for k in ("cpu", "cores", "os", "gpu")},
             "version": versions if isinstance(versions, dict) else {},
             "env": run.env_settings,
@@ -132,18 +152,26 @@ def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[dict[
     ]
 
 
-def _findings(result: Result, base: Result, new: Result, effect: float) -> Iterator[Finding]:
+@rule("machine-speed-changed", Severity.CAVEAT, COMPARE)
+def machine_speed_changed(result: Result) -> Iterator[Found]:
     ratios = [c.machine_ratio for c in result.comparisons if c.machine_ratio]
+    effect = 1 + result.options["min_effect"] / 100
     if ratios and not 1 / effect <= median(ratios) <= effect:
-        message = (
+        yield Found(
             f"A fixed workload took {median(ratios):.2f}x as long in the new result, so the "
-            "machine itself changed speed. A change that this explains is inconclusive; measure "
-            "both again."
+            "machine itself changed speed. A change that this explains is inconclusive. Two "
+            "policies in one measuring command do not have this problem.",
+            ratio=median(ratios),
         )
-        yield finding("machine-speed-changed", message, ratio=median(ratios))
-    if any(comparison.low is None for comparison in result.comparisons):
-        yield finding("too-few-repeats", "One repeat gives no interval. Use --repeats 2 or more.")
-    if "partial" in (base.status, new.status):
-        yield finding("partial-result", "A result is partial; only its finished repeats count.")
-    if unmatched := len(base.runs) + len(new.runs) - 2 * len(result.comparisons):
-        yield finding("unmatched-runs", f"{unmatched} runs have no match in the other file.")
+
+
+@rule("partial-result", Severity.CAVEAT, COMPARE)
+def partial_result(result: Result) -> Iterator[Found]:
+    if result.details["partial"]:
+        yield Found("A result is partial; only its finished repeats count.")
+
+
+@rule("unmatched-runs", Severity.CAVEAT, COMPARE)
+def unmatched_runs(result: Result) -> Iterator[Found]:
+    if unmatched := result.details["unmatched"]:
+        yield Found(f"{unmatched} runs have no measured match in the other file.")

@@ -8,7 +8,7 @@ from typing import Any
 from evaluator.analysis.bottleneck import bound
 from evaluator.analysis.rules import DOCTOR, SEVERITIES, Found, Severity, named_runs, rule
 from evaluator.analysis.run_rules import DRIFT_FACTOR, DRIFT_SHARE, ENDLESS_STEPS
-from evaluator.analysis.stats import paired_speedup, steady_rise
+from evaluator.analysis.stats import log_interval, steady_rise
 from evaluator.checkpoint.training_config import callback_names, number
 from evaluator.checkpoint.training_log import TrainingLog
 from evaluator.result.model import Finding, Result, Run
@@ -76,8 +76,8 @@ def callback_cost(result: Result) -> Iterator[Found]:
     if len(sampled) < 2:
         return
     plain, called = sampled
-    cost = paired_speedup(outside_env(called), outside_env(plain))
-    if cost and (cost.low or cost.ratio) > CALLBACK_FACTOR:
+    ratios = [a / b for a, b in zip(outside_env(called), outside_env(plain), strict=False)]
+    if ((cost := log_interval(ratios)).low or cost.value) > CALLBACK_FACTOR:
         times = [1e6 / run.steps_per_s for run in (called, plain)]
         tracing = " tracemalloc is on, which slows all allocations." if called.tracemalloc else ""
         message = (

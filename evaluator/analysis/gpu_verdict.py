@@ -1,7 +1,7 @@
 """Whether a GPU pays: host to host, at each batch size, and for the whole loop."""
 
+from evaluator.analysis import ratios
 from evaluator.analysis.rules import Found, Severity, rule
-from evaluator.analysis.stats import paired_speedup
 from evaluator.result.model import Result, Run
 
 
@@ -14,6 +14,7 @@ def gpu_verdicts(result: Result) -> list[Found]:
             run
             for run in runs
             if (run.device, run.precision) == ("cpu", "fp32")
+            and run.label == gpu.label
             and run.matches(gpu, apart_from=("device", "precision"))
         ]
         if twins:
@@ -24,7 +25,7 @@ def gpu_verdicts(result: Result) -> list[Found]:
 def _verdict(name: str, pairs: list[tuple[Run, Run]]) -> Found:
     sizes = []
     for cpu, gpu in sorted(pairs, key=lambda pair: pair[0].batch_size):
-        speedup = paired_speedup(cpu.figures(), gpu.figures())
+        speedup = ratios.speedup(cpu, gpu)
         assert speedup
         env_us = cpu.latency_us["env"].mean if "env" in cpu.latency_us else cpu.env_step_us
         entry = {"batch_size": cpu.batch_size, **speedup.model_dump()}

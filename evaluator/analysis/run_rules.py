@@ -1,7 +1,9 @@
 """The rules about single runs, and about how steady the machine was."""
 
+import math
 from collections.abc import Iterator
 from itertools import accumulate
+from statistics import median
 
 from evaluator.analysis.rules import MEASURING, Found, Severity, named_runs, rule
 from evaluator.analysis.stats import Rise, steady_rise
@@ -17,6 +19,8 @@ FAULTS_PER_US = 0.1
 RESET_SHARE = 0.05
 NOISY_SPREAD, BUSY_PERCENT = 1.15, 30
 LOW_AGREEMENT = 0.97
+#: Continuous actions differ in their last digits, so returns within this share are the same.
+SAME_RETURN = 1e-3
 #: Outliers are named if the mean is this far over the median, and they may be this share of it.
 SKEWED_MEAN, OUTLIER_SHARE = 1.25, 0.05
 #: An episode that runs out of time counts as endless from this length on.
@@ -212,24 +216,50 @@ def outliers(result: Result) -> Iterator[Found]:
 def deadline_missed(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         if run.deadline and run.deadline.missed:
+            fix = "Lower --rate" if run.deadline.rate_hz else "Raise --deadline-ms"
             yield Found(
                 f"{name} missed the {run.deadline.deadline_ms:g} ms deadline at "
-                f"{run.deadline.miss_rate:.1%} of its ticks. Lower --rate, or shrink the policy.",
+                f"{run.deadline.miss_rate:.1%} of its ticks. {fix}, or shrink the policy.",
                 miss_rate=run.deadline.miss_rate,
             )
 
 
-@rule("episodes-differ", Severity.CAVEAT)
+@rule("warmup-unsettled", Severity.CAVEAT, MEASURING)
+def warmup_unsettled(result: Result) -> Iterator[Found]:
+    for name, run in named_runs(result):
+        times = run.figures()
+        if not run.warmup_settled and (len(times) < 2 or times[0] > NOISY_SPREAD * median(times)):
+            yield Found(f"The timings of {name} had not settled after warm-up. Raise --repeats.")
+
+
+@rule("episodes-differ", Severity.FAULT)
 def episodes_differ(result: Result) -> Iterator[Found]:
-    lengths: dict[int, set[int]] = {}
-    for _, run in named_runs(result):
-        for episode in run.episodes:
-            if episode.complete and run.precision == "fp32":
-                lengths.setdefault(episode.index, set()).add(episode.steps)
-    differing = [index for index, seen in lengths.items() if len(seen) > 1]
-    if differing and not result.options.get("explore"):
-        yield Found(
-            f"Episode {min(differing)} differs between runs ({len(differing)} do in all). Either "
-            "rounding changed an action, or the env ignores the seed given to reset().",
-            episodes=len(differing),
-        )
+    """Greedy fp32 runs of one policy must play the same episodes."""
+    why = (
+        "Either that backend does not act as the first does, rounding changed an action, or the "
+        "env ignores the seed given to reset()."
+    )
+    exact = [(name, run) for name, run in named_runs(result) if run.precision == "fp32"]
+    for name, run in () if result.options.get("explore") else exact:
+        first_name, first = next(pair for pair in exact if pair[1].label == run.label)
+        theirs = {episode.index: episode for episode in first.episodes if episode.complete}
+        differing = [
+            episode.index
+            for episode in run.episodes
+            if episode.complete
+            and (other := theirs.get(episode.index))
+            and not (
+                episode.steps == other.steps
+                and math.isclose(episode.return_, other.return_, rel_tol=SAME_RETURN, abs_tol=1e-3)
+            )
+        ]
+        same = run.agreement.timed_actions if run.agreement else None
+        if same is not None and same < 1:
+            message = f"{1 - same:.2%} of the timed actions of {name} differ from {first_name}'s."
+            yield Found(f"{message} {why}", episodes=len(differing), same_actions=same)
+        elif differing:
+            message = (
+                f"Episode {differing[0]} of {name} has another length or return than "
+                f"{first_name}'s ({len(differing)} do in all)."
+            )
+            yield Found(f"{message} {why}", episodes=len(differing))

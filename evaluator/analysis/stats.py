@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evaluator.result.model import Interval, Speedup
+from evaluator.result.model import Interval
 
+#: An interval whose ends lie further apart than this says nothing, so it is left out.
+WIDEST_INTERVAL = 10
 #: A trend needs this many points, this much order (Kendall's tau), and to be still under way.
 TREND_POINTS, TREND_ORDER, TREND_SHARE = 8, 0.7, 0.2
 
 
-def _t95(freedom: float) -> float:
+def t95(freedom: float) -> float:
     from scipy.special import stdtrit  # slow to import, and `inspect` has no use for it
 
     return float(stdtrit(freedom, 0.975))
@@ -22,22 +24,20 @@ def mean_interval(values: Sequence[float] | np.ndarray) -> Interval:
     mean = float(np.mean(values))
     if len(values) < 2:
         return Interval(value=mean)
-    half = _t95(len(values) - 1) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
+    half = t95(len(values) - 1) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
     return Interval(value=mean, low=mean - half, high=mean + half)
 
 
 def log_interval(values: Sequence[float] | np.ndarray) -> Interval:
     logs = mean_interval(np.log(values))
-    low, high = (None if end is None else math.exp(end) for end in (logs.low, logs.high))
-    return Interval(value=math.exp(logs.value), low=low, high=high)
+    half = math.inf if logs.high is None else logs.high - logs.value
+    return _around(math.exp(logs.value), half)
 
 
-def paired_speedup(base: Sequence[float], new: Sequence[float]) -> Speedup | None:
-    """Base over new time. Repeats are interleaved, so each is set against its neighbour."""
-    if not (ratios := [before / after for before, after in zip(base, new, strict=False)]):
-        return None
-    ratio = log_interval(ratios)
-    return Speedup(ratio=ratio.value, low=ratio.low, high=ratio.high)
+def _around(value: float, half_log: float) -> Interval:
+    if 2 * half_log > math.log(WIDEST_INTERVAL):
+        return Interval(value=value)
+    return Interval(value=value, low=value / math.exp(half_log), high=value * math.exp(half_log))
 
 
 def unpaired_ratio(base: Sequence[float], new: Sequence[float]) -> Interval:
@@ -52,8 +52,7 @@ def unpaired_ratio(base: Sequence[float], new: Sequence[float]) -> Interval:
     freedom = sum(variances) ** 2 / (
         variances[0] ** 2 / (len(base) - 1) + variances[1] ** 2 / (len(new) - 1)
     )
-    factor = math.exp(_t95(freedom) * math.sqrt(sum(variances)))
-    return Interval(value=ratio, low=ratio / factor, high=ratio * factor)
+    return _around(ratio, t95(freedom) * math.sqrt(sum(variances)))
 
 
 class Rise(NamedTuple):

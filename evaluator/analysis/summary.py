@@ -5,14 +5,16 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from evaluator.analysis.bottleneck import bottleneck
-from evaluator.analysis.stats import log_interval, mean_interval, paired_speedup
+from evaluator.analysis.episodes import add_episodes, share_alike
+from evaluator.analysis.ratios import speedup
+from evaluator.analysis.stats import log_interval
 from evaluator.measure.samples import RunLog, Samples, Stretch, thinned
 from evaluator.result.histogram import Histogram
 from evaluator.result.model import (
+    ENOUGH,
     LAYOUT_KEYS,
     PHASES,
     Deadline,
-    Episode,
     Interval,
     Latency,
     Point,
@@ -23,25 +25,35 @@ from evaluator.result.model import (
 )
 from evaluator.scenarios import Scenario
 
-#: The samples that a percentile needs, by MLPerf's rule.
-ENOUGH = {90: 64, 99: 662}
+STATISTICS = ("mean", "p50", "p90", "p99")
 OUTLIER_FACTOR = 10
 MAX_POINTS = 120
 
 
 def summarize_runs(logs: Sequence[RunLog]) -> list[Run]:
     runs = [_run(log) for log in logs]
-    for position, (run, log) in enumerate(zip(runs, logs, strict=True)):
-        pairs = zip(runs[:position], logs, strict=False)
-        earlier = [other for other, its in pairs if its.scenario == log.scenario]
-        if earlier:
-            run.speedup = paired_speedup(earlier[0].figures(), run.figures())
-        if not log.scenario.closed_loop:
-            if peer := next((r for r in earlier if r.batch_size == run.batch_size), None):
-                run.speedup_like_for_like = paired_speedup(peer.figures(), run.figures())
-        elif log.scenario.on_workers:
-            _scaling(run, runs)
+    groups: dict[object, list[tuple[Run, RunLog]]] = defaultdict(list)
+    for run, log in zip(runs, logs, strict=True):
+        groups[run.label, log.scenario].append((run, log))
+    for group in groups.values():
+        _relate([run for run, _ in group], group[0][1].scenario)
+        exact = [(run, log) for run, log in group if run.precision == "fp32" and log.greedy]
+        for run, log in exact[1:]:
+            if run.agreement:
+                run.agreement.timed_actions = share_alike(exact[0][1], log)
     return runs
+
+
+def _relate(runs: Sequence[Run], scenario: Scenario) -> None:
+    """Set one policy's runs against each other."""
+    for run in runs:
+        if run is not runs[0]:
+            run.speedup = speedup(runs[0], run)
+        peer = next(other for other in runs if other.batch_size == run.batch_size)
+        if scenario.on_workers:
+            _scaling(run, runs)
+        elif not scenario.closed_loop and peer is not run:
+            run.speedup_like_for_like = speedup(peer, run)
 
 
 def _scaling(run: Run, runs: Sequence[Run]) -> None:
@@ -49,10 +61,10 @@ def _scaling(run: Run, runs: Sequence[Run]) -> None:
     family = [other for other in runs if other.matches(run, apart_from=LAYOUT_KEYS)]
     serial = min(family, key=lambda other: (other.workers, other.envs_per_worker))
     if serial is not run:
-        run.speedup_like_for_like = paired_speedup(serial.figures(), run.figures())
+        run.speedup_like_for_like = speedup(serial, run)
     same_envs = [other for other in family if other.envs_per_worker == run.envs_per_worker]
     fewest = min(same_envs, key=lambda other: other.workers)
-    if fewest is not run and (gain := paired_speedup(fewest.figures(), run.figures())):
+    if fewest is not run and (gain := speedup(fewest, run)):
         run.efficiency = gain.ratio * max(1, fewest.workers) / max(1, run.workers)
 
 
@@ -75,17 +87,20 @@ def _run(log: RunLog) -> Run:
     run.steps_per_s = run.steps / run.wall_s
     run.episodes_per_s = sum(part.finished_episodes for part in every) / run.wall_s
     run.seconds = {phase: sum(r.seconds[phase] for r in run.repeats) for phase in PHASES}
-    run.intervals = _intervals(repeats)
+    run.intervals = _intervals(repeats, run)
+    run.warmup_settled = log.settled
     action = histograms["action"]
     run.outliers = action.count_above(OUTLIER_FACTOR * action.percentile(50))
     run.page_faults = sum(part.page_faults for part in every)
     run.series = _series(stretch for parts in repeats for stretch in parts[0].series)
     run.gpu, run.tracemalloc = every[-1].gpu, any(part.tracemalloc for part in every)
     run.policies = _policies(every, histograms)
-    _add_episodes(run, log, [log.whole_episode] if log.whole_episode else repeats[0])
+    add_episodes(run, log)
     if log.scenario.on_workers:
         run.per_worker = [_worker(log, repeats, i) for i in range(len(repeats[0]))]
-    if log.scenario.closed_loop:
+    if log.scenario.closed_loop and run.env is None:
+        _leave_out_env(run, log)
+    elif log.scenario.closed_loop:
         run.bottleneck = bottleneck(run)
     if log.work.deadline_ms:
         missed, ticks = sum(part.missed_deadlines for part in every), action.n
@@ -99,6 +114,27 @@ def _run(log: RunLog) -> Run:
     return run
 
 
+def _leave_out_env(run: Run, log: RunLog) -> None:
+    """Handing out recorded observations is rleval's own work, and their episodes earn nothing."""
+    costs = [run.seconds, *(r.seconds for r in run.repeats), *(p.us_per_step for p in run.series)]
+    for by_phase in costs:
+        by_phase.update(
+            other=by_phase["other"] + by_phase["env"] + by_phase["reset"], env=0, reset=0
+        )
+    for figures in (run.latency_us, run.distributions):
+        del figures["env"]
+    run.intervals = {
+        k: v for k, v in run.intervals.items() if not k.startswith(("env", "episodes"))
+    }
+    if not log.work.rate_hz:  # then the action was alone all along
+        run.latency_us["action_alone"] = run.latency_us["action"]
+        for name in [name for name in run.intervals if name.startswith("action_")]:
+            run.intervals[name.replace("action", "action_alone")] = run.intervals[name]
+    run.mean_return, run.episodes_per_s, run.episode_totals = None, 0, {}
+    kept = run.episodes if log.work.record_actions else []
+    run.episodes = [episode.model_copy(update={"env_s": 0.0}) for episode in kept]
+
+
 def _merged(parts: Iterable[Samples]) -> dict[Any, Histogram]:
     merged: dict[Any, Histogram] = defaultdict(Histogram)
     for part in parts:
@@ -110,7 +146,8 @@ def _merged(parts: Iterable[Samples]) -> dict[Any, Histogram]:
 
 def _latency(histogram: Histogram) -> Latency:
     p90, p99 = (
-        histogram.percentile(p) / 1e3 if histogram.n >= n else None for p, n in ENOUGH.items()
+        histogram.percentile(int(name[1:])) / 1e3 if histogram.n >= n else None
+        for name, n in ENOUGH.items()
     )
     return Latency(
         n=histogram.n,
@@ -135,29 +172,39 @@ def _wall_ns(parts: Sequence[Samples]) -> int:
 def _repeat(parts: Sequence[Samples], scenario: Scenario) -> Repeat:
     wall_ns, steps = _wall_ns(parts), sum(part.steps for part in parts)
     ledgers = [_seconds(part, wall_ns) for part in parts]
-    time_ns = wall_ns / steps if scenario.on_workers else _merged(parts)["action"].percentile(50)
+    action = _latency(_merged(parts)["action"])
     return Repeat(
         steps=steps,
         wall_s=wall_ns / 1e9,
         steps_per_s=steps * 1e9 / wall_ns,
-        time_us=time_ns / 1e3,
+        time_us=wall_ns / steps / 1e3 if scenario.on_workers else action.p50,
+        action_us=action.model_dump(include=set(STATISTICS), exclude_none=True),
+        turns_us=[] if scenario.on_workers else [round(ns) / 1e3 for ns in parts[0].turn_p50_ns],
         seconds={phase: sum(ledger[phase] for ledger in ledgers) for phase in PHASES},
         reference_us=parts[0].fixed_workload_ns and parts[0].fixed_workload_ns / 1e3,
         complete=all(part.complete for part in parts),
     )
 
 
-def _intervals(repeats: Sequence[Sequence[Samples]]) -> dict[str, Interval]:
+def _intervals(repeats: Sequence[Sequence[Samples]], run: Run) -> dict[str, Interval]:
     figures: dict[str, list[Any]] = defaultdict(list)
+    overall = {"steps_per_s": run.steps_per_s, "episodes_per_s": run.episodes_per_s}
     for parts in (parts for parts in repeats if all(part.complete for part in parts)):
         seconds, histograms = _wall_ns(parts) / 1e9, _merged(parts)
         figures["steps_per_s"].append(sum(part.steps for part in parts) / seconds)
         figures["episodes_per_s"].append(sum(part.finished_episodes for part in parts) / seconds)
-        for name in histograms.keys() & {"action", "env", "response"}:
+        for name in histograms.keys() & {"action", "action_alone", "env", "response"}:
             latency = _latency(histograms[name])
-            for statistic in ("mean", "p50", "p90", "p99"):
+            for statistic in STATISTICS:
                 figures[f"{name}_{statistic}_us"].append(getattr(latency, statistic))
-    return {name: log_interval(values) for name, values in sorted(figures.items()) if all(values)}
+                overall[f"{name}_{statistic}_us"] = getattr(run.latency_us[name], statistic)
+    intervals = {name: log_interval(each) for name, each in sorted(figures.items()) if all(each)}
+    # The figure over all repeats together is no mean of theirs, and can lie beyond its interval.
+    for name, interval in intervals.items():
+        if interval.low and interval.high:
+            interval.low = min(interval.low, overall[name])
+            interval.high = max(interval.high, overall[name])
+    return intervals
 
 
 def _series(stretches: Iterable[Stretch]) -> list[Point]:
@@ -197,41 +244,9 @@ def _worker(log: RunLog, repeats: Sequence[Sequence[Samples]], position: int) ->
     return Worker(
         worker=position + 1 if log.run.workers else 0,
         node=log.nodes[position],
+        gpu=(repeats[-1][position].gpu or {}).get("uuid"),
         steps=sum(parts[position].steps for parts in repeats),
         discarded_steps=sum(parts[position].discarded_steps for parts in repeats),
         idle_s=seconds["idle"],
         seconds=seconds,
     )
-
-
-def _add_episodes(run: Run, log: RunLog, parts: Sequence[Samples]) -> None:
-    played = sorted((e for part in parts for e in part.episodes), key=lambda e: e.number)
-    run.episodes = [
-        Episode(
-            index=episode.number,
-            seed=log.work.seed + episode.number,
-            steps=episode.steps,
-            action_s=episode.action_ns / 1e9,
-            env_s=episode.env_ns / 1e9,
-            complete=episode.complete,
-            capped=episode.capped,
-            actions=episode.actions,
-            **{"return": episode.total_reward},
-        )
-        for episode in played
-    ]
-    if not played:
-        return
-    run.episode_totals = {
-        "complete": sum(part.finished_episodes for part in parts),
-        "capped": sum(part.capped_episodes for part in parts),
-        "steps": sum(part.steps for part in parts),
-        "return": sum(part.total_reward for part in parts),
-    }
-    ended = {e.index: e.return_ for e in run.episodes if e.complete or e.capped}
-    count = next(index for index in range(len(ended) + 1) if index not in ended)
-    if count != log.work.episodes and count != len(played):
-        # Short episodes finish first, so count only the rounds that every env has finished.
-        count -= count % (len(parts) * max(1, run.envs_per_worker))
-    if count:
-        run.mean_return = mean_interval([ended[index] for index in range(count)])

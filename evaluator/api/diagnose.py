@@ -7,8 +7,9 @@ from typing import Any
 from evaluator.analysis import diagnosis
 from evaluator.analysis.rules import ranked
 from evaluator.api.keywords import takes_options
-from evaluator.api.measuring import carry_out, name_of, new_result
+from evaluator.api.measuring import carry_out, new_result
 from evaluator.api.planning import make_job, make_setup
+from evaluator.api.policies import Named, name_of
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.locate import NoCheckpoint
@@ -67,8 +68,9 @@ def _examine(checkpoint: Checkpoint, path: PathLike, options: Options) -> Result
     ]
     if saved_callbacks(checkpoint.config):
         runs += [RunSpec(make_setup(THROUGHPUT, rllib, callbacks)) for callbacks in (False, True)]
-    job = make_job(checkpoint, options)
+    named = Named(Path(path), checkpoint, name_of(path))
+    job = make_job(named, options)
     work = dataclasses.replace(job.work, steps=REPEAT_STEPS, seconds=REPEAT_SECONDS)
     battery = dataclasses.replace(options, repeats=REPEATS)
-    plan = Plan(dataclasses.replace(job, work=work), runs, battery, EPISODE_SECONDS)
-    return carry_out(plan, new_result("doctor", path, checkpoint, options), {})
+    plan = Plan([dataclasses.replace(job, work=work)], runs, battery, EPISODE_SECONDS)
+    return carry_out(plan, new_result("doctor", [named], options), {})

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from evaluator.api.keywords import takes_options
-from evaluator.api.measuring import as_findings, new_result, open_saved
+from evaluator.api.measuring import as_findings, new_result
 from evaluator.api.planning import make_job, make_setup
-from evaluator.api.progress import progress_bar
+from evaluator.api.policies import Named, name_of, open_saved
 from evaluator.backends.engine import Target
 from evaluator.errors import BadInput
 from evaluator.files import refuse_inside
@@ -16,6 +16,7 @@ from evaluator.option_types import PathLike
 from evaluator.options import read_options
 from evaluator.pipeline.export import export_bundle
 from evaluator.result.model import Result
+from evaluator.runner.progress import Progress
 from evaluator.runner.session import Session
 from evaluator.runner.spec import Plan, RunSpec
 from evaluator.scenarios import UNTIMED
@@ -26,15 +27,15 @@ from evaluator.sources import bundle
 def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
     """Write a verified bundle, which runs without Ray, to the folder `out`."""
     given, folder = read_options("export", options), Path(out)
-    saved = open_saved(checkpoint, UNTIMED)
-    refuse_inside(folder, saved.path, "--out")
-    result = new_result("export", checkpoint, saved, given)
+    named = Named(Path(checkpoint), open_saved(checkpoint, UNTIMED), name_of(checkpoint))
+    refuse_inside(folder, named.saved.path, "--out")
+    result = new_result("export", [named], given)
     run = RunSpec(make_setup(UNTIMED, Target("onnx")))
     # Written beside the folder first, so that a failure leaves an earlier bundle whole.
     with (
         _draft_for(folder) as draft,
-        progress_bar(given.progress) as progress,
-        Session(Plan(make_job(saved, given), [run], given), progress) as session,
+        Progress(given.progress) as progress,
+        Session(Plan([make_job(named, given)], [run], given), progress) as session,
     ):
         session.load()
         write = partial(export_bundle, folder=Path(draft), checkpoint=result.checkpoint)
@@ -42,7 +43,7 @@ def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
         folder.mkdir(exist_ok=True)
         for name in (*manifest["sha256"], bundle.MANIFEST):
             Path(draft, name).replace(folder / name)
-    result.findings += as_findings(session.notes)
+    result.findings += as_findings(session.notes[0])
     result.details = {"folder": str(folder), "manifest": manifest}
     return result
 

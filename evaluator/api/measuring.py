@@ -1,109 +1,143 @@
 """The three measuring commands, and the path from a plan to a Result that they share."""
 
-from collections.abc import Iterable
+import dataclasses
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from evaluator.analysis.budget import apply_budget
 from evaluator.analysis.findings import findings_for
+from evaluator.analysis.policies import compare_policies
 from evaluator.analysis.summary import summarize_runs
+from evaluator.analysis.verdicts import close_gate, least_effect
 from evaluator.api import planning
 from evaluator.api.keywords import takes_options
-from evaluator.api.progress import progress_bar
-from evaluator.checkpoint.describe import summary
-from evaluator.checkpoint.load import load_checkpoint
+from evaluator.api.outputs import check_output, inputs_of
+from evaluator.api.policies import Named, open_policies
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import plain
-from evaluator.errors import BadInput, Interrupted, RunFailed
-from evaluator.files import check_writable, refuse_inside
+from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed
 from evaluator.machine import describe_machine
 from evaluator.notes import Note
-from evaluator.option_types import PathLike
+from evaluator.option_types import PathLike, read_limit
 from evaluator.options import Effect, Options, read_options
 from evaluator.result.model import Finding, Result
+from evaluator.runner.progress import Progress
 from evaluator.runner.session import Session
 from evaluator.runner.spec import Plan, RunSpec
+from evaluator.runner.turns import Measurement
 from evaluator.scenarios import FORWARD, LATENCY, THROUGHPUT, Scenario
-from evaluator.sources.bundle import Bundle, is_bundle, open_bundle
-from evaluator.sources.spec import Saved
+
+Policies = PathLike | Sequence[PathLike]
 
 
 @takes_options
-def latency(checkpoint: PathLike, **options: Any) -> Result:
-    """Time each step of a serial closed loop, by phase."""
-    return measure(LATENCY, checkpoint, read_options("latency", options))
+def latency(checkpoint: Policies, *more: PathLike, **options: Any) -> Result:
+    """Time each step of a serial closed loop, by phase. Several policies take turns."""
+    return measure(LATENCY, listed(checkpoint, more), read_options("latency", options))
 
 
 @takes_options
-def throughput(checkpoint: PathLike, **options: Any) -> Result:
-    """Play batched episodes on Ray workers."""
-    return measure(THROUGHPUT, checkpoint, read_options("throughput", options))
+def throughput(checkpoint: Policies, *more: PathLike, **options: Any) -> Result:
+    """Play batched episodes on Ray workers. Several policies take turns."""
+    return measure(THROUGHPUT, listed(checkpoint, more), read_options("throughput", options))
 
 
 @takes_options
-def forward(checkpoint_or_bundle: PathLike, **options: Any) -> Result:
-    """Time the network alone, by batch size and device."""
-    return measure(FORWARD, checkpoint_or_bundle, read_options("forward", options))
+def forward(checkpoint_or_bundle: Policies, *more: PathLike, **options: Any) -> Result:
+    """Time the network alone, by batch size and device. Several policies take turns."""
+    return measure(FORWARD, listed(checkpoint_or_bundle, more), read_options("forward", options))
 
 
-def open_saved(path: PathLike, scenario: Scenario) -> Saved:
-    try:
-        return load_checkpoint(path)
-    except BadInput:
-        if not is_bundle(Path(path)):
-            raise
-    if scenario.whole_policy:
-        raise BadInput(f"{path} is a bundle.\nGive it to `rleval forward`, or give the checkpoint.")
-    return open_bundle(Path(path))
+def listed(first: Policies, more: Sequence[PathLike] = ()) -> list[PathLike]:
+    return [first, *more] if isinstance(first, str | os.PathLike) else [*first, *more]
 
 
-def measure(scenario: Scenario, path: PathLike, options: Options) -> Result:
+def measure(
+    scenario: Scenario,
+    paths: Sequence[PathLike],
+    options: Options,
+    progress: Progress | None = None,
+) -> Result:
+    """Raises RunFailed, with the result, if a run fails, or a gate or a budget does not hold."""
     runs = planning.combinations(scenario, options)
     skipped = {run: why for run in runs if (why := planning.why_not(run))}
     runs = [run for run in runs if run not in skipped]
     planning.check_coverage(options, runs, skipped)
-    saved = open_saved(path, scenario)
-    if isinstance(saved, Bundle) and options.given.keys() & {"env", "env_config"}:
-        raise BadInput("A bundle is timed on its own samples.\nLeave out --env and --env-config.")
+    policies = open_policies(paths, scenario, options)
+    if options.fail_if_slower is not None and len(policies) < 2:
+        raise BadInput(
+            "--fail-if-slower sets later policies against the first, and there is only one.\n"
+            "Name the baseline and then the new policy, or use `rleval compare` on saved results."
+        )
     if options.samples:
-        refuse_inside(Path(options.samples), saved.path, "--samples")
-        check_writable(Path(options.samples), "--samples")
-    plan = Plan(planning.make_job(saved, options), runs, options)
-    return carry_out(plan, new_result(scenario.name, path, saved, options), skipped)
+        check_output(Path(options.samples), "--samples", inputs_of(paths, options.typed))
+    plan = planning.make_plan(policies, runs, options)
+    result = carry_out(plan, new_result(scenario.name, policies, options), skipped, progress)
+    failures = [apply_budget(result, read_limit(options.budget))] if options.budget else []
+    if len(policies) > 1:
+        result.options["min_effect"] = least_effect(options)
+        result.comparisons, unjudged = compare_policies(result, options)
+        failures.append(close_gate(result, options, unjudged))
+    result.findings = _merged([*findings_for(result), *result.findings])
+    if message := "\n".join(filter(None, failures)):
+        raise RunFailed(message).carrying(result)
+    return result
 
 
-def new_result(command: str, path: PathLike, saved: Saved, options: Options) -> Result:
-    known = saved.checkpoint if isinstance(saved, Bundle) else summary(saved)
+def new_result(command: str, policies: Sequence[Named], options: Options) -> Result:
+    notes = [each.saved.notes if isinstance(each.saved, Checkpoint) else [] for each in policies]
     return Result(
         command=command,
-        checkpoint=known | {"name": name_of(path)},
+        checkpoint=policies[0].facts(),
+        checkpoints=[each.facts() for each in policies],
         machine=describe_machine(),
-        options={"seed": options.seed} | options.with_effect(Effect.RECORDED),
-        findings=as_findings(saved.notes if isinstance(saved, Checkpoint) else []),
+        options=plain({"seed": options.seed} | options.with_effect(Effect.RECORDED)),
+        findings=as_findings(_attributed(notes, [each.label for each in policies])),
     )
 
 
-def name_of(path: PathLike) -> str:
-    """The last folder name that says something. A whole path would give away the user's name."""
-    parts = Path(path).resolve().parts
-    return str(plain("/".join(parts[-2:] if parts[-1].startswith("checkpoint") else parts[-1:])))
+def _attributed(notes: Sequence[Sequence[Note]], labels: Sequence[str]) -> list[Note]:
+    """Each note once, naming its policies unless it is about all of them."""
+    about: dict[Note, dict[str, None]] = {}
+    for own, label in zip(notes, labels, strict=True):
+        for note in own:
+            about.setdefault(note, {})[label] = None
+    return [
+        dataclasses.replace(note, message=f"{', '.join(own)}: {note.message}")
+        if len(own) < len(labels)
+        else note
+        for note, own in about.items()
+    ]
 
 
 def as_findings(notes: Iterable[Note]) -> list[Finding]:
     return [Finding(code=note.code, message=plain(note.message)) for note in dict.fromkeys(notes)]
 
 
-def carry_out(plan: Plan, result: Result, skipped: dict[RunSpec, str]) -> Result:
+def _merged(findings: Iterable[Finding]) -> list[Finding]:
+    return list({(finding.code, finding.message): finding for finding in findings}.values())
+
+
+def carry_out(
+    plan: Plan, result: Result, skipped: dict[RunSpec, str], progress: Progress | None = None
+) -> Result:
     """Fill in the result. A failure or Ctrl-C carries the partial result on its exception."""
-    failure: RunFailed | Interrupted | None = None
-    with progress_bar(plan.options.progress) as progress:
-        session = Session(plan, progress)
+    failure: RlevalError | Interrupted | None = None
+    with progress or Progress(plan.options.progress) as shown:
+        session = Session(plan, shown)
         try:
             with session:
+                measurement = Measurement(session)
                 session.load()
                 session.build()
                 planning.check_coverage(plan.options, list(session.logs), skipped | session.skipped)
-                session.measure()
-        except RunFailed as error:
+                planning.check_policies(plan, list(session.logs), session.skipped)
+                measurement.run()
+        except RlevalError as error:
+            if isinstance(error, BadInput) and not any(g.repeats for g in session.logs.values()):
+                raise
             failure = error
         except KeyboardInterrupt:
             failure = Interrupted("Interrupted.")
@@ -111,7 +145,10 @@ def carry_out(plan: Plan, result: Result, skipped: dict[RunSpec, str]) -> Result
         result.status, result.error = "partial", plain(str(failure))
     result.runs = summarize_runs(list(session.logs.values()))
     result.machine["gpu"] = next((run.gpu.get("name") for run in result.runs if run.gpu), None)
-    notes = session.notes + planning.skip_notes(skipped | session.skipped)
+    for run, why in session.skipped.items():
+        session.notes[run.policy] += planning.skip_notes({run: why})
+    notes = _attributed(session.notes, [job.label for job in plan.jobs])
+    notes += planning.skip_notes(skipped)
     result.findings = findings_for(result) + result.findings + as_findings(notes)
     if failure:
         failure.result = result

@@ -1,10 +1,15 @@
 """Turn options into a job and its runs, and say which combinations cannot run."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from evaluator import imports
+from evaluator.analysis.budget import WANTED_CALLS
+from evaluator.api.policies import Named
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.spec import Checkpoint
@@ -12,13 +17,20 @@ from evaluator.errors import BadInput
 from evaluator.machine import too_many_workers, usable_cores
 from evaluator.measure.samples import Work
 from evaluator.notes import Note
+from evaluator.option_types import read_limit
 from evaluator.options import Options, flag
-from evaluator.runner.spec import RunSpec
+from evaluator.result.model import ENOUGH
+from evaluator.runner.spec import Plan, RunSpec
 from evaluator.scenarios import Scenario
-from evaluator.sources.spec import Job, Saved, Setup
+from evaluator.sources.bundle import Bundle
+from evaluator.sources.logged import read_logged
+from evaluator.sources.spec import Job, Setup
 
 
-def make_job(saved: Saved, options: Options) -> Job:
+def make_job(named: Named, options: Options) -> Job:
+    saved = named.saved
+    if isinstance(saved, Bundle) and options.given.keys() & {"env", "env_config"}:
+        raise BadInput("A bundle is timed on its own samples.\nLeave out --env and --env-config.")
     modules, env = [imports.resolve(entry) for entry in options.imports], options.env
     module, _, env_class = (env or "").rpartition(":")
     if module and module != "ale_py" and all(entry.module != module for entry in modules):
@@ -41,15 +53,35 @@ def make_job(saved: Saved, options: Options) -> Job:
     )
     return Job(
         saved,
+        named.label,
         env,
         options.env_config or {},
         tuple(modules),
         trust=options.trust,
-        policy=options.policy,
+        policy=named.policy or options.policy,
         patterns=patterns,
         explore=options.explore,
+        no_env=options.without_env,
+        logged=read_logged(Path(options.observations).expanduser())
+        if options.observations
+        else None,
+        fast_env=options.fast_env,
         work=work,
     )
+
+
+def make_plan(policies: Sequence[Named], runs: Sequence[RunSpec], options: Options) -> Plan:
+    """Each policy gets all of these runs."""
+    every = []
+    for policy, run in product(range(len(policies)), runs):
+        setup = replace(run.setup, only_policy=policy if run.setup.callbacks else None)
+        every.append(replace(run, setup=setup, policy=policy))
+    least_calls = ENOUGH.get(options.metric, 1)
+    if options.budget:
+        wanted = WANTED_CALLS[read_limit(options.budget).statistic]
+        least_calls = max(least_calls, math.ceil(wanted / options.repeats))
+    jobs = [make_job(named, options) for named in policies]
+    return Plan(jobs, every, options, least_calls=least_calls)
 
 
 def make_setup(
@@ -70,6 +102,8 @@ def combinations(scenario: Scenario, options: Options) -> list[RunSpec]:
         if max(workers) > cores and not (options.address or options.oversubscribe):
             raise too_many_workers(max(workers), cores, "this machine")
     piloted = scenario.serial and not (options.steps or options.episodes)
+    if options.without_env:  # its episodes say nothing, unless their actions are wanted
+        piloted = piloted and options.record_actions
     # Lower precision changes the actions, so the network alone also shows what return they earn.
     earning = not scenario.closed_loop and list(options.precision) != ["fp32"]
     return [
@@ -110,6 +144,13 @@ def check_coverage(options: Options, runs: list[RunSpec], skipped: Mapping[RunSp
                 raise BadInput(f"{shown} yields no run: {reasons[-1]}")
     if not runs:
         raise BadInput(f"Nothing can run: {list(skipped.values())[-1]}")
+
+
+def check_policies(plan: Plan, runs: list[RunSpec], skipped: Mapping[RunSpec, str]) -> None:
+    """Every policy must have a run."""
+    for run, why in skipped.items():
+        if all(other.policy != run.policy for other in runs):
+            raise BadInput(f"{plan.jobs[run.policy].label} yields no run: {why}")
 
 
 def skip_notes(skipped: Mapping[RunSpec, str]) -> list[Note]:

@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from evaluator.analysis.comparison import compare_results
+from evaluator.analysis.findings import findings_for
+from evaluator.analysis.verdicts import close_gate
 from evaluator.api.keywords import takes_options
-from evaluator.api.measuring import as_findings, name_of
+from evaluator.api.measuring import as_findings
+from evaluator.api.policies import name_of
 from evaluator.checkpoint.describe import describe_path
 from evaluator.envs.names import env_need
 from evaluator.errors import BadInput, RunFailed
@@ -28,28 +31,24 @@ def inspect(checkpoint: PathLike) -> Result:
 def compare(base: Result | PathLike, new: Result | PathLike, **options: Any) -> Result:
     """Ratios of new over base time. Raises RunFailed, with the result, if the gate fails."""
     given = read_options("compare", options)
-    fail_if_slower = given.fail_if_slower
-    sides = [side if isinstance(side, Result) else load(side) for side in (base, new)]
-    result = compare_results(sides[0], sides[1], float(given.min_effect))
-    if fail_if_slower is None:
-        return result
-    result.options["fail_if_slower"] = fail_if_slower
-    for comparison in result.comparisons:
-        if comparison.low and comparison.low > 1 + fail_if_slower / 100:
-            failure = RunFailed(
-                f"{comparison.new} is at least {comparison.low - 1:.1%} slower, beyond "
-                f"--fail-if-slower {fail_if_slower:g}."
-            )
-            failure.result = result
-            raise failure
+    before, after = (side if isinstance(side, Result) else load(side) for side in (base, new))
+    result, unjudged = compare_results(before, after, given)
+    result.findings = findings_for(result)
+    if message := close_gate(result, given, unjudged):
+        raise RunFailed(message).carrying(result)
     return result
 
 
 def render(
-    results: Result | Sequence[Result], format: str = "table", *, figures: PathLike | None = None
+    results: Result | Sequence[Result],
+    format: str = "table",
+    *,
+    figures: PathLike | None = None,
+    details: bool = False,
 ) -> str:
     """The results as table, json, csv, markdown, latex or html. Also saves plots in `figures`."""
     listed = [results] if isinstance(results, Result) else list(results)
+    format = format.lower()
     if format not in FORMATS:
         raise BadInput(f"--format takes {', '.join(FORMATS)}, not {format!r}.")
     if figures is not None:
@@ -61,4 +60,4 @@ def render(
             raise BadInput(
                 f"Cannot write to {figures}: {error.strerror}.\nGive another folder."
             ) from error
-    return formats.render(listed, format)
+    return formats.render(listed, format, details)

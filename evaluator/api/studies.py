@@ -13,7 +13,8 @@ from typing import Any
 from evaluator import imports
 from evaluator.api import planning
 from evaluator.api.keywords import takes_options
-from evaluator.api.measuring import measure, name_of
+from evaluator.api.measuring import measure
+from evaluator.api.policies import name_of
 from evaluator.backends.backend import find_backend
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.stubs import plain
@@ -22,10 +23,10 @@ from evaluator.files import check_writable, refuse_inside, write_atomically
 from evaluator.option_types import PathLike
 from evaluator.options import DECLARATIONS, Effect, Options, flag, read_options
 from evaluator.report import formats
-from evaluator.report.document import printable
 from evaluator.result.model import Result
 from evaluator.result.store import load
 from evaluator.scenarios import SCENARIOS, Scenario
+from evaluator.text import printable
 
 INDEX = "study.json"
 
@@ -179,12 +180,12 @@ def _cell(
 def _measure_what_can_run(scenario: Scenario, path: PathLike, options: Options) -> Result:
     """Without its GPU a cell fails, but keeps its CPU runs."""
     try:
-        return measure(scenario, path, options)
+        return measure(scenario, [path], options)
     except NoGpu as error:
         precisions = [p for p in options.precision if p not in ("fp16", "tf32")]
         if "cpu" in options.device and precisions:
             on_cpu = options.for_command(scenario.name, device=["cpu"], precision=precisions)
-            error.result = measure(scenario, path, on_cpu)
+            error.result = measure(scenario, [path], on_cpu)
             error.result.status = "partial"
             error.result.error = plain(f"Measured on the CPU only: {error}")
         raise

@@ -20,6 +20,7 @@ def main() -> None:
 
     \b
     Start with:  rleval latency CKPT --env Pong
+    Name several policies to compare each with the first.
     A LIST is comma-separated; every combination becomes one run.
     """
 
@@ -43,10 +44,11 @@ def command(folder: str | None = None) -> Callable[[Command], click.Command]:
         made.params += [
             click.Option(
                 ["--format"],
-                type=click.Choice(FORMATS),
+                type=click.Choice(FORMATS, case_sensitive=False),
                 default="table",
                 help="What to write to stdout.  [table]",
             ),
+            click.Option(["--details"], is_flag=True, help="Show every table."),
             click.Option(
                 ["--verbose"], is_flag=True, help="Show tracebacks, and what libraries print."
             ),
@@ -55,10 +57,12 @@ def command(folder: str | None = None) -> Callable[[Command], click.Command]:
             else click.Option(["--out"], metavar="FILE", help="Also save the result as JSON."),
         ]
 
-        def with_output(format: str, verbose: bool, out: str | None = None, **given: Any) -> None:
+        def with_output(
+            format: str, details: bool, verbose: bool, out: str | None = None, **given: Any
+        ) -> None:
             if "progress" in declared:
                 given |= {"progress": True, "verbose": verbose}
-            function(Output(format, verbose, out), **given)
+            function(Output(format, details, verbose, out, given), **given)
 
         made.callback = with_output
         return made
@@ -67,24 +71,24 @@ def command(folder: str | None = None) -> Callable[[Command], click.Command]:
 
 
 @command()
-@click.argument("ckpt")
-def latency(output: Output, ckpt: str, **options: Any) -> None:
+@click.argument("policies", metavar="POLICY...", nargs=-1, required=True)
+def latency(output: Output, policies: tuple[str, ...], **options: Any) -> None:
     """Time a serial closed loop: per step, by phase, and per episode."""
-    run(lambda: evaluator.latency(ckpt, **options), output, [ckpt])
+    run(lambda: evaluator.latency(policies, **options), output, policies)
 
 
 @command()
-@click.argument("ckpt")
-def throughput(output: Output, ckpt: str, **options: Any) -> None:
+@click.argument("policies", metavar="POLICY...", nargs=-1, required=True)
+def throughput(output: Output, policies: tuple[str, ...], **options: Any) -> None:
     """Play batched episodes on Ray workers."""
-    run(lambda: evaluator.throughput(ckpt, **options), output, [ckpt])
+    run(lambda: evaluator.throughput(policies, **options), output, policies)
 
 
 @command()
-@click.argument("ckpt", metavar="CKPT_OR_BUNDLE")
-def forward(output: Output, ckpt: str, **options: Any) -> None:
+@click.argument("policies", metavar="POLICY...", nargs=-1, required=True)
+def forward(output: Output, policies: tuple[str, ...], **options: Any) -> None:
     """Time the network alone, by batch size and device."""
-    run(lambda: evaluator.forward(ckpt, **options), output, [ckpt])
+    run(lambda: evaluator.forward(policies, **options), output, policies)
 
 
 @command()

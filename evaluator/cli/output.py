@@ -1,11 +1,12 @@
 """Runs one command: its result to stdout, its error to stderr, and the exit code."""
 
 import contextlib
+import errno
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,33 +14,40 @@ import click
 
 import evaluator
 from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed, summarize
-from evaluator.files import check_writable, refuse_inside
+from evaluator.text import printable
 
 INTERRUPTED = 130
+STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 
 
 class Output(NamedTuple):
     """Where a command's result goes, and how."""
 
     format: str
+    details: bool
     verbose: bool
     file: str | None
+    #: The command's other flags. Some name files, which the result must not replace.
+    flags: Mapping[str, Any]
     figures: str | None = None
 
 
 def run(action: Callable[[], Any], output: Output, inputs: Sequence[str] = ()) -> None:
     if threading.current_thread() is threading.main_thread():
-        for name in (signal.SIGINT, signal.SIGTERM):
+        for name in STOP_SIGNALS:
+            if signal.getsignal(name) is signal.SIG_IGN and name != signal.SIGINT:
+                continue  # under nohup
             signal.signal(name, _interrupt)
     failure: BaseException | None = None
     try:
         if output.file is not None:
-            _check_out(Path(output.file), inputs)
+            _check_out(Path(output.file), inputs, output.flags)
         try:
             result = action()
-        except (RunFailed, Interrupted) as error:
+        except (RlevalError, Interrupted) as error:
             result, failure = error.result, error
         if result is not None:
+            _ignore_signals()
             _deliver(result, output)
     except (Exception, KeyboardInterrupt) as error:
         failure = error
@@ -48,52 +56,75 @@ def run(action: Callable[[], Any], output: Output, inputs: Sequence[str] = ()) -
 
 
 def _interrupt(*_: Any) -> None:
-    # A second Ctrl-C must not cut short the saving of the partial result.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _ignore_signals()
     raise KeyboardInterrupt
 
 
-def _check_out(out: Path, inputs: Sequence[str]) -> None:
-    from evaluator.checkpoint.locate import locate
+def _ignore_signals() -> None:
+    """A further signal must not cut short the saving of the result."""
+    for name in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
+        signal.signal(name, lambda *_: None)
 
-    for given in inputs:
-        if out.resolve() == Path(given).resolve():
-            raise BadInput(f"--out {out} is also an input.\nGive another file name.")
-        try:
-            checkpoint = locate(given).path
-        except BadInput:
-            continue  # the command itself explains what is wrong with it
-        refuse_inside(out, checkpoint, "--out")
-    check_writable(out, "--out")
+
+def _check_out(out: Path, inputs: Sequence[str], flags: Mapping[str, Any]) -> None:
+    from evaluator.api.outputs import check_output, inputs_of
+
+    check_output(out, "--out", inputs_of(inputs, flags))
+    if flags.get("samples") and Path(flags["samples"]).resolve() == out.resolve():
+        raise BadInput(f"--out and --samples are both {out}.\nGive two file names.")
 
 
 def _deliver(result: Any, output: Output) -> None:
     """Each of the two happens even if the other fails."""
     try:
         if output.file is not None:
-            result.save(output.file)
+            if _measured_nothing(result) and Path(output.file).is_file():
+                _say(f"Nothing was measured, so {output.file} is left as it was.")
+            else:
+                result.save(output.file)
     except OSError as error:
         raise RunFailed(
             f"Cannot save {output.file}: {error.strerror}.\nThe result is on stdout."
         ) from error
     finally:
-        text = evaluator.render(result, output.format, figures=output.figures)
+        text = evaluator.render(
+            result, output.format, figures=output.figures, details=output.details
+        )
         encoding = sys.stdout.encoding or "utf-8"
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(BrokenPipeError), _unless_hung_up():
             click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False)
 
 
+def _measured_nothing(result: Any) -> bool:
+    partial = getattr(result, "status", None) == "partial"
+    return partial and not any(run.steps for run in result.runs)
+
+
+@contextlib.contextmanager
+def _unless_hung_up() -> Iterator[None]:
+    """After SIGHUP the terminal may be gone."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+
+
+def _say(text: str) -> None:
+    with _unless_hung_up():
+        click.echo(text, err=True)
+
+
 def _explain(error: BaseException, verbose: bool) -> int:
-    from evaluator.report.document import printable
 
     if verbose:
         details = getattr(error, "details", "") or "".join(traceback.format_exception(error))
-        click.echo(details, err=True)
+        _say(details)
     if isinstance(error, KeyboardInterrupt):
-        click.echo(str(error) or "Interrupted.", err=True)
+        _say(str(error) or "Interrupted.")
         return INTERRUPTED
     known = isinstance(error, RlevalError)
     message = str(error) if known else f"{summarize(error)}\nAdd --verbose to see the traceback."
     lines = [line if line.isprintable() else printable(line) for line in message.split("\n")]
-    click.echo("Error: " + "\n".join(lines), err=True)
+    _say("Error: " + "\n".join(lines))
     return error.exit_code if isinstance(error, RlevalError) else 1

@@ -12,9 +12,8 @@ from evaluator.result.model import PHASES
 PHASE, EPISODE, STEP, PROGRESS, STAGE = range(5)
 SIZE = 5 * 8
 PREPROCESS, FORWARD, POSTPROCESS, ENV, RESET, IDLE, OTHER = range(len(PHASES))
-#: The stall timeout applies to every stage but the first.
-STAGES = ("start-up", "the agreement check", "warm-up", "measuring")
-STARTING, CHECKING, WARMING, MEASURING = range(len(STAGES))
+STAGES = ("start-up", "creating the env", "the agreement check", "warm-up", "measuring")
+STARTING, CREATING, CHECKING, WARMING, MEASURING = range(len(STAGES))
 
 
 def phase_byte(cells: memoryview) -> memoryview:
@@ -33,6 +32,8 @@ class Position(NamedTuple):
     def __str__(self) -> str:
         if self.stage == STARTING:
             return "during start-up"
+        if self.stage == CREATING:
+            return "while creating the env"
         where = f"in episode {self.episode}, step {self.step}, " if self.episode >= 0 else "in "
         return f"{where}phase {PHASES[self.phase]} (during {STAGES[self.stage]})"
 
@@ -52,6 +53,7 @@ class Heartbeat:
     def stage(self, stage: int) -> Iterator[None]:
         """Not restored on an exception, so that the fault can name the stage."""
         outer, self.cells[STAGE] = self.cells[STAGE], stage
+        self.cells[PROGRESS] += 1
         yield
         self.cells[STAGE] = outer
 

@@ -1,5 +1,6 @@
 """Books every nanosecond of a repeat to exactly one phase."""
 
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -45,18 +46,59 @@ class Ledger:
         self.flush_ns = FLUSH_NS
         #: Called after each flush with the action times in it; True ends the repeat.
         self.on_flush: Callable[[np.ndarray], bool | None] = lambda _: False
+        #: The batches of actions left in this turn. None lets the loop play the repeat to its end.
+        self.turn_batches: int | None = None
+        self._turn_actions: list[np.ndarray] = []
         self.started_at: int | None = None
+        self._paused_at: int | None = None
         self.next_flush = self._start = 0
         self._flushed = (0, tuple(self.samples.ns.values()))
+        self._held_row = np.empty((0, len(SPOOL_COLUMNS)), np.int64)
         self._process = psutil.Process()
 
     def start(self, at: int | None = None) -> None:
-        """Begin now, or at a moment agreed with other workers; lateness counts as idle."""
+        """Begin now, or at a moment agreed with other workers; lateness counts as idle.
+
+        After `pause`, the clock goes on as if there had been none.
+        """
+        if self._paused_at is not None:
+            now = self.clock()
+            self._start, self._paused_at = self._start + now - self._paused_at, None
+            self.next_flush = self._next_flush(now)
+            return
         self._start = self.started_at = self.clock() if at is None else at
         if at is not None:
             self.wait_until(at)
             self.samples.ns["idle"] = self.clock() - at
         self.next_flush = self._next_flush(self._start)
+
+    def pause(self) -> None:
+        """End a turn, and keep its median action time."""
+        self._paused_at = self.clock()
+        self._fold()
+        actions = np.concatenate(self._turn_actions or [np.empty(0)])
+        if actions.size:
+            self.samples.turn_p50_ns.append(float(np.median(actions)))
+        self._turn_actions.clear()
+
+    @property
+    def turn_is_over(self) -> bool:
+        return self.turn_batches is not None and self.turn_batches <= 0
+
+    def return_to(self, position: list[int]) -> None:
+        """Show this repeat's episode and step again, after others have used the cells."""
+        for cell in (heartbeat.EPISODE, heartbeat.STEP):
+            self.cells[cell] = position[cell]
+
+    def take_actions(self) -> np.ndarray:
+        """For a ledger that keeps no books: the action times since the last call."""
+        stamps = np.array(self.stamps, np.int64).reshape(-1, 4)
+        self._clear()
+        return stamps[:, 3] - stamps[:, 0]
+
+    def _clear(self) -> None:
+        for pending in (self.stamps, self.env_ns, self.env_marks, *self.extra_ns.values()):
+            pending.clear()
 
     def wait_until(self, moment: int) -> None:
         while (remaining := moment - self.clock()) > 0:
@@ -71,6 +113,8 @@ class Ledger:
         self.stamps += start, start + preprocess, start + preprocess + forward, start + total
         self.action_ns += total
         self.env_marks.append(len(self.env_ns))
+        if self.turn_batches is not None:
+            self.turn_batches -= 1
 
     def book_policy(self, policy: str, agents: int, **phase_ns: int) -> None:
         """One policy's part in a multi-agent batch, which is already in the ledger as a whole."""
@@ -91,6 +135,12 @@ class Ledger:
             self._fold()
         for env in self.envs:
             env.stop_counting()
+            self.samples.actions |= env.kept_actions()
+        if self.spool:
+            with contextlib.suppress(OSError):  # a full disk has already raised in `_fold`
+                self.spool.write(self._held_row.tobytes())
+                self.spool.flush()
+            self._held_row = self._held_row[:0]
         self.samples.complete = complete
         return self.samples
 
@@ -102,7 +152,7 @@ class Ledger:
 
     def _fold(self) -> np.ndarray:
         samples = self.samples
-        samples.wall_ns = self.clock() - self._start
+        samples.wall_ns = (self._paused_at or self.clock()) - self._start
         stamps = np.array(self.stamps, np.int64).reshape(-1, 4)
         phases, actions = np.diff(stamps), stamps[:, 3] - stamps[:, 0]
         env = np.array(self.env_ns, np.int64)
@@ -114,19 +164,27 @@ class Ledger:
             samples.histograms[key].add(np.array(values, np.int64))
         if samples.first_call_ns is None and actions.size:
             samples.first_call_ns = int(actions[0])
-        if self.spool:
-            self.spool.write(self._rows(stamps, phases, env).tobytes())
-            self.spool.flush()
-        for pending in (self.stamps, self.env_ns, self.env_marks, *self.extra_ns.values()):
-            pending.clear()
+        if self.turn_batches is not None:
+            self._turn_actions.append(actions)
+        rows = self._rows(stamps, phases, env) if self.spool else None
+        self._clear()
         samples.ns["other"] += samples.wall_ns - sum(samples.ns.values())
         self._count_steps()
+        if self.spool and rows is not None and rows.size:  # last, since a full disk raises
+            self.spool.write(rows.tobytes())
+            self.spool.flush()
         return actions
 
     def _rows(self, stamps: np.ndarray, phases: np.ndarray, env: np.ndarray) -> np.ndarray:
-        marks = [*self.env_marks, env.size] if self.envs else [0] * (len(stamps) + 1)
-        env_by_batch = np.diff(np.concatenate([[0], env.cumsum()])[marks])
-        return np.column_stack([stamps[:, 0] - self._start, phases, env_by_batch])
+        """A turn ends between an action and its env step, so the last row waits for the next."""
+        marks = [0, *self.env_marks, env.size] if self.envs else [0] * (len(stamps) + 2)
+        late, *env_by_batch = np.diff(np.concatenate([[0], env.cumsum()])[marks])
+        fresh = np.column_stack([stamps[:, 0] - self._start, phases, env_by_batch]).astype(np.int64)
+        self._held_row[:, -1] += late
+        rows = np.concatenate([self._held_row, fresh])
+        ready = len(rows) - 1 if self.open_slots > 0 and len(rows) else len(rows)
+        self._held_row = rows[ready:]
+        return rows[:ready]
 
     def _count_steps(self) -> None:
         samples = self.samples

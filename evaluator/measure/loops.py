@@ -1,6 +1,7 @@
 """The two timing loops: a closed loop over N envs, and the network alone."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Generator, Sequence
 from itertools import cycle
 from typing import Any, Protocol
 
@@ -8,15 +9,42 @@ from evaluator.measure.agent import Agent, Step
 from evaluator.measure.heartbeat import EPISODE, FORWARD, PHASE, POSTPROCESS, PREPROCESS, phase_byte
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.pacer import Pacer
-from evaluator.measure.timed_env import TimedEnv, is_over
+from evaluator.measure.timed_env import TimedEnv, TimedMultiAgentEnv, is_over
 
-#: Plays a repeat, from the given moment or at once.
+#: Plays the ledger's next turn, from the given moment or at once. By default that is all its work.
 Play = Callable[[int | None], None]
 #: Anything that can be timed. It sets a repeat up for a ledger, first resets included.
 Loop = Callable[[Ledger], Play]
+#: A loop's body. It yields where a turn ends, having been sent the moment to start.
+Turns = Generator[None, int | None, None]
 
 
-def closed_loop(agent: Agent, ledger: Ledger, start_at: int | None = None) -> None:
+def _in_turns(turns: Turns) -> Play:
+    next(turns)
+
+    def play(start_at: int | None) -> None:
+        with contextlib.suppress(StopIteration):
+            turns.send(start_at)
+
+    return play
+
+
+def in_envs(loop: Loop, envs: Sequence[Any], multi_agent: bool) -> Loop:
+    """Gives each of the loop's ledgers these envs."""
+
+    def prepare(ledger: Ledger) -> Play:
+        for slot, env in enumerate(envs):
+            (TimedMultiAgentEnv if multi_agent else TimedEnv)(env, ledger, slot)
+        return loop(ledger)
+
+    return prepare
+
+
+def closed_loop(agent: Agent, ledger: Ledger) -> Play:
+    return _in_turns(_closed_turns(agent, ledger))
+
+
+def _closed_turns(agent: Agent, ledger: Ledger) -> Turns:
     envs: list[TimedEnv] = ledger.envs
     clock, phase, stamp = ledger.clock, phase_byte(ledger.cells), ledger.stamps.extend
     preprocess, forward, postprocess = agent.preprocess, agent.forward, agent.postprocess
@@ -34,7 +62,8 @@ def closed_loop(agent: Agent, ledger: Ledger, start_at: int | None = None) -> No
 
     agent.begin(ledger)
     latest = [new_episode(slot) for slot, _ in slots]
-    ledger.start(start_at)
+    ledger.start((yield))
+    left = ledger.turn_batches or -1
     while ledger.open_slots > 0:
         if pacer:
             pacer.wait()
@@ -57,6 +86,11 @@ def closed_loop(agent: Agent, ledger: Ledger, start_at: int | None = None) -> No
             pacer.answered(t0, t3)
         if spooling:
             ledger.env_marks.append(len(ledger.env_ns))
+        left -= 1
+        # Before the env's step, so that the next turn's first action follows one like any other.
+        if not left:
+            ledger.start((yield))
+            left = ledger.turn_batches or -1
 
         for slot, step in slots:
             latest[slot] = result = step(actions[slot])
@@ -76,12 +110,17 @@ class Network(Protocol):
     def fetch(self) -> None: ...
 
 
-def forward_loop(network: Network, batches: Sequence[Any], ledger: Ledger) -> None:
+def forward_loop(network: Network, batches: Sequence[Any], ledger: Ledger) -> Play:
+    return _in_turns(_forward_turns(network, batches, ledger))
+
+
+def _forward_turns(network: Network, batches: Sequence[Any], ledger: Ledger) -> Turns:
     clock, stamp = ledger.clock, ledger.stamps.extend
     load, compute, fetch = network.load, network.compute, network.fetch
     ledger.cells[PHASE], ledger.cells[EPISODE] = FORWARD, -1
     ledger.open_slots = 1
-    ledger.start()
+    ledger.start((yield))
+    left = ledger.turn_batches or -1
     for call, batch in enumerate(cycle(batches), start=1):
         t0 = clock()
         load(batch)
@@ -94,4 +133,9 @@ def forward_loop(network: Network, batches: Sequence[Any], ledger: Ledger) -> No
         if t3 >= ledger.next_flush:
             ledger.flush()
         if call == ledger.work.steps or not ledger.open_slots:
+            ledger.open_slots = 0
             return
+        left -= 1
+        if not left:
+            ledger.start((yield))
+            left = ledger.turn_batches or -1

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from evaluator.result.histogram import Histogram
 from evaluator.result.model import PHASES, Run
 from evaluator.scenarios import Scenario
@@ -28,6 +30,8 @@ class Work:
     envs: int = 1
     max_episode_steps: int = sys.maxsize
     record_actions: bool = False
+    #: Keep the first actions, for the check that all backends played alike.
+    keep_actions: bool = False
     rate_hz: float | None = None
     deadline_ms: float | None = None
 
@@ -70,7 +74,7 @@ def thinned(series: list[Stretch], limit: int) -> list[Stretch]:
 
 @dataclass
 class Samples:
-    """What one worker measured in one repeat. Its size does not grow with the steps."""
+    """What one worker measured in one repeat."""
 
     wall_ns: int = 0
     ns: dict[str, int] = field(default_factory=lambda: dict.fromkeys(PHASES, 0))
@@ -80,6 +84,12 @@ class Samples:
     histograms: defaultdict[Any, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
     agent_steps: Counter[str] = field(default_factory=Counter)
     episodes: list[EpisodeSample] = field(default_factory=list)
+    #: By episode: the numbers of its first actions, a row per step.
+    actions: dict[int, np.ndarray] = field(default_factory=dict)
+    #: Of all episodes that ended, listed or not: their returns' sum, and sum of squares.
+    ended_returns: tuple[float, float] = (0.0, 0.0)
+    #: Each short turn's median action time.
+    turn_p50_ns: list[float] = field(default_factory=list)
     finished_episodes: int = 0
     capped_episodes: int = 0
     total_reward: float = 0.0
@@ -106,3 +116,5 @@ class RunLog:
     repeats: list[list[Samples]] = field(default_factory=list)
     whole_episode: Samples | None = None
     nodes: list[str] = field(default_factory=list)
+    settled: bool = True
+    greedy: bool = True

@@ -10,14 +10,13 @@ import numpy as np
 from evaluator.errors import BadInput
 from evaluator.measure.heartbeat import ENV, EPISODE, PHASE, RESET, STEP, phase_byte
 from evaluator.measure.ledger import Ledger
+from evaluator.measure.observations import EnvFault, check_observation, declared_sizes
 from evaluator.measure.samples import MAX_LISTED_EPISODES, EpisodeSample
 
 #: Up to this many numbers, Python sums a list faster than numpy starts a call.
 SMALL_ARRAY = 32
-
-
-class NotANumber(ValueError):
-    """A greedy policy would silently answer NaN with action 0."""
+#: A worker keeps this many actions of a repeat, for the check that all backends played alike.
+KEPT_ACTIONS = 20_000
 
 
 def as_json(value: Any) -> Any:
@@ -28,14 +27,12 @@ def as_json(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def has_nan(value: Any) -> bool:
+def _numbers(value: Any) -> list[float]:
     if isinstance(value, dict):
-        return any(map(has_nan, value.values()))
+        return _numbers([value[key] for key in sorted(value, key=str)])
     if isinstance(value, tuple | list):
-        return any(map(has_nan, value))
-    if isinstance(value, np.ndarray):
-        return value.dtype.kind == "f" and math.isnan(np.vdot(value, value))
-    return isinstance(value, float | np.floating) and math.isnan(value)
+        return [number for item in value for number in _numbers(item)]
+    return list(np.ravel(value).tolist())
 
 
 class TimedEnv:
@@ -55,13 +52,19 @@ class TimedEnv:
         self._counting = work.episodes is None or self.index + self._stride < work.episodes
         ledger.open_slots += self._counting
         ledger.envs.append(self)
+        by_agent = getattr(env, "observation_spaces", None) if self.multi_agent else None
+        self._sizes = declared_sizes(by_agent or getattr(env, "observation_space", None))
+        if self.multi_agent and not by_agent:  # it may be one agent's space, or all of theirs
+            self._sizes = None
+        self._taken: dict[int, list[Any]] = {}
 
         start = self._clock()
         self._first: tuple[Any, Any] | None = self._seeded_reset()
         ledger.samples.first_resets_ns += self._clock() - start
         first = self._first[0]
-        self._small = isinstance(first, np.ndarray) and first.shape < (SMALL_ARRAY,)
-        self._small = self._small and first.ndim == 1
+        small = isinstance(first, np.ndarray) and first.ndim == 1 and first.size < SMALL_ARRAY
+        #: The shape of an observation that takes the quick check.
+        self._small = first.shape if small else None
 
     @property
     def seed(self) -> int:
@@ -94,16 +97,27 @@ class TimedEnv:
         self._env_ns += spent
         self.steps = steps
         self._reward += float(reward)
-        if self._small:
+        if steps <= self._keep_until:
+            self._keep(action)
+        if type(observation) is np.ndarray and observation.shape == self._small:
             total = sum(observation.tolist())
-            if total != total:
-                self._check(observation)
+            if total - total:  # NaN, which is true, if any number is NaN or infinite
+                check_observation(observation, self._sizes)
         else:
-            self._check(observation)
+            check_observation(observation, self._sizes)
         if terminated or truncated or steps >= self._look_at:
             capped = self._milestone(action, terminated or truncated)
             return (*result[:3], True, result[4]) if capped else result
         return result
+
+    def kept_actions(self) -> dict[int, np.ndarray]:
+        """Call once the clock has stopped. Rows that agents' absence shortens end in zeros."""
+        kept = {}
+        for index, actions in self._taken.items() if self.work.keep_actions else ():
+            if rows := list(map(_numbers, actions)):
+                width = max(map(len, rows))
+                kept[index] = np.array([row + [0] * (width - len(row)) for row in rows], np.float32)
+        return kept
 
     def stop_counting(self) -> None:
         """From here on, this slot only keeps the batch full."""
@@ -121,12 +135,17 @@ class TimedEnv:
                 "The env's reset() does not return (observation, info): it has the old gym API.\n"
                 "Port it to Gymnasium, or wrap it with the shimmy package."
             )
-        self._check(result[0])
+        check_observation(result[0], self._sizes)
         self.steps, self._reward, self._env_ns = 0, 0.0, 0
         self._recorded = not self._counting
         self._action_ns_before = self.ledger.action_ns
         self._actions: list[Any] | None = [] if self.work.record_actions else None
         self._look_at = self._next_milestone()
+        self._keep_until = KEPT_ACTIONS // self.work.envs - self._earlier_steps
+        if self._counting and self._keep_until > 0:
+            self._keep = self._taken.setdefault(self.index, []).append
+        else:
+            self._keep_until = 0
         return result
 
     def _next_milestone(self) -> int:
@@ -157,22 +176,20 @@ class TimedEnv:
         self._recorded = True
         self._earlier_steps += self.steps
         if not math.isfinite(self._reward):
-            raise NotANumber("the env returned a NaN or infinite reward in this episode")
+            raise EnvFault("the env returned a NaN or infinite reward in this episode")
         samples = self.ledger.samples
         samples.finished_episodes += complete
         samples.capped_episodes += capped
         samples.total_reward += self._reward
+        if complete or capped:
+            total, squares = samples.ended_returns
+            samples.ended_returns = total + self._reward, squares + self._reward**2
         if self.index < MAX_LISTED_EPISODES:
             action_ns = (self.ledger.action_ns - self._action_ns_before) // self.work.envs
             figures = self.steps, self._reward, action_ns, self._env_ns
             samples.episodes.append(
                 EpisodeSample(self.index, *figures, complete, capped, self._actions)
             )
-
-    @staticmethod
-    def _check(observation: Any) -> None:
-        if has_nan(observation):
-            raise NotANumber("the env returned NaN in its observation")
 
 
 class TimedMultiAgentEnv(TimedEnv):
@@ -190,7 +207,9 @@ class TimedMultiAgentEnv(TimedEnv):
         self._env_ns += spent
         self.steps += 1
         self._reward += float(sum(rewards.values()))
-        self._check(observations)
+        if self.steps <= self._keep_until:
+            self._keep(action)
+        check_observation(observations, self._sizes)
         done = is_over(terminated, truncated)
         if (done or self.steps >= self._look_at) and self._milestone(action, done):
             truncated = {**truncated, "__all__": True}

@@ -8,7 +8,6 @@ import numpy as np
 
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.samples import Samples
-from evaluator.notes import Note
 
 BLOCK_NS, BLOCK_CALLS, BLOCKS = 10_000_000, 10, 3
 TOLERANCE = 0.05
@@ -24,11 +23,6 @@ def limits() -> Limits:
     """Tests shorten the warm-up through RLEVAL_WARMUP_SECONDS."""
     seconds = float(os.environ.get("RLEVAL_WARMUP_SECONDS") or 0)
     return Limits(seconds, seconds) if seconds else Limits()
-
-
-def unsettled(name: str) -> Note:
-    message = f"The timings of {name} had not settled when warm-up ended."
-    return Note("warmup-unsettled", message)
 
 
 class Settling:
@@ -54,6 +48,8 @@ class Settling:
 class Warmed(NamedTuple):
     samples: Samples
     settled: bool
+    #: Whether one thread did all the work, so that it loses nothing on one core.
+    may_pin: bool
 
     @property
     def steps_per_s(self) -> float:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from evaluator.measure.loops import Loop
+from evaluator.measure.loops import Loop, in_envs
 from evaluator.notes import Note
 from evaluator.pipeline.network_loop import build_network_loop
 from evaluator.pipeline.steps import Built, Pipeline
@@ -23,7 +23,7 @@ def describe(pipeline: Pipeline, settings: Run) -> Ready:
     return Ready(settings.model_copy(update=known), list(source.notes))
 
 
-def build(pipeline: Pipeline, settings: Run) -> tuple[Loop, Ready]:
+def build(pipeline: Pipeline, settings: Run) -> tuple[Built, Ready]:
     if pipeline.setup.scenario.closed_loop:
         built = _closed_loop(pipeline, settings.batch_size)
     else:
@@ -32,10 +32,11 @@ def build(pipeline: Pipeline, settings: Run) -> tuple[Loop, Ready]:
     run = ready.run
     run.agreement, run.fused, run.env_step_us = built.agreement, built.fused, built.env_step_us
     run.first_call_us = built.first_call_ns and built.first_call_ns / 1e3
-    run.callbacks, run.startup = pipeline.source.callbacks, run.startup | pipeline.startup
+    run.callbacks = pipeline.source.callbacks
+    run.startup = run.startup | pipeline.shared_startup | pipeline.startup
     pipeline.startup.clear()
     ready.notes += built.notes
-    return built.loop, ready
+    return built, ready
 
 
 def episode_loop(pipeline: Pipeline) -> Loop | None:
@@ -44,8 +45,11 @@ def episode_loop(pipeline: Pipeline) -> Loop | None:
 
 
 def _closed_loop(pipeline: Pipeline, size: int) -> Built:
-    if not pipeline.setup.backend.lean:
-        return Built(pipeline.source.baseline(size))
-    from evaluator.pipeline.lean_loop import build_lean_loop  # it needs torch
+    source = pipeline.source
+    if pipeline.setup.backend.lean:
+        from evaluator.pipeline.lean_loop import build_lean_loop  # it needs torch
 
-    return build_lean_loop(pipeline, size)
+        return build_lean_loop(pipeline, size)
+    if pipeline.setup.scenario.on_workers:
+        return Built(in_envs(source.sampler(size), source.envs(size), source.multi_agent))
+    return pipeline.closed_loop(source.baseline, size)

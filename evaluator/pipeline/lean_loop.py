@@ -1,7 +1,8 @@
 """Build the closed loop of a lean backend."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from evaluator.pipeline.steps import Built, Pipeline
 from evaluator.policy.agreement import Tally, check_agent, replay
 from evaluator.policy.lean_agent import LeanAgent, policy_graph
 
+Made = TypeVar("Made")
+
 
 def build_lean_loop(pipeline: Pipeline, size: int) -> Built:
     source, recordings, tally = pipeline.source, pipeline.recordings, Tally()
@@ -23,18 +26,16 @@ def build_lean_loop(pipeline: Pipeline, size: int) -> Built:
     first, fused = next(iter(recordings)), []
     needs_connectors = any(lean.custom and not lean.custom_preprocessor for lean in policies)
     if needs_connectors:
-        engines = {name: checked_network(pipeline, name, size, tally) for name in recordings}
-        agent, engine = source.around(engines, size), engines[first](size)
+        networks = {name: checked_network(pipeline, name, size, tally) for name in recordings}
+        engine = networks[first][1]
+        built = pipeline.closed_loop(lambda: source.around(_fresh(networks), size), size)
     else:
         agents = {name: _checked_agents(pipeline, name, size, tally) for name in recordings}
-        agent, example = source.combine(agents, size), agents[first](size)
-        engine, fused = example.engine, list(example.covers)
-    built = Built(
-        source.loop(agent, size),
-        tally.report(pipeline.target, recordings[first].rollout.source),
-        engine.first_call_ns,
-        fused if pipeline.setup.backend.fuses else [],
-    )
+        engine, fused = agents[first][1].engine, list(agents[first][1].covers)
+        built = pipeline.closed_loop(lambda: source.combine(_fresh(agents), size), size)
+    built.agreement = tally.report(pipeline.target, recordings[first].rollout.source)
+    built.first_call_ns = engine.first_call_ns
+    built.fused = fused if pipeline.setup.backend.fuses else []
     if custom := dict.fromkeys(name for lean in policies for name in lean.custom):
         extent = "RLlib's connector pipelines" if needs_connectors else "the connector itself"
         note = f"{', '.join(custom)} has no lean equivalent, so the lean backends run {extent}."
@@ -42,15 +43,23 @@ def build_lean_loop(pipeline: Pipeline, size: int) -> Built:
     return built
 
 
+def _fresh(
+    checked: Mapping[str, tuple[Callable[[int], Made], Made]],
+) -> dict[str, Callable[[int], Made]]:
+    """For one agent: each policy's maker, which then gives the same thing for the same size."""
+    return {name: cache(make) for name, (make, _) in checked.items()}
+
+
 def _checked_agents(
     pipeline: Pipeline, policy: str, size: int, tally: Tally
-) -> Callable[[int], LeanAgent]:
+) -> tuple[Callable[[int], LeanAgent], LeanAgent]:
     """Only greedy actions can be compared, so an exploring policy is compiled twice."""
     greedy = _agents(pipeline, policy, size, explore=False)
     checked = greedy(size)
     with pipeline.timing("agreement_s"):
         check_agent(checked, pipeline.recordings[policy].rollout, pipeline.target, tally)
-    return _agents(pipeline, policy, size, explore=True) if pipeline.job.explore else greedy
+    acting = _agents(pipeline, policy, size, explore=True) if pipeline.job.explore else greedy
+    return acting, checked
 
 
 def _agents(
@@ -68,4 +77,4 @@ def _agents(
 
     model = TorchModel(graph, recording.cache_key)
     engines = pipeline.compile(model, batch, feeds if calibration else None)
-    return cache(lambda rows: LeanAgent(lean, graph, engines(rows)))
+    return lambda rows: LeanAgent(lean, graph, engines(rows))

@@ -1,17 +1,22 @@
 """The steps that every kind of loop is built from: load, record and compile."""
 
+import importlib
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
+from typing import NamedTuple
 
 from evaluator.backends.backend import Calibration, Engines, Model
 from evaluator.backends.engine import Engine
+from evaluator.checkpoint.spec import Checkpoint
 from evaluator.errors import BadInput
+from evaluator.measure.agent import Agent
 from evaluator.measure.heartbeat import Heartbeat
 from evaluator.measure.loops import Loop
+from evaluator.measure.replay import ReplayEnv, Tape, TapingEnv
 from evaluator.notes import Note
 from evaluator.policy.agreement import CHECK_STEPS, LOW_PRECISION_STEPS, Rollout
 from evaluator.policy.recording import Recording
@@ -22,11 +27,19 @@ from evaluator.sources.source import Source
 from evaluator.sources.spec import Job, Seat, Setup
 
 
+class Replayer(NamedTuple):
+    """A run's loop while it fills a tape, and its action path alone on that tape."""
+
+    taping: Callable[[Tape], Loop]
+    replaying: Callable[[Tape], Loop]
+
+
 @dataclass
 class Built:
     """A loop that is ready to time, and what was learned while building it."""
 
     loop: Loop
+    replayer: Replayer | None = None
     agreement: Agreement | None = None
     first_call_ns: int | None = None
     fused: list[str] = field(default_factory=list)
@@ -34,8 +47,14 @@ class Built:
     notes: list[Note] = field(default_factory=list)
 
 
-def load(job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat) -> Source:
+def import_runtimes(job: Job, setup: Setup) -> None:
+    """The slow part of start-up that all policies in a process share."""
     setup.backend.prepare(setup.target)
+    if isinstance(job.saved, Checkpoint):
+        importlib.import_module("evaluator.sources.rllib.source")
+
+
+def load(job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat) -> Source:
     if isinstance(job.saved, Bundle):
         return BundleSource(job.saved, setup)
     from evaluator.sources.rllib.source import CheckpointSource  # a bundle runs without Ray
@@ -49,19 +68,20 @@ class Pipeline:
     def __init__(self, job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat) -> None:
         self.job, self.setup, self.target = job, setup, setup.target
         self.source = load(job, setup, seat, heartbeat)
-        #: Start-up seconds by step, since the last loop was built.
+        #: Start-up seconds by step: for the loop being built, and those that all its loops need.
+        self.shared_startup: defaultdict[str, float] = defaultdict(float)
         self.startup: defaultdict[str, float] = defaultdict(float)
 
     @contextmanager
-    def timing(self, step: str) -> Iterator[None]:
+    def timing(self, step: str, shared: bool = False) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self.startup[step] += time.perf_counter() - start
+        (self.shared_startup if shared else self.startup)[step] += time.perf_counter() - start
 
     @cached_property
     def recordings(self) -> dict[str, Recording]:
         exact = self.target.precision == "fp32"
-        with self.timing("agreement_s"):
+        with self.timing("recording_s", shared=True):
             return self.source.record(CHECK_STEPS if exact else LOW_PRECISION_STEPS)
 
     def chosen(self, recordings: dict[str, Recording]) -> Recording:
@@ -73,7 +93,7 @@ class Pipeline:
     @cached_property
     def calibration(self) -> dict[str, Rollout]:
         """Empty unless the precision needs one."""
-        with self.timing("agreement_s"):
+        with self.timing("recording_s", shared=True):
             return self.source.calibration() if self.target.precision == "int8" else {}
 
     def compile(self, model: Model, batch: int | None, calibration: Calibration | None) -> Engines:
@@ -85,4 +105,13 @@ class Pipeline:
             with self.timing(backend.startup_key):
                 return engines(size)
 
-        return cache(make)
+        return make
+
+    def closed_loop(self, new_agent: Callable[[], Agent], size: int) -> Built:
+        source, agent = self.source, new_agent()
+        envs = source.envs(size)
+        replayer = Replayer(
+            lambda tape: source.loop(agent, [TapingEnv(envs[0], tape)]),
+            lambda tape: source.loop(new_agent(), [ReplayEnv(tape)]),
+        )
+        return Built(source.loop(agent, envs), replayer if self.setup.scenario.serial else None)

@@ -1,6 +1,5 @@
 """A report as plain blocks, which every text format renders in its own way."""
 
-import re
 from dataclasses import dataclass
 
 
@@ -36,8 +35,3 @@ class Table:
 
 
 Block = Heading | Paragraph | Bullets | Table
-
-
-def printable(text: str) -> str:
-    """One line, without the control characters that would steer a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in re.sub(r"\s+", " ", text))

@@ -13,7 +13,7 @@ from evaluator.result.model import Result
 FROM_BLOCKS = {"table": to_text, "markdown": to_markdown, "latex": to_latex}
 
 
-def render(results: Sequence[Result], name: str) -> str:
+def render(results: Sequence[Result], name: str, details: bool = False) -> str:
     if name == "json":
         several = len(results) != 1
         return (

@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from evaluator.report.document import Block, Bullets, Heading, Table, printable
+from evaluator.report.document import Block, Bullets, Heading, Table
+from evaluator.text import printable
 
 SPECIAL = {
     "\\": r"\textbackslash{}",

@@ -4,8 +4,9 @@ import html
 import re
 from collections.abc import Sequence
 
-from evaluator.report.document import Block, Bullets, Heading, Table, printable
+from evaluator.report.document import Block, Bullets, Heading, Table
 from evaluator.report.text import grid
+from evaluator.text import printable
 
 
 def _escaped(text: str) -> str:

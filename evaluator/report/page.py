@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from evaluator.report import plots, views
-from evaluator.report.document import Block, Bullets, Heading, Paragraph, Table, printable
+from evaluator.report.document import Block, Bullets, Heading, Paragraph, Table
 from evaluator.result.model import Result
+from evaluator.text import printable
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff;

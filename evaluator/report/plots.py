@@ -12,11 +12,11 @@ import numpy as np
 
 from evaluator.cache import cache_folder
 from evaluator.files import write_atomically
-from evaluator.report.document import printable
 from evaluator.result.histogram import GROWTH
 from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
 from evaluator.result.names import measured, run_names
 from evaluator.scenarios import SCENARIOS
+from evaluator.text import printable
 
 if (_cache := cache_folder()) and "MPLCONFIGDIR" not in os.environ:
     os.environ["MPLCONFIGDIR"] = str(_cache / "matplotlib")  # not the user's home folder

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from evaluator.report.document import Block, Bullets, Heading, Table, printable
+from evaluator.report.document import Block, Bullets, Heading, Table
+from evaluator.text import printable
 
 WIDTH = 100
 

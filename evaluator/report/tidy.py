@@ -5,8 +5,8 @@ import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from evaluator.report.document import printable
 from evaluator.result.model import PHASES, RUN_KEYS, Result, Run
+from evaluator.text import inert
 
 Row = dict[str, Any]
 STATISTICS = ("mean", "p50", "p90", "p99", "max")
@@ -24,11 +24,7 @@ def to_csv(results: Sequence[Result]) -> str:
 
 
 def _inert(value: Any) -> Any:
-    """A leading apostrophe stops a spreadsheet from running text as a formula."""
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return inert(value) if isinstance(value, str) else value
 
 
 def _head(result: Result) -> Row:

@@ -45,8 +45,11 @@ class Histogram:
             self.buckets[key] = self.buckets.get(key, 0) + count
 
     def percentile(self, percent: float) -> float:
-        """The nearest-rank percentile in nanoseconds, placed within its bucket by its rank."""
-        rank = max(1, math.ceil(self.n * percent / 100))
+        """The nearest-rank percentile in nanoseconds."""
+        return self.at_rank(max(1, math.ceil(self.n * percent / 100)))
+
+    def at_rank(self, rank: int) -> float:
+        """The duration with this rank from 1, placed within its bucket by that rank."""
         for key, count in sorted(self.buckets.items()):
             if rank <= count:
                 estimate = GROWTH ** (key + (rank - 0.5) / count)

@@ -18,6 +18,9 @@ PHASES = (*ACTION_PHASES, "env", "reset", "idle", "other")
 LAYOUT_KEYS = ("workers", "envs_per_worker", "batch_size")
 RUN_KEYS = ("backend", "device", "precision", "threads", *LAYOUT_KEYS)
 
+#: The samples that a percentile needs, by MLPerf's rule.
+ENOUGH = {"p90": 64, "p99": 662}
+
 Amount = Annotated[float, Field(ge=0, le=1e18)]
 Count = Annotated[int, Field(ge=0, le=10**18)]
 
@@ -45,6 +48,11 @@ class Interval(Record):
     value: float
     low: float | None = None
     high: float | None = None
+
+
+class MeanReturn(Interval):
+    #: How many episodes it is the mean of. Earlier releases did not save that.
+    n: int | None = None
 
 
 class Speedup(Record):
@@ -85,11 +93,15 @@ class Repeat(Record):
     #: The time that a fixed workload took just before, which shows the machine's own speed.
     reference_us: Amount | None = None
     complete: bool = True
+    #: The action's mean and percentiles, and its median in each short turn.
+    action_us: dict[str, Amount] = {}
+    turns_us: list[Amount] = []
 
 
 class Worker(Record):
     worker: int
     node: str
+    gpu: str | None = None
     steps: Count
     discarded_steps: Count
     idle_s: float
@@ -102,6 +114,30 @@ class Agreement(Record):
     inputs: str
     samples: int = 0
     ties: int = 0
+    #: For continuous actions: the largest error, as a share of the action's range.
+    max_action_error: float | None = None
+    #: The share of timed actions that equal those of the policy's first greedy fp32 run.
+    timed_actions: float | None = None
+
+    @property
+    def lowest(self) -> float:
+        return self.actions if self.timed_actions is None else min(self.actions, self.timed_actions)
+
+
+class ModelSize(Record):
+    """The acting network, per observation. A multiply-add is two FLOPs."""
+
+    parameters: Count
+    flops: Count | None
+    bytes: Count
+
+
+class Budget(Record):
+    #: None if the samples cannot tell.
+    met: bool | None
+    statistic: str
+    limit_us: Amount
+    upper_us: Amount | None = None
 
 
 class Point(Record):
@@ -129,6 +165,7 @@ class PolicyFigures(Record):
 class Run(Record):
     """One combination of backend, device and layout, with all that was measured of it."""
 
+    label: str = ""
     backend: str
     device: str
     precision: str
@@ -156,7 +193,7 @@ class Run(Record):
     intervals: dict[str, Interval] = {}
     episodes: list[Episode] = []
     episode_totals: dict[str, int | float] = {}
-    mean_return: Interval | None = None
+    mean_return: MeanReturn | None = None
     repeats: list[Repeat] = []
     per_worker: list[Worker] = []
     policies: dict[str, PolicyFigures] = {}
@@ -167,6 +204,11 @@ class Run(Record):
     agreement: Agreement | None = None
     deadline: Deadline | None = None
     gpu: dict[str, Any] | None = None
+    model: ModelSize | None = None
+    budget: Budget | None = None
+    #: What a GPU run had the benefit of, such as pinned memory.
+    accelerations: list[str] = []
+    warmup_settled: bool = True
     oversubscribed: bool = False
     callbacks: list[str] = []
     tracemalloc: bool = False
@@ -174,7 +216,7 @@ class Run(Record):
     series: list[Point] = []
 
     def matches(self, other: "Run", apart_from: Collection[str] = ()) -> bool:
-        """Whether both have the same settings, those named excepted."""
+        """Whether both have the same settings, those named excepted. The policy is no setting."""
         return all(getattr(self, k) == getattr(other, k) for k in RUN_KEYS if k not in apart_from)
 
     def figures(self) -> list[float]:
@@ -191,6 +233,12 @@ class Comparison(Record):
     high: float | None
     verdict: Literal["faster", "slower", "inconclusive"]
     machine_ratio: float | None = None
+    p99_ratio: float | None = None
+    p99_low: float | None = None
+    gate: Literal["passed", "failed", "cannot judge"] | None = None
+    #: Within one command: the two runs' places in `runs`.
+    base_run: int | None = None
+    new_run: int | None = None
 
 
 class Result(Record):
@@ -201,9 +249,12 @@ class Result(Record):
     status: Literal["complete", "partial"] = "complete"
     error: str | None = Field(default=None, exclude_if=lambda value: value is None)
     checkpoint: dict[str, Any] = {}
+    checkpoints: list[dict[str, Any]] = []
     machine: dict[str, Any] = {}
     options: dict[str, Any] = {}
     runs: list[Run] = []
+    #: Under a budget: the place in `runs` of the one to choose.
+    best: int | None = None
     findings: list[Finding] = []
     comparisons: list[Comparison] = Field(default=[], exclude_if=lambda value: not value)
     #: What only one command has: compare's differences, export's files, a study's cells.

@@ -24,8 +24,10 @@ def run_names(runs: Sequence[Run], without: Sequence[str] = ()) -> list[str]:
         return key not in without and (len(values) > 1 or (key in USUAL and values != {USUAL[key]}))
 
     keys = [key for key in WORDING if is_telling(key)]
+    labelled = is_telling("label")
     return [
-        " ".join([run.backend, *(WORDING[key].format(getattr(run, key)) for key in keys)])
+        (f"{run.label} " if labelled else "")
+        + " ".join([run.backend, *(WORDING[key].format(getattr(run, key)) for key in keys)])
         + (" with callbacks" if run.callbacks else "")
         for run in runs
     ]

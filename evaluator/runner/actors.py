@@ -20,11 +20,13 @@ from evaluator.errors import RlevalError, RunFailed, summarize
 from evaluator.machine import usable_cores
 from evaluator.measure.heartbeat import Position
 from evaluator.measure.samples import Samples
+from evaluator.options import Options
 from evaluator.runner import cluster
 from evaluator.runner.crash_log import CrashLogReader
 from evaluator.runner.groups import WorkerGroup
+from evaluator.runner.repeat import Turn
 from evaluator.runner.requests import Request, request
-from evaluator.runner.spec import Plan
+from evaluator.runner.spec import LoopKey, Plan
 from evaluator.runner.supervision import POLL_SECONDS, Watch
 from evaluator.runner.worker import Worker
 from evaluator.sources.spec import Job, Seat, Setup
@@ -35,9 +37,9 @@ ANSWER_SECONDS = 30
 
 
 class Actor:
-    def open(self, job: Job, setup: Setup, scratch: Path | None, seat: Seat) -> Path:
+    def open(self, jobs: list[Job], setup: Setup, scratch: Path | None, seat: Seat) -> Path:
         folder = (scratch or Path(tempfile.gettempdir())) / f"rleval-{uuid.uuid4().hex[:12]}"
-        self._worker = Worker(job, setup, folder, seat)
+        self._worker = Worker(jobs, setup, folder, seat)
         return folder
 
     def handle(self, request: Request[Worker, Any]) -> Any:
@@ -49,15 +51,15 @@ class Actor:
 
 def place_workers(plan: Plan, scratch: Path) -> tuple[dict[Setup, "ActorGroup"], int]:
     """Start or join the cluster. Returns the groups of actors, and the cluster's core count."""
-    options, job = plan.options, plan.job
+    options, jobs = plan.options, plan.jobs
     runs = [run for run in plan.runs if run.workers]
     workers = max(run.workers for run in runs)
     threads = max(run.setup.target.threads for run in runs)
     if options.address:
-        modules = [Path(__file__).parents[1], *imports.local_sources(job.imports)]
+        modules = [Path(__file__).parents[1], *imports.local_sources(jobs[0].imports)]
         cluster.join_ray(options.address, modules, options.verbose)
-        shipped = tuple(imports.Import(entry.module) for entry in job.imports)
-        job = dataclasses.replace(job, imports=shipped)
+        shipped = tuple(imports.Import(entry.module) for entry in jobs[0].imports)
+        jobs = [dataclasses.replace(job, imports=shipped) for job in jobs]
     else:
         cluster.start_local_ray(scratch, min(usable_cores(), workers * threads), options.verbose)
     setups = list(dict.fromkeys(run.setup for run in runs))
@@ -68,17 +70,17 @@ def place_workers(plan: Plan, scratch: Path) -> tuple[dict[Setup, "ActorGroup"],
     readers = {node: _reader_on(node) for node in set(nodes.values())}
     # The backends take turns, so they share each worker's bundle.
     gpu_share = int(room.bundle_specs[0].get("GPU", 0) * 1e4) // max(on_gpu, 1) / 1e4
-    shared_job, shared_scratch, groups = ray.put(job), None if options.address else scratch, {}
+    shared_jobs, shared_scratch, groups = ray.put(jobs), None if options.address else scratch, {}
     for setup in setups:
         count = max(run.workers for run in runs if run.setup == setup)
         gpus = gpu_share if setup.target.on_gpu else 0
         actors = [_worker_in(room, i, gpus) for i in range(count)]
         folders = [
-            actor.open.remote(shared_job, setup, shared_scratch, Seat(i + 1, count))
+            actor.open.remote(shared_jobs, setup, shared_scratch, Seat(i + 1, count))
             for i, actor in enumerate(actors)
         ]
         places = [(nodes[i], readers[nodes[i]]) for i in range(count)]
-        groups[setup] = ActorGroup(actors, folders, places, setup, options.stall_timeout)
+        groups[setup] = ActorGroup(actors, folders, places, setup, options)
     return groups, cores
 
 
@@ -105,24 +107,32 @@ class ActorGroup(WorkerGroup):
         folders: list[Any],
         places: list[tuple[str, Any]],
         setup: Setup,
-        stall_timeout: float,
+        options: Options,
     ) -> None:
         self._actors, self._folders, self._places = actors, folders, places
-        self._watches = [Watch(i + 1, setup, stall_timeout) for i in range(len(actors))]
+        self._watches = [Watch(i + 1, setup, options) for i in range(len(actors))]
         self._pending: dict[Any, int] = {}
         self._answers: list[Any] = []
 
-    def send(self, requests: Sequence[Request[Worker, Any]]) -> None:
+    def send(self, requests: Sequence[Request[Worker, Any]], starting: bool) -> None:
         calls = [self._actors[i].handle.remote(each) for i, each in enumerate(requests)]
         self._pending = {call: worker for worker, call in enumerate(calls)}
         self._answers = [None] * len(calls)
         for watch in self._watches:
-            watch.restart()
+            watch.restart(starting)
 
-    def start_together(self, workers: int) -> None:
+    def play(self, key: LoopKey, turn: Turn, workers: int) -> None:
         offsets = [self._clock_offset(worker) for worker in range(workers)]
         moment = time.perf_counter_ns() + START_DELAY_NS
-        self.send([request(Worker.play, moment + offset) for offset in offsets])
+        turns = [turn._replace(start_at=moment + offset) for offset in offsets]
+        self.send([request(Worker.play, key, each) for each in turns], starting=False)
+
+    def interrupt(self) -> None:
+        for question in [self._read(w, CrashLogReader.interrupt) for w in self._pending.values()]:
+            _answer(question, None)
+
+    def slow_start(self) -> str | None:
+        return next(filter(None, (watch.slow_start() for watch in self._watches)), None)
 
     def _clock_offset(self, worker: int) -> int:
         """The worker's clock less this one, from the quickest of a few round trips."""
@@ -183,11 +193,11 @@ class ActorGroup(WorkerGroup):
             self._folders[worker], *args
         )
 
-    def snapshot(self, worker: int) -> Samples | None:
-        return _answer(self._read(worker, CrashLogReader.snapshot), None)
+    def snapshot(self, worker: int, key: LoopKey) -> Samples | None:
+        return _answer(self._read(worker, CrashLogReader.snapshot, key), None)
 
-    def spool(self, worker: int, offset: int) -> bytes:
-        return bytes(_answer(self._read(worker, CrashLogReader.spool, offset), b""))
+    def spool(self, worker: int, key: LoopKey, offset: int) -> bytes:
+        return bytes(_answer(self._read(worker, CrashLogReader.spool, key, offset), b""))
 
     def nodes(self) -> list[str]:
         return [node[:8] for node, _ in self._places]

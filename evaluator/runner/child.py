@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from evaluator.offline import offline_settings
+from evaluator.runner.janitor import MARK
 from evaluator.runner.requests import Request
 
 #: Ray puts its sockets in the scratch folder, and a socket's path can have about 100 bytes.
@@ -43,7 +44,9 @@ class Workspace:
         log = self.scratch / f"child-{len(self._children)}.log"
         with log.open("wb") as file:
             stderr = None if self.verbose else file
-            process = _spawn("serve", [], env, stdout=subprocess.PIPE, stderr=stderr)
+            process = _spawn(
+                "serve", [], env | {MARK: str(self.scratch)}, stdout=subprocess.PIPE, stderr=stderr
+            )
         assert self._janitor.stdin
         self._janitor.stdin.write(b"%d\n" % process.pid)
         self._janitor.stdin.flush()
@@ -75,6 +78,7 @@ class Child:
         self._process, self._log, self._number = process, log, 0
         self._requests: queue.Queue[bytes | None] = queue.Queue()
         self._replies: queue.Queue[Any] = queue.Queue()
+        self._answered = 0
         self._requests.put(pickle.dumps(greeting))
         # Threads, because a pipe can block either way, and Windows cannot poll one.
         for pump in (self._write, self._read):
@@ -89,7 +93,12 @@ class Child:
     def _read(self) -> None:
         with contextlib.suppress(EOFError, pickle.UnpicklingError), self._process.stdout as pipe:
             while True:
-                self._replies.put(pickle.load(pipe))
+                self._answered, reply = pickle.load(pipe)
+                self._replies.put((self._answered, reply))
+
+    @property
+    def is_busy(self) -> bool:
+        return self._answered < self._number and self._process.poll() is None
 
     def send(self, request: Request[Any, Any]) -> None:
         self._number += 1

@@ -14,6 +14,7 @@ from ray.util.placement_group import placement_group
 from evaluator import ray_internals
 from evaluator.errors import BadInput, NoGpu, summarize
 from evaluator.machine import too_many_workers
+from evaluator.runner.spec import NICENESS
 
 OBJECT_STORE_BYTES = 100 * 2**20
 RESERVE_TIMEOUT_S = 15
@@ -55,7 +56,7 @@ def join_ray(address: str, modules: Sequence[Path], verbose: bool) -> None:
             runtime_env={
                 "py_modules": [str(module) for module in modules],
                 "excludes": ["__pycache__"],
-                "env_vars": {"ORT_DISABLE_TELEMETRY": "1"},
+                "env_vars": {"ORT_DISABLE_TELEMETRY": "1", NICENESS: "0"},
             },
         )
     except Exception as error:  # a bad address, version or token each raise their own kind

@@ -1,5 +1,6 @@
 """What a worker leaves in its folder, so that a crash or hang can be explained from outside."""
 
+import contextlib
 import faulthandler
 import os
 import pickle
@@ -7,14 +8,25 @@ import re
 import shutil
 import signal
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from evaluator.measure import heartbeat
 from evaluator.measure.samples import Samples
+from evaluator.runner.spec import LoopKey
 
 HEARTBEAT, STACK, SNAPSHOT, SPOOL, PID = "heartbeat", "stack", "snapshot", "spool", "pid"
 SPOOL_CHUNK_BYTES = 40 * 2**14
 STACK_FRAMES = 6
+
+
+class Stopped(BaseException):
+    """The supervisor wants the worker back. Not an Exception, which an env might catch."""
+
+
+def _of(key: LoopKey, name: str) -> str:
+    return f"{name}-{key.policy}-{key.size}"
 
 
 class CrashLog:
@@ -28,21 +40,39 @@ class CrashLog:
         faulthandler.enable(self._stack, all_threads=False)
         if hasattr(signal, "SIGUSR1"):  # works even while a C extension holds the interpreter
             faulthandler.register(signal.SIGUSR1, self._stack, all_threads=True)
+            signal.signal(signal.SIGUSR2, self._stop)
             (folder / PID).write_text(str(os.getpid()))
-        self._next_snapshot = 0.0
+        self._next_snapshot: dict[LoopKey, float] = {}
+        self._stoppable = False
 
-    def clear(self) -> None:
-        (self.folder / SNAPSHOT).unlink(missing_ok=True)
-        self._next_snapshot = 0.0
+    def _stop(self, *_: object) -> None:
+        if self._stoppable:
+            raise Stopped
 
-    def snapshot(self, samples: Samples, now: bool = False) -> None:
+    @contextlib.contextmanager
+    def stoppable(self) -> Iterator[None]:
+        self._stoppable = True
+        try:
+            yield
+        finally:
+            self._stoppable = False
+
+    def clear(self, key: LoopKey) -> None:
+        (self.folder / _of(key, SNAPSHOT)).unlink(missing_ok=True)
+        self._next_snapshot[key] = 0.0
+
+    def open_spool(self, key: LoopKey) -> BinaryIO:
+        return (self.folder / _of(key, SPOOL)).open("wb", buffering=0)
+
+    def snapshot(self, key: LoopKey, samples: Samples, now: bool = False) -> None:
         """Keep what was measured so far, at most once a second and in 0.2% of the time."""
         start = time.monotonic()
-        if now or start >= self._next_snapshot:
+        if now or start >= self._next_snapshot[key]:
             draft = self.folder / f"{SNAPSHOT}.tmp"
-            draft.write_bytes(pickle.dumps(samples))
-            draft.replace(self.folder / SNAPSHOT)
-            self._next_snapshot = start + max(1.0, 500 * (time.monotonic() - start))
+            with contextlib.suppress(OSError):  # on a full disk, the earlier one stays
+                draft.write_bytes(pickle.dumps(samples))
+                draft.replace(self.folder / _of(key, SNAPSHOT))
+            self._next_snapshot[key] = start + max(1.0, 500 * (time.monotonic() - start))
 
 
 class CrashLogReader:
@@ -51,10 +81,18 @@ class CrashLogReader:
     def position(self, folder: Path) -> heartbeat.Position:
         return heartbeat.read_position(folder / HEARTBEAT)
 
+    def interrupt(self, folder: Path) -> None:
+        self._signal(folder, "SIGUSR2")
+
+    def _signal(self, folder: Path, name: str) -> None:
+        """Only a worker on a system that has these signals leaves its process id."""
+        with contextlib.suppress(OSError, ValueError):
+            os.kill(int((folder / PID).read_text()), getattr(signal, name))
+
     def stack(self, folder: Path, alive: bool) -> list[str]:
         """The cause of a crash if Python saw one, then the innermost frames."""
-        if alive and (folder / PID).exists():
-            os.kill(int((folder / PID).read_text()), signal.SIGUSR1)
+        if alive:
+            self._signal(folder, "SIGUSR1")
             time.sleep(0.3)
         text = (folder / STACK).read_text(errors="replace") if (folder / STACK).exists() else ""
         threads = re.split(r"\n\n", text)
@@ -62,14 +100,15 @@ class CrashLogReader:
         frames = [line for line in working.splitlines() if line.startswith("  File")]
         return re.findall(r"Fatal Python error: (.*)", text)[:1] + frames[:STACK_FRAMES]
 
-    def snapshot(self, folder: Path) -> Samples | None:
-        path = folder / SNAPSHOT
+    def snapshot(self, folder: Path, key: LoopKey) -> Samples | None:
+        path = folder / _of(key, SNAPSHOT)
         return pickle.loads(path.read_bytes()) if path.exists() else None
 
-    def spool(self, folder: Path, offset: int) -> bytes:
-        if not (folder / SPOOL).exists():
+    def spool(self, folder: Path, key: LoopKey, offset: int) -> bytes:
+        path = folder / _of(key, SPOOL)
+        if not path.exists():
             return b""
-        with (folder / SPOOL).open("rb") as file:
+        with path.open("rb") as file:
             file.seek(offset)
             return file.read(SPOOL_CHUNK_BYTES)
 

@@ -1,21 +1,25 @@
 """Ray's driver is a child process, which keeps Ray out of the user's. Here are both its ends."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evaluator.errors import RunFailed
 from evaluator.measure.samples import Samples
 from evaluator.offline import MULTI_NODE
 from evaluator.runner.child import PENDING, ChildDied, Workspace
 from evaluator.runner.groups import WorkerGroup
+from evaluator.runner.repeat import Turn
 from evaluator.runner.requests import Reply, Request, request
-from evaluator.runner.spec import Plan
+from evaluator.runner.spec import NICENESS, LoopKey, Plan
 from evaluator.runner.supervision import POLL_SECONDS
 from evaluator.runner.worker import Worker
 from evaluator.sources.spec import Setup
+
+if TYPE_CHECKING:
+    from evaluator.runner.actors import ActorGroup
 
 #: The driver answers at once, unless Ray itself is stuck.
 DRIVER_SECONDS = 300.0
@@ -26,6 +30,7 @@ class Driver:
 
     def __init__(self, plan: Plan, scratch: Path) -> None:
         self._plan, self._scratch = plan, scratch
+        self._groups: Mapping[Setup, ActorGroup] = {}
 
     def handle(self, request: "Request[Driver, Reply]") -> Reply:
         return request.answer(self)
@@ -56,6 +61,7 @@ class DriverConnection:
         host = address.rpartition(":")[0] or address
         on_loopback = host == "localhost" or host.startswith("127.")
         variables = {MULTI_NODE: "0" if on_loopback else "1", "OPENBLAS_NUM_THREADS": "1"}
+        variables[NICENESS] = "0"
         self._child = workspace.spawn(Driver, (plan, workspace.scratch), variables)
 
     def ask(self, request: Request[Driver, Reply], seconds: float = DRIVER_SECONDS) -> Reply:
@@ -81,20 +87,26 @@ class RemoteGroup(WorkerGroup):
     def _ask(self, call: Request[WorkerGroup, Reply], seconds: float = DRIVER_SECONDS) -> Reply:
         return self._driver.ask(request(Driver.on_group, self._setup, call), seconds)
 
-    def send(self, requests: Sequence[Request[Worker, Any]]) -> None:
-        self._ask(request(WorkerGroup.send, requests))
+    def send(self, requests: Sequence[Request[Worker, Any]], starting: bool) -> None:
+        self._ask(request(WorkerGroup.send, requests, starting))
 
-    def start_together(self, workers: int) -> None:
-        self._ask(request(WorkerGroup.start_together, workers))
+    def play(self, key: LoopKey, turn: Turn, workers: int) -> None:
+        self._ask(request(WorkerGroup.play, key, turn, workers))
+
+    def interrupt(self) -> None:
+        self._ask(request(WorkerGroup.interrupt), seconds=5)
+
+    def slow_start(self) -> str | None:
+        return self._ask(request(WorkerGroup.slow_start))
 
     def poll(self) -> list[Any] | None:
         return self._ask(request(WorkerGroup.poll))
 
-    def snapshot(self, worker: int) -> Samples | None:
-        return self._ask(request(WorkerGroup.snapshot, worker), seconds=5)
+    def snapshot(self, worker: int, key: LoopKey) -> Samples | None:
+        return self._ask(request(WorkerGroup.snapshot, worker, key), seconds=5)
 
-    def spool(self, worker: int, offset: int) -> bytes:
-        return self._ask(request(WorkerGroup.spool, worker, offset), seconds=30)
+    def spool(self, worker: int, key: LoopKey, offset: int) -> bytes:
+        return self._ask(request(WorkerGroup.spool, worker, key, offset), seconds=30)
 
     def nodes(self) -> list[str]:
         return self._ask(request(WorkerGroup.nodes))

@@ -8,8 +8,9 @@ from evaluator.errors import RlevalError
 from evaluator.measure.samples import Samples
 from evaluator.runner.child import PENDING, ChildDied, Workspace
 from evaluator.runner.crash_log import CrashLogReader
+from evaluator.runner.repeat import Turn
 from evaluator.runner.requests import Request, request
-from evaluator.runner.spec import Plan
+from evaluator.runner.spec import LoopKey, Plan
 from evaluator.runner.supervision import POLL_SECONDS, Watch
 from evaluator.runner.worker import Worker
 from evaluator.sources.spec import Seat, Setup
@@ -19,22 +20,30 @@ class WorkerGroup(ABC):
     """Workers that are asked together, and watched while they answer."""
 
     @abstractmethod
-    def send(self, requests: Sequence[Request[Worker, Any]]) -> None:
-        """One request for each of the first workers."""
+    def send(self, requests: Sequence[Request[Worker, Any]], starting: bool) -> None:
+        """One request for each of the first workers. Those that are `starting` get longer."""
 
     @abstractmethod
     def poll(self) -> list[Any] | None:
         """Wait briefly for their replies. Raises if a worker failed, died or hangs."""
 
     @abstractmethod
-    def start_together(self, workers: int) -> None:
-        """Start the armed repeat at one moment on all of them."""
+    def play(self, key: LoopKey, turn: Turn, workers: int) -> None:
+        """Send an armed repeat's next turn, to start at one moment on all of them."""
 
     @abstractmethod
-    def snapshot(self, worker: int) -> Samples | None: ...
+    def interrupt(self) -> None:
+        """Make the workers that have not replied yet give up their request."""
 
     @abstractmethod
-    def spool(self, worker: int, offset: int) -> bytes: ...
+    def slow_start(self) -> str | None:
+        """What a worker has been waiting for, if the user should know."""
+
+    @abstractmethod
+    def snapshot(self, worker: int, key: LoopKey) -> Samples | None: ...
+
+    @abstractmethod
+    def spool(self, worker: int, key: LoopKey, offset: int) -> bytes: ...
 
     @abstractmethod
     def nodes(self) -> list[str]: ...
@@ -43,16 +52,23 @@ class WorkerGroup(ABC):
 class LocalGroup(WorkerGroup):
     def __init__(self, workspace: Workspace, plan: Plan, setup: Setup, number: int) -> None:
         self._folder, self._reader = workspace.scratch / f"worker-{number}", CrashLogReader()
-        self._watch = Watch(0, setup, plan.options.stall_timeout)
+        self._watch = Watch(0, setup, plan.options)
         threads = {"OMP_NUM_THREADS": str(setup.target.threads), "OPENBLAS_NUM_THREADS": "1"}
-        self._child = workspace.spawn(Worker, (plan.job, setup, self._folder, Seat()), threads)
+        self._child = workspace.spawn(Worker, (plan.jobs, setup, self._folder, Seat()), threads)
 
-    def send(self, requests: Sequence[Request[Worker, Any]]) -> None:
-        self._watch.restart()
+    def send(self, requests: Sequence[Request[Worker, Any]], starting: bool) -> None:
+        self._watch.restart(starting)
         self._child.send(requests[0])
 
-    def start_together(self, workers: int) -> None:
-        self.send([request(Worker.play, None)])
+    def play(self, key: LoopKey, turn: Turn, workers: int) -> None:
+        self.send([request(Worker.play, key, turn)], starting=False)
+
+    def interrupt(self) -> None:
+        if self._child.is_busy:
+            self._reader.interrupt(self._folder)
+
+    def slow_start(self) -> str | None:
+        return self._watch.slow_start()
 
     def poll(self) -> list[Any] | None:
         reader, folder = self._reader, self._folder
@@ -69,11 +85,11 @@ class LocalGroup(WorkerGroup):
             raise self._watch.hung(reader.stack(folder, alive=True))
         return None
 
-    def snapshot(self, worker: int) -> Samples | None:
-        return self._reader.snapshot(self._folder)
+    def snapshot(self, worker: int, key: LoopKey) -> Samples | None:
+        return self._reader.snapshot(self._folder, key)
 
-    def spool(self, worker: int, offset: int) -> bytes:
-        return self._reader.spool(self._folder, offset)
+    def spool(self, worker: int, key: LoopKey, offset: int) -> bytes:
+        return self._reader.spool(self._folder, key, offset)
 
     def nodes(self) -> list[str]:
         return ["local"]

@@ -8,21 +8,33 @@ import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import psutil
 
+#: A variable that all of rleval's descendants inherit. Its value is the scratch folder.
+MARK = "RLEVAL_WORKSPACE"
 
-def end_trees(leaders: Iterable[psutil.Process]) -> None:
+
+def end_trees(leaders: Iterable[psutil.Process], scratch: str) -> None:
     """Each leader started a session, which its descendants stay in even once they are orphans."""
     for _ in range(3):  # a dying Ray node may still start a worker
         doomed = {member for leader in leaders for member in _members(leader)}
+        doomed |= set(_marked(scratch))
         for process in doomed:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         if not doomed:
             return
         psutil.wait_procs(doomed, timeout=0.1)
+
+
+def _marked(scratch: str) -> Iterator[psutil.Process]:
+    """Finds an env's simulator that left its session, once the worker that started it is gone."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.environ().get(MARK) == scratch:
+                yield process
 
 
 def _members(leader: psutil.Process) -> list[psutil.Process]:
@@ -51,5 +63,5 @@ if __name__ == "__main__":
     for line in sys.stdin:
         with contextlib.suppress(psutil.Error):
             watched.append(psutil.Process(int(line)))
-    end_trees(watched)
+    end_trees(watched, sys.argv[1])
     shutil.rmtree(sys.argv[1], ignore_errors=True)

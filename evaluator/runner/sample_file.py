@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from evaluator.errors import RunFailed
 from evaluator.measure.ledger import SPOOL_COLUMNS
 from evaluator.result.model import RUN_KEYS, Run
+from evaluator.text import inert
 
 TIMES = ("preprocess_us", "forward_us", "postprocess_us", "action_us", "env_us")
-HEADER = ("run", *RUN_KEYS, "repeat", "worker", "step", "t_s", *TIMES)
+HEADER = ("run", *RUN_KEYS, "repeat", "worker", "step", "t_s", *TIMES, "label")
 ROW_BYTES = 8 * len(SPOOL_COLUMNS)
 
 
@@ -28,8 +30,18 @@ class SampleFile:
         prefix = ",".join(
             map(str, (run, *(getattr(settings, key) for key in RUN_KEYS), repeat, worker))
         )
+        label = ('"' + inert(settings.label).replace('"', '""') + '"').replace("%", "%%")
+        try:
+            self._write(f"{prefix},%d,%.6f" + ",%.3f" * len(TIMES) + f",{label}", read)
+        except OSError as error:
+            raise RunFailed(
+                f"Cannot write --samples {self._path}: {error.strerror}.\n"
+                "Free some space, or give another file."
+            ) from error
+
+    def _write(self, row_format: str, read: Callable[[int], bytes]) -> None:
         # Opened only now, so that a command refused for bad input leaves an older file alone.
-        with self._path.open("a" if self._started else "w", newline="") as file:
+        with self._path.open("a" if self._started else "w", encoding="utf-8", newline="") as file:
             if not self._started:
                 file.write(",".join(HEADER) + "\n")
             self._started, step = True, 0
@@ -37,5 +49,5 @@ class SampleFile:
                 ns = np.frombuffer(chunk[: rows * ROW_BYTES], np.int64).reshape(rows, -1)
                 us = np.column_stack([ns[:, 1:4], ns[:, 1:4].sum(1), ns[:, 4]]) / 1e3
                 table = np.column_stack([np.arange(step, step + rows), ns[:, 0] / 1e9, us])
-                np.savetxt(file, table, f"{prefix},%d,%.6f" + ",%.3f" * len(TIMES))
+                file.writelines(row_format % tuple(row) + "\n" for row in table.tolist())
                 step += rows

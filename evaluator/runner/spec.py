@@ -2,10 +2,21 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from evaluator.options import Options
 from evaluator.result.model import Run
 from evaluator.sources.spec import Job, Setup
+
+#: Ray runs its workers at a lower priority than the local ones, unless this variable is 0.
+NICENESS = "RAY_worker_niceness"
+
+
+class LoopKey(NamedTuple):
+    """Which of a worker's loops. Runs that differ only in their worker count share one."""
+
+    policy: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,12 @@ class RunSpec:
     size: int = 1
     #: Also play one episode to its end, apart from the timed repeats.
     whole_episode: bool = False
+    #: An index into the plan's jobs.
+    policy: int = 0
+
+    @property
+    def key(self) -> LoopKey:
+        return LoopKey(self.policy, self.size)
 
     @property
     def processes(self) -> int:
@@ -38,8 +55,15 @@ class RunSpec:
 
 @dataclass(frozen=True)
 class Plan:
-    job: Job
+    """Several policies, and the runs that time them side by side."""
+
+    jobs: list[Job]
     runs: list[RunSpec]
     options: Options
     #: A whole episode is cut after this long.
     episode_seconds: float = 30.0
+    #: Unless --steps says otherwise, a repeat has this many calls, for the percentile that counts.
+    least_calls: int = 1
+
+    def settings(self, run: RunSpec) -> Run:
+        return run.settings().model_copy(update={"label": self.jobs[run.policy].label})

@@ -4,36 +4,47 @@ import time
 from collections.abc import Sequence
 
 from evaluator.errors import RlevalError, RunFailed
-from evaluator.measure.heartbeat import STARTING, Position
+from evaluator.measure.heartbeat import CREATING, STARTING, Position
+from evaluator.options import Options
 from evaluator.runner.worker import WorkerFault
 from evaluator.sources.spec import Setup
 
 POLL_SECONDS = 0.5
-#: Start-up has no steps to watch, but must not hang for ever either.
+#: Importing, exporting and compiling have no steps to watch, but must not hang for ever either.
 STARTUP_SECONDS = 900.0
+#: After this long in an env's constructor, the user is told.
+SLOW_START_SECONDS = 10.0
 
 
 class Watch:
     """Follows one worker's position from outside."""
 
-    def __init__(self, worker: int, setup: Setup, stall_timeout: float) -> None:
+    def __init__(self, worker: int, setup: Setup, options: Options) -> None:
         self._name = f"The {setup.target.backend} run's worker {worker}"
-        self._stall_timeout = stall_timeout
-        self.restart()
+        self._stall_timeout = options.stall_timeout
+        self._startup_limits = {STARTING: max(options.stall_timeout, STARTUP_SECONDS)}
+        if "stall_timeout" not in options.given:  # some simulators take minutes to start
+            self._startup_limits[CREATING] = STARTUP_SECONDS
+        self.restart(starting=True)
 
-    def restart(self) -> None:
-        self._position, self._since = Position(), time.monotonic()
+    def restart(self, starting: bool) -> None:
+        self._position, self._since, self._starting = Position(), time.monotonic(), starting
 
     def has_stalled(self, position: Position) -> bool:
         if position != self._position:
             self._position, self._since = position, time.monotonic()
-        starting = position.stage == STARTING
-        limit = max(self._stall_timeout, STARTUP_SECONDS) if starting else self._stall_timeout
-        return time.monotonic() - self._since > limit
+        limits = self._startup_limits if self._starting else {}
+        return time.monotonic() - self._since > limits.get(position.stage, self._stall_timeout)
+
+    def slow_start(self) -> str | None:
+        if self._position.stage != CREATING or time.monotonic() - self._since < SLOW_START_SECONDS:
+            return None
+        return "Still waiting for the env to be created. --stall-timeout SECONDS bounds this wait."
 
     def hung(self, stack: Sequence[str]) -> RunFailed:
-        waited = time.monotonic() - self._since
-        lines = [f"{self._name} hangs {self._position}: no step for {waited:.0f} s.", *stack]
+        waited, position = time.monotonic() - self._since, self._position
+        where = "between repeats" if position.stage == STARTING and not self._starting else position
+        lines = [f"{self._name} hangs {where}: no step for {waited:.0f} s.", *stack]
         return RunFailed("\n".join([*lines, "If it is only slow, raise --stall-timeout."]))
 
     def died(self, position: Position, cause: str | None, stack: Sequence[str]) -> RunFailed:

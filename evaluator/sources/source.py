@@ -1,12 +1,14 @@
 """What the pipeline needs of anything that can be timed."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from evaluator.backends.backend import Engines
 from evaluator.errors import Unsupported
 from evaluator.measure.agent import Agent
-from evaluator.measure.loops import Loop
+from evaluator.measure.loops import Loop, closed_loop, in_envs
 from evaluator.notes import Note
 from evaluator.policy.agreement import Rollout
 from evaluator.policy.recording import Recording
@@ -18,8 +20,9 @@ class Source(ABC):
     def __init__(self) -> None:
         self.env_name: str | None = None
         self.env_settings: dict[str, Any] = {}
+        self.multi_agent = False
         self.notes: list[Note] = []
-        #: The names of the callbacks that `baseline` runs.
+        #: The names of the callbacks that `sampler` runs.
         self.callbacks: list[str] = []
         #: The policy that a scenario without a closed loop takes.
         self.chosen = ""
@@ -32,18 +35,25 @@ class Source(ABC):
     def calibration(self) -> dict[str, Rollout]:
         """Real steps for int8, other than those that `record` gives."""
 
-    def baseline(self, size: int) -> Loop:
-        """RLlib's own loop over `size` envs."""
-        raise Unsupported("Only a checkpoint can run in RLlib.\nUse --backend onnx.")
+    def baseline(self) -> Agent:
+        """RLlib's own serial action path, with a state of its own at each call."""
+        raise _no_rllib()
+
+    def sampler(self, size: int) -> Loop:
+        """RLlib's own sampler, over the `size` envs that its ledger has."""
+        raise _no_rllib()
 
     @property
     def can_play(self) -> bool:
-        """Whether there are real episodes for `loop` to play."""
+        """Whether `envs` gives real ones, whose returns mean something."""
         return False
 
-    def loop(self, agent: Agent, size: int) -> Loop:
-        """The closed loop of this agent in `size` envs."""
+    def envs(self, size: int) -> list[Any]:
+        """The same ones for the same size. Runs take turns in mid-episode, so sizes share none."""
         raise NotImplementedError
+
+    def loop(self, agent: Agent, envs: Sequence[Any]) -> Loop:
+        return in_envs(partial(closed_loop, agent), envs, self.multi_agent)
 
     def combine(self, agents: dict[str, Any], size: int) -> Agent:
         """One agent for the envs, given each policy's maker of lean agents by batch size."""
@@ -61,8 +71,12 @@ class Source(ABC):
         """Let the envs release their simulators."""
 
 
+def _no_rllib() -> Unsupported:
+    return Unsupported("Only a checkpoint can run in RLlib.\nUse --backend onnx.")
+
+
 def needs_real_inputs() -> Unsupported:
     return Unsupported(
         "int8 must be calibrated on real observations, and there are none.\n"
-        "Give the env with --env (when exporting, for a bundle)."
+        "Give the env with --env, or logged ones with --observations."
     )

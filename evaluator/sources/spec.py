@@ -10,6 +10,7 @@ from evaluator.imports import Import
 from evaluator.measure.samples import Work
 from evaluator.scenarios import Scenario
 from evaluator.sources.bundle import Bundle
+from evaluator.sources.logged import Logged
 
 #: A policy as read from disk, in the user's process.
 Saved = Checkpoint | Bundle
@@ -20,6 +21,7 @@ class Job:
     """One saved policy, and the options that all its runs share."""
 
     saved: Saved
+    label: str = ""
     env: Any = None
     env_config: dict[str, Any] = field(default_factory=dict)
     imports: tuple[Import, ...] = ()
@@ -27,6 +29,10 @@ class Job:
     policy: str | None = None
     patterns: tuple[tuple[str, str], ...] = ()
     explore: bool = False
+    #: Act on `logged` if there is one, and otherwise on random observations or a bundle's.
+    no_env: bool = False
+    logged: Logged | None = None
+    fast_env: bool = False
     #: The whole command's work; `steps` is the total over all workers and envs.
     work: Work = field(default_factory=Work)
 
@@ -40,6 +46,8 @@ class Setup:
     backend: Backend = field(compare=False)
     callbacks: bool = False
     on_ray: bool = False
+    #: Set where a policy must have its workers to itself: its callbacks can slow a whole process.
+    only_policy: int | None = None
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,7 @@ def _forward_as_it_is(name: str) -> Figure:
     ours, bare, clock = [], [], time.perf_counter_ns
     for _ in range(5 * ROUNDS):
         ledger, times = Ledger(Work(steps=4 * len(batches))), []
-        forward_loop(engine, batches, ledger)
+        forward_loop(engine, batches, ledger)(None)
         ours.append(ledger.close().histograms["action"].percentile(50) / 1e3)
         for (batch,) in 4 * batches:
             start = clock()
@@ -135,7 +135,7 @@ def _timer_cost(steps: int = 50_000) -> Figure:
     for _ in range(ROUNDS):
         ledger = Ledger(Work(steps=steps))
         TimedEnv(env, ledger, 0)
-        closed_loop(agent, ledger)
+        closed_loop(agent, ledger)(None)
         timed, start = ledger.close().wall_ns, time.perf_counter_ns()
         for _ in range(steps):
             agent.preprocess(result)

@@ -1,6 +1,5 @@
 """An RLlib checkpoint as a Source."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,18 +10,19 @@ from evaluator.backends.graph import NetworkGraph
 from evaluator.backends.torch_model import TorchModel
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.training_config import callback_names
+from evaluator.envs.factory import EnvFactory
 from evaluator.errors import BadInput, Unsupported
 from evaluator.measure.agent import Agent
-from evaluator.measure.heartbeat import CHECKING, Heartbeat
+from evaluator.measure.heartbeat import CHECKING, CREATING, Heartbeat
 from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import Loop, Play, closed_loop
+from evaluator.measure.loops import Loop
+from evaluator.measure.replay import ReplayEnv, Tape
 from evaluator.measure.samples import Work
-from evaluator.measure.timed_env import TimedEnv, TimedMultiAgentEnv
 from evaluator.notes import Note
 from evaluator.policy.agreement import CHECK_STEPS, Rollout
 from evaluator.policy.multi_agent import MultiAgentBatcher
 from evaluator.policy.recording import Recording
-from evaluator.sources.rllib import rebuild
+from evaluator.sources.rllib import rebuild, stand_ins
 from evaluator.sources.rllib.agent_mapping import only_policy
 from evaluator.sources.rllib.env_choice import EnvChoice
 from evaluator.sources.rllib.recording_agent import RecordingAgent
@@ -36,6 +36,17 @@ RECORDING_SECONDS, LONG_RECORDING_SECONDS = 2.0, 20.0
 CALIBRATION_SEED, CALIBRATION_STEPS = 1_000_000, 400
 
 
+class _WatchedChoice(EnvChoice):
+    """Tells the supervisor while an env is being created, since a simulator can hang there."""
+
+    heartbeat: Heartbeat
+
+    def factory(self) -> EnvFactory:
+        factory = super().factory()
+        factory.make = self.heartbeat.stage(CREATING)(factory.make)  # type: ignore[method-assign]
+        return factory
+
+
 class CheckpointSource(Source):
     def __init__(
         self, checkpoint: Checkpoint, job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat
@@ -44,18 +55,53 @@ class CheckpointSource(Source):
         torch.set_num_threads(setup.target.threads)
         self._checkpoint, self._job, self._setup = checkpoint, job, setup
         self._heartbeat, self._code = heartbeat, UserCode(job.imports, job.trust)
-        choice = EnvChoice(
+        choice = _WatchedChoice(
             checkpoint, self._code, job.env, job.env_config, seat.index, seat.workers
         )
+        choice.heartbeat = heartbeat
         # For a lean backend, RLlib only gives the expected actions, and does so on the CPU.
         target = Target("rllib") if setup.backend.lean else setup.target
-        if setup.scenario.closed_loop:
-            self.rebuilt = rebuild.in_env(choice, job.policy, job.patterns, target)
+        if job.no_env:
+            self.rebuilt = self._without_env()
+        elif setup.scenario.closed_loop:
+            self.rebuilt = self._in_env(choice, target)
         else:
             self.rebuilt = self._one_policy(choice, target)
         self._policies, self._mapping = self.rebuilt.stack, self.rebuilt.stack.mapping
         self.env_name, self.env_settings = self.rebuilt.env_name, self.rebuilt.env_settings
+        self.multi_agent = self._mapping.multi_agent
         self.notes += choice.notes
+        self._envs: dict[int, list[Any]] = {}
+        self._tape = self._calibration_tape = Tape()
+        if job.no_env:
+            self._make_tapes()
+
+    def _in_env(self, choice: EnvChoice, target: Target) -> rebuild.Rebuilt:
+        try:
+            choice.factory()
+        except BadInput as error:
+            if not self._job.env:
+                offer = "`rleval latency --no-env` times the policy without its env."
+                error.args = (f"{error}\n{offer}",)
+            raise
+        return rebuild.in_env(choice, self._job.policy, self._job.patterns, target)
+
+    def _without_env(self) -> rebuild.Rebuilt:
+        self.chosen = only_policy(self._checkpoint, self._job.policy)
+        whole = self._setup.scenario.whole_policy
+        return rebuild.without_env(self._checkpoint, self._code, self.chosen, whole)
+
+    def _make_tapes(self) -> None:
+        logged, space = self._job.logged, self._mapping.spaces[None][0]
+        if logged is None:
+            self._tape = stand_ins.random_tape(self.rebuilt.env(0), self._job.work.seed)
+            note = "The inputs are seeded random ones; --observations takes logged ones."
+            self.notes.append(Note("synthetic-inputs", note))
+            return
+        if self._setup.target.precision == "int8":
+            held_out, logged = logged.split()
+            self._calibration_tape = stand_ins.logged_tape(held_out, space)
+        self._tape = stand_ins.logged_tape(logged, space)
 
     def _one_policy(self, choice: EnvChoice, target: Target) -> rebuild.Rebuilt:
         """In its env if that is at hand, and otherwise on random observations."""
@@ -73,35 +119,37 @@ class CheckpointSource(Source):
             problem = BadInput(f"No agent plays {self.chosen}.\nGive it one with --map.")
         if job.env or job.env_config or job.patterns:
             raise problem
-        whole = self._setup.scenario.whole_policy
-        rebuilt = rebuild.without_env(self._checkpoint, self._code, self.chosen, whole)
         cause = str(problem).partition("\n")[0]
         note = f"The inputs are seeded random ones; give --env for real observations. {cause}"
         self.notes.append(Note("synthetic-inputs", note))
-        return rebuilt
+        return self._without_env()
 
     def record(self, steps: int) -> dict[str, Recording]:
-        rollouts, env_step_us = self._watch_rllib(self._job.work.seed, steps)
+        rollouts, env_step_us = self._watch_rllib(self._first_env(), self._job.work.seed, steps)
         return {
             policy: self._recording(policy, rollout, env_step_us if self.env_name else None)
             for policy, rollout in rollouts.items()
         }
 
     def calibration(self) -> dict[str, Rollout]:
-        if not self.env_name:
+        if not (self.env_name or self._calibration_tape):
             raise needs_real_inputs()
-        return self._watch_rllib(self._job.work.seed + CALIBRATION_SEED, CALIBRATION_STEPS)[0]
+        env = self._first_env() if self.env_name else ReplayEnv(self._calibration_tape)
+        return self._watch_rllib(env, self._job.work.seed + CALIBRATION_SEED, CALIBRATION_STEPS)[0]
 
-    def _watch_rllib(self, seed: int, steps: int) -> tuple[dict[str, Rollout], float]:
+    def _watch_rllib(self, env: Any, seed: int, steps: int) -> tuple[dict[str, Rollout], float]:
         """What each policy saw and did, and the microseconds of an env step."""
         seconds = RECORDING_SECONDS if steps <= CHECK_STEPS else LONG_RECORDING_SECONDS
+        if isinstance(env, ReplayEnv):
+            steps = min(steps, env.steps)
         cap = self._job.work.max_episode_steps
         work = Work(seed, steps=steps, seconds=seconds, max_episode_steps=cap)
         ledger, agent = Ledger(work, self._heartbeat.cells), RecordingAgent(self._policies)
         with self._heartbeat.stage(CHECKING):
-            self.loop(agent, 1)(ledger)(None)
-        env = ledger.close().histograms["env"]
-        return agent.rollouts("env" if self.env_name else "synthetic"), env.total_ns / env.n / 1e3
+            self.loop(agent, [env])(ledger)(None)
+        times = ledger.close().histograms["env"]
+        inputs = "env" if self.env_name else "observations" if self._job.logged else "synthetic"
+        return agent.rollouts(inputs), times.total_ns / times.n / 1e3
 
     def _recording(self, policy: str, rollout: Rollout, env_step_us: float | None) -> Recording:
         lean, key = self._policies.lean_policy(policy, rollout.inputs), None
@@ -112,9 +160,10 @@ class CheckpointSource(Source):
         network = TorchModel(NetworkGraph(lean.network, lean.network_ports, len(lean.memory)), key)
         return Recording(rollout, network, lean.decoder.segments, lean, key, env_step_us)
 
-    def baseline(self, size: int) -> Loop:
-        if not self._setup.scenario.on_workers:
-            return self.loop(self._policies.agent(size, self._job.explore), size)
+    def baseline(self) -> Agent:
+        return self._policies.agent(1, self._job.explore)
+
+    def sampler(self, size: int) -> Loop:
         callbacks = {}
         if self._setup.callbacks:
             try:
@@ -122,25 +171,22 @@ class CheckpointSource(Source):
             except MissingCode as error:
                 raise Unsupported(str(error)) from error
             self.callbacks = callback_names(self._checkpoint.config)
-        return self._in_envs(self._policies.sampler(size, self._job.explore, callbacks), size)
+        return self._policies.sampler(size, self._job.explore, callbacks)
 
     @property
     def can_play(self) -> bool:
         return self.env_name is not None
 
-    def loop(self, agent: Agent, size: int) -> Loop:
-        return self._in_envs(lambda ledger: partial(closed_loop, agent, ledger), size)
+    def _first_env(self) -> Any:
+        return ReplayEnv(self._tape) if self._tape else self.rebuilt.env(0)
 
-    def _in_envs(self, loop: Loop, size: int) -> Loop:
-        envs = [self.rebuilt.env(slot) for slot in range(size)]
-        timed = TimedMultiAgentEnv if self._mapping.multi_agent else TimedEnv
-
-        def prepare(ledger: Ledger) -> Play:
-            for slot, env in enumerate(envs):
-                timed(env, ledger, slot)
-            return loop(ledger)
-
-        return prepare
+    def envs(self, size: int) -> list[Any]:
+        if self._tape:
+            return [ReplayEnv(self._tape) for _ in range(size)]
+        if size not in self._envs:
+            make = self.rebuilt.make_env if self._envs else self.rebuilt.env
+            self._envs[size] = [make(slot) for slot in range(size)]
+        return self._envs[size]
 
     def combine(self, agents: dict[str, Any], size: int) -> Agent:
         self._require_all(agents)
@@ -164,5 +210,6 @@ class CheckpointSource(Source):
         return None if self._mapping.multi_agent else size
 
     def close(self) -> None:
-        for env in self.rebuilt.envs:
+        made = [*self.rebuilt.envs, *(env for envs in self._envs.values() for env in envs)]
+        for env in {id(env): env for env in made}.values():
             getattr(env, "close", lambda: None)()

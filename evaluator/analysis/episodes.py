@@ -1,0 +1,88 @@
+"""A run's episodes: their list, their mean return, and whether all backends played them alike."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from evaluator.analysis.stats import mean_interval, t95
+from evaluator.measure.samples import MAX_LISTED_EPISODES, RunLog, Samples
+from evaluator.result.model import Episode, MeanReturn, Run
+
+#: Where --steps cuts episodes off, a mean return needs this many, and this share of all steps.
+FEWEST_EPISODES, LEAST_SHARE = 10, 0.5
+#: Rounding grows in a closed loop, so continuous actions count as the same within this share.
+SAME_ACTION = 0.01
+
+
+def episode_samples(log: RunLog) -> list[Samples]:
+    """Each worker's samples that hold the run's episodes."""
+    if log.whole_episode:
+        return [log.whole_episode]
+    return next((parts for parts in log.repeats if any(part.steps for part in parts)), [])
+
+
+def add_episodes(run: Run, log: RunLog) -> None:
+    parts = episode_samples(log)
+    played = sorted((e for part in parts for e in part.episodes), key=lambda e: e.number)
+    run.episodes = [
+        Episode(
+            index=episode.number,
+            seed=log.work.seed + episode.number,
+            steps=episode.steps,
+            action_s=episode.action_ns / 1e9,
+            env_s=episode.env_ns / 1e9,
+            complete=episode.complete,
+            capped=episode.capped,
+            actions=episode.actions,
+            **{"return": episode.total_reward},
+        )
+        for episode in played
+    ]
+    if played:
+        run.episode_totals = {
+            "complete": sum(part.finished_episodes for part in parts),
+            "capped": sum(part.capped_episodes for part in parts),
+            "steps": sum(part.steps for part in parts),
+            "return": sum(part.total_reward for part in parts),
+        }
+        run.mean_return = _mean_return(run, parts)
+
+
+def _mean_return(run: Run, parts: Sequence[Samples]) -> MeanReturn | None:
+    count = int(run.episode_totals["complete"] + run.episode_totals["capped"])
+    ended = {e.index: e for e in run.episodes if e.complete or e.capped}
+    if count > len(ended) and count >= MAX_LISTED_EPISODES:
+        total, squares = np.sum([part.ended_returns for part in parts], axis=0).tolist()
+        mean = total / count
+        half = t95(count - 1) * math.sqrt(max(squares / count - mean**2, 0) / (count - 1))
+        return MeanReturn(value=mean, low=mean - half, high=mean + half, n=count)
+    count = next(index for index in range(len(ended) + 1) if index not in ended)
+    if count != len(run.episodes):
+        # Short episodes finish first, so count only the rounds that every env has finished.
+        count -= count % (len(parts) * max(1, run.envs_per_worker))
+        steps = sum(ended[index].steps for index in range(count))
+        if count < FEWEST_EPISODES or steps < LEAST_SHARE * run.episode_totals["steps"]:
+            return None
+    interval = mean_interval([ended[index].return_ for index in range(count)])
+    return MeanReturn(**interval.model_dump(), n=count)
+
+
+def share_alike(first: RunLog, second: RunLog) -> float | None:
+    """Of the kept actions that both runs took at the same step, the share that are the same."""
+    same = total = 0
+    for mine, theirs in zip(_kept_actions(first), _kept_actions(second), strict=True):
+        for index in mine.keys() & theirs.keys():
+            steps, width = map(min, mine[index].shape, theirs[index].shape)
+            a, b = mine[index][:steps, :width], theirs[index][:steps, :width]
+            whole = np.array_equal(a, a.round()) and np.array_equal(b, b.round())
+            tolerance = 0 if whole else SAME_ACTION * np.maximum(np.abs(a).max(0), 1)
+            same, total = same + int((np.abs(a - b) <= tolerance).all(1).sum()), total + steps
+    return same / total if total else None
+
+
+def _kept_actions(log: RunLog) -> list[dict[int, np.ndarray]]:
+    """By episode: of the first repeat, and of the whole episode."""
+    timed = log.repeats[0] if log.repeats else []
+    whole = log.whole_episode.actions if log.whole_episode else {}
+    return [{index: kept for part in timed for index, kept in part.actions.items()}, whole]

@@ -1,0 +1,63 @@
+"""Refuse an output file that would replace something the user needs."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evaluator import imports
+from evaluator.checkpoint.locate import locate, trials
+from evaluator.errors import BadInput
+from evaluator.files import check_writable, refuse_inside
+from evaluator.option_types import MODULES, PathLike
+from evaluator.sources.bundle import is_bundle
+
+#: What Tune writes beside a trial's checkpoints. rleval reads these too.
+TRIAL_FILES = ("result.json", "progress.csv", "params.json", "params.pkl")
+
+
+def inputs_of(paths: Sequence[PathLike], options: Mapping[str, Any]) -> list[Path]:
+    """What a command reads: its arguments, and the files that its options name."""
+    named = [*paths, options.get("observations")]
+    if str(options.get("env_config")).startswith("@"):
+        named.append(options["env_config"][1:])
+    found = [Path(path).expanduser() for path in named if path]
+    env_module = str(options.get("env") or "").rpartition(":")[0]
+    for module in filter(None, [*MODULES.parse("", options.get("imports") or ()), env_module]):
+        with contextlib.suppress(BadInput):  # the command itself explains what is wrong with it
+            found += imports.local_files([imports.resolve(module)])
+    return found
+
+
+def check_output(output: Path, flag: str, inputs: Sequence[Path]) -> None:
+    for given in inputs:
+        if _same_file(output, given):
+            raise BadInput(f"{flag} {output} is also an input.\nGive another file name.")
+        if is_bundle(given) and output.exists() and output.resolve().parent == given.resolve():
+            raise BadInput(f"{flag} {output} is a file of the bundle.\nGive another file name.")
+        checkpoints = []
+        with contextlib.suppress(BadInput):
+            checkpoints = [locate(trial).path for trial in trials(given)]
+        for checkpoint in checkpoints:
+            refuse_inside(output, checkpoint, flag)
+    if _is_tunes(output):
+        raise BadInput(f"{flag} {output} would replace a log of Tune's.\nGive another file name.")
+    check_writable(output, flag)
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    if first.exists() and second.exists():
+        return first.samefile(second)
+    return first.resolve() == second.resolve()
+
+
+def _is_tunes(file: Path) -> bool:
+    """By its contents, since an earlier result of rleval's may be called result.json too."""
+    with contextlib.suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as opened:
+                start = opened.read(2**20).replace(b"\0", b"")
+            ours = b'"schema"' in start[:40] or start.startswith(b"run,backend,")
+            named = file.name in TRIAL_FILES and any(file.parent.glob("params.*"))
+            return not ours and (named or b"training_iteration" in start)
+    return False

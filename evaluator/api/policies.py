@@ -1,0 +1,163 @@
+"""From what the user named to the policies to time, each with a short label of its own."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evaluator.checkpoint.describe import summary
+from evaluator.checkpoint.load import load_checkpoint
+from evaluator.checkpoint.locate import trials
+from evaluator.checkpoint.spec import Checkpoint
+from evaluator.checkpoint.stubs import plain
+from evaluator.errors import BadInput
+from evaluator.option_types import PathLike
+from evaluator.options import Options
+from evaluator.scenarios import Scenario
+from evaluator.sources.bundle import is_bundle, open_bundle
+from evaluator.sources.spec import Saved
+
+LONGEST_LABEL = 28
+#: Tune names a trial's folder ALGORITHM_ENV_id_00003_3_setting=value,..._date_time.
+TRIAL = re.compile(r"_\d{5}_(\d+)(?:_(.*=.*?))?_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
+
+
+@dataclass(frozen=True)
+class Named:
+    """A saved policy, with the path that the user knows it by."""
+
+    path: Path
+    saved: Saved
+    label: str = ""
+    #: Which of a checkpoint's policies, where they are timed one by one.
+    policy: str | None = None
+
+    def facts(self) -> dict[str, Any]:
+        known = summary(self.saved) if isinstance(self.saved, Checkpoint) else self.saved.checkpoint
+        return known | {"name": name_of(self.path), "label": self.label or name_of(self.path)}
+
+
+def name_of(path: PathLike) -> str:
+    """The last folder name that says something. A whole path would give away the user's name."""
+    parts = Path(os.path.abspath(path)).parts
+    return str(plain("/".join(parts[-2:] if parts[-1].startswith("checkpoint") else parts[-1:])))
+
+
+def open_saved(path: PathLike, scenario: Scenario) -> Saved:
+    try:
+        return load_checkpoint(path)
+    except BadInput:
+        if not is_bundle(Path(path)):
+            raise
+    if scenario.whole_policy:
+        raise BadInput(f"{path} is a bundle.\nGive it to `rleval forward`, or give the checkpoint.")
+    return open_bundle(Path(path))
+
+
+def expanded(paths: Sequence[PathLike]) -> list[Path]:
+    """A Tune experiment stands for its trials."""
+    found: list[Path] = []
+    for path in paths:
+        try:
+            several = trials(path)
+        except BadInput:
+            several = []  # opening it says what is wrong, unless it is no checkpoint but a bundle
+        found += several if len(several) > 1 else [Path(path)]
+    return found
+
+
+def open_policies(paths: Sequence[PathLike], scenario: Scenario, options: Options) -> list[Named]:
+    if not paths:
+        raise BadInput("No policy is given.\nName a checkpoint.")
+    named = [Named(path, open_saved(path, scenario)) for path in expanded(paths)]
+    named = labelled(named, ())
+    if options.without_env and scenario.closed_loop and not options.policy:
+        named = [each for whole in named for each in _one_by_one(whole, len(named) > 1)]
+    return labelled(named, options.label) if options.label else named
+
+
+def _one_by_one(named: Named, among_others: bool) -> Iterator[Named]:
+    """Without an env, nothing makes a checkpoint's policies act together."""
+    ids = list(named.saved.policies) if isinstance(named.saved, Checkpoint) else []
+    if len(ids) < 2:
+        yield named
+        return
+    for policy in ids:
+        label = f"{named.label}/{policy}" if among_others else policy
+        yield dataclasses.replace(named, label=plain(label), policy=policy)
+
+
+def labelled(named: Sequence[Named], given: Sequence[str]) -> list[Named]:
+    if given and not len(given) == len(set(given)) == len(named):
+        raise BadInput(
+            f"--label has {len(set(given))} different names for {len(named)} policies.\n"
+            "Give one for each, in their order. An experiment counts as its trials."
+        )
+    labels = given or _by_settings(named) or labels_for([each.path for each in named])
+    pairs = zip(named, labels, strict=True)
+    return [dataclasses.replace(each, label=plain(label)) for each, label in pairs]
+
+
+def _by_settings(named: Sequence[Named]) -> list[str] | None:
+    """For the trials of an experiment: the settings that Tune varied."""
+    matches = [TRIAL.search(os.path.abspath(each.path)) for each in named]
+    trials = [match for match in matches if match]
+    if len(named) < 2 or len(trials) < len(named):
+        return None
+    configs = [
+        _flat(each.saved.config) if isinstance(each.saved, Checkpoint) else {} for each in named
+    ]
+    varied = dict.fromkeys(key for trial in trials for key in re.findall(r"(\w+)=", trial[2] or ""))
+    differing = [k for k in varied if len({str(config.get(k)) for config in configs}) > 1]
+    labels = [",".join(f"{k}={_short(config.get(k))}" for k in differing) for config in configs]
+    if len(set(labels)) == len(labels) and max(map(len, labels)) <= LONGEST_LABEL:
+        return labels
+    numbered = [f"trial {trial[1]}" for trial in trials]
+    return numbered if len(set(numbered)) == len(numbered) else None
+
+
+def _flat(config: dict[str, Any]) -> dict[str, Any]:
+    """Tune names a setting by its last key. The new stack saves some behind an underscore."""
+    nested = [
+        inner for value in config.values() if isinstance(value, dict) for inner in value.items()
+    ]
+    return {str(key).lstrip("_"): value for key, value in (*nested, *config.items())}
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "x".join(map(_short, value))
+    return f"{value:.3g}" if isinstance(value, float) else str(plain(value))
+
+
+def labels_for(paths: Sequence[Path]) -> list[str]:
+    """The last part of each path that tells it from the others."""
+    parts = [Path(os.path.abspath(path)).parts for path in paths]
+    if len(paths) == 1:
+        return [_cut(name_of(paths[0]).removesuffix("/checkpoint"))]
+    distinct, labels = len(set(parts)), [own[-1] for own in parts]
+    if len(set(labels)) < distinct or "checkpoint" in labels:
+        shared = set.intersection(*map(set, parts)) | {"checkpoint"}
+        telling = [[part for part in own if part not in shared] or own[-1:] for own in parts]
+        if distinct == 1:
+            telling = [labels_for(paths[:1])] * len(paths)
+        for depth in (1, 2, 3):
+            labels = ["/".join(own[-depth:]) for own in telling]
+            if len(set(labels)) == distinct:
+                break
+    if max(map(len, labels)) > LONGEST_LABEL and distinct > 1:
+        start = re.sub(r"[^\W_]*$", "", os.path.commonprefix(labels))  # noqa: RUF071
+        labels = [label.removeprefix(start) or label for label in labels]
+    labels = list(map(_cut, labels))
+    return [
+        f"{label} ({labels[: i + 1].count(label)})" if label in labels[:i] else label
+        for i, label in enumerate(labels)
+    ]
+
+
+def _cut(label: str) -> str:
+    half = LONGEST_LABEL // 2 - 1
+    return label if len(label) <= LONGEST_LABEL else f"{label[:half]}..{label[-half:]}"

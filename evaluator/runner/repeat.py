@@ -1,0 +1,103 @@
+"""One repeat of one run, in its worker, from turn to turn."""
+
+import random
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evaluator.machine import page_faults
+from evaluator.measure.ledger import Ledger
+from evaluator.measure.loops import Loop, Play
+
+#: A warming call this many times the median, and this much longer, is a stall and not a cold cache.
+STALL_FACTOR, STALL_NS = 10, 1_000_000
+
+
+class Turn(NamedTuple):
+    """What a run does when it is next asked to play."""
+
+    #: Stop once the repeat has had this many batches of actions. None plays it to its end.
+    until: int | None = None
+    #: Calls of the replay before that: first to warm the caches, then timed as `action_alone`.
+    warming: int = 0
+    alone: int = 0
+    core: int | None = None
+    #: The moment to start at, on the worker's clock, if other workers start with it.
+    start_at: int | None = None
+
+
+class Replay:
+    """The run's action path on recorded observations, with an agent and a state of its own."""
+
+    def __init__(self, loop: Loop, ledger: Ledger) -> None:
+        ledger.flush_ns = 10**18  # `take_actions` empties it instead
+        self._ledger, self._play = ledger, loop(ledger)
+
+    def run(self, calls: int) -> None:
+        self._ledger.turn_batches = calls
+        self._play(None)
+
+    def times(self, warming: int) -> np.ndarray:
+        """Of the calls just made, without the warming ones unless they stalled."""
+        actions = self._ledger.take_actions()
+        cold, warm = actions[:warming], actions[warming:]
+        if not warm.size:
+            return warm
+        return np.append(cold[cold > STALL_FACTOR * np.median(warm) + STALL_NS], warm)
+
+
+class Repeat:
+    """Other runs play between its turns, so it keeps all that they share with it."""
+
+    def __init__(self, loop: Loop, ledger: Ledger) -> None:
+        seed_libraries(ledger.work.seed + ledger.work.worker)
+        self.ledger = ledger
+        self._play: Play = loop(ledger)
+        self._batches = 0
+        self._leave()
+
+    def _leave(self) -> None:
+        self._generators = [(put, get()) for get, put in _generators()]
+        self._position = self.ledger.cells.tolist()
+
+    def take(self, turn: Turn, replay: Replay | None) -> bool:
+        """Returns whether the repeat has ended."""
+        ledger = self.ledger
+        ledger.turn_batches = None if turn.until is None else turn.until - self._batches
+        if ledger.turn_batches is not None and ledger.turn_batches <= 0:
+            return False  # RLlib's samplers stop only between fragments, and so run ahead
+        if replay:
+            replay.run(turn.warming + turn.alone)
+        for put, state in self._generators:
+            put(state)
+        ledger.return_to(self._position)
+        faults = page_faults()
+        self._play(turn.start_at)
+        ledger.pause()
+        ledger.samples.page_faults += page_faults() - faults
+        self._batches = ledger.samples.histograms["action"].n
+        self._leave()
+        if replay:
+            ledger.samples.histograms["action_alone"].add(replay.times(turn.warming))
+        return ledger.open_slots <= 0
+
+
+def _generators() -> list[tuple[Callable[[], Any], Callable[[Any], Any]]]:
+    """How to get and put the state of each global generator."""
+    found: list[Any] = [(random.getstate, random.setstate)]
+    found.append((np.random.get_state, np.random.set_state))
+    if torch := sys.modules.get("torch"):
+        found.append((torch.get_rng_state, torch.set_rng_state))
+        if torch.cuda.is_initialized():
+            found.append((torch.cuda.get_rng_state, torch.cuda.set_rng_state))
+    return found
+
+
+def seed_libraries(seed: int) -> None:
+    """For RLlib's sampling, and for envs that draw from the global generators."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)

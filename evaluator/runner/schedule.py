@@ -1,0 +1,111 @@
+"""How much each run plays, and in which turns. These are functions of the warm-up's figures."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from evaluator.measure.samples import Work
+from evaluator.runner.repeat import Turn
+from evaluator.runner.spec import Plan, RunSpec
+
+REPEAT_SECONDS = 2.0
+#: The largest batch gets at least this many calls in a repeat, and in a turn.
+MIN_BATCHES, MIN_TURN_BATCHES = 8, 6
+#: The slowest run's turn. It grows up to the second figure for the fastest run to get the third.
+TURN_SECONDS, LONGEST_TURN_SECONDS, SHORTEST_TURN_SECONDS = 0.03, 0.08, 0.005
+#: After a switch, the replay warms the caches for this long, with a number of calls in this range.
+WARMING_SECONDS, WARMING_CALLS = 0.002, (3, 200)
+#: `action_alone` gets this many calls for each call in the loop, and at most so many in one go.
+ALONE_SHARE, MOST_ALONE_CALLS = 0.25, 2000
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How fast a run was in its warm-up."""
+
+    steps_per_s: float
+    action_s: float
+    may_pin: bool
+
+
+class Schedule:
+    """All runs play the same steps in a repeat, and in each of its turns."""
+
+    def __init__(self, plan: Plan, paces: Mapping[RunSpec, Pace]) -> None:
+        self._plan, self._paces, self._work = plan, paces, plan.jobs[0].work
+        self._turn_steps = self._choose_turn_steps()
+        self._steps = self._work.steps or (None if self._work.episodes else self._choose_steps())
+
+    def _choose_turn_steps(self) -> int | None:
+        """None for one turn a repeat. Each turn on Ray would end with a wait for its slowest
+        worker, and a pause would break a paced loop's rhythm."""
+        runs, rates = list(self._paces), [pace.steps_per_s for pace in self._paces.values()]
+        if len(runs) == 1 or self._work.rate_hz or self._work.seconds:
+            return None
+        if any(run.workers for run in runs):
+            return None
+        if runs[0].setup.scenario.on_workers:  # no replay warms these, so all turns must be long
+            steps = max(rates) * TURN_SECONDS
+        else:
+            for_fastest = min(max(rates) * SHORTEST_TURN_SECONDS, min(rates) * LONGEST_TURN_SECONDS)
+            steps = max(min(rates) * TURN_SECONDS, for_fastest)
+        return self._even(max(steps, MIN_TURN_BATCHES * max(run.size for run in runs)))
+
+    def _choose_steps(self) -> int:
+        rate = min(1 / self._step_seconds(run) for run in self._paces)
+        rate = min(rate, self._work.rate_hz or math.inf)
+        least = MIN_BATCHES * max(run.slots for run in self._paces)
+        return self._even(max(rate * REPEAT_SECONDS, least))
+
+    def _step_seconds(self, run: RunSpec) -> float:
+        """With the step's share of the replay."""
+        calls = self._warming(run) / self._turn_steps if self._turn_steps else 0
+        calls += ALONE_SHARE if self._replays(run) else 0
+        return 1 / self._paces[run].steps_per_s + calls * self._paces[run].action_s
+
+    def _even(self, steps: float) -> int:
+        """A count that every layout can split evenly, where that is not much more."""
+        common = math.lcm(*(run.slots for run in self._paces))
+        return math.ceil(steps / common) * common if common <= steps else math.ceil(steps)
+
+    def _replays(self, run: RunSpec) -> bool:
+        return run.setup.scenario.serial and not self._plan.jobs[run.policy].no_env
+
+    def _warming(self, run: RunSpec) -> int:
+        least, most = WARMING_CALLS
+        return min(max(math.ceil(WARMING_SECONDS / self._paces[run].action_s), least), most)
+
+    def work(self, run: RunSpec) -> Work:
+        """What each of the run's envs plays in a repeat."""
+        if self._steps is None:
+            return self._work
+        calls = math.ceil(self._steps / run.slots)
+        if not self._work.steps:
+            calls = max(calls, self._plan.least_calls)
+        return dataclasses.replace(self._work, steps=calls)
+
+    def turn(self, run: RunSpec, number: int, core: int | None) -> Turn:
+        batches = self._turn_steps and max(1, round(self._turn_steps / run.size))
+        alone = 0
+        if self._replays(run):
+            calls = batches or self.work(run).steps or MOST_ALONE_CALLS
+            alone = min(
+                math.ceil(ALONE_SHARE * min(calls, self.work(run).steps or calls)), MOST_ALONE_CALLS
+            )
+        return Turn(
+            until=batches and batches * (number + 1),
+            warming=self._warming(run) if batches or alone else 0,
+            alone=alone,
+            core=core if self._paces[run].may_pin else None,
+        )
+
+
+def balanced(items: Sequence[Item], number: int) -> list[Item]:
+    """The order for a round: each item is early as often as late, and after different others."""
+    first = number // 2 % len(items)
+    rotated = [*items[first:], *items[:first]]
+    return rotated[::-1] if number % 2 else rotated

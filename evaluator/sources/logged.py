@@ -1,0 +1,98 @@
+"""Read the observations that --observations names."""
+
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evaluator.backends.engine import REWARD, Port
+from evaluator.errors import BadInput, summarize
+from evaluator.measure.replay import Tape
+
+MAX_BYTES = 2**30
+SAVE_AS = "Save it with numpy.savez(file, obs=observations), one row per step."
+
+
+@dataclass(frozen=True)
+class Logged:
+    """Steps in the order in which they happened. The arrays are named as in a bundle's samples."""
+
+    name: str
+    arrays: dict[str, np.ndarray]
+    #: Whether an episode starts at each step, and the reward that came with its observation.
+    first: np.ndarray
+    reward: np.ndarray
+
+    def split(self) -> tuple["Logged", "Logged"]:
+        """The first third, to calibrate int8 on, and the rest, to check and time it on."""
+        if len(self.first) < 3:
+            raise BadInput(f"{self.name} has too few steps to calibrate int8.\nLog hundreds.")
+        third = len(self.first) // 3
+        return self._rows(slice(third)), self._rows(slice(third, None))
+
+    def _rows(self, rows: slice) -> "Logged":
+        arrays = {name: array[rows] for name, array in self.arrays.items()}
+        return Logged(self.name, arrays, self.first[rows], self.reward[rows])
+
+    def tape(self, ports: Sequence[Port], assemble: Callable[[list[Any]], Any]) -> Tape:
+        """`assemble` makes one observation of the arrays that these ports take."""
+        columns, tape = [self._column(port) for port in ports], Tape()
+        for row, (first, reward) in enumerate(zip(self.first, self.reward.tolist(), strict=True)):
+            starts = first or not tape
+            if starts:
+                tape.append([])
+            observation = assemble([column[row] for column in columns])
+            tape[-1].append((observation, 0.0 if starts else reward, False, False, {}))
+        # The last action of an episode needs a step to end on.
+        return [[*episode, episode[-1]] for episode in tape]
+
+    def _column(self, port: Port) -> np.ndarray:
+        wanted = f"The policy takes {port.name} as {port.dtype} {('steps', *port.shape)}."
+        if port.name not in self.arrays:
+            raise BadInput(
+                f"{self.name} has {', '.join(self.arrays)}, but no {port.name}.\n{wanted}"
+            )
+        array = self.arrays[port.name]
+        # An axis of length one, as from a vector env, changes nothing.
+        if [n for n in array.shape[1:] if n != 1] != [n for n in port.shape if n != 1]:
+            raise BadInput(f"{port.name} in {self.name} has the shape {array.shape}.\n{wanted}")
+        typed = array.astype(port.dtype)
+        if typed.dtype.kind != "f" and not np.array_equal(typed, array):
+            raise BadInput(f"{port.name} in {self.name} does not fit {port.dtype}.\n{wanted}")
+        return typed.reshape(len(array), *port.shape)
+
+
+def read_logged(path: Path) -> Logged:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise BadInput(f"{path} unpacks to over 1 GiB.\nA few thousand steps are enough.")
+            arrays = {
+                name: np.lib.format.read_array(archive.open(member))
+                for member in archive.namelist()
+                if (name := member.removesuffix(".npy")).partition(".")[0]
+                in ("obs", "first", REWARD)
+            }
+            names = ", ".join(member.removesuffix(".npy") for member in archive.namelist())
+    except BadInput:
+        raise
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror or error}.\n{SAVE_AS}") from error
+    except Exception as error:  # a parser fed arbitrary bytes can raise anything
+        raise BadInput(
+            f"{path} is not an .npz file of numbers ({summarize(error, 120)}).\n{SAVE_AS}"
+        ) from error
+    first, reward = arrays.pop("first", None), arrays.pop(REWARD, None)
+    if not arrays:
+        raise BadInput(f"{path} has no array named obs; it has {names or 'none'}.\n{SAVE_AS}")
+    steps = max(len(array) if array.ndim else 0 for array in arrays.values())
+    extras = [np.zeros(steps) if each is None else each.ravel() for each in (first, reward)]
+    for name, array in (*arrays.items(), *zip(("first", REWARD), extras, strict=True)):
+        if not steps or array.shape[:1] != (steps,):
+            raise BadInput(f"{name} in {path} is not one row for each of {steps} steps.\n{SAVE_AS}")
+        if array.dtype.kind not in "biuf" or np.isnan(array).any():
+            raise BadInput(f"{name} in {path} holds NaN, or is not numbers.\n{SAVE_AS}")
+    return Logged(path.name, arrays, extras[0].astype(bool), extras[1].astype(float))

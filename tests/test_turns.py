@@ -1,0 +1,120 @@
+"""Short turns change when a run plays, and nothing else."""
+
+import io
+import os
+
+import fakes
+import numpy as np
+import pytest
+from fakes import US
+
+from evaluator.analysis.ratios import paired_ratio
+from evaluator.measure.ledger import Ledger
+from evaluator.measure.loops import closed_loop, in_envs
+from evaluator.measure.replay import ReplayEnv, TapingEnv
+from evaluator.measure.samples import Work
+from evaluator.result.model import Repeat as SavedRepeat
+from evaluator.runner import cores
+from evaluator.runner.repeat import Repeat, Replay, Turn
+from evaluator.runner.schedule import balanced
+
+
+class Caches:
+    """Three calls after another run's turn are slow. The 250th call of all stalls."""
+
+    def __init__(self, stall=0):
+        self.cold, self.calls, self.stall = 0, 0, stall
+
+    def __call__(self):
+        self.cold, self.calls = self.cold - 1, self.calls + 1
+        return 50_000 if self.calls == self.stall else 90 if self.cold >= 0 else 20
+
+
+def in_turns(work, batches=7, caches=None, spool=None):
+    clock, caches = fakes.Clock(), caches or Caches()
+
+    def loop(env):
+        agent = fakes.FixedAgent(clock, forward=caches)
+        return in_envs(lambda ledger: closed_loop(agent, ledger), [env], False)
+
+    tape = [[(np.zeros(2), 0.0, False, False, {})] * 5]
+    replay = Replay(loop(ReplayEnv(tape)), Ledger(Work(), clock=clock))
+    repeat = Repeat(loop(fakes.Env(clock)), Ledger(work, clock=clock, spool=spool))
+    for number in range(1, 1000):
+        clock.spend(30_000)  # the other runs' turns
+        caches.cold = 3
+        if repeat.take(Turn(until=number * batches, warming=3, alone=2), replay):
+            return repeat.ledger.close()
+
+
+@pytest.mark.parametrize("work", [Work(steps=200), Work(episodes=7), Work(steps=7)])
+def test_the_books_are_those_of_an_uninterrupted_repeat(work):
+    spools = io.BytesIO(), io.BytesIO()
+    whole, split = fakes.play(work, spool=spools[0]), in_turns(work, spool=spools[1])
+    assert (split.ns, split.wall_ns, split.episodes) == (whole.ns, whole.wall_ns, whole.episodes)
+    assert split.histograms["action"] == whole.histograms["action"], "no cold call counts"
+    assert spools[0].getvalue() == spools[1].getvalue()
+    assert set(split.turn_p50_ns) == {28 * US}
+    assert split.histograms["action_alone"].max_ns == 28 * US
+
+
+@pytest.mark.parametrize("call", range(13, 25))
+def test_a_stall_shows_wherever_in_a_turn_it_falls(call):
+    histograms = in_turns(Work(steps=50), caches=Caches(stall=call)).histograms
+    assert max(histograms[name].max_ns for name in ("action", "action_alone")) > 50_000 * US
+
+
+def test_each_repeat_keeps_its_own_global_random_numbers():
+    def draws(between):
+        clock, seen = fakes.Clock(), []
+        agent = fakes.FixedAgent(clock, forward=lambda: seen.append(np.random.random()) or 1)
+        loop = in_envs(lambda ledger: closed_loop(agent, ledger), [fakes.Env(clock)], False)
+        repeat, until = Repeat(loop, Ledger(Work(steps=20), clock=clock)), 0
+        while not repeat.take(Turn(until := until + 3), None):
+            np.random.random(between)
+        return seen
+
+    assert draws(0) == draws(5)
+
+
+def test_a_replay_gives_what_was_taped_whatever_the_env_does_to_its_arrays():
+    class Reusing:
+        buffer = np.zeros(1)
+
+        def reset(self, seed):
+            return self.buffer, {}
+
+        def step(self, action):
+            self.buffer += 1
+            return self.buffer, 1.0, False, False, {}
+
+    taping = TapingEnv(Reusing(), tape := [])
+    taping.reset(0), taping.step(0), taping.step(0)
+    replay = ReplayEnv(tape)
+    steps = [replay.reset(), replay.step(9), replay.step(9)]
+    assert [step[0][0] for step in steps] == [0, 1, 2] and steps[2][3]
+
+
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_every_run_is_early_as_often_as_late(count):
+    rounds = [balanced(range(count), number) for number in range(2 * count)]
+    assert len({sum(order.index(run) for order in rounds) for run in range(count)}) == 1
+
+
+def test_paired_turns_see_through_a_machine_that_changes_speed():
+    rng, runs = np.random.default_rng(0), fakes.result(fakes.log(), fakes.log()).runs
+    speed = np.repeat(rng.choice([1, 1.6], 40), rng.integers(15, 60, 40))[:600].reshape(5, 60, 2)
+    for side, (run, factor) in enumerate(zip(runs, (100, 110), strict=True)):
+        turns = factor * speed[:, :, side] * rng.lognormal(0, 0.02, (5, 60))
+        fixed = {"steps": 1, "wall_s": 1, "steps_per_s": 1, "seconds": {}}
+        run.repeats = [SavedRepeat(**fixed, time_us=np.median(t), turns_us=list(t)) for t in turns]
+    ratio = paired_ratio(*runs)
+    assert 1.07 < ratio.low < 1.1 < ratio.high < 1.13
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="the system cannot pin")
+def test_a_pin_lasts_one_turn():
+    before, core = os.sched_getaffinity(0), cores.quietest_core()
+    with cores.pinned(core):
+        assert os.sched_getaffinity(0) == {core}
+    assert os.sched_getaffinity(0) == before

@@ -20,8 +20,10 @@ class Scenario:
     #: The option that lists the batch sizes, if there can be several.
     size_option: str | None = None
     unit: str = "steps"
-    #: Keys of `report.tables.TABLES` and `report.plots.PLOTS`.
+    #: Keys of `report.views.TABLES`: those that a terminal shows without --details, and all.
+    main_tables: tuple[str, ...] = ()
     tables: tuple[str, ...] = ()
+    #: Keys of `report.plots.PLOTS`.
     plots: tuple[str, ...] = ()
 
     @property
@@ -29,17 +31,28 @@ class Scenario:
         return self.closed_loop and not self.on_workers
 
 
+#: The plots of all checkpoints together. The first is also the name of their table.
+OVERVIEW = ("overview", "model-size", "return")
+ABOUT_RUNS = ("model", "gpus", "startup")
 LATENCY = Scenario(
     "latency",
-    tables=("action", "loop", "phases", "deadline", "policies", "episodes", "gpus", "startup"),
-    plots=("phases", "distribution", "over-time"),
+    main_tables=(
+        *("overview", "comparisons", "action", "budget", "deadline"),
+        *("phases of one", "policies", "first episodes", "returns of one"),
+    ),
+    tables=(
+        *("overview", "comparisons", "action", "budget", "deadline", "distribution", "alone"),
+        *("loop", "phases", "policies", "episodes", "returns", *ABOUT_RUNS),
+    ),
+    plots=(*OVERVIEW, "phases", "distribution", "over-time"),
 )
 THROUGHPUT = Scenario(
     "throughput",
     on_workers=True,
     size_option="envs_per_worker",
-    tables=("throughput", "scaling", "phases", "policies", "workers", "gpus", "startup"),
-    plots=("phases", "scaling"),
+    main_tables=("comparisons", "throughput", "scaling", "phases of one", "policies"),
+    tables=("comparisons", "throughput", "scaling", "phases", "policies", "workers", *ABOUT_RUNS),
+    plots=("phases", "scaling", "envs"),
 )
 FORWARD = Scenario(
     "forward",
@@ -48,7 +61,8 @@ FORWARD = Scenario(
     whole_policy=False,
     size_option="batch_size",
     unit="observations",
-    tables=("forward", "forward parts", "gpus", "startup"),
+    main_tables=("comparisons", "forward", "budget", "returns"),
+    tables=("comparisons", "forward", "budget", "distribution", "parts", "returns", *ABOUT_RUNS),
     plots=("batch-size",),
 )
 #: For the commands that take one whole policy apart, and time no loop.

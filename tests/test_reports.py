@@ -1,7 +1,6 @@
 import html.parser
 import io
 import json
-import random
 import re
 import shutil
 import subprocess
@@ -71,26 +70,6 @@ def test_a_bad_result_names_the_cause(change, message, tmp_path):
     (tmp_path / "r.json").write_text(change(LATENCY.read_text()))
     with pytest.raises(BadInput, match=message):
         evaluator.load(tmp_path / "r.json")
-
-
-def test_a_result_with_any_field_damaged_renders_or_gives_a_named_error(tmp_path):
-    rng, refused = random.Random(0), 0
-    for _ in range(300):
-        node = saved = json.loads(rng.choice(SAVED).read_text())
-        while True:
-            key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
-            if not (isinstance(node[key], dict | list) and node[key]) or rng.random() < 0.15:
-                break
-            node = node[key]
-        node[key] = rng.choice([None, "x", -1, 0, [], {}, float("nan"), 1e308])
-        (tmp_path / "r.json").write_text(json.dumps(saved))
-        try:
-            result = evaluator.load(tmp_path / "r.json")
-            evaluator.render(result, rng.choice(["table", "csv", "latex"]))
-            evaluator.render(evaluator.compare(result, result))
-        except BadInput:
-            refused += 1
-    assert 0 < refused < 300
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from evaluator.analysis.findings import findings_for
 from evaluator.analysis.verdicts import close_gate
 from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import as_findings
-from evaluator.api.policies import name_of
+from evaluator.api.policies import labels_for, name_of
 from evaluator.checkpoint.describe import describe_path
 from evaluator.envs.names import env_need
 from evaluator.errors import BadInput, RunFailed
@@ -33,6 +33,10 @@ def compare(base: Result | PathLike, new: Result | PathLike, **options: Any) -> 
     given = read_options("compare", options)
     before, after = (side if isinstance(side, Result) else load(side) for side in (base, new))
     result, unjudged = compare_results(before, after, given)
+    sides = {"base": base, "new": new}
+    if files := {k: Path(file) for k, file in sides.items() if not isinstance(file, Result)}:
+        names = labels_for(list(files.values()))  # a whole path would give away the user's name
+        result.details["files"] = dict(zip(files, names, strict=True))
     result.findings = findings_for(result)
     if message := close_gate(result, given, unjudged):
         raise RunFailed(message).carrying(result)

@@ -1,6 +1,12 @@
 """A report as plain blocks, which every text format renders in its own way."""
 
-from dataclasses import dataclass
+import dataclasses
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+#: A figure, and the interval after it.
+WITH_INTERVAL = re.compile(r"([-\d,.]+x?) (\([-\d,.]+(?:-| to )[-\d,.]+\))")
 
 
 @dataclass
@@ -11,6 +17,11 @@ class Heading:
 @dataclass
 class Paragraph:
     text: str
+
+
+@dataclass
+class Answer(Paragraph):
+    """The sentences that answer the command's question."""
 
 
 @dataclass
@@ -26,12 +37,30 @@ class Table:
     rows: list[list[str]]
     #: How many columns on the left hold text; the rest hold figures.
     labels: int = 1
+    #: Sentences under the table, such as why a figure is missing.
+    notes: list[str] = field(default_factory=list)
+    #: For its LaTeX label and file. Without one, the title serves.
+    name: str = ""
+
+    def with_columns(self, kept: Sequence[int]) -> "Table":
+        return dataclasses.replace(
+            self,
+            headers=[self.headers[i] for i in kept],
+            rows=[[row[i] for i in kept] for row in self.rows],
+            labels=sum(i < self.labels for i in kept),
+        )
 
     def without_empty_columns(self) -> "Table":
-        kept = [i for i in range(len(self.headers)) if any(row[i] for row in self.rows)]
-        rows = [[row[i] for i in kept] for row in self.rows]
-        labels = sum(i < self.labels for i in kept)
-        return Table(self.title, [self.headers[i] for i in kept], rows, labels)
+        filled = [i for i in range(len(self.headers)) if any(row[i] for row in self.rows)]
+        return self.with_columns(filled or [0])
+
+    def has_intervals(self) -> bool:
+        return any(WITH_INTERVAL.fullmatch(c) for row in self.rows for c in row[self.labels :])
 
 
 Block = Heading | Paragraph | Bullets | Table
+
+
+def slug(text: str) -> str:
+    """For the name of a file or a label."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:60]

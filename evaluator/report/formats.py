@@ -3,9 +3,11 @@
 import json
 from collections.abc import Sequence
 
-from evaluator.report import views
+from evaluator.report import side_by_side, views
+from evaluator.report.document import Block
 from evaluator.report.latex import to_latex
 from evaluator.report.markdown import to_markdown
+from evaluator.report.screen import brief_blocks
 from evaluator.report.text import to_text
 from evaluator.report.tidy import to_csv
 from evaluator.result.model import Result
@@ -27,5 +29,9 @@ def render(results: Sequence[Result], name: str, details: bool = False) -> str:
         from evaluator.report.page import to_html  # matplotlib is slow to import
 
         return to_html(results)
-    blocks = [*views.overview(results), *(b for result in results for b in views.blocks(result))]
+    # Only a terminal is short of room.
+    in_full = details or FROM_BLOCKS[name] is not to_text
+    blocks: list[Block] = [*side_by_side.across(results)]
+    for result in results:
+        blocks += views.blocks(result) if in_full else brief_blocks(result)
     return FROM_BLOCKS[name](blocks)

@@ -3,8 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from evaluator.report.document import Block, Bullets, Heading, Table
+from evaluator.report.document import Block, Bullets, Heading, Table, slug
+from evaluator.report.fitting import continued, fitted
 from evaluator.text import printable
 
 SPECIAL = {
@@ -22,9 +24,11 @@ SPECIAL = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
 }
 ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"', "\u0327": "c"}
-#: What fits across the text of an article at this font size.
-PAGE_CHARACTERS = 74
-WITH_INTERVAL = re.compile(r"([-\d,.x]+) (\(.+\))")
+#: What fits on the page of an article at this font size.
+PAGE_CHARACTERS, PAGE_ROWS = 82, 46
+#: LaTeX stops if more tables than it can hold are waiting for a place.
+MOST_WAITING = 16
+BRACKETS = "Brackets hold 95% confidence intervals."
 
 
 def _character(character: str) -> str:
@@ -40,44 +44,56 @@ def _escaped(text: str) -> str:
     return "".join(map(_character, printable(text)))
 
 
-def _fitted(table: Table) -> Iterator[Sequence[str]]:
-    """The rows. In a table too wide for the page, intervals go under their figures."""
-    width = sum(max(map(len, cells)) for cells in zip(table.headers, *table.rows, strict=False))
-    for cells in table.rows:
-        labels, figures = cells[: table.labels], cells[table.labels :]
-        matches = [WITH_INTERVAL.fullmatch(figure) for figure in figures]
-        if width <= PAGE_CHARACTERS or not any(matches):
-            yield cells
-            continue
-        yield [*labels, *(m[1] if m else f for m, f in zip(matches, figures, strict=True))]
-        yield [""] * table.labels + [m[2] if m else "" for m in matches]
+def _with_units(text: str) -> str:
+    return re.sub(r"(?<=\()us\b|(?<=, )us(?=\))", r"$\\mu$s", _escaped(text))
 
 
-def _table(table: Table, context: str) -> str:
-    def row(cells: Sequence[str]) -> str:
-        return " & ".join(map(_escaped, cells)) + r" \\"
+def _pages(table: Table) -> Iterator[Table]:
+    for part in fitted(table, PAGE_CHARACTERS):
+        pages: list[list[list[str]]] = [[]]
+        for row in part.rows:
+            if len(pages[-1]) >= PAGE_ROWS and row[0]:  # an interval stays with its figure
+                pages.append([])
+            pages[-1].append(row)
+        yield from continued([replace(part, rows=rows) for rows in pages])
 
+
+def _float(table: Table, caption: str, label: str) -> str:
     columns = "l" * table.labels + "r" * (len(table.headers) - table.labels)
-    caption = _escaped(f"{table.title}. {context}".strip()).replace("(us", r"($\mu$s")
     lines = [r"\begin{table}[htbp]", r"\centering\footnotesize", r"\setlength{\tabcolsep}{3pt}"]
-    lines += [rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{columns}}}", r"\hline"]
-    lines += [row(table.headers).replace("(us", r"($\mu$s"), r"\hline"]
-    lines += map(row, _fitted(table))
-    return "\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}", ""])
+    lines += [rf"\caption{{{_with_units(caption)}}}", rf"\label{{tab:{label}}}"]
+    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\hline"]
+    lines += [" & ".join(map(_with_units, table.headers)) + r" \\", r"\hline"]
+    lines += [" & ".join(map(_escaped, row)) + r" \\" for row in table.rows]
+    # In text, LaTeX would join the two hyphens of a flag to one dash.
+    text = "\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}", ""])
+    return text.replace("--", "-{}-")
+
+
+def to_floats(table: Table, context: str, label: str) -> list[str]:
+    """One table environment, or several if it is too large for a page."""
+    floats = []
+    for number, part in enumerate(_pages(table), start=1):
+        sentences = [f"{part.title}.", f"{context}." if context else ""]
+        sentences += [BRACKETS if table.has_intervals() else "", *part.notes]
+        caption = " ".join(filter(None, sentences))
+        floats.append(_float(part, caption, label if number == 1 else f"{label}-part{number}"))
+    return floats
 
 
 def to_latex(blocks: Sequence[Block]) -> str:
-    lines, context = [], ""
+    lines, context, labels, waiting = [], "", [], 0
     for block in blocks:
         if isinstance(block, Table):
-            lines.append(_table(block, context))
+            label = "-".join(filter(None, [slug(context), slug(block.name or block.title)])).lower()
+            labels.append(label)
+            label += f"-{labels.count(label)}" if labels.count(label) > 1 else ""
+            for text in to_floats(block, context, label):
+                waiting += 1
+                lines += [text, r"\clearpage"] if waiting % MOST_WAITING == 0 else [text]
             continue
         if isinstance(block, Heading):
-            if context:  # LaTeX holds only so many tables at once
-                lines.append(r"\clearpage")
             context = block.text
-        elif getattr(block, "text", "").startswith("PARTIAL"):
-            context += " (partial result)"
         lines += [
             f"% {_escaped(t)}"
             for t in (block.items if isinstance(block, Bullets) else [block.text])

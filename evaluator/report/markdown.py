@@ -4,8 +4,9 @@ import html
 import re
 from collections.abc import Sequence
 
+from tabulate import tabulate
+
 from evaluator.report.document import Block, Bullets, Heading, Table
-from evaluator.report.text import grid
 from evaluator.text import printable
 
 
@@ -15,12 +16,17 @@ def _escaped(text: str) -> str:
     return html.escape(marked, quote=False)
 
 
+def _grid(table: Table) -> str:
+    headers, *rows = ([_escaped(cell) for cell in row] for row in (table.headers, *table.rows))
+    align = ["left" if i < table.labels else "right" for i in range(len(headers))]
+    return tabulate(rows, headers, "pipe", disable_numparse=True, colalign=align)
+
+
 def to_markdown(blocks: Sequence[Block]) -> str:
     parts = []
     for block in blocks:
         if isinstance(block, Table):
-            cells = [[_escaped(cell) for cell in row] for row in block.rows]
-            parts += [f"### {_escaped(block.title)}", grid(block, cells, block.headers, "pipe")]
+            parts += [f"### {_escaped(block.title)}", _grid(block), *map(_escaped, block.notes)]
         elif isinstance(block, Bullets):
             parts += [
                 f"### {block.title}",

@@ -2,9 +2,11 @@
 
 import math
 
-from evaluator.result.model import Interval, Speedup
+from evaluator.analysis.stats import WIDEST_INTERVAL
+from evaluator.result.model import Comparison, Interval, MeanReturn, Speedup
 
 MAX_DIGITS, PLAIN_DIGITS = 4, 3
+Estimate = Interval | Speedup | Comparison
 
 
 def _place(value: float, digits: int) -> int:
@@ -26,20 +28,39 @@ def exact(value: float) -> str:
     return f"{value:,.0f}" if float(value).is_integer() else figure(value, MAX_DIGITS)
 
 
-def with_interval(value: float | None, interval: Interval | Speedup | None, unit: str = "") -> str:
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def ends(value: float, interval: Estimate | None) -> tuple[float, float] | None:
+    """The interval to show around a figure, if it has one that says something.
+
+    Saved results may hold an interval of two repeats that spans many powers of ten, or one that
+    just misses the figure over all repeats together.
+    """
+    if interval is None or interval.low is None or interval.high is None:
+        return None
+    is_signed = isinstance(interval, MeanReturn) or interval.low < 0
+    if not is_signed and interval.high > WIDEST_INTERVAL * interval.low:
+        return None
+    return min(interval.low, value), max(interval.high, value)
+
+
+def with_interval(value: float | None, interval: Estimate | None, unit: str = "") -> str:
     if value is None:
         return "-"
-    if interval is None or interval.low is None or interval.high is None:
+    if not (shown := ends(value, interval)):
         return figure(value) + unit
-    width = interval.high - interval.low
+    width = shown[1] - shown[0]
     if not 0 < width < math.inf:
         return exact(value) + unit
-    # Down to the width's first digit; one more where that digit is small.
+    # Down to the width's first digit; one more where that digit is small. All three numbers are
+    # rounded at the same place, which keeps their order.
     place = min(_place(width / 3, 1), _place(value or width, MAX_DIGITS))
     place = max(place, _place(value or width, 2))
-    low, high = (_rounded(end, place) for end in (interval.low, interval.high))
-    return f"{_rounded(value, place)}{unit} ({low}{' to ' if interval.low < 0 else '-'}{high})"
+    low, high = (_rounded(end, place) for end in shown)
+    return f"{_rounded(value, place)}{unit} ({low}{' to ' if shown[0] < 0 else '-'}{high})"
 
 
-def times(speedup: Speedup | None) -> str:
-    return with_interval(speedup.ratio, speedup, "x") if speedup else ""
+def times(ratio: Speedup | Comparison | None) -> str:
+    return with_interval(ratio.ratio, ratio, "x") if ratio else ""

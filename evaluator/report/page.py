@@ -1,12 +1,14 @@
 """One HTML file that needs no network: the conclusion first, then the evidence."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
 
-from evaluator.report import plots, views
-from evaluator.report.document import Block, Bullets, Heading, Paragraph, Table
-from evaluator.result.model import Result
+from evaluator.report import side_by_side, views
+from evaluator.report.document import Answer, Block, Bullets, Heading, Paragraph, Table
+from evaluator.result.model import Finding, Result
+from evaluator.result.names import measured, policy_labels
+from evaluator.scenarios import OVERVIEW
 from evaluator.text import printable
 
 STYLE = """
@@ -20,13 +22,16 @@ img { max-width: 100%; width: 48rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
 th, td { padding: .2rem .7rem; border-bottom: 1px solid #e2e2e2; text-align: right }
 .label { text-align: left }
+.answer { margin: .6rem 0; font-size: 1.05rem }
+.note { color: #555; font-size: .9rem }
 """
 METHOD = (
     "Every nanosecond of a run's wall time is booked to one phase. An action is preprocess, "
     "forward and postprocess together. Start-up, export, compilation, warm-up and each env's "
-    "first reset are left out. All runs of a command play the same seeds, in interleaved repeats. "
-    "Brackets and bars are 95% t-intervals on the logarithm of the per-repeat figures; for "
-    "returns, over episodes. Outliers (over 10 times the median) are counted and kept."
+    "first reset are left out. All runs of a command play the same seeds, and take turns. "
+    "Brackets and bars are 95% t-intervals: on the logarithm of the per-repeat figures; for a "
+    "ratio within one command, of paired turns; for a return, over its n episodes. "
+    "Outliers (over 10 times the median) are counted and kept."
 )
 
 
@@ -38,10 +43,14 @@ def _html(block: Block) -> str:
     if isinstance(block, Table):
         rows = [("th", block.headers), *(("td", row) for row in block.rows)]
         body = "\n".join(f"<tr>{_cells(tag, row, block.labels)}</tr>" for tag, row in rows)
-        return f'<h3>{_text(block.title)}</h3>\n<div class="scroll"><table>\n{body}\n</table></div>'
+        grid = f'<div class="scroll"><table>\n{body}\n</table></div>'
+        notes = [f'<p class="note">{_text(note)}</p>' for note in block.notes]
+        return "\n".join([f"<h3>{_text(block.title)}</h3>", grid, *notes])
     if isinstance(block, Bullets):
         items = "".join(f"<li>{_text(item)}</li>" for item in block.items)
         return f"<h3>{_text(block.title)}</h3>\n<ul>{items}</ul>"
+    if isinstance(block, Answer):
+        return f'<p class="answer">{_text(block.text)}</p>'
     tag = "h2" if isinstance(block, Heading) else "p"
     return f"<{tag}>{_text(block.text)}</{tag}>"
 
@@ -53,15 +62,39 @@ def _cells(tag: str, row: Sequence[str], labels: int) -> str:
     )
 
 
-def _conclusions(results: Sequence[Result]) -> Iterable[Block]:
+def to_fragment(result: Result) -> str:
+    """The answer, the main tables and the findings, to go inside another page."""
+    blocks = views.blocks(result, details=False)
+    return "\n".join(["<div>", *(_html(b) for b in blocks if not isinstance(b, Heading)), "</div>"])
+
+
+def _figures(result: Result, wanted: Callable[[str], bool]) -> Iterator[str]:
+    from evaluator.report import plots  # matplotlib is slow to import, and a fragment needs none
+
+    for name, figure in plots.figures(result, wanted).items():
+        caption, data = plots.PLOTS[name].caption, base64.b64encode(plots.image(figure, "png"))
+        source = f"data:image/png;base64,{data.decode()}"
+        yield f'<h3>{caption}</h3>\n<img alt="{caption}" src="{source}">'
+
+
+def _conclusion(results: Sequence[Result]) -> Iterator[Block]:
     yield Heading("Conclusion")
     for result in results:
-        items = [f"FAILED: {result.error}"] if result.status == "partial" else []
-        items += filter(None, [views.conclusion(result)])
-        items += [f"{c.new}: {c.verdict}" for c in result.comparisons]
-        items += [f"[{finding.code}] {finding.message}" for finding in result.findings]
-        yield Bullets(views.title(result), items)
-    yield from views.overview(results)
+        failure = [f"FAILED: {result.error or 'unfinished'}"] if result.status == "partial" else []
+        if text := " ".join([*views.view_of(result).answer(result), *failure]):
+            name = views.title(result).removeprefix("rleval ")
+            if len(results) > 1 and len({each.command for each in results}) == len(results):
+                name = result.command.title()
+            yield Answer(f"{name}: {text}" if len(results) > 1 else text)
+
+
+def _section(result: Result, with_overview: bool, said: list[Finding]) -> Iterator[str]:
+    """`said` has the findings of earlier sections about the same policies."""
+    tables = [table for table in views.body(result) if with_overview or table.name != OVERVIEW[0]]
+    findings = views.findings([finding for finding in result.findings if finding not in said])
+    yield from map(_html, [Heading(views.title(result)), *views.setting(result), *findings])
+    yield from _figures(result, lambda name: with_overview or name not in OVERVIEW)
+    yield from map(_html, views.with_each_note_once(tables))
 
 
 def _method(results: Sequence[Result]) -> Iterable[Block]:
@@ -80,14 +113,20 @@ def _method(results: Sequence[Result]) -> Iterable[Block]:
             yield Table("Machine and versions", ["item", "value"], rows, 2)
 
 
-def to_html(results: Sequence[Result]) -> str:
-    parts = list(map(_html, _conclusions(results)))
+def to_html(results: Sequence[Result], summary: Result | None = None) -> str:
+    """`summary` is the result whose checkpoints the page opens with: a study's, or the only one."""
+    if summary is None and len(results) == 1 and len(policy_labels(results[0])) > 1:
+        summary = results[0]
+    parts = list(map(_html, _conclusion(results)))
+    if summary and measured(summary):
+        parts.append(_html(side_by_side.overview(summary).without_empty_columns()))
+        parts += _figures(summary, lambda name: name in OVERVIEW)
+    parts += map(_html, side_by_side.across(results))
+    said: dict[str, list[Finding]] = {}
     for result in results:
-        parts += map(_html, [Heading(views.title(result)), *views.setting(result)])
-        for _, caption, files in plots.images(result, ("png",)):
-            source = f"data:image/png;base64,{base64.b64encode(files['png']).decode()}"
-            parts.append(f'<h3>{caption}</h3>\n<img alt="{caption}" src="{source}">')
-        parts += map(_html, views.body(result))
+        earlier = said.setdefault(views.title(result).partition(":")[2], [])
+        parts += _section(result, summary is None, earlier)
+        earlier += result.findings
     parts += map(_html, _method(results))
     page = "\n".join(
         [

@@ -1,175 +1,197 @@
-"""The tables of the measuring commands."""
+"""The tables of one policy's runs. One that does not apply to a result has no rows."""
 
-from collections.abc import Callable, Sequence
-
+from evaluator.report import columns
+from evaluator.report.columns import Column, statistic, table_of
 from evaluator.report.document import Table
 from evaluator.report.numbers import exact, figure, times, with_interval
-from evaluator.result.model import ACTION_PHASES, PHASES, Run
-from evaluator.result.names import run_names
+from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
+from evaluator.result.names import measured, policy_labels, run_names, scenario_of
 
+#: Of each run; and of all runs together, where only the first few are wanted.
 MAX_EPISODE_ROWS = 10
-Column = Callable[[Run], str]
+BUDGET_WORDS = {True: "met", False: "missed", None: "unknown"}
 
 
-def _table(title: str, runs: Sequence[Run], columns: dict[str, Column]) -> Table:
-    rows = [
-        [name, *(column(run) for column in columns.values())]
-        for name, run in zip(run_names(runs), runs, strict=True)
-    ]
-    return Table(title, ["run", *columns], rows)
+def _timed(result: Result) -> str:
+    scenario = scenario_of(result)
+    if scenario and not scenario.whole_policy:
+        return "Forward pass, host to host (us per batch)"
+    return "Action latency (us)"
 
 
-def _statistic(name: str, statistic: str, interval: bool = True) -> Column:
-    def cell(run: Run) -> str:
-        value = getattr(run.latency_us.get(name), statistic, None)
-        return with_interval(
-            value, run.intervals.get(f"{name}_{statistic}_us") if interval else None
-        )
-
-    return cell
-
-
-def _distribution(name: str) -> dict[str, Column]:
-    return {statistic: _statistic(name, statistic) for statistic in ("p50", "mean", "p90", "p99")}
-
-
-def steps_per_s(run: Run) -> str:
-    return with_interval(run.steps_per_s, run.intervals.get("steps_per_s"))
-
-
-def _agreement(run: Run) -> str:
-    return f"{run.agreement.actions:.1%}" if run.agreement else ""
+def action(result: Result) -> Table:
+    runs = measured(result)
+    shown = {
+        "p50": statistic("action", "p50"),
+        "p50 alone": statistic("action_alone", "p50"),
+        "mean": statistic("action", "mean", interval=False),
+        "p99": statistic("action", "p99", interval=False),
+        "speedup": lambda run: times(run.speedup),
+        "agreement": columns.agreement,
+    }
+    title = "Action latency (us): preprocess + forward + postprocess"
+    if _has_own_alone(result):
+        title += "; alone is back to back, with no env between"
+    else:
+        del shown["p50 alone"]
+    if len(policy_labels(result)) > 1:
+        del shown["mean"]  # the labels take its room
+    return table_of(title, runs, shown, columns.tail_notes(result))
 
 
-def _mean_return(run: Run) -> str:
-    if run.mean_return is None or run.mean_return.low is None:
-        return exact(run.mean_return.value) if run.mean_return else ""
-    return with_interval(run.mean_return.value, run.mean_return)
+def _has_own_alone(result: Result) -> bool:
+    """Without an env, the action was alone all along."""
+    figures = [run.latency_us for run in measured(result)]
+    return any(each.get("action_alone", each["action"]) != each["action"] for each in figures)
 
 
-def _per_step(phase: str) -> Column:
-    def cell(run: Run) -> str:
-        spent = run.seconds.get(phase, 0) * 1e6 / (run.steps + run.discarded_steps)
-        return figure(round(spent, 2)) if spent else ""
-
-    return cell
+def distribution(result: Result) -> Table:
+    title = f"{_timed(result)}: its distribution"
+    shown, notes = columns.distribution("action"), columns.tail_notes(result)
+    return table_of(title, measured(result), shown, notes)
 
 
-def phases(runs: Sequence[Run]) -> Table:
-    return _table("Mean time per env step, by phase (us)", runs, {p: _per_step(p) for p in PHASES})
-
-
-def startup(runs: Sequence[Run]) -> Table:
-    def part(name: str) -> Column:
-        return lambda run: figure(run.startup[name], 2) if name in run.startup else ""
-
-    return _table(
-        "Outside the timings",
-        runs,
-        {
-            "start-up (s)": lambda run: figure(run.startup_s, 2),
-            "of it export": part("export_s"),
-            "compile": part("compile_s"),
-            "warm-up": part("warmup_s"),
-            "first call (us)": lambda run: figure(run.first_call_us, 2),
-        },
+def alone(result: Result) -> Table:
+    return table_of(
+        "The action alone, replayed back to back (us)",
+        measured(result) if _has_own_alone(result) else [],
+        columns.distribution("action_alone"),
+        columns.tail_notes(result, "action_alone"),
     )
 
 
-def _action(runs: Sequence[Run]) -> Table:
-    title = "Action latency (us): preprocess + forward + postprocess"
-    return _table(title, runs, _distribution("action"))
-
-
-def _loop(runs: Sequence[Run]) -> Table:
-    columns: dict[str, Column] = {
-        "action speedup": lambda run: times(run.speedup),
-        "agreement": _agreement,
-        "steps/s": steps_per_s,
-        "slowest action (us)": _statistic("action", "max"),
+def loop(result: Result) -> Table:
+    shown: dict[str, Column] = {
+        "steps/s": columns.steps_per_s,
+        "slowest action (us)": statistic("action", "max"),
         "outliers": lambda run: f"{run.outliers:,}",
-        "return": lambda run: _mean_return(run) if len(run.episodes) > 1 else "",
     }
-    return _table("The whole loop", runs, columns)
+    return table_of("The whole loop", measured(result), shown)
 
 
-def _deadline(runs: Sequence[Run]) -> Table:
+def phases(result: Result) -> Table:
+    runs = measured(result)
+    title = f"Mean time per {'env ' if any(run.env for run in runs) else ''}step, by phase (us)"
+    if fused := next((run for run in runs if run.fused), None):
+        title += f"; {fused.backend}'s forward includes part of {' and '.join(fused.fused)}"
+    return table_of(title, runs, {phase: columns.per_step(phase) for phase in PHASES})
+
+
+def budget(result: Result) -> Table:
+    runs = measured(result)
+    if not (limit := next((run.budget for run in runs if run.budget), None)):
+        return Table("", [], [])
+    chosen = None if result.best is None else result.runs[result.best]
+    shown: dict[str, Column] = {
+        limit.statistic: statistic("action", limit.statistic, interval=False),
+        "at most": lambda run: figure(run.budget.upper_us) if run.budget else "",
+        "budget": lambda run: BUDGET_WORDS[run.budget.met] if run.budget else "",
+        "choose": lambda run: "this one" if run is chosen else "",
+    }
+    title = f"Against the budget of {exact(limit.limit_us)} us, by each estimate's upper bound (us)"
+    return table_of(title, runs, shown)
+
+
+def deadline(result: Result) -> Table:
+    runs = measured(result)
     if not (paced := runs[0].deadline):
         return Table("", [], [])
     rate = f" at {paced.rate_hz:g} Hz" if paced.rate_hz else ""
     missed = {"missed": lambda run: f"{run.deadline.miss_rate:.2%}" if run.deadline else ""}
     title = f"From due time to action (us){rate}, deadline {paced.deadline_ms:g} ms"
-    return _table(title, runs, _distribution("response") | missed)
+    shown = columns.distribution("response") | missed
+    return table_of(title, runs, shown, columns.tail_notes(result))
 
 
-def _throughput(runs: Sequence[Run]) -> Table:
+def returns(result: Result) -> Table:
+    """A closed loop's single episode is in the table of episodes already."""
+    runs, scenario = measured(result), scenario_of(result)
+    if scenario and scenario.closed_loop and all(len(run.episodes) < 2 for run in runs):
+        runs = []
+    title = "Mean return, over n episodes"
+    return table_of(title, runs, columns.MEAN_RETURN, columns.return_notes(result))
+
+
+def throughput(result: Result) -> Table:
     def episodes_per_s(run: Run) -> str:
         rate = run.episodes_per_s
         return with_interval(rate, run.intervals.get("episodes_per_s")) if rate else ""
 
-    columns: dict[str, Column] = {
-        "steps/s": steps_per_s,
+    shown: dict[str, Column] = {
+        "steps/s": columns.steps_per_s,
         "over first run": lambda run: times(run.speedup),
         "episodes/s": episodes_per_s,
-        "agreement": _agreement,
+        "agreement": columns.agreement,
     }
-    return _table("Throughput", runs, columns)
+    several = len(policy_labels(result)) > 1
+    title = "Throughput; each policy has its own first run" if several else "Throughput"
+    return table_of(title, measured(result), shown)
 
 
-def _scaling(runs: Sequence[Run]) -> Table:
-    columns: dict[str, Column] = {
+def scaling(result: Result) -> Table:
+    shown: dict[str, Column] = {
         "speedup": lambda run: times(run.speedup_like_for_like),
         "efficiency": lambda run: f"{run.efficiency:.0%}" if run.efficiency else "",
-        "mean return": _mean_return,
+        **columns.MEAN_RETURN,
         "bottleneck": lambda run: run.bottleneck or "",
     }
-    return _table("Scaling, against the smallest layout of the same backend", runs, columns)
+    runs, title = measured(result), "Mean return over n episodes, and bottleneck"
+    if any(run.speedup_like_for_like for run in runs):
+        title = "Scaling, against the smallest layout of the same backend"
+    return table_of(title, runs, shown, columns.return_notes(result))
 
 
-def _workers(runs: Sequence[Run]) -> Table:
+def workers(result: Result) -> Table:
+    runs = measured(result)
     rows = [
-        [name, str(w.worker), w.node, f"{w.steps:,}", f"{w.discarded_steps:,}", f"{w.idle_s:.2f}"]
+        [
+            *(name, str(w.worker), w.node, (w.gpu or "")[:12]),
+            *(f"{w.steps:,}", f"{w.discarded_steps:,}", f"{w.idle_s:.2f}"),
+        ]
         for name, run in zip(run_names(runs), runs, strict=True)
         for w in run.per_worker
     ]
-    return Table("Workers", ["run", "worker", "node", "steps", "discarded", "idle (s)"], rows, 3)
+    headers = ["run", "worker", "node", "GPU", "steps", "discarded", "idle (s)"]
+    return Table("Workers", headers, rows, 4)
 
 
-def _forward(runs: Sequence[Run]) -> Table:
-    return _table("Forward pass, host to host (us per batch)", runs, _distribution("action"))
-
-
-def _forward_parts(runs: Sequence[Run]) -> Table:
-    parts = zip(("copy in", "compute", "copy out"), ACTION_PHASES, strict=True)
-    columns = {label: _statistic(phase, "p50") for label, phase in parts} | {
-        "observations/s": steps_per_s,
+def forward(result: Result) -> Table:
+    shown: dict[str, Column] = {
+        "p50": statistic("action", "p50"),
+        "p99": statistic("action", "p99", interval=False),
+        "observations/s": lambda run: figure(run.steps_per_s),
         "speedup": lambda run: times(run.speedup_like_for_like),
-        "agreement": _agreement,
-        "return": _mean_return,
+        "agreement": columns.agreement,
     }
-    title = "Its parts (p50, us), and the speedup over the first run of the same batch size"
-    return _table(title, runs, columns)
+    runs, title = measured(result), _timed(result)
+    if any(run.speedup_like_for_like for run in runs):
+        title += "; speedup over the first run of the same batch size"
+    return table_of(title, runs, shown, columns.tail_notes(result))
 
 
-def policies(runs: Sequence[Run]) -> Table:
+def parts(result: Result) -> Table:
+    named = zip(("copy in", "compute", "copy out"), ACTION_PHASES, strict=True)
+    shown = {label: statistic(phase, "p50") for label, phase in named}
+    shown["observations/s"] = columns.steps_per_s
+    return table_of("The parts of a forward pass (p50, us)", measured(result), shown)
+
+
+def policies(result: Result) -> Table:
+    runs = measured(result)
     rows = [
         [
-            name,
-            policy,
-            f"{figures.agent_steps:,}",
-            *(
-                figure(getattr(figures.latency_us.get(p), "p50", None))
-                for p in ("forward", "action")
-            ),
+            *(name, policy, f"{own.agent_steps:,}"),
+            *(figure(getattr(own.latency_us.get(p), "p50", None)) for p in ("forward", "action")),
         ]
         for name, run in zip(run_names(runs), runs, strict=True)
-        for policy, figures in run.policies.items()
+        for policy, own in run.policies.items()
     ]
     headers = ["run", "policy", "agent steps", "forward p50", "action p50"]
     return Table("By policy (us per call)", headers, rows, 2)
 
 
-def episodes(runs: Sequence[Run]) -> Table:
+def episodes(result: Result, limit: int = MAX_EPISODE_ROWS) -> Table:
+    runs = measured(result)
     rows = [
         [
             name,
@@ -182,39 +204,54 @@ def episodes(runs: Sequence[Run]) -> Table:
             figure(episode.env_s),
         ]
         for name, run in zip(run_names(runs), runs, strict=True)
-        for episode in run.episodes[:MAX_EPISODE_ROWS]
+        for episode in run.episodes[:limit]
+        if run.env  # recorded observations earn nothing
     ]
     most = max(len(run.episodes) for run in runs)
-    title = "Episodes"
-    if most > MAX_EPISODE_ROWS:
-        title += f" (the first {MAX_EPISODE_ROWS}; JSON has {most:,})"
+    title = f"Episodes (the first {limit}; JSON has {most:,})" if most > limit else "Episodes"
     headers = ["run", "episode", "seed", "steps", "return"]
-    headers += ["model (s)", "model/step (us)", "env (s)"]
-    return Table(title, headers, rows)
+    return Table(title, [*headers, "model (s)", "model/step (us)", "env (s)"], rows)
 
 
-def gpus(runs: Sequence[Run]) -> Table:
-    def fact(key: str) -> Column:
-        return lambda run: str((run.gpu or {}).get(key, ""))
+def first_episodes(result: Result) -> Table:
+    return episodes(result, max(1, MAX_EPISODE_ROWS // len(measured(result))))
 
+
+def model(result: Result) -> Table:
+    def action_error(run: Run) -> str:
+        error = run.agreement.max_action_error if run.agreement else None
+        return "" if error is None else f"{error:.1e}"
+
+    shown: dict[str, Column] = {
+        "parameters": columns.parameters,
+        "FLOPs": lambda run: f"{run.model.flops:,}" if run.model and run.model.flops else "",
+        "bytes": lambda run: f"{run.model.bytes:,}" if run.model else "",
+        "action error / range": action_error,
+    }
+    return table_of("The acting network, per observation", measured(result), shown)
+
+
+def gpus(result: Result) -> Table:
+    runs = measured(result)
     keys = ("name", "driver", "utilization_percent", "memory_used_mb", "unavailable")
-    return _table(
-        "GPU", [run for run in runs if run.gpu], {k.replace("_", " "): fact(k) for k in keys}
-    )
+    rows = [
+        [name, *(str(run.gpu.get(key, "")) for key in keys), ", ".join(run.accelerations)]
+        for name, run in zip(run_names(runs), runs, strict=True)
+        if run.gpu
+    ]
+    headers = ["run", "name", "driver", "busy (%)", "memory (MB)", "unavailable", "accelerations"]
+    return Table("GPU", headers, rows, len(headers))
 
 
-TABLES: dict[str, Callable[[Sequence[Run]], Table]] = {
-    "action": _action,
-    "loop": _loop,
-    "phases": phases,
-    "deadline": _deadline,
-    "policies": policies,
-    "episodes": episodes,
-    "throughput": _throughput,
-    "scaling": _scaling,
-    "workers": _workers,
-    "forward": _forward,
-    "forward parts": _forward_parts,
-    "gpus": gpus,
-    "startup": startup,
-}
+def startup(result: Result) -> Table:
+    def part(name: str) -> Column:
+        return lambda run: figure(run.startup[name], 2) if name in run.startup else ""
+
+    shown: dict[str, Column] = {
+        "start-up (s)": lambda run: figure(run.startup_s, 2),
+        "of it export": part("export_s"),
+        "compile": part("compile_s"),
+        "warm-up": part("warmup_s"),
+        "first call (us)": lambda run: figure(run.first_call_us, 2),
+    }
+    return table_of("Outside the timings", measured(result), shown)

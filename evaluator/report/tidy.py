@@ -6,20 +6,26 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from evaluator.result.model import PHASES, RUN_KEYS, Result, Run
+from evaluator.result.names import checkpoint_of, comparison_of
 from evaluator.text import inert
 
 Row = dict[str, Any]
 STATISTICS = ("mean", "p50", "p90", "p99", "max")
 
 
+def rows(result: Result) -> list[Row]:
+    """The CSV's rows, with their values as they are."""
+    return ROWS.get(result.command, _runs)(result)
+
+
 def to_csv(results: Sequence[Result]) -> str:
-    rows = [row for result in results for row in ROWS.get(result.command, _runs)(result)]
+    every = [row for result in results for row in rows(result)]
     stream = io.StringIO()
     writer = csv.DictWriter(
-        stream, list(dict.fromkeys(k for row in rows for k in row)), lineterminator="\n"
+        stream, list(dict.fromkeys(k for row in every for k in row)), lineterminator="\n"
     )
     writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in every)
     return stream.getvalue()
 
 
@@ -33,7 +39,21 @@ def _head(result: Result) -> Row:
 
 
 def _runs(result: Result) -> list[Row]:
-    return [_head(result) | _run(run) for run in result.runs] or [_head(result)]
+    found = []
+    for place, run in enumerate(result.runs):
+        row = _head(result) | {"checkpoint": checkpoint_of(run, result).get("name")} | _run(run)
+        row["label"] = run.label or None
+        if run.steps:
+            row |= _model(run) | _judgement(run, result)
+            row["best"] = place == result.best if run.budget else None
+        found.append(row)
+    return found or [_head(result)]
+
+
+def _comparisons(result: Result) -> list[Row]:
+    sides = {f"{side}_checkpoint": result.details.get(side) for side in ("base", "new")}
+    sides["metric"] = result.options.get("metric", "p50")
+    return [comparison.model_dump() | sides for comparison in result.comparisons]
 
 
 def _policies(result: Result) -> list[Row]:
@@ -46,9 +66,9 @@ def _policies(result: Result) -> list[Row]:
 
 #: The rows of the commands whose result is not its runs.
 ROWS: dict[str, Callable[[Result], list[Row]]] = {
-    "compare": lambda result: [comparison.model_dump() for comparison in result.comparisons],
+    "compare": _comparisons,
     "doctor": lambda r: [_head(r) | {"code": f.code, "message": f.message} for f in r.findings],
-    "study": lambda result: result.details.get("cells", []),
+    "study": lambda result: [dict(cell) for cell in result.details["cells"]],
     "inspect": _policies,
 }
 
@@ -84,4 +104,31 @@ def _run(run: Run) -> dict[str, Any]:
         "miss_rate": getattr(run.deadline, "miss_rate", None),
         "startup_s": run.startup_s,
         "bottleneck": run.bottleneck,
+    }
+
+
+def _fields(record: object, prefix: str, *names: str) -> Row:
+    return {f"{prefix}{name}": getattr(record, name, None) for name in names}
+
+
+def _model(run: Run) -> Row:
+    """What the policy costs apart from its env."""
+    alone = run.latency_us.get("action_alone")
+    row = {f"action_alone_{name}_us": getattr(alone, name, None) for name in STATISTICS}
+    row |= _fields(run.intervals.get("action_alone_p50_us"), "action_alone_p50_us_", "low", "high")
+    return row | _fields(run.model, "model_", "parameters", "flops", "bytes")
+
+
+def _judgement(run: Run, result: Result) -> Row:
+    """The run against its peers, the first policy and the budget."""
+    comparison, like_for_like = comparison_of(run, result), run.speedup_like_for_like
+    return {
+        "speedup_like_for_like": getattr(like_for_like, "ratio", None),
+        **_fields(like_for_like, "speedup_like_for_like_", "low", "high"),
+        **_fields(run.mean_return, "mean_return_", "n"),
+        **_fields(run.agreement, "agreement_", "timed_actions", "max_action_error"),
+        **_fields(comparison, "", "base", "ratio"),
+        **_fields(comparison, "ratio_", "low", "high"),
+        **_fields(comparison, "", "verdict", "gate", "p99_ratio"),
+        **_fields(run.budget, "budget_", "met", "statistic", "limit_us", "upper_us"),
     }

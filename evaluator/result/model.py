@@ -22,6 +22,8 @@ RUN_KEYS = ("backend", "device", "precision", "threads", *LAYOUT_KEYS)
 ENOUGH = {"p90": 64, "p99": 662}
 
 Amount = Annotated[float, Field(ge=0, le=1e18)]
+#: Small enough that sums and axes made from it do not overflow.
+Signed = Annotated[float, Field(ge=-1e100, le=1e100)]
 Count = Annotated[int, Field(ge=0, le=10**18)]
 
 
@@ -45,20 +47,20 @@ class Finding(Record):
 class Interval(Record):
     """An estimate with its 95% interval, which a single repeat or episode cannot give."""
 
-    value: float
-    low: float | None = None
-    high: float | None = None
+    value: Signed
+    low: Signed | None = None
+    high: Signed | None = None
 
 
 class MeanReturn(Interval):
     #: How many episodes it is the mean of. Earlier releases did not save that.
-    n: int | None = None
+    n: Count | None = None
 
 
 class Speedup(Record):
-    ratio: float
-    low: float | None = None
-    high: float | None = None
+    ratio: Amount
+    low: Amount | None = None
+    high: Amount | None = None
 
 
 class Latency(Record):
@@ -75,8 +77,8 @@ class Episode(Record):
     seed: int
     steps: Count
     return_: float = Field(alias="return")
-    action_s: float
-    env_s: float
+    action_s: Signed
+    env_s: Signed
     complete: bool
     #: Stopped by --max-episode-steps.
     capped: bool = False
@@ -145,7 +147,7 @@ class Point(Record):
 
     t_s: float
     steps: Count
-    us_per_step: dict[str, float]
+    us_per_step: dict[str, Signed]
     rss_mb: float
 
 
@@ -169,10 +171,10 @@ class Run(Record):
     backend: str
     device: str
     precision: str
-    threads: int
-    workers: int
-    envs_per_worker: int
-    batch_size: int
+    threads: Count
+    workers: Count
+    envs_per_worker: Count
+    batch_size: Count
     env: str | None = None
     env_settings: dict[str, Any] = {}
     fused: list[str] = []

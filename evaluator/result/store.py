@@ -3,11 +3,9 @@
 import json
 import os
 
-from pydantic import ValidationError
-
 from evaluator.errors import BadInput, summarize
 from evaluator.result.model import SCHEMA, Result
-from evaluator.result.shapes import check_shapes
+from evaluator.result.shapes import Damage, checked
 
 MAX_RESULT_BYTES = 2**30
 SAVE_AGAIN = "Give a file that rleval wrote with --out or --format json."
@@ -34,9 +32,6 @@ def load(path: str | os.PathLike[str]) -> Result:
     if "runs" not in saved:
         raise BadInput(f'{path} is damaged: it has no "runs".\n{SAVE_AGAIN}')
     try:
-        check_shapes(saved)
-        return Result.model_validate(saved)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise BadInput(f"{path} is damaged at {where}: {first['msg']}.\n{SAVE_AGAIN}") from error
+        return checked(saved)
+    except Damage as error:
+        raise BadInput(f"{path} is damaged at {error}.\n{SAVE_AGAIN}") from error

@@ -1,0 +1,106 @@
+"""The columns that tables of runs are made of, and the notes that explain a missing figure."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from evaluator.report.document import Table
+from evaluator.report.numbers import exact, figure, with_interval
+from evaluator.result.model import ENOUGH, Result, Run
+from evaluator.result.names import measured, run_names, scenario_of
+
+Column = Callable[[Run], str]
+
+
+def table_of(
+    title: str, runs: Sequence[Run], columns: dict[str, Column], notes: Sequence[str] = ()
+) -> Table:
+    rows = [
+        [name, *(column(run) for column in columns.values())]
+        for name, run in zip(run_names(runs), runs, strict=True)
+    ]
+    table = Table(title, ["run", *columns], rows, notes=list(notes))
+    if not any(cell for row in rows for cell in row[1:]):
+        table.rows = []
+    return table
+
+
+def statistic(name: str, which: str, interval: bool = True) -> Column:
+    """Empty if the run does not time `name`, and a dash if it has too few samples."""
+
+    def cell(run: Run) -> str:
+        if name not in run.latency_us:
+            return ""
+        estimate = run.intervals.get(f"{name}_{which}_us") if interval else None
+        return with_interval(getattr(run.latency_us[name], which), estimate)
+
+    return cell
+
+
+def distribution(name: str) -> dict[str, Column]:
+    return {which: statistic(name, which) for which in ("p50", "mean", "p90", "p99")}
+
+
+def steps_per_s(run: Run) -> str:
+    return with_interval(run.steps_per_s, run.intervals.get("steps_per_s"))
+
+
+def agreement(run: Run) -> str:
+    if run.agreement is None:
+        return ""
+    share = run.agreement.lowest
+    return f"{min(share, 0.999) if share < 1 else share:.1%}"  # 100% means every action
+
+
+def parameters(run: Run) -> str:
+    return f"{run.model.parameters:,}" if run.model else ""
+
+
+def per_step_us(run: Run, phase: str) -> float:
+    return run.seconds.get(phase, 0) * 1e6 / (run.steps + run.discarded_steps)
+
+
+def per_step(phase: str) -> Column:
+    return lambda run: figure(round(us, 2)) if (us := per_step_us(run, phase)) else ""
+
+
+def _mean_return(run: Run) -> str:
+    if run.mean_return is None:
+        return "-" if run.episode_totals else ""
+    if run.mean_return.low is None:
+        return exact(run.mean_return.value)
+    return with_interval(run.mean_return.value, run.mean_return)
+
+
+def _episode_count(run: Run) -> str:
+    return "" if not run.mean_return else f"{run.mean_return.n:,}" if run.mean_return.n else "?"
+
+
+MEAN_RETURN: dict[str, Column] = {"return": _mean_return, "n": _episode_count}
+
+
+def return_notes(result: Result) -> list[str]:
+    runs, scenario, notes = measured(result), scenario_of(result), []
+    if any(run.mean_return and not run.mean_return.n for run in runs):
+        notes.append("The release that saved this result did not keep the n of a mean return.")
+    if any(run.mean_return is None and run.episode_totals for run in runs):
+        command = "" if scenario and scenario.closed_loop else "rleval latency "
+        notes.append(
+            "A return is withheld (-): too few episodes ended in these steps, and the short ones "
+            f"end first. {command}--episodes N plays whole ones."
+        )
+    return notes
+
+
+def tail_notes(result: Result, name: str = "action") -> list[str]:
+    """Why a p99 is missing, and what would give it."""
+    runs = measured(result)
+    lacking = [r for r in runs if name in r.latency_us and r.latency_us[name].p99 is None]
+    if not lacking:
+        return []
+    run = min(lacking, key=lambda run: run.latency_us[name].n)
+    calls, repeats, needed = max(run.latency_us[name].n, 1), max(len(run.repeats), 1), ENOUGH["p99"]
+    if "episodes" in result.options or name != "action":
+        fix = f"--repeats {math.ceil(needed * repeats / calls)}"
+    else:
+        fix = f"--steps {math.ceil(needed / repeats) * math.ceil(run.steps / calls)}"
+    return [f"No p99 (-): it takes {needed} calls, and a run had {calls}. {fix} gives enough."]

@@ -1,0 +1,116 @@
+"""The tables that set several policies, or two saved results, against each other."""
+
+from collections.abc import Sequence
+
+from evaluator.report import columns
+from evaluator.report.columns import Column, statistic
+from evaluator.report.document import Table
+from evaluator.report.numbers import figure, times
+from evaluator.result.model import Result, Run
+from evaluator.result.names import (
+    checkpoint_of,
+    comparison_of,
+    measured,
+    policy_labels,
+    run_names,
+    scenario_of,
+)
+from evaluator.scenarios import SCENARIOS
+
+
+def judged_figure(result: Result) -> str:
+    """What a comparison's ratio is of."""
+    scenario, metric = scenario_of(result), result.options.get("metric", "p50")
+    if scenario and scenario.on_workers and metric == "p50":
+        return "time per step"
+    return f"{'forward' if scenario and not scenario.whole_policy else 'action'} {metric}"
+
+
+def first_policy(result: Result) -> str:
+    """The label of the policy that the others are set against."""
+    bases = (each.base_run for each in result.comparisons if each.base_run is not None)
+    place = next(bases, None)
+    return "the first policy" if place is None else result.runs[place].label
+
+
+def overview(result: Result) -> Table:
+    """Every checkpoint's size, latency and return."""
+    runs, scenario = measured(result), scenario_of(result)
+    headline: dict[str, Column] = {
+        "p50 (us)": statistic("action", "p50"),
+        "p99 (us)": statistic("action", "p99", interval=False),
+    }
+    notes = columns.tail_notes(result)
+    if scenario and scenario.on_workers:
+        headline, notes = {"steps/s": columns.steps_per_s}, []
+    shown: dict[str, Column] = {
+        "algorithm": lambda run: str(checkpoint_of(run, result).get("algorithm") or ""),
+        "parameters": columns.parameters,
+        **headline,
+        "ratio": lambda run: times(comparison_of(run, result)),
+        **columns.MEAN_RETURN,
+    }
+    title = "All checkpoints"
+    if result.comparisons:
+        title += f"; the ratio is the {judged_figure(result)} over that of {first_policy(result)}"
+    table = columns.table_of(title, runs, shown, notes + columns.return_notes(result))
+    for row, name in zip(table.rows, labelled_names(result), strict=False):
+        row[0] = name
+    table.labels, table.name = 2, "overview"
+    return table
+
+
+def labelled_names(result: Result) -> list[str]:
+    """Each run's name with its policy's label, even if there is only one policy."""
+    runs = measured(result)
+    names = zip(runs, run_names(runs, without=["label"]), strict=True)
+    return [f"{run.label} {name}".strip() for run, name in names]
+
+
+def comparisons(result: Result) -> Table:
+    """Within one command, the runs' own figures are in the other tables."""
+    apart = not result.runs
+    rows = [
+        [
+            f"{each.base} -> {each.new}" if apart and each.new != each.base else each.new,
+            "" if apart or each.base_run is not None else each.base,
+            *(figure(us) if apart else "" for us in (each.base_us, each.new_us)),
+            *(times(each), each.verdict, each.gate or ""),
+        ]
+        for each in result.comparisons
+    ]
+    what = judged_figure(result).capitalize()
+    title = f"{what} (us)" if apart else f"{what} over that of {first_policy(result)}"
+    if (effect := result.options.get("min_effect")) is not None:
+        title += f"; a verdict needs the 95% interval beyond {effect:g}%"
+    ratio = "new / base" if apart else "ratio"
+    gate = f"gate at {result.options.get('fail_if_slower', 0):g}%"
+    return Table(title, ["run", "against", "base", "new", ratio, "verdict", gate], rows, 2)
+
+
+def across(results: Sequence[Result]) -> list[Table]:
+    """One table for each command that several of these results come from."""
+
+    def checkpoint(run: Run, result: Result) -> str:
+        several = len(policy_labels(result)) > 1
+        return run.label if several else str(result.checkpoint.get("name"))
+
+    found = []
+    for scenario in SCENARIOS.values():
+        same = [r for r in results if SCENARIOS.get(r.command) is scenario and measured(r)]
+        rows = [
+            [
+                checkpoint(run, result),
+                name,
+                statistic("action", "p50")(run),
+                columns.steps_per_s(run),
+            ]
+            for result in same
+            for name, run in zip(
+                run_names(measured(result), without=["label"]), measured(result), strict=True
+            )
+        ]
+        if len(same) > 1:
+            headers = ["checkpoint", "run", "action p50 (us)", f"{scenario.unit}/s"]
+            found.append(Table(f"{scenario.name.title()} by checkpoint", headers, rows, 2))
+    return found

@@ -1,0 +1,61 @@
+"""Results of every kind, from runs whose costs are exact."""
+
+import itertools
+
+import fakes
+
+from evaluator.analysis.budget import apply_budget
+from evaluator.analysis.findings import findings_for
+from evaluator.analysis.policies import compare_policies
+from evaluator.analysis.verdicts import close_gate
+from evaluator.measure.samples import Work
+from evaluator.option_types import read_limit
+from evaluator.options import Effect, read_options
+from evaluator.result.model import ModelSize
+
+MACHINE = {"cpu": "Intel(R) Xeon(R) Platinum 8481C CPU @ 2.70GHz", "cores": 16}
+
+
+def log(forward, mode="latency", workers=0, envs=1, steps=60, repeats=3, env=None, **facts):
+    """Each repeat is a little slower than the one before, so that there are intervals."""
+    work = Work(steps=steps // (max(1, workers) * envs), workers=max(1, workers), envs=envs)
+    calls = itertools.count()
+    agent = {"pre": 0, "post": 0, "observe": 0}
+    agent["forward"] = lambda: forward * (1 + 0.01 * next(calls) / steps)
+    env = {"reset_us": 0, "lengths": (4, 5)} | (env or {})
+    facts = {"label": "small", "workers": workers} | facts
+    facts.setdefault("model", ModelSize(parameters=round(forward * 100), flops=2000, bytes=400))
+    return fakes.log(mode, work, repeats, agent, env, **facts)
+
+
+def judged(*logs, **given):
+    """As `measure` returns it, and the message that would make it exit 1."""
+    result = fakes.result(*logs, machine=MACHINE)
+    options = read_options(result.command, given)
+    result.options = {"seed": 0} | options.with_effect(Effect.RECORDED)
+    result.checkpoints = [
+        {"name": f"runs/{label}", "label": label, "algorithm": "PPO", "api_stack": "new"}
+        for label in dict.fromkeys(run.label for run in result.runs)
+    ]
+    result.checkpoint = result.checkpoints[0]
+    failure = apply_budget(result, read_limit(options.budget)) if options.budget else None
+    if len(result.checkpoints) > 1:
+        result.options["min_effect"] = options.min_effect
+        result.comparisons, unjudged = compare_policies(result, options)
+        failure = close_gate(result, options, unjudged) or failure
+    result.findings = findings_for(result)
+    return result, failure
+
+
+def made(*logs, **given):
+    return judged(*logs, **given)[0]
+
+
+def several(mode="latency", **given):
+    costs = {"small": 100, "pong-old-stack": 3000, "lr=0.0003,hidden=256": 50}
+    logs = [
+        log(us * factor, mode, label=label, backend=backend, env={"lengths": (len(label) % 5 + 2,)})
+        for label, us in costs.items()
+        for backend, factor in (("rllib", 8), ("onnx", 1))
+    ]
+    return made(*logs, **given)

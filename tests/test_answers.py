@@ -1,0 +1,238 @@
+"""What people read: the answer first, one screen, and figures that say no more than they know."""
+
+import csv
+import io
+import json
+import random
+import re
+
+import pytest
+from helpers import CORPUS, TESTS
+from made_results import judged, log, made, several
+
+import evaluator
+from evaluator import BadInput
+from evaluator.options import FORMATS
+from evaluator.report import page, plots, tidy, views
+from evaluator.report.document import WITH_INTERVAL, Table
+from evaluator.report.fitting import fitted
+from evaluator.report.numbers import with_interval
+from evaluator.result.model import Agreement, Finding, Interval, MeanReturn
+
+SAVED = sorted((TESTS / "saved").glob("result-1-*.json"))
+
+
+def opening(result):
+    return " ".join(evaluator.render(result).partition("\n\n")[0].split())
+
+
+def flat(result, **options):
+    return " ".join(evaluator.render(result, **options).split())
+
+
+def test_latency_opens_with_the_fastest_run_and_its_speedup():
+    result = made(log(800, backend="rllib"), log(100))
+    assert re.match(
+        r"onnx takes 10\d.* us per action \(p50\), 8.0.* the speed of rllib", opening(result)
+    )
+    for name in ("markdown", "latex", "html"):
+        text = evaluator.render(result, name)
+        assert text.index("onnx takes") < text.index("Action latency")
+
+
+def test_the_answer_says_when_the_fastest_run_is_another_policy():
+    wrong = Agreement(actions=0.23, max_abs_error=1, inputs="env")
+    result = made(log(800, backend="rllib"), log(100, precision="int8", agreement=wrong))
+    assert "only 23.0% of its actions are RLlib's" in opening(result)
+
+
+@pytest.mark.parametrize(("forward", "verb"), [(100, "helped"), (900, "hurt")])
+def test_throughput_says_whether_more_workers_helped(forward, verb):
+    result = made(log(100, "throughput", 1), log(forward, "throughput", 2))
+    assert re.search(f"More workers {verb}: .* at 2 against 1", opening(result))
+
+
+def test_forward_does_not_set_one_batch_size_against_another():
+    costs = [("torch", 1, 100), ("torch", 6, 200), ("onnx", 1, 10), ("onnx", 6, 50)]
+    result = made(
+        *(log(us, "forward", envs=n, backend=name, envs_per_worker=0) for name, n, us in costs)
+    )
+    assert re.search(r"10\.0+x \S+ the speed of torch batch=1", opening(result))
+    assert "observations/s, from onnx batch=6" in opening(result)
+
+
+@pytest.mark.parametrize(
+    ("forward", "repeats", "words"),
+    [(150, 3, "slower than small"), (107, 3, "slower than"), (50, 3, "faster"), (100, 1, "cannot")],
+)
+def test_the_gates_sentence_agrees_with_the_exit_code(forward, repeats, words):
+    logs = log(100, repeats=repeats), log(forward, repeats=repeats, label="large")
+    result, failure = judged(*logs, fail_if_slower=10)
+    assert words in opening(result)
+    assert ("gate at 10% FAILED" if failure else "gate at 10% passed") in opening(result)
+    assert bool(failure) == (forward == 150 or repeats == 1)
+
+
+def test_the_budgets_sentence_names_the_run_to_choose():
+    logs = log(800, backend="rllib"), log(100)
+    assert "budget p50=200us, choose onnx" in opening(made(*logs, budget="p50=200us"))
+    assert "No run is shown to meet the budget" in opening(made(*logs, budget="p50=20us"))
+
+
+def test_compare_names_what_it_compared(tmp_path):
+    made(log(100)).save(tmp_path / "before.json")
+    made(log(200)).save(tmp_path / "after.json")
+    result = evaluator.compare(tmp_path / "before.json", tmp_path / "after.json")
+    assert opening(result).startswith("onnx in after.json is slower than before.json, at 2.0")
+    assert "Base: latency of runs/small, from before.json" in flat(result)
+    assert str(tmp_path) not in result.to_json()
+
+
+def test_inspect_and_doctor_open_with_a_sentence():
+    assert "436 acting parameters. To run it, add --env" in opening(
+        evaluator.inspect(CORPUS / "new_bc")
+    )
+    examined = made(log(10, backend="rllib")).model_copy(update={"command": "doctor"})
+    assert "spends 83% of its time in the env" in opening(examined)
+
+
+def test_the_headline_fits_one_screen_and_details_have_the_rest():
+    slow_env = {"step_us": 1500, "lengths": (60,)}
+    result = made(log(3000, backend="rllib", env=slow_env), log(400, env=slow_env))
+    for run in result.runs:
+        run.latency_us["action_alone"] = run.latency_us["forward"].model_copy(update={"p50": 321})
+    advice = "Here is what to do about it, at some length. " * 3
+    for code in ("noisy-machine", "page-faults", "outliers"):
+        result.findings.append(Finding(code=code, message=f"Something was seen. {advice}"))
+    lines = evaluator.render(result).splitlines()
+    assert len(lines) <= 35 and max(map(len, lines)) <= 100
+    assert all(flat(result).count(f"[{finding.code}]") == 1 for finding in result.findings)
+    assert all(words in flat(result) for words in ("model (s)", "p50 alone", "321", "--details"))
+    assert "Outside the timings" not in flat(result)
+    assert flat(result, details=True).count(advice.strip()) == 3
+
+
+@pytest.mark.parametrize("mode", ["latency", "throughput", "forward"])
+def test_no_line_is_wider_than_100_columns(mode):
+    text = evaluator.render(several(mode, fail_if_slower=5), details=True)
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_fitting_a_table_loses_no_cell():
+    rng = random.Random(0)
+    for _ in range(100):
+        count, label = rng.randint(1, 12), "x" * rng.randint(1, 150)
+        cells = [f"{i}{'0' * rng.randint(1, 9)} ({i}1-{i}2)" for i in range(1, count + 1)]
+        parts = fitted(Table("T", ["run", *["p"] * count], [[label, *cells]]), 80)
+        rows = [row for part in parts for row in part.rows]
+        assert all(len("  ".join(row)) <= 80 for row in rows)
+        assert "".join(row[0] for row in parts[0].rows) == label
+        shown = [word for row in rows for cell in row[1:] for word in cell.split()]
+        assert sorted(shown) == sorted(" ".join(cells).split())
+
+
+def test_a_missing_p99_says_what_would_give_it():
+    assert "it takes 662 calls, and a run had 180. --steps 221 gives" in flat(made(log(100)))
+    assert "No p99" not in flat(made(log(100, steps=221)))
+
+
+def test_a_mean_return_shows_its_n_or_why_it_is_withheld():
+    table = next(t for t in views.body(made(log(100, steps=63))) if t.name == "returns")
+    assert table.headers[-1] == "n" and table.rows[0][-1] == "14"
+    assert "A return is withheld" in flat(made(log(100, "throughput", env={"lengths": (25,)})))
+
+
+def test_no_figure_lies_outside_its_printed_interval():
+    rng = random.Random(0)
+    for _ in range(2000):
+        middle = 10 ** rng.uniform(-3, 7)
+        low, high, value = (middle * rng.uniform(1, 10 ** rng.uniform(0, 1)) for _ in range(3))
+        text = with_interval(value, Interval(value=middle, low=min(low, high), high=max(low, high)))
+        shown, start, end = map(float, re.findall(r"[\d.]+", text.replace(",", "")))
+        assert start <= shown <= end
+
+
+def test_an_absurd_interval_is_left_out_but_a_wide_one_of_a_return_is_not():
+    assert with_interval(11, Interval(value=11, low=0.6, high=193)) == "11.0"
+    assert WITH_INTERVAL.fullmatch(with_interval(11, MeanReturn(value=11, low=0.6, high=193)))
+    assert "(1-193)" not in flat(evaluator.load(SAVED[1]), details=True)
+
+
+def test_csv_rows_have_each_runs_own_checkpoint_and_judgement():
+    result = several(budget="p50=1ms")
+    rows = tidy.rows(result)
+    assert [row["checkpoint"] for row in rows[1:3]] == ["runs/small", "runs/pong-old-stack"]
+    assert [row["verdict"] for row in rows[1::2]] == [None, "slower", "faster"]
+    assert rows[3]["ratio_low"] <= rows[3]["ratio"] == pytest.approx(30, rel=0.01)
+    assert [row["budget_met"] for row in rows[1::2]] == [True, False, True]
+    assert [row["best"] for row in rows] == [False] * 5 + [True]
+    assert rows[1]["model_parameters"] == 10_000
+    released = (TESTS / "saved/study-1/results.csv").read_text().partition("\n")[0].split(",")
+    header = next(csv.reader(io.StringIO(evaluator.render(result, "csv"))))
+    assert header[: len(released)] == released and header == list(rows[0])
+
+
+def test_a_fragment_is_escaped_and_has_no_figure():
+    fragment = page.to_fragment(made(log(100), log(200, label="<b>&")))
+    assert "&lt;b&gt;&amp; onnx is slower" in fragment and "<table>" in fragment
+    assert not re.search("<(b|img|html|style)[ >]", fragment)
+
+
+@pytest.mark.slow
+def test_a_backend_keeps_its_colour_and_a_single_point_makes_no_figure():
+    def colours(figure):
+        return {line.get_color() for line in figure.axes[0].lines if "onnx" in line.get_label()}
+
+    drawn = plots.figures(several())
+    assert list(drawn)[:3] == ["overview", "model-size", "return"]
+    alone = plots.figures(made(log(100, "throughput", 1), log(100, "throughput", 2)))
+    figures = [drawn["overview"], drawn["return"], drawn["distribution"], alone["scaling"]]
+    assert len({colour for figure in figures for colour in colours(figure)}) == 1
+    assert list(plots.figures(made(log(100, "throughput")))) == ["phases"]
+    assert not plots.figures(made(log(100, "forward")))
+
+
+def every_kind():
+    judged_runs = several(fail_if_slower=5, budget="p50=1ms")
+    results = [judged_runs, several("throughput"), several("forward")]
+    results += [evaluator.compare(judged_runs, judged_runs), evaluator.inspect(CORPUS / "new_bc")]
+    results.append(made(log(10)).model_copy(update={"command": "doctor"}))
+    manifest = json.loads((TESTS / "saved/bundle-1/manifest.json").read_text())
+    details = {"folder": "bundle", "manifest": manifest}
+    results.append(evaluator.Result(command="export", details=details))
+    files = [*SAVED, TESTS / "saved/study-1/study.json"]
+    return [result.to_json() for result in results] + [file.read_text() for file in files]
+
+
+def damaged(text, rng):
+    node = saved = json.loads(text)
+    while True:
+        key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
+        if not (isinstance(node[key], dict | list) and node[key]) or rng.random() < 0.15:
+            break
+        node = node[key]
+    if rng.random() < 0.15:
+        del node[key]
+    else:
+        node[key] = rng.choice([None, "x", "", -1, 0, 99, [], {}, float("nan"), 1e308, True])
+    return json.dumps(saved)
+
+
+@pytest.mark.slow
+def test_a_result_with_any_field_damaged_renders_or_gives_a_named_error(tmp_path, draws=200):
+    rng, refused, texts = random.Random(0), 0, every_kind()
+    for draw in range(draws):
+        (tmp_path / "r.json").write_text(damaged(rng.choice(texts), rng))
+        try:
+            result = evaluator.load(tmp_path / "r.json")
+        except BadInput:
+            refused += 1
+            continue
+        for name in FORMATS:
+            if name != "html" or draw % 100 == 0:  # figures are slow to draw
+                assert evaluator.render(result, name)
+        try:
+            evaluator.render(evaluator.compare(result, result))
+        except BadInput:
+            continue
+    assert 0 < refused < draws

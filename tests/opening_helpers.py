@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -15,9 +16,8 @@ from evaluator.envs.names import env_need
 from evaluator.imports import resolve
 from evaluator.measure.heartbeat import Heartbeat
 from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import closed_loop
+from evaluator.measure.loops import closed_loop, in_envs
 from evaluator.measure.samples import Work
-from evaluator.measure.timed_env import TimedEnv, TimedMultiAgentEnv
 from evaluator.sources.rllib import rebuild
 from evaluator.sources.rllib.env_choice import EnvChoice
 from evaluator.sources.rllib.user_code import UserCode
@@ -38,7 +38,7 @@ def in_env(path, env=None, imports=(), trust=False, env_config=None, fast_env=Fa
     code = UserCode([resolve(entry) for entry in imports], trust)
     choice = EnvChoice(checkpoint, code, env, env_config or {}, fast_env=fast_env)
     rebuilt = rebuild.in_env(choice, None, [], Target("rllib"))
-    notes = checkpoint.notes + choice.notes + rebuilt.notes
+    notes = checkpoint.notes + rebuilt.notes
     return rebuilt, {note.code: note.message for note in notes}
 
 
@@ -51,9 +51,8 @@ def act(rebuilt, seed=0, **work):
     """The actions of the first episode."""
     work = work or {"episodes": 1}
     ledger = Ledger(Work(seed, record_actions=True, **work), Heartbeat(None).cells)
-    timed = TimedMultiAgentEnv if rebuilt.stack.mapping.multi_agent else TimedEnv
-    timed(rebuilt.env(0), ledger, 0)
-    closed_loop(rebuilt.stack.agent(1, False), ledger, None)
+    loop = partial(closed_loop, rebuilt.stack.agent(1, False))
+    in_envs(loop, [rebuilt.env(0)], rebuilt.stack.mapping.multi_agent)(ledger)(None)
     return ledger.close().episodes[0].actions
 
 

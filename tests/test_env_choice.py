@@ -128,6 +128,12 @@ class OldPair(MultiAgentEnv):
         return self.reset(), dict.fromkeys("ab", 1.0), {"__all__": False}, {}
 
 
+def test_an_env_that_cannot_be_had_offers_to_do_without(tmp_path):
+    for settings in ({"env": "Plant-v0"}, {"env": "Hopper-v4"}, {"env_config": {"colour": 1}}):
+        with pytest.raises(BadInput, match="--no-env"):
+            in_env(with_config(tmp_path / str(len(str(settings))), **settings))
+
+
 def test_a_gymnasium_env_gets_no_adapter():
     rebuilt, notes = in_env(CARTPOLE)
     assert not notes and [wrapper.name for wrapper in rebuilt.env_wrappers] == ["TimeLimit"]

@@ -84,6 +84,8 @@ def test_without_its_connectors_only_the_network_runs(tmp_path):
 @pytest.mark.parametrize(
     ("case", "actions", "observations"),
     [
+        ("ray082_dqn", FOUR, None),
+        ("ray082_sac", PAIR, None),
         ("ray087_dqn", FOUR, None),
         ("ray087_sac", PAIR, None),
         ("ray087_ppo_vision", FOUR, None),
@@ -135,6 +137,29 @@ def test_the_weights_alone_give_the_same_policy(case, tmp_path):
         assert_same_actions(actions, reference(case)[:20])
 
 
+@pytest.mark.parametrize("case", ["no-config-file/saved", "forward-needs-spaces/PPO_run"])
+def test_forward_takes_the_input_width_from_the_first_kernel(case):
+    worker = open_worker(OPENING / case, "forward", "torch")
+    worker.build()
+    assert "(4,)" in next(n.message for n in worker.source.notes if n.code == "assumed-spaces")
+    assert worker.run.agreement.actions == 1.0
+
+
+def test_ray_0_8_keeps_each_policys_spaces_in_its_params():
+    rebuilt = without_env(EARLY / "ray082_multi", policy="other")
+    seen, given = rebuilt.stack.mapping.spaces[None]
+    assert (seen.kind, str(given)) == ("dict", "Box(-2, 2, (3,), float32)")
+    assert not rebuilt.assumed_spaces and len(act(rebuilt, steps=2)) == 2
+
+
+def test_frames_that_the_model_stacked_come_from_the_env(tmp_path):
+    pong = load_checkpoint(CORPUS / "ray1_tf_ppo_pong").policies["default_policy"]
+    model = {key: pong.model_config[key] for key in ("conv_filters", "dim")}
+    model |= {"framestack": False, "num_framestacks": 4}
+    single_file(tmp_path, {"p": pong.weights}, {"env": "PongNoFrameskip-v4", "model": model})
+    assert_same_actions(act(in_env(tmp_path)[0], 123, steps=9), reference("ray1_tf_ppo_pong")[:9])
+
+
 def test_params_json_holds_spaces_and_classes_only_as_text(tmp_path):
     policies = {"car": ["<class 'ray.rllib.policy.PPOTFPolicy'>", "Box(4,)", "Box(1,)", {}]}
     params = {"env": "<class 'city.Road'>", "multiagent": {"policies": policies}}
@@ -151,6 +176,15 @@ def test_the_first_torch_networks_load_under_their_old_names(tmp_path):
     single_file(tmp_path / "sac", {"default_policy": sac}, {"env": "Pendulum-v1"})
     actions = act(in_env(tmp_path / "sac")[0], 123, steps=9)
     assert_same_actions(actions, reference("old_sac_pendulum")[:9])
+
+    dqn = {
+        name.replace("._model.0", "") if "_module" in name else name: array
+        for name, array in weights_of("old_dqn_frozenlake").items()
+    }
+    single_file(tmp_path / "dqn", {"default_policy": dqn})
+    assert load_checkpoint(tmp_path / "dqn").policies["default_policy"].weights.keys() == (
+        weights_of("old_dqn_frozenlake").keys()
+    )
 
     pong = load_checkpoint(CORPUS / "old_ppo_pong").policies["default_policy"]
     dense = {k.replace("_logits._model.1", "_logits._model.0"): v for k, v in pong.weights.items()}

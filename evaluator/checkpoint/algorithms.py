@@ -48,12 +48,19 @@ TELLING_WEIGHTS = {
 }
 #: Settings that only one kind of algorithm has, the most telling first.
 TELLING_SETTINGS = {
+    "IMPALA": ("vtrace",),
+    "PPO": ("clip_param", "kl_coeff", "sgd_minibatch_size"),
     "DDPG": ("actor_hiddens",),
     "QMIX": ("mixer",),
     "SAC": ("target_entropy", "initial_alpha"),
     "DQN": ("dueling", "double_q", "hiddens"),
-    "IMPALA": ("vtrace",),
-    "PPO": ("clip_param", "kl_coeff", "sgd_minibatch_size"),
+}
+#: Algorithms whose weights and settings look like another's.
+SAME_NETWORK = {
+    "PPO": ("APPO", "IMPALA", "BC", "MARWIL", "MAML", "MBMPO"),
+    "DQN": ("R2D2", "SIMPLEQ"),
+    "DDPG": ("TD3", "APEXDDPG"),
+    "SAC": ("RNNSAC",),
 }
 
 
@@ -81,25 +88,21 @@ def family_of(algorithm: str, config: dict[str, Any], weights: Collection[str]) 
     family = ACTS_LIKE.get(algorithm, algorithm)
     if family in (*SUPPORTED, *UNSUPPORTED):
         return family
-    by_weights = _by_weights(weights)
     # Strict loading later refuses anything that is not a standard actor-critic model.
-    return (by_weights != "PPO" and by_weights) or _by_settings(config) or "PPO"
+    return _shown_by(config, weights) or "PPO"
 
 
 def name_single_file(
     folder: str, policy_class: Any, config: dict[str, Any], weights: Collection[str]
 ) -> str:
     """These files name no algorithm. Tune's folder does, but people name folders as they like."""
-    by_weights, by_settings = _by_weights(weights), _by_settings(config)
-    if by_settings == "IMPALA" and "clip_param" in config:
-        by_settings = "APPO"
-    shown = _known(policy_class) or (by_weights != "PPO" and by_weights) or by_settings
+    shown = _known(policy_class) or _shown_by(config, weights)
     prefix = folder.removeprefix("contrib_").partition("_")[0]
     claimed = _known(prefix)
     # ES and ARS save another layout, and Tune writes the others with a capital.
     if claimed in ("ES", "ARS") or (claimed in UNSUPPORTED and prefix.islower()):
         claimed = None
-    evidence = shown or by_weights
+    evidence = shown or _by_weights(weights)
     if claimed and (not evidence or _network_of(claimed) == _network_of(evidence)):
         return claimed
     return shown or UNKNOWN
@@ -107,9 +110,7 @@ def name_single_file(
 
 def _network_of(algorithm: str) -> str:
     family = ACTS_LIKE.get(algorithm, algorithm)
-    if family in ("APPO", "IMPALA", "BC", "MARWIL"):
-        return "PPO"
-    return {"TD3": "DDPG", "APEXDDPG": "DDPG", "R2D2": "DQN", "RNNSAC": "SAC"}.get(family, family)
+    return next((name for name, alike in SAME_NETWORK.items() if family in alike), family)
 
 
 def _by_weights(weights: Collection[str]) -> str | None:
@@ -119,7 +120,11 @@ def _by_weights(weights: Collection[str]) -> str | None:
     return None
 
 
-def _by_settings(config: dict[str, Any]) -> str | None:
+def _shown_by(config: dict[str, Any], weights: Collection[str]) -> str | None:
+    if (by_weights := _by_weights(weights)) not in (None, "PPO"):
+        return by_weights
+    if "vtrace" in config and "clip_param" in config:
+        return "APPO"
     return next((name for name, keys in TELLING_SETTINGS.items() if config.keys() & keys), None)
 
 

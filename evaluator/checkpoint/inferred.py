@@ -22,6 +22,7 @@ DEFAULT_VISION: dict[tuple[Any, ...], tuple[tuple[int, int], list[Any]]] = {
     ((12, 16), (6, 6), (9, 9)): ((240, 320), [[7, 9], 4, 1]),
     ((24, 32), (6, 6), (9, 9)): ((480, 640), [[14, 18], 4, 1]),
 }
+STACKED_FRAMES = 4
 HIDDEN_LAYER = re.compile(r"_hidden_layers\.|fc_?\d|action_(hidden_)?\d")
 DQN_HIDDEN_LAYER = re.compile(r"advantage_module\.dueling_A|hidden_\d")
 
@@ -43,8 +44,9 @@ def fill_in_layers(policy: PolicySpec) -> None:
         hiddens = []
     if hiddens and not found[0].is_conv and not model.get("post_fcnet_hiddens"):
         model.setdefault("fcnet_hiddens", hiddens)
-    if layers.free_log_std(policy) is not None:
-        model.setdefault("free_log_std", True)
+    if hiddens:  # the weights decide, since Ray 0.8 ignored this setting
+        model["free_log_std"] = layers.free_log_std(policy) is not None
+    _stack_frames(policy, found)
     if cells := layers.lstm_size(policy):
         model.setdefault("use_lstm", True)
         model.setdefault("lstm_cell_size", cells)
@@ -54,6 +56,16 @@ def fill_in_layers(policy: PolicySpec) -> None:
             [layer.width, list(layer.weight.shape[2:]), stride]
             for layer, stride in zip(found, strides, strict=False)
         ]
+
+
+def _stack_frames(policy: PolicySpec, found: list[Layer]) -> None:
+    """Around Ray 1.2 to 1.6, the model stacked Atari's frames itself, and the env gave one."""
+    if not (found and found[0].is_conv and "num_framestacks" in policy.model_config):
+        return
+    frames, seen = found[0].weight.shape[1], policy.observation_space
+    policy.model_config["framestack"] = frames > 1
+    if seen and seen.dtype == "uint8" and seen.shape[2:] == (1,) and frames == STACKED_FRAMES:
+        policy.observation_space = box(0, 255, (*seen.shape[:2], frames), "uint8")
 
 
 def _fill_in_dqn(policy: PolicySpec, found: list[Layer], hiddens: list[int]) -> list[int]:
@@ -91,10 +103,7 @@ def is_default_network(policy: PolicySpec) -> bool:
 def is_fully_connected(policy: PolicySpec) -> bool:
     """Whether its weights are one plain stack of dense layers, on the whole observation."""
     found = layers.acting_layers(policy)
-    if not found or not HIDDEN_LAYER.match(found[0].name):
-        return False
-    # TensorFlow's branched network names its parts alike, but ends in `logits`.
-    return not policy.from_tensorflow or any(layer.name.startswith("fc_out") for layer in found)
+    return bool(found) and HIDDEN_LAYER.match(found[0].name) is not None
 
 
 def _kernels(found: list[Layer]) -> tuple[Any, ...]:

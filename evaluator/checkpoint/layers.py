@@ -120,6 +120,8 @@ def _from_tensorflow(policy: PolicySpec) -> list[Layer]:
         if layers and _starts_another_network(policy, stem, layer, layers):
             break
         layers.append(layer)
+    if layers and layers[-1].name.startswith("logits") and not lstm_size(policy):
+        raise not_standard(policy, "it has a branch for each part of the observation")
     return layers
 
 

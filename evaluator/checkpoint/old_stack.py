@@ -31,7 +31,9 @@ KNOWN_CONNECTORS = {
     "ClipActionsConnector",
     "ImmutableActionsConnector",
 }
-#: Names a checkpoint's algorithm, given its first policy's class and weights.
+#: Ray 0.8.5's DQN used torch's layers as they are, not inside one of RLlib's.
+BARE_LAYER = re.compile(r"^(\w+_module\.(?:A|V|dueling_[AV]_\d+))\.(weight|bias)$")
+#: Names a checkpoint's algorithm, given a policy's class and weights.
 NameAlgorithm = Callable[[Any, dict[str, np.ndarray]], str]
 
 
@@ -108,8 +110,9 @@ def assemble(
             note = f"The policy {name} ({short_name(cls)}) has no weights, so it cannot be timed."
             checkpoint.notes.append(Note("scripted-policy", note))
             continue
-        checkpoint.algorithm = checkpoint.algorithm or name_algorithm(cls, policy.weights)
-        algorithm = algorithms.name_algorithm(cls, checkpoint.algorithm)
+        algorithm = name_algorithm(cls, policy.weights)
+        checkpoint.algorithm = checkpoint.algorithm or algorithm
+        algorithm = algorithms.name_algorithm(cls, algorithm)  # a policy may be of another one
         if checkpoint.algorithm in (*algorithms.UNSUPPORTED, "BC"):
             algorithm = checkpoint.algorithm
         policy.family = algorithms.family_of(algorithm, policy.config, policy.weights)
@@ -181,6 +184,8 @@ def _with_todays_names(
     for name, array in weights.items():
         name = re.sub(r"^action_model\.action_(\d+)\.", r"action_model._hidden_layers.\1.", name)
         name = name.replace("action_model.action_out.", "action_model._logits.")
+        name = name.replace("advantage_module.Q.", "advantage_module.A.")
+        name = BARE_LAYER.sub(r"\1._model.0.\2", name)
         if dense_logits and name.startswith("_logits._model.0.") and array.ndim < 3:
             name = name.replace("._model.0.", "._model.1.")  # now a padded 1x1 convolution
             array = array[:, :, None, None] if array.ndim == 2 else array

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evaluator.checkpoint.arrays import counted
-from evaluator.checkpoint.stubs import fields_of
+from evaluator.checkpoint.stubs import fields_of, plain
 
 TRAINING_ONLY = re.compile(
     r"(^|[./])(_?target_|_old_|qf\.|qf_|twin_q|q_net|log_alpha|critic_encoder|_curiosity_)"
@@ -23,14 +23,17 @@ def read_weights(saved: Any) -> dict[str, np.ndarray]:
     """Arrays by name. TensorFlow 2 saves a nameless list, which gets its positions as names."""
     if isinstance(saved, list | tuple):
         saved = {str(position): array for position, array in enumerate(saved)}
-    weights = {}
+    weights, others = {}, []
     for name, value in fields_of(saved).items():
         if name in NOT_WEIGHTS:
             continue
         array = counted(value)
-        if not isinstance(name, str) or array.dtype.kind not in "biuf":
-            raise ValueError(f"the weight {name!r} is not a numeric array")
-        weights[name] = array
+        if isinstance(name, str) and array.dtype.kind in "biuf":
+            weights[name] = array
+        else:
+            others.append(name)
+    if weights and others:  # with no array at all, it is a scripted policy's placeholder
+        raise ValueError(f"the weight {plain(others[0])!r} is not a numeric array")
     return weights
 
 

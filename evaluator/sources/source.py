@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evaluator.backends.backend import Engines
 from evaluator.errors import Unsupported
@@ -13,6 +13,9 @@ from evaluator.notes import Note
 from evaluator.policy.agreement import Rollout
 from evaluator.policy.recording import Recording
 
+if TYPE_CHECKING:  # it imports Gymnasium, which a bundle can do without
+    from evaluator.envs.wrappers import EnvWrapper
+
 
 class Source(ABC):
     """A saved policy, loaded in a worker. It owns the envs, if there are any."""
@@ -20,6 +23,9 @@ class Source(ABC):
     def __init__(self) -> None:
         self.env_name: str | None = None
         self.env_settings: dict[str, Any] = {}
+        self.env_wrappers: list[EnvWrapper] = []
+        #: Whether the spaces are a guess from the weights: good for timing, but not for deploying.
+        self.assumed_spaces = False
         self.multi_agent = False
         self.notes: list[Note] = []
         #: The names of the callbacks that `sampler` runs.

@@ -1,16 +1,15 @@
 """Which env a run plays: the checkpoint's own, or the one that --env names."""
 
 import contextlib
-import importlib
+import importlib.util
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
-from ray.rllib.env.env_context import EnvContext
-from ray.tune.registry import ENV_CREATOR
 
 from evaluator import ray_internals
 from evaluator.checkpoint import evaluation, needs
@@ -54,7 +53,7 @@ class EnvChoice:
         if wanted is None:
             raise names.UnknownEnv("The checkpoint does not name its env.\nGive it with --env.")
         if isinstance(wanted, str):
-            if creator := ray_internals.registered(ENV_CREATOR, wanted):
+            if creator := _registered(wanted):
                 return self._custom(wanted, creator)
             if not (path := needs.class_path(wanted)):
                 return self._gymnasium(wanted)
@@ -83,6 +82,10 @@ class EnvChoice:
             return EnvFactory(name, self._config(name, use_saved=False), lambda *_: creator())
 
         def create(config: dict[str, Any], slot: int) -> Any:
+            if not importlib.util.find_spec("ray"):  # a bundle plays without it
+                return creator(dict(config))
+            from ray.rllib.env.env_context import EnvContext
+
             return creator(EnvContext(config, self.worker_index, slot, num_workers=self.workers))
 
         if not self._is_saved(name) and (kept := self._not_overridden()):
@@ -160,6 +163,12 @@ class EnvChoice:
         size = policy.model_config.get("dim", 84)
         frames = 4 if policy.model_config.get("framestack", True) else 1
         return box(0, 255, (size, size, frames), "uint8")
+
+
+def _registered(name: str) -> Any:
+    """Nothing can have been registered unless Tune's registry is loaded."""
+    is_loaded = "ray.tune.registry" in sys.modules
+    return ray_internals.registered("env_creator", name) if is_loaded else None
 
 
 def _is_gymnasiums(creator: Any) -> bool:

@@ -26,6 +26,7 @@ from evaluator.sources.rllib.tensorflow import has_separate_value_branch
 from evaluator.sources.rllib.user_code import UserCode
 from evaluator.sources.rllib.weights import within_saved_size
 
+ON_THE_CPU = Target("rllib")
 FULLY_CONNECTED = Ref("ray.rllib.models.torch.fcnet", "FullyConnectedNetwork")
 
 
@@ -57,14 +58,20 @@ def in_env(
     checkpoint = choice.checkpoint
     if len(checkpoint.policies) == 1:  # before the env, whose absence would hide the true cause
         _require_runnable(checkpoint, list(checkpoint.policies), whole_path=True)
-    factory = choice.factory()
-    env = factory.make(0)
+    try:
+        factory = choice.factory()
+        env = factory.make(0)
+    except BadInput as error:
+        if not (choice.typed or choice.overrides):
+            error.args = (f"{error}\n`rleval latency --no-env` times the policy without its env.",)
+        raise
     about = factory.describe(env)
     mapping = map_agents(checkpoint, env, about.name, choice.code, policy, patterns)
     _require_runnable(checkpoint, mapping.policies, whole_path=True)
     stack = _stack(checkpoint, mapping, choice.code, target, atari.is_game(env))
+    notes = choice.notes + about.notes
     return Rebuilt(
-        stack, factory.make, [env], about.name, about.settings, about.wrappers, notes=about.notes
+        stack, factory.make, [env], about.name, about.settings, about.wrappers, notes=notes
     )
 
 
@@ -73,7 +80,7 @@ def without_env(
     code: UserCode,
     policy: str | None,
     keep_connectors: bool,
-    target: Target | None = None,
+    target: Target = ON_THE_CPU,
 ) -> Rebuilt:
     """One policy on seeded random observations. The network alone needs no connector's code."""
     name = only_policy(checkpoint, policy)
@@ -92,7 +99,7 @@ def without_env(
         )
         notes.append(Note("assumed-spaces", message))
     mapping = AgentMapping(False, lambda _: name, [name], {None: (observations, actions)})
-    stack = _stack(checkpoint, mapping, code, target or Target("rllib"), is_atari)
+    stack = _stack(checkpoint, mapping, code, target, is_atari)
 
     def make_env(slot: int) -> SyntheticEnv:
         return SyntheticEnv(observations, actions)

@@ -48,6 +48,8 @@ class _WatchedChoice(EnvChoice):
 
 
 class CheckpointSource(Source):
+    """Rebuilds the policies in RLlib, which then acts as the baseline and for the recording."""
+
     def __init__(
         self, checkpoint: Checkpoint, job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat
     ) -> None:
@@ -58,38 +60,30 @@ class CheckpointSource(Source):
         choice = _WatchedChoice(
             checkpoint, self._code, job.env, job.env_config, seat.index, seat.workers
         )
-        choice.heartbeat = heartbeat
+        choice.heartbeat, choice.fast_env = heartbeat, job.fast_env
         # For a lean backend, RLlib only gives the expected actions, and does so on the CPU.
         target = Target("rllib") if setup.backend.lean else setup.target
         if job.no_env:
-            self.rebuilt = self._without_env()
+            self.rebuilt = self._without_env(target)
         elif setup.scenario.closed_loop:
-            self.rebuilt = self._in_env(choice, target)
+            self.rebuilt = rebuild.in_env(choice, job.policy, job.patterns, target)
         else:
             self.rebuilt = self._one_policy(choice, target)
         self._policies, self._mapping = self.rebuilt.stack, self.rebuilt.stack.mapping
         self.env_name, self.env_settings = self.rebuilt.env_name, self.rebuilt.env_settings
         self.multi_agent = self._mapping.multi_agent
-        self.notes += choice.notes
+        self.env_wrappers = self.rebuilt.env_wrappers
+        self.assumed_spaces = self.rebuilt.assumed_spaces
+        self.notes += self.rebuilt.notes
         self._envs: dict[int, list[Any]] = {}
         self._tape = self._calibration_tape = Tape()
         if job.no_env:
             self._make_tapes()
 
-    def _in_env(self, choice: EnvChoice, target: Target) -> rebuild.Rebuilt:
-        try:
-            choice.factory()
-        except BadInput as error:
-            if not self._job.env:
-                offer = "`rleval latency --no-env` times the policy without its env."
-                error.args = (f"{error}\n{offer}",)
-            raise
-        return rebuild.in_env(choice, self._job.policy, self._job.patterns, target)
-
-    def _without_env(self) -> rebuild.Rebuilt:
+    def _without_env(self, target: Target) -> rebuild.Rebuilt:
         self.chosen = only_policy(self._checkpoint, self._job.policy)
         whole = self._setup.scenario.whole_policy
-        return rebuild.without_env(self._checkpoint, self._code, self.chosen, whole)
+        return rebuild.without_env(self._checkpoint, self._code, self.chosen, whole, target)
 
     def _make_tapes(self) -> None:
         logged, space = self._job.logged, self._mapping.spaces[None][0]
@@ -122,7 +116,7 @@ class CheckpointSource(Source):
         cause = str(problem).partition("\n")[0]
         note = f"The inputs are seeded random ones; give --env for real observations. {cause}"
         self.notes.append(Note("synthetic-inputs", note))
-        return self._without_env()
+        return self._without_env(target)
 
     def record(self, steps: int) -> dict[str, Recording]:
         rollouts, env_step_us = self._watch_rllib(self._first_env(), self._job.work.seed, steps)
@@ -153,7 +147,8 @@ class CheckpointSource(Source):
 
     def _recording(self, policy: str, rollout: Rollout, env_step_us: float | None) -> Recording:
         lean, key = self._policies.lean_policy(policy, rollout.inputs), None
-        if lean.standard:  # the user's code can change unseen, so its exports are never cached
+        # The user's code can change unseen, and can change any export, so none is cached with it.
+        if lean.standard and not (self._job.imports or self._job.trust):
             spaces = [str(space) for space in self._mapping.spaces_for(policy) or ()]
             bounds = [(part.space.low, part.space.high) for part in lean.decoder.parts]
             key = f"{self._checkpoint.sha256} {policy} {spaces} {bounds}"

@@ -5,9 +5,13 @@ it would silently do nothing, so each function here checks that its name exists.
 """
 
 import importlib
+import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -20,6 +24,10 @@ Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 MODEL_FLAGS = ("_disable_preprocessor_api", "_disable_action_flattening")
 #: SAC's. Only a whole saved config has it, since nobody sets it by hand.
 BETA_FLAG = "_use_beta_distribution"
+#: Ray 2.49's MultiRLModule calls these on its modules; later versions call the public ones.
+INNER_FORWARD_METHODS = ("_forward_inference", "_forward_exploration")
+#: Where a pickled ConstantSchedule keeps its value.
+CONSTANT_SCHEDULE_VALUE = "_v"
 
 
 class RayMismatch(RlevalError):
@@ -114,7 +122,23 @@ def flatten_observations_class() -> Any:
 
 def flattens_everything(connector: Any) -> bool:
     """Whether a FlattenObservations keeps every key, for every agent."""
-    return not (_get(connector, "_keys_to_remove") or _get(connector, "_agent_ids"))
+    if _get(connector, "_agent_ids"):
+        return False
+    can_remove = "keys_to_remove" in inspect.signature(type(connector)).parameters  # not in 2.49
+    return not (can_remove and _get(connector, "_keys_to_remove"))
+
+
+def accepted_arguments(connector_class: type, saved: dict[str, Any]) -> dict[str, Any]:
+    """Those of an RLlib connector's saved arguments that it takes in this version."""
+    accepted = inspect.signature(connector_class).parameters
+    if saved.get("keys_to_remove") and "keys_to_remove" not in accepted:
+        raise _gone(f"{connector_class.__name__}(keys_to_remove=...), which this checkpoint needs")
+    return {key: value for key, value in saved.items() if key in accepted}
+
+
+def as_env_class(create: Callable[[Any], Any]) -> type:
+    """Ray 2.49's EnvRunners take a class or a registered name, but no function."""
+    return type("EnvCreator", (), {"__new__": lambda cls, context: create(context)})
 
 
 def set_connector_factory(config: Any, side: str, factory: Callable[..., list[Any]]) -> None:
@@ -149,6 +173,19 @@ def inner_inference(module_class: type) -> Callable[..., Any]:
 
 
 # The old API stack
+
+
+@cache
+def single_action_applies_filter() -> bool:
+    """Ray 2.49's `compute_single_action` silently skips the filter. See if this one looks it up."""
+    looked_up: dict[type, list[Any]] = defaultdict(list)
+    policy = SimpleNamespace(
+        agent_connectors=looked_up, compute_single_action=lambda **_: (0, [], {})
+    )
+    algorithm = SimpleNamespace(get_policy=lambda _: policy)
+    compute = _imported("ray.rllib.algorithms.algorithm", "Algorithm").compute_single_action
+    compute(algorithm, (0,), unsquash_action=False, clip_action=False)
+    return any("Filter" in cls.__name__ for cls in looked_up)
 
 
 def skips_preprocessor(config: Any) -> bool:

@@ -21,7 +21,7 @@ from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop
 from evaluator.measure.samples import Work
 from evaluator.measure.timed_env import TimedEnv, TimedMultiAgentEnv
-from evaluator.sources.rllib import rebuild
+from evaluator.sources.rllib import new_stack, old_stack, rebuild
 from evaluator.sources.rllib.env_choice import EnvChoice
 from evaluator.sources.rllib.user_code import UserCode
 
@@ -59,8 +59,9 @@ def clock(monkeypatch):
 def rebuilt_from(case):
     checkpoint = load_checkpoint(CORPUS / case / "checkpoint")
     imports = [Import("user_code", str(CORPUS / case))] if "multi_agent" in case else []
-    choice = EnvChoice(checkpoint, UserCode(imports, trust=True), None, {})
-    return rebuild.in_env(choice, None, [], Target("rllib"))
+    choice = EnvChoice(checkpoint, UserCode(imports, trust=False), None, {})
+    patterns = [(f"{name}_*", name) for name in checkpoint.policies]
+    return rebuild.in_env(choice, None, patterns, Target("rllib"))
 
 
 def new_ledger(rebuilt, clock, envs=1):
@@ -103,24 +104,23 @@ def test_a_sampler_books_each_phase(case, explore, clock):
 
 
 @STACKS
-def test_a_sampler_is_not_disturbed_by_others_between_its_batches(case, clock):
+def test_samplers_and_agents_of_one_policy_take_turns(case, clock, monkeypatch):
+    for stack in (new_stack, old_stack):
+        monkeypatch.setattr(stack, "FRAGMENT_STEPS", 4)
     rebuilt = rebuilt_from(case)
-    agent, other = rebuilt.stack.agent(1, False), rebuilt.stack.sampler(1, False, {})
-    ledger, interruptions = new_ledger(rebuilt, clock), []
-
-    def let_others_play(_):
-        serial, sampled = new_ledger(rebuilt, clock), new_ledger(rebuilt, clock)
-        closed_loop(agent, serial)(None)
-        check_phases(serial)
-        other(sampled)(None)
-        check_phases(sampled)
-        interruptions.append(1)
-        ledger.on_flush = lambda _: None
-
-    ledger.on_flush = let_others_play
-    rebuilt.stack.sampler(1, False, {})(ledger)(None)
-    check_phases(ledger)
-    assert interruptions
+    ledgers = [new_ledger(rebuilt, clock) for _ in range(3)]
+    plays = [rebuilt.stack.sampler(1, False, {})(ledger) for ledger in ledgers[:2]]
+    plays.append(closed_loop(rebuilt.stack.agent(1, False), ledgers[2]))
+    turns = 0
+    while any(ledger.open_slots > 0 for ledger in ledgers):
+        for ledger, play in zip(ledgers, plays, strict=True):
+            if ledger.open_slots > 0:
+                ledger.turn_batches, turns = 3, turns + 1
+                play(None)
+                ledger.pause()
+    assert turns >= 9
+    for ledger in ledgers:
+        check_phases(ledger)
 
 
 @pytest.mark.parametrize("in_sampler", [False, True])

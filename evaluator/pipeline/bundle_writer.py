@@ -62,7 +62,7 @@ def write_bundle(
         "network": {
             "inputs": [_describe(port) for port in network.ports],
             "outputs": network.output_names,
-            "layout": lean.decoder.segments,
+            "layout": [(each.width, each.values) for each in lean.decoder.segments],
         },
         "agreement": _verify(files, lean, policy, network, rollout),
         "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},

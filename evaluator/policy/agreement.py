@@ -9,6 +9,7 @@ import numpy as np
 from evaluator.backends.engine import MEMORY, OUTPUTS, PREVIOUS_ACTION, Engine, Target
 from evaluator.errors import RunFailed
 from evaluator.measure.agent import Step
+from evaluator.policy.finite import all_finite, not_finite_in_rllib
 from evaluator.policy.segments import Segment, decide
 from evaluator.result.model import Agreement
 
@@ -18,8 +19,9 @@ if TYPE_CHECKING:  # a bundle's ONNX path must not need torch
 #: Steps to check on. Lower precision needs more, to tell 97% agreement from 99%.
 CHECK_STEPS, LOW_PRECISION_STEPS = 200, 1000
 OUTPUT_TOLERANCE = 1e-4
-ACTION_TOLERANCE = 1e-3
-#: Outputs beyond this stand for masked actions.
+#: The share of its range by which a continuous action may differ and still count as the same.
+ACTION_TOLERANCE, LOW_PRECISION_ACTION_TOLERANCE = 1e-3, 1e-2
+#: Scores below minus this stand for masked actions, and wider bounds for no bounds.
 MASKED = 1e9
 #: The rows of a batch run this many different steps, so that mixed-up rows show.
 LAGS = 4
@@ -57,6 +59,19 @@ class Rollout:
         return [[array[start : start + size] for array in pool] for start in starts]
 
 
+class Answer(NamedTuple):
+    """What one side made of one step."""
+
+    outputs: Sequence[np.ndarray]
+    action: Sequence[Any]
+
+
+class ActionShape(NamedTuple):
+    segments: Sequence[Segment]
+    #: For each array of the action, the range of its numbers.
+    spans: Sequence[Any]
+
+
 @dataclass
 class Tally:
     """Counts how a backend's answers compare with RLlib's."""
@@ -65,26 +80,48 @@ class Tally:
     same: int = 0
     ties: int = 0
     max_abs_error: float = 0.0
+    #: As a share of the action's range. None while no continuous action was seen.
+    max_action_error: float | None = None
     beyond_tolerance: bool = False
+    not_finite: int = 0
 
-    def add(
-        self, got: Sequence[np.ndarray], expected: Sequence[np.ndarray], same: bool, margin: float
-    ) -> None:
-        """Count one action. `margin` is how far the rollout was from choosing another."""
-        allowed = []
-        for mine, theirs in zip(got, expected, strict=True):
-            live = np.abs(theirs) < MASKED
-            # float32 has 7 digits, so the tolerance grows with outputs beyond 1.
-            allowed.append(OUTPUT_TOLERANCE * max(1.0, float(np.abs(theirs[live]).max(initial=0))))
-            error = float(np.abs(mine[live] - theirs[live]).max(initial=0))
-            error = error if np.isfinite(error) else MASKED
-            self.max_abs_error = max(self.max_abs_error, error)
-            self.beyond_tolerance |= error > allowed[-1]
+    def add(self, got: Answer, expected: Answer, shape: ActionShape, target: Target) -> None:
+        if not all_finite(shape.segments, expected.outputs):
+            raise not_finite_in_rllib()
         self.samples += 1
-        self.same += same
-        self.ties += not same and margin <= 2 * allowed[0]
+        errors = list(map(_largest_error, got.outputs, expected.outputs))
+        if not (all_finite(shape.segments, got.outputs) and np.isfinite(errors).all()):
+            self.not_finite += 1
+            return
+        allowed = list(map(_allowed_error, expected.outputs))
+        self.max_abs_error = max(self.max_abs_error, *errors)
+        self.beyond_tolerance |= bool(np.greater(errors, allowed).any())
+        if self._same_action(got.action, expected.action, shape.spans, target):
+            self.same += 1
+        elif decide(shape.segments, expected.outputs[0])[1] <= 2 * allowed[0]:
+            self.ties += 1
+
+    def _same_action(
+        self, got: Sequence[Any], expected: Sequence[Any], spans: Sequence[Any], target: Target
+    ) -> bool:
+        exact, same = target.precision == "fp32", True
+        for mine, theirs, span in zip(got, expected, spans, strict=True):
+            if np.asarray(theirs).dtype.kind == "f":
+                error = _share_of_range(mine, theirs, span)
+                self.max_action_error = max(self.max_action_error or 0.0, error)
+                same &= error <= (ACTION_TOLERANCE if exact else LOW_PRECISION_ACTION_TOLERANCE)
+            else:
+                same &= np.array_equal(mine, theirs)
+        return same
 
     def report(self, target: Target, source: str) -> Agreement:
+        if self.not_finite:
+            exact = target.precision == "fp32"
+            fix = f"Leave {target.backend} out of --backend" if exact else "Use --precision fp32"
+            raise RunFailed(
+                f"{target.backend} at {target.precision} gives NaN or infinite outputs on "
+                f"{self.not_finite} of {self.samples} steps, where RLlib's are finite.\n{fix}."
+            )
         wrong = self.samples - self.same - self.ties
         if target.precision == "fp32" and (wrong or self.beyond_tolerance):
             raise RunFailed(
@@ -100,18 +137,25 @@ class Tally:
             inputs=source,
             samples=self.samples,
             ties=self.ties,
+            max_action_error=self.max_action_error,
         )
 
 
-def same_action(mine: Sequence[Any], theirs: Sequence[Any], target: Target) -> bool:
-    # Lower precision moves every continuous action a little; 1% counts as the same.
-    tolerance = ACTION_TOLERANCE if target.precision == "fp32" else 1e-2
-    return all(
-        np.allclose(a, b, rtol=tolerance, atol=tolerance)
-        if np.asarray(b).dtype.kind == "f"
-        else np.array_equal(a, b)
-        for a, b in zip(mine, theirs, strict=True)
-    )
+def _largest_error(mine: np.ndarray, theirs: np.ndarray) -> float:
+    unmasked = theirs > -MASKED
+    return float(np.abs(mine[unmasked] - theirs[unmasked]).max(initial=0))
+
+
+def _allowed_error(theirs: np.ndarray) -> float:
+    """float32 has 7 digits, so the tolerance grows with outputs beyond 1."""
+    return OUTPUT_TOLERANCE * float(np.abs(theirs[theirs > -MASKED]).max(initial=1))
+
+
+def _share_of_range(mine: Any, theirs: Any, span: Any) -> float:
+    """A number without bounds is taken to range from -1 to 1, or as far as its own size."""
+    assumed = 2 * np.maximum(1, np.abs(theirs))
+    bounded = (span > 0) & (span < MASKED)
+    return float((np.abs(mine - theirs) / np.where(bounded, span, assumed)).max(initial=0))
 
 
 class Moment(NamedTuple):
@@ -148,12 +192,13 @@ def replay(agent: "LeanAgent", decisions: Sequence[Decision]) -> Iterator[Moment
 def check_agent(agent: "LeanAgent", rollout: Rollout, target: Target, tally: Tally) -> None:
     import tree
 
+    decoder = agent.lean.decoder
+    shape = ActionShape(decoder.segments, [part.spans for part in decoder.parts])
     for time, (current, _, actions, outputs) in enumerate(replay(agent, rollout.decisions)):
         row = time % len(current)
         decision = current[row]
-        same = same_action(tree.flatten(actions[row]), decision.action, target)
-        _, margin = decide(agent.lean.decoder.segments, decision.outputs[0])
-        tally.add([output[row] for output in outputs], decision.outputs, same, margin)
+        got = Answer([output[row] for output in outputs], tree.flatten(actions[row]))
+        tally.add(got, Answer(decision.outputs, decision.action), shape, target)
 
 
 def check_network(
@@ -165,8 +210,10 @@ def check_network(
 ) -> None:
     results = [engine.run(batch) for batch in rollout.batches(engine.batch)]
     outputs = [np.concatenate(column) for column in zip(*results, strict=True)]
+    shape = ActionShape(segments, [segment.span for segment in segments])
+
+    def answer(arrays: Sequence[np.ndarray], row: int) -> Answer:
+        return Answer([array[row] for array in arrays], decide(segments, arrays[0][row])[0])
+
     for row in range(len(rollout.outputs[0])):
-        expected = [output[row] for output in rollout.outputs]
-        action, margin = decide(segments, expected[0])
-        same = same_action(decide(segments, outputs[0][row])[0], action, target)
-        tally.add([output[row] for output in outputs], expected, same, margin)
+        tally.add(answer(outputs, row), answer(rollout.outputs, row), shape, target)

@@ -33,15 +33,31 @@ class Part(nn.Module):
         super().__init__()
         self.space, self.kind, self.tanh = space, kind, tanh
         self.size = math.prod(space.shape)
+        #: RLlib hands the env an array of one number where its Box has no dimensions.
+        self.shape = (1,) if kind == "gaussian" and not space.shape else space.shape
         self.choices = np.ravel(space.choices).tolist() if kind == "categorical" else []
         self.width = sum(self.choices) or self.size * (2 if kind == "gaussian" else 1)
         self.is_float = np.dtype(space.dtype).kind == "f"
-        bounded = space.kind == "box" and np.isfinite([space.low, space.high]).all()
-        self.scaling = scaling if bounded or (scaling == "clip" and space.kind == "box") else None
-        if self.scaling:
-            dtype = torch.float32 if self.is_float else torch.int64
+        #: "unsquash", "clip" or None.
+        self.scaling = scaling
+        if scaling:
+            # Rounded to float32, a float64 bound can lie outside the space.
+            floats = torch.float64 if space.dtype == "float64" else torch.float32
+            dtype = floats if self.is_float else torch.int64
             self.register_buffer("low", torch.tensor(space.low, dtype=dtype))
             self.register_buffer("high", torch.tensor(space.high, dtype=dtype))
+
+    @property
+    def spans(self) -> np.ndarray:
+        """The range of each of the action's numbers in the env; infinite where it has none."""
+        if self.space.kind != "box":
+            return np.array(np.inf)
+        return np.asarray(self.space.high, np.float64) - self.space.low
+
+    @property
+    def raw_span(self) -> float:
+        """The narrowest such range, in the network's units. Unsquashing starts from -1 to 1."""
+        return 2.0 if self.scaling == "unsquash" else float(self.spans.min())
 
     def choose(self, outputs: Tensor, noise: Tensor | None) -> Tensor:
         if self.kind == "categorical":
@@ -59,9 +75,11 @@ class Part(nn.Module):
                 chosen = chosen.tanh()
         else:
             chosen = outputs if self.is_float else outputs.round().long()
-        return chosen if len(self.space.shape) == 1 else chosen.reshape(-1, *self.space.shape)
+        return chosen if len(self.shape) == 1 else chosen.reshape(-1, *self.shape)
 
     def for_env(self, action: Tensor) -> Tensor:
+        if self.scaling and self.space.dtype == "float64":
+            action = action.double()
         if self.scaling == "unsquash":
             if not self.is_float:
                 return self.low + action
@@ -106,7 +124,7 @@ class ActionDecoder(nn.Module):
         """The arrays of actions whose numbers lie side by side along the last axis."""
         pieces = np.split(flat, np.cumsum([part.size for part in self.parts])[:-1], axis=-1)
         return [
-            piece.reshape((*flat.shape[:-1], *part.space.shape)).astype(part.space.dtype)
+            piece.reshape((*flat.shape[:-1], *part.shape)).astype(part.space.dtype)
             for piece, part in zip(pieces, self.parts, strict=True)
         ]
 
@@ -115,7 +133,8 @@ class ActionDecoder(nn.Module):
         return [
             segment
             for part in self.parts
-            for segment in [*map(Segment, part.choices)] or [Segment(part.width, part.size)]
+            for segment in [*map(Segment, part.choices)]
+            or [Segment(part.width, part.size, part.raw_span)]
         ]
 
 

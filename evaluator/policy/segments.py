@@ -12,12 +12,14 @@ class Segment(NamedTuple):
 
     width: int
     values: int = 0
+    #: How far apart the lowest and highest of those numbers can be, where that is known.
+    span: float = math.inf
 
 
 def decide(segments: Sequence[Segment], outputs: np.ndarray) -> tuple[list[np.ndarray], float]:
     """The greedy choices in one row of outputs, and how close the nearest came to flipping."""
     choices, margin, start = [], math.inf, 0
-    for width, values in segments:
+    for width, values, _ in segments:
         part = outputs[start : start + width].astype(np.float64)
         start += width
         choices.append(part[:values] if values else np.asarray(part.argmax()))

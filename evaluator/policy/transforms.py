@@ -25,19 +25,25 @@ def one_hot(values: Tensor, choices: int) -> Tensor:
 
 
 class Flatten(ObservationTransform):
-    def __init__(self, choices: Sequence[tuple[int, ...] | None], starts: Sequence[int]) -> None:
+    """All arrays side by side, with each discrete number one-hot."""
+
+    def __init__(
+        self, choices: Sequence[tuple[int, ...] | None], starts: Sequence[tuple[int, ...]]
+    ) -> None:
+        """For each number of each discrete array: how many values it has, and the lowest."""
         super().__init__()
         self.choices, self.starts = choices, starts
 
     def forward(self, leaves: list[Tensor], given: Named, carried: Named) -> list[Tensor]:
         columns = []
-        for leaf, choices, start in zip(leaves, self.choices, self.starts, strict=True):
+        for leaf, choices, starts in zip(leaves, self.choices, self.starts, strict=True):
             flat = leaf.unsqueeze(1) if leaf.dim() == 1 else leaf.flatten(1)
             if choices is None:
                 columns.append(flat.float())
             else:
-                flat = flat - start if start else flat
-                columns += [one_hot(flat[:, i : i + 1], n) for i, n in enumerate(choices)]
+                for i, (count, start) in enumerate(zip(choices, starts, strict=True)):
+                    column = flat[:, i : i + 1]
+                    columns.append(one_hot(column - start if start else column, count))
         return [torch.cat(columns, 1) if len(columns) > 1 else columns[0]]
 
 

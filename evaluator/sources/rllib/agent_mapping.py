@@ -1,8 +1,9 @@
 """Which policy acts for which agent, and whether the env's spaces fit it."""
 
 import random
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
 from types import SimpleNamespace
@@ -17,7 +18,11 @@ from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.envs.spaces import check_fit, from_gym
 from evaluator.errors import BadInput, summarize
+from evaluator.notes import Note
 from evaluator.sources.rllib.user_code import MissingCode, UserCode
+
+#: How often the checkpoint's mapping is asked about an agent, to see if its answer varies.
+MAPPING_DRAWS = 64
 
 
 @dataclass
@@ -29,6 +34,7 @@ class AgentMapping:
     policies: list[str]
     #: The env's (observation, action) spaces by agent id; a single agent's id is None.
     spaces: dict[Any, tuple[Space, Space]]
+    notes: list[Note] = field(default_factory=list)
 
     def spaces_for(self, policy: str) -> tuple[Space, Space] | None:
         return next(
@@ -45,11 +51,12 @@ def map_agents(
     patterns: Sequence[tuple[str, str]],
 ) -> AgentMapping:
     multi_agent = isinstance(getattr(env, "unwrapped", env), MultiAgentEnv)
+    varying: list[Any] = []
     if multi_agent:
-        env = env.unwrapped
-        policy_of = cache(_policy_chooser(checkpoint, code, policy, patterns))
+        wrapped, env = env, env.unwrapped
+        policy_of = cache(_policy_chooser(checkpoint, code, policy, patterns, varying))
         declared = env.possible_agents or env.agents or ray_internals.legacy_agent_ids(env)
-        agents = list(declared or env.reset(seed=0)[0])
+        agents = list(declared or wrapped.reset(seed=0)[0])
         used = dict.fromkeys(map(policy_of, agents)) if declared else checkpoint.policies
     else:
         only = only_policy(checkpoint, policy)
@@ -67,7 +74,15 @@ def map_agents(
                 f"Neither {name} nor the checkpoint has spaces.\nDeclare them in the env."
             )
         spaces[agent] = observation, action
-    return AgentMapping(multi_agent, policy_of, list(used), spaces)
+    mapping = AgentMapping(multi_agent, policy_of, list(used), spaces)
+    if varying:
+        shown = ", ".join(f"{agent}={policy_of(agent)}" for agent in varying[:6])
+        note = (
+            "The checkpoint's policy mapping varies between episodes. So that all runs do the same "
+            f"work, they play one match-up: {shown}. Choose another with --map."
+        )
+        mapping.notes.append(Note("random-mapping", note))
+    return mapping
 
 
 def only_policy(checkpoint: Checkpoint, policy: str | None) -> str:
@@ -93,8 +108,13 @@ def _offered(env: Any, kind: str, agent: Any) -> Space | None:
 
 
 def _policy_chooser(
-    checkpoint: Checkpoint, code: UserCode, policy: str | None, patterns: Sequence[tuple[str, str]]
+    checkpoint: Checkpoint,
+    code: UserCode,
+    policy: str | None,
+    patterns: Sequence[tuple[str, str]],
+    varying: list[Any],
 ) -> Callable[[Any], str]:
+    """Adds to `varying` each agent that the checkpoint's mapping gives several policies."""
     choices = f"The policies are {', '.join(checkpoint.policies)}."
 
     def by_pattern(agent: Any) -> str:
@@ -117,24 +137,41 @@ def _policy_chooser(
         trust = "" if code.trust else " Or add --trust to run the checkpoint's own mapping."
         raise BadInput(f"The checkpoint has several policies. {cause}\n{fix}{trust}") from error
 
+    played: Counter[str] = Counter()
+
     def by_function(agent: Any) -> str:
-        # Asked once per agent, with fixed seeds, so that every run plays the same match-up.
-        random.seed(0)
-        np.random.seed(0)
         try:
-            mapped = _ask(function, agent)
+            answers = _possible_policies(function, agent)
         except Exception as error:  # the checkpoint's code can raise anything
             raise BadInput(f"The policy mapping failed: {summarize(error)}\n{fix}") from error
-        if str(mapped) not in checkpoint.policies:
-            raise BadInput(f"The mapping gives {agent} the unsaved policy {mapped}.\n{fix}")
-        return str(mapped)
+        saved = [name for name in checkpoint.policies if name in answers]
+        if not saved:
+            raise BadInput(f"The mapping gives {agent} the unsaved policy {min(answers)}.\n{fix}")
+        if len(answers) > 1:
+            varying.append(agent)
+        # The least used so far: the same in every process, and as many policies as possible play.
+        chosen = min(saved, key=played.__getitem__)
+        played[chosen] += 1
+        return chosen
 
     return by_function
 
 
-def _ask(function: Callable[..., Any], agent: Any) -> Any:
+def _possible_policies(function: Callable[..., Any], agent: Any) -> set[str]:
+    """A mapping may draw random numbers, or go by the episode's id."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    random.seed(0)
+    np.random.seed(0)
+    try:
+        return {str(_ask(function, agent, episode)) for episode in range(MAPPING_DRAWS)}
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _ask(function: Callable[..., Any], agent: Any, number: int) -> Any:
     """Ray has changed the function's signature twice."""
-    episode = SimpleNamespace(id_=0, episode_id=0, env_id=0)
+    episode = SimpleNamespace(id_=number, episode_id=number, env_id=0)
     for arguments in ((episode,), (episode, None)):
         try:
             return function(agent, *arguments)

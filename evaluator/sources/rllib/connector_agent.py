@@ -12,6 +12,7 @@ from ray.rllib.core.columns import Columns
 
 from evaluator.backends.engine import Engine
 from evaluator.measure.agent import Agent, Step
+from evaluator.policy.finite import check_rllib_outputs
 from evaluator.sources.rllib.agent_mapping import AgentMapping
 from evaluator.sources.rllib.episodes import Episodes
 from evaluator.sources.rllib.modules import ModuleNetwork
@@ -92,6 +93,9 @@ class ConnectorAgent(Agent):
         return dict(by_agent)
 
     def _observe(self, slot: int, step: Step) -> None:
+        if Columns.ACTION_DIST_INPUTS in self._batch:
+            outputs = self._batch[Columns.ACTION_DIST_INPUTS][slot]
+            check_rllib_outputs(outputs.values() if self._multi_agent else (outputs,))
         self._episodes.add(slot, step, self._chosen[slot], self._extra_outputs(slot))
 
     def _by_policy(self, infer: Callable[[str, dict[str, Any]], dict[str, Any]]) -> None:
@@ -105,7 +109,7 @@ def _row(arrays: Any, slot: int) -> Any:
     return tree.map_structure(lambda array: array[slot], arrays)
 
 
-class RecordingConnectorAgent(ConnectorAgent):
+class LoggingConnectorAgent(ConnectorAgent):
     log: StepLog
 
     def _forward(self) -> None:

@@ -1,6 +1,5 @@
 """New API stack: rebuild the connector pipelines, and find their lean equivalents."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +28,14 @@ KNOWN = {
     cls.__name__: cls
     for cls in (FlattenObservations, FrameStacking, MeanStdFilter, PrevActionsPrevRewards)
 }
+#: RLlib puts these default connectors before the user's, and the others after.
+PREPENDED = (
+    "GetActions",
+    "TensorToNumpy",
+    "UnBatchToIndividualItems",
+    "ModuleToAgentUnmapping",
+    "RemoveSingleTsTimeRankFromBatch",
+)
 #: How far back a custom connector is assumed to read, unless the config says more.
 CUSTOM_LOOKBACK = 64
 
@@ -40,22 +47,35 @@ def build(spec: ConnectorSpec, code: UserCode, replacing: dict[str, Any]) -> Any
     role = f"{short_name(spec.cls)} argument"
     kwargs = dict(spec.kwargs)
     if is_rllib(spec.cls):
-        accepted = inspect.signature(cls.__init__).parameters
-        kwargs = {key: value for key, value in kwargs.items() if key in accepted}
-        replacing = {key: value for key, value in replacing.items() if key in accepted}
+        kwargs = ray_internals.accepted_arguments(cls, kwargs)
+        replacing = ray_internals.accepted_arguments(cls, replacing)
     else:
         replacing = {}
     kwargs = code.data({k: v for k, v in kwargs.items() if k not in replacing}, role)
-    return cls(*code.data(spec.args, role), **kwargs, **replacing)
+    connector = cls(*code.data(spec.args, role), **kwargs, **replacing)
+    connector.rleval_spec = spec
+    return connector
 
 
-def restore(pipeline: Any, specs: Sequence[ConnectorSpec], code: UserCode) -> None:
-    """Give the pipeline's connectors their saved state, and freeze the filters."""
-    waiting = list(specs)
-    for connector in pipeline.connectors:
-        if not waiting or short_name(waiting[0].cls).lstrip("_") != type(connector).__name__:
-            continue
-        spec = waiting.pop(0)
+def spec_of(connector: Any) -> Any:
+    """What `build` made this connector from. None for one that RLlib added."""
+    return getattr(connector, "rleval_spec", None)
+
+
+def without_defaults(saved: Sequence[ConnectorSpec]) -> list[ConnectorSpec]:
+    """Leave out the connectors that RLlib added. Where a class occurs twice, one is the user's."""
+    added: dict[str, int] = {}
+    for position, spec in enumerate(saved):
+        name = short_name(spec.cls)
+        if spec.is_default and not (name in PREPENDED and name in added):
+            added[name] = position
+    return [spec for position, spec in enumerate(saved) if position not in added.values()]
+
+
+def restore(connectors: Sequence[Any], code: UserCode) -> None:
+    """Give connectors their saved state, once a pipeline has told them their spaces."""
+    for connector in filter(spec_of, connectors):
+        spec = spec_of(connector)
         if isinstance(connector, MeanStdFilter):
             ray_internals.freeze_filter(connector)
         if spec.filters:

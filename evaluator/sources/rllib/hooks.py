@@ -1,17 +1,24 @@
 """Make one of RLlib's samplers play a ledger's envs, and book its batches there."""
 
 import contextlib
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+import tree
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from evaluator.measure.heartbeat import OTHER, PHASE, POSTPROCESS, PREPROCESS
 from evaluator.measure.ledger import Ledger
+from evaluator.measure.loops import Play
+from evaluator.policy.finite import check_rllib_outputs
 from evaluator.sources.rllib.agent_mapping import AgentMapping
 from evaluator.sources.rllib.episodes import env_spaces
 from evaluator.sources.rllib.phase_timer import Call, PhaseTimer
+
+#: Batches between two looks at the network's outputs. Every batch would slow the sampler down.
+CHECK_EVERY = 16
 
 
 class WorkDone(BaseException):
@@ -31,13 +38,26 @@ class SamplerHooks:
 
     def __init__(self, timer: PhaseTimer) -> None:
         self.timer, self._in_batch = timer, False
+        self._batches = itertools.count()
 
-    def play(self, sample: Callable[[], None], start_at: int | None) -> None:
-        self._in_batch = False
-        self.ledger.start(start_at)
-        with contextlib.suppress(WorkDone):
-            while True:
+    def begin_repeat(self, ledger: Ledger, sample: Callable[[], None]) -> Play:
+        """`sample` has the sampler play one fragment. Only between two can it be left to wait."""
+        self.ledger, self._in_batch = ledger, False
+        spent = [0, 0, 0]
+
+        def play(start_at: int | None) -> None:
+            nonlocal spent
+            # A fragment ends with the next batch's preprocessing, and others share the timer.
+            self.timer.begin(ledger)
+            self.timer.spent = spent
+            ledger.start(start_at)
+            with contextlib.suppress(WorkDone):
                 sample()
+                while not ledger.turn_is_over:
+                    sample()
+            spent = self.timer.spent
+
+        return play
 
     def opening(self, call: Call) -> Call:
         """For the preprocessing that a batch starts with: the place to flush, and to stop."""
@@ -57,8 +77,11 @@ class SamplerHooks:
 
         return check_then_call
 
-    def closing(self, call: Call) -> Call:
-        """For the postprocessing that a batch ends with."""
+    def closing(self, call: Call, outputs_of: Callable[[Any, Any], Any]) -> Call:
+        """For the postprocessing that a batch ends with.
+
+        `outputs_of` finds the network's outputs in the call's keyword arguments or its result.
+        """
         timed = self.timer.timed(call, POSTPROCESS)
 
         def call_then_book(*args: Any, **kwargs: Any) -> Any:
@@ -66,6 +89,8 @@ class SamplerHooks:
             self.ledger.book(*self.timer.spent)
             self.timer.begin(self.ledger)  # the next batch has no opening if no agent has to act
             self._in_batch = False
+            if next(self._batches) % CHECK_EVERY == 0:
+                check_rllib_outputs(tree.flatten(outputs_of(kwargs, result)))
             return result
 
         return call_then_book

@@ -1,7 +1,7 @@
 """The parts of a lean policy that both API stacks share: ports, transforms and the decoder."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tree
@@ -47,9 +47,13 @@ def network_ports(inputs: Sequence[np.ndarray]) -> list[Port]:
 
 def flatten_transform(space: Space, from_start: bool) -> Flatten:
     """The old stack counts a Discrete from its `start`; the new one counts from 0."""
-    leaves = [leaf for leaf in tree.flatten(structure(space)) if 0 not in leaf.shape]
+    leaves = tree.flatten(structure(space))
     choices = [None if s.choices is None else tuple(np.ravel(s.choices).tolist()) for s in leaves]
-    return Flatten(choices, [leaf.start if from_start else 0 for leaf in leaves])
+    starts = [
+        tuple(np.broadcast_to(np.ravel(leaf.start) if from_start else 0, len(each or ())).tolist())
+        for leaf, each in zip(leaves, choices, strict=True)
+    ]
+    return Flatten(choices, starts)
 
 
 def normalize_transform(running: Any) -> Normalize:
@@ -63,14 +67,23 @@ def is_float_box(space: Space) -> bool:
     return space.kind == "box" and np.dtype(space.dtype).kind == "f"
 
 
-def scaling_of(config: dict[str, Any]) -> str | None:
-    if config.get("normalize_actions", True):
-        return "unsquash"
-    return "clip" if config.get("clip_actions") else None
+class Scaling(NamedTuple):
+    """What RLlib does to a Box action before the env gets it, in this order."""
+
+    unsquash: bool
+    clip: bool
+
+    def of(self, leaf: Space) -> str | None:
+        if leaf.kind != "box":
+            return None
+        # Unsquashing ends within the bounds. RLlib skips it for other spaces than these.
+        if self.unsquash and np.isfinite([leaf.low, leaf.high]).all() and leaf.dtype != "float16":
+            return "unsquash"
+        return "clip" if self.clip else None
 
 
 def make_decoder(
-    space: Space, scaling: str | None, distribution: Any, width: int, tanh: str
+    space: Space, scaling: Scaling, distribution: Any, width: int, tanh: str
 ) -> ActionDecoder:
     """A lean decoder for RLlib's own distributions. For any other, a "direct" one."""
     leaves = named_leaves("action", space)
@@ -87,9 +100,11 @@ def make_decoder(
                 and serves == leaf.kind
                 and (serves != "box" or is_float_box(leaf))
             ):
-                parts.append(Part(leaf, kind, scaling, tanh if "Squashed" in name else "never"))
+                parts.append(
+                    Part(leaf, kind, scaling.of(leaf), tanh if "Squashed" in name else "never")
+                )
     if len(parts) != len(leaves) or sum(part.width for part in parts) != width:
-        parts = [Part(leaf, "direct", scaling) for _, _, leaf in leaves]
+        parts = [Part(leaf, "direct", scaling.of(leaf)) for _, _, leaf in leaves]
     return ActionDecoder(parts, structure(space), [name for name, _, _ in leaves])
 
 

@@ -21,7 +21,7 @@ from evaluator.checkpoint.stubs import Ref, short_name
 from evaluator.envs.spaces import to_gym
 from evaluator.errors import BadInput
 from evaluator.policy.decoder import side_by_side
-from evaluator.sources.rllib.lean_parts import make_decoder
+from evaluator.sources.rllib.lean_parts import Scaling, make_decoder
 from evaluator.sources.rllib.user_code import UserCode
 from evaluator.sources.rllib.weights import check_sizes, load_weights
 
@@ -101,7 +101,7 @@ def _gather(template: Any, value: Any) -> list[Any]:
 class ModuleNetwork(torch.nn.Module):
     """Takes a batch's arrays without the time axis, memory last. Gives outputs, then memory."""
 
-    def __init__(self, module: Any, batch: dict[str, Any], space: Space, scaling: Any) -> None:
+    def __init__(self, module: Any, batch: dict[str, Any], space: Space, scaling: Scaling) -> None:
         super().__init__()
         self.module = module
         self.columns = sorted(batch, key=lambda c: (c != Columns.OBS, c == Columns.STATE_IN, c))

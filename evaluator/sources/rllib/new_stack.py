@@ -18,11 +18,12 @@ from ray.rllib.utils.numpy import convert_to_numpy
 from evaluator import ray_internals
 from evaluator.backends import torch_engine
 from evaluator.backends.engine import Engine
-from evaluator.checkpoint.spec import DEFAULT_CONNECTORS, ConnectorSpec
+from evaluator.checkpoint.spec import ConnectorSpec
 from evaluator.checkpoint.stubs import is_rllib, short_name
 from evaluator.measure.agent import Agent
 from evaluator.measure.heartbeat import FORWARD
 from evaluator.measure.ledger import Ledger
+from evaluator.measure.loops import Loop, Play
 from evaluator.policy.decoder import Exploration
 from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.sources.rllib import connectors, lean_parts
@@ -30,13 +31,13 @@ from evaluator.sources.rllib.connector_agent import (
     ActionPath,
     ConnectorAgent,
     EngineInConnectors,
-    RecordingConnectorAgent,
+    LoggingConnectorAgent,
 )
 from evaluator.sources.rllib.episodes import FRAGMENT_STEPS, Episodes, env_spaces
 from evaluator.sources.rllib.hooks import SamplerHooks, env_creator, intercept
 from evaluator.sources.rllib.modules import ModuleNetwork, build_module, is_standard
 from evaluator.sources.rllib.phase_timer import PhaseTimer, waiting
-from evaluator.sources.rllib.policies import RllibPolicies, Sampler
+from evaluator.sources.rllib.policies import RllibPolicies
 
 FORWARD_METHODS = ("forward_inference", "forward_exploration")
 
@@ -67,7 +68,7 @@ class NewStack(RllibPolicies):
 
     def _saved_pieces(self, side: str) -> list[ConnectorSpec]:
         saved = getattr(self.checkpoint, side)
-        return [spec for spec in saved if not (spec.is_default and self._adds_defaults(side))]
+        return connectors.without_defaults(saved) if self._adds_defaults(side) else list(saved)
 
     def _config(self) -> Any:
         saved, mapping = self.checkpoint.config, self.mapping
@@ -103,12 +104,8 @@ class NewStack(RllibPolicies):
         config, spaces = self._config(), {INPUT_ENV_SINGLE_SPACES: env_spaces(self.mapping)}
         to_module = config.build_env_to_module_connector(spaces=spaces, device=self.target.device)
         to_env = config.build_module_to_env_connector(spaces=spaces)
-        self._restore(to_module, to_env)
+        connectors.restore([*to_module, *to_env], self.code)
         return to_module, to_env
-
-    def _restore(self, to_module: Any, to_env: Any) -> None:
-        connectors.restore(to_module, self._saved["env_to_module"], self.code)
-        connectors.restore(to_env, self._saved["module_to_env"], self.code)
 
     def episodes(self, size: int) -> Episodes:
         return Episodes(self.mapping, size, self._config().episode_lookback_horizon)
@@ -118,7 +115,9 @@ class NewStack(RllibPolicies):
         if policy not in self._networks:
             space = self.checkpoint.policies[policy].action_space
             assert space
-            scaling = lean_parts.scaling_of(self.checkpoint.config)
+            config = self._config()
+            unsquash = config.normalize_actions  # this stack does one or the other
+            scaling = lean_parts.Scaling(unsquash, config.clip_actions and not unsquash)
             self._networks[policy] = ModuleNetwork(self.modules[policy], batch, space, scaling)
         return self._networks[policy]
 
@@ -134,7 +133,7 @@ class NewStack(RllibPolicies):
         """Stand-ins that time their calls to the real modules, which others use untimed."""
         stand_ins = {policy: copy.copy(module) for policy, module in self.modules.items()}
         for policy, module in self.modules.items():
-            for name in FORWARD_METHODS:
+            for name in (*FORWARD_METHODS, *ray_internals.INNER_FORWARD_METHODS):
                 call = timer.timed(waiting(getattr(module, name), self._wait), FORWARD)
                 if self.mapping.multi_agent:
                     call = timer.for_policy(call, policy, _rows)
@@ -152,8 +151,8 @@ class NewStack(RllibPolicies):
     def agent(self, size: int, explore: bool) -> Agent:
         return ConnectorAgent(self._path(size, self.mapping.multi_agent), explore)
 
-    def witness(self) -> RecordingConnectorAgent:
-        return RecordingConnectorAgent(self._path(1), explore=False)
+    def logging_agent(self) -> LoggingConnectorAgent:
+        return LoggingConnectorAgent(self._path(1), explore=False)
 
     def around(
         self, engines: dict[str, Callable[[int], Engine]], size: int, explore: bool
@@ -169,7 +168,9 @@ class NewStack(RllibPolicies):
         agent = next(a for a in self.mapping.spaces if self.mapping.policy_of(a) == policy)
         lean.observation, lean.paths = lean_parts.observation_ports(self.mapping.spaces[agent][0])
 
-        pieces = [c for c in self.pipelines()[0] if type(c).__name__ not in DEFAULT_CONNECTORS]
+        pieces = [c for c in self.pipelines()[0] if connectors.spec_of(c)]
+        if not self._adds_defaults("env_to_module"):
+            pieces = [piece for piece in pieces if not connectors.spec_of(piece).is_default]
         for piece in pieces:
             transform = connectors.lean_transform(piece, agent, is_last=piece is pieces[-1])
             if transform:
@@ -196,11 +197,11 @@ class NewStack(RllibPolicies):
         )
         return lean
 
-    def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Sampler:
+    def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Loop:
         hooks = SamplerHooks(PhaseTimer(self._wait))
         runner: Any = None
 
-        def prepare(ledger: Ledger) -> Callable[[int | None], None]:
+        def prepare(ledger: Ledger) -> Play:
             nonlocal runner
             hooks.ledger, first = ledger, True
             runner = runner or self._env_runner(hooks, size, callbacks)
@@ -212,7 +213,7 @@ class NewStack(RllibPolicies):
                 runner.get_metrics()  # as evaluation does; it also frees the episodes
                 first = False
 
-            return lambda start_at: hooks.play(sample, start_at)
+            return hooks.begin_repeat(ledger, sample)
 
         return prepare
 
@@ -221,7 +222,9 @@ class NewStack(RllibPolicies):
         if self.mapping.multi_agent:  # handing each module its batch counts as forward too
             for name in FORWARD_METHODS:
                 setattr(module, name, hooks.timer.timed(getattr(module, name), FORWARD))
-        config = self._config().environment(env_creator(hooks, self.mapping))
+        config = self._config().environment(
+            ray_internals.as_env_class(env_creator(hooks, self.mapping))
+        )
         config.env_runners(num_env_runners=0, num_envs_per_env_runner=size)
         config.in_evaluation = True
         vars(config).update(callbacks)
@@ -236,10 +239,14 @@ class NewStack(RllibPolicies):
         for piece in to_module:
             if isinstance(piece, NumpyToTensor):
                 ray_internals.set_tensor_device(piece, self.target.device)
-        self._restore(to_module, to_env)
+        connectors.restore([*to_module, *to_env], self.code)
         intercept(to_module, lambda call: hooks.opening(waiting(call, self._wait)))
-        intercept(to_env, hooks.closing)
+        intercept(to_env, lambda call: hooks.closing(call, _network_outputs))
         return runner
+
+
+def _network_outputs(_: Any, batch: dict[str, Any]) -> Any:
+    return batch.get(Columns.ACTION_DIST_INPUTS, [])
 
 
 def _rows(batch: dict[str, Any]) -> int:

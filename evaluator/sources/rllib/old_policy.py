@@ -9,6 +9,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from ray.rllib.connectors.agent.clip_reward import ClipRewardAgentConnector
 from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
 from ray.rllib.connectors.util import create_connectors_for_policy
 from ray.rllib.models import MODEL_DEFAULTS, ModelCatalog
@@ -20,10 +21,10 @@ from evaluator.backends import torch_engine
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.spec import PolicySpec
-from evaluator.checkpoint.stubs import Ref, short_name
+from evaluator.checkpoint.stubs import Ref
 from evaluator.envs.spaces import to_gym
 from evaluator.errors import BadInput
-from evaluator.sources.rllib import lean_parts, tensorflow
+from evaluator.sources.rllib import exploration, lean_parts, tensorflow
 from evaluator.sources.rllib.policy_network import PREVIOUS, PolicyNetwork
 from evaluator.sources.rllib.user_code import MissingCode, UserCode
 from evaluator.sources.rllib.weights import check_sizes, load_filter, load_weights
@@ -46,12 +47,6 @@ ACTING_KEYS = [
     "twin_q",
     ray_internals.BETA_FLAG,
 ]
-EXPLORATIONS = {
-    "StochasticSampling": (),
-    "EpsilonGreedy": ("initial_epsilon", "final_epsilon", "epsilon_timesteps", "warmup_timesteps"),
-    "SoftQ": ("temperature",),
-    "ParameterNoise": (),
-}
 STANDARD_VIEWS = ("obs", "prev_actions", "prev_rewards", "seq_lens", "infos", "t")
 
 
@@ -66,6 +61,8 @@ class OldPolicy:
     spaces: tuple[Space, Space]
     #: For the previous reward that the model sees: True for its sign, or a limit.
     reward_clip: bool | float
+    #: How training explored, if that cannot be rebuilt.
+    unknown_exploration: str | None
     _network: PolicyNetwork | None = None
 
     @property
@@ -84,6 +81,8 @@ class OldPolicy:
         policy.config = policy.config | {"explore": explore}
         create_connectors_for_policy(policy, self.config)
         policy.agent_connectors.in_eval()
+        if not self.reward_clip and policy.agent_connectors[ClipRewardAgentConnector]:
+            policy.agent_connectors.remove(ClipRewardAgentConnector.__name__)
         if saved := self.spec.filter:
             load_filter(policy.agent_connectors[SyncedFilterAgentConnector][0].filter, saved)
         return policy
@@ -92,7 +91,7 @@ class OldPolicy:
         """Built from the first batch, which shows what the model takes."""
         if self._network is None:
             assert batch is not None
-            scaling = lean_parts.scaling_of(vars(self.config))
+            scaling = lean_parts.Scaling(self.config.normalize_actions, self.config.clip_actions)
             self._network = PolicyNetwork(
                 self.policy, self.spec.family, self.is_custom, batch, self.spaces[1], scaling
             )
@@ -100,9 +99,21 @@ class OldPolicy:
 
 
 def build_policy(
-    spec: PolicySpec, spaces: tuple[Space, Space], atari: bool, code: UserCode, target: Target
+    spec: PolicySpec,
+    spaces: tuple[Space, Space],
+    atari: bool,
+    before_connectors: bool,
+    code: UserCode,
+    target: Target,
 ) -> OldPolicy:
-    config = _config(spec, atari, code)
+    config, unknown_exploration = _config(spec, code), None
+    try:
+        if exploration.type_name(saved := spec.config.get("exploration_config") or {}):
+            config.exploration_config = exploration.exploration_config(saved)
+    except exploration.UnknownExploration as error:
+        unknown_exploration = str(error)  # greedy actions do not depend on it
+    if before_connectors and config.normalize_actions:  # RLlib then did one or the other
+        config.clip_actions = False
     observations, actions = map(to_gym, spaces)
     raw = atari and len(spaces[0].shape) == 3 and config.preprocessor_pref == "deepmind"
     ray_internals.set_atari(config, raw)
@@ -118,12 +129,12 @@ def build_policy(
     weights = tensorflow.as_torch(spec, policy.model) if spec.from_tensorflow else spec.weights
     load_weights(policy.model, weights, spec, standard)
     policy.global_timestep = spec.timestep
-    if schedule := getattr(policy.exploration, "epsilon_schedule", None):
-        epsilon = schedule(spec.timestep)
-        policy.exploration.epsilon_schedule = lambda _: epsilon  # frozen where training left it
+    exploration.freeze(policy.exploration, spec)
     torch_engine.move(policy.model, target)
     policy.device = policy.exploration.device = torch.device(target.device)
-    rebuilt = OldPolicy(policy, config, spec, spaces, config.clip_rewards or raw)
+    # Before connectors, rewards were clipped only for learning, after the model had seen them.
+    reward_clip = False if before_connectors else _reward_clip(config.clip_rewards or raw)
+    rebuilt = OldPolicy(policy, config, spec, spaces, reward_clip, unknown_exploration)
     rebuilt.connected(explore=False)  # so that a filter that does not fit is reported now
     return rebuilt
 
@@ -133,12 +144,12 @@ def _is_custom(config: Any) -> bool:
     return any(model.get("custom_model") or model.get("custom_action_dist") for model in models)
 
 
-def exploration_type(spec: PolicySpec) -> str | None:
-    saved = short_name((spec.config.get("exploration_config") or {}).get("type"))
-    return saved.rpartition(".")[2].removeprefix("PerWorker") or None
+def _reward_clip(setting: Any) -> bool | float:
+    """As RLlib reads `clip_rewards`: an integer clips nothing."""
+    return abs(setting) if type(setting) is float else setting is True
 
 
-def _config(spec: PolicySpec, atari: bool, code: UserCode) -> Any:
+def _config(spec: PolicySpec, code: UserCode) -> Any:
     package = importlib.import_module(f"ray.rllib.algorithms.{spec.family.lower()}")
     config = getattr(package, f"{spec.family}Config")()
     config.api_stack(enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False)
@@ -156,24 +167,12 @@ def _config(spec: PolicySpec, atari: bool, code: UserCode) -> Any:
             # In a whole config, what is missing here comes from `model`, not from SAC's defaults.
             is_whole = ray_internals.BETA_FLAG in spec.config and key in spec.config
             setattr(config, key, saved if is_whole else getattr(config, key) | saved)
-    if (kind := exploration_type(spec)) in EXPLORATIONS:
-        saved = spec.config["exploration_config"]
-        config.exploration_config = {"type": kind}
-        config.exploration_config |= {k: saved[k] for k in EXPLORATIONS[kind] if k in saved}
     return config
 
 
 def _model(spec: PolicySpec, saved: dict[str, Any], prefix: str, code: UserCode) -> dict[str, Any]:
-    if saved.get("use_attention") or saved.get("custom_preprocessor"):
-        part = "an attention network" if saved.get("use_attention") else "a custom preprocessor"
-        raise BadInput(
-            f"The policy {spec.id} uses {part} of the old API stack, which is not supported.\n"
-            "See docs/checkpoints.md for what loads."
-        )
     model = {key: value for key, value in saved.items() if key in MODEL_DEFAULTS}
     custom = model.pop("custom_model", None)
-    if spec.from_tensorflow and (custom or model.get("use_lstm")):
-        raise tensorflow.not_standard(spec)
     model = code.data(model, "model config")
     check_sizes(spec, model)
     early_options = saved.get("custom_options")  # its name in Ray 0.8

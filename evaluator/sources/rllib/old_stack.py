@@ -19,15 +19,17 @@ from evaluator.errors import BadInput
 from evaluator.measure.agent import Agent, Step
 from evaluator.measure.heartbeat import PREPROCESS
 from evaluator.measure.ledger import Ledger
-from evaluator.policy.decoder import Exploration
+from evaluator.measure.loops import Loop, Play
+from evaluator.notes import Note
 from evaluator.policy.lean_policy import LeanPolicy
-from evaluator.sources.rllib import lean_parts
+from evaluator.sources.rllib import exploration, lean_parts
 from evaluator.sources.rllib.episodes import FRAGMENT_STEPS
 from evaluator.sources.rllib.hooks import SamplerHooks, env_creator, intercept
-from evaluator.sources.rllib.old_policy import EXPLORATIONS, build_policy, exploration_type
+from evaluator.sources.rllib.ignored_settings import predates_connectors
+from evaluator.sources.rllib.old_policy import OldPolicy, build_policy
 from evaluator.sources.rllib.phase_timer import PhaseTimer
-from evaluator.sources.rllib.policies import RllibPolicies, Sampler
-from evaluator.sources.rllib.policy_agent import RecordingSingleActionAgent, SingleActionAgent
+from evaluator.sources.rllib.policies import RllibPolicies
+from evaluator.sources.rllib.policy_agent import LoggingSingleActionAgent, SingleActionAgent
 
 #: Every way in which a policy calls its network while acting.
 MODEL_ENTRIES = (
@@ -44,12 +46,30 @@ class OldStack(RllibPolicies):
 
     def __init__(self, *args: Any, atari: bool) -> None:
         super().__init__(*args)
-        self.policies = {
-            name: build_policy(
-                self.checkpoint.policies[name], self._spaces(name), atari, self.code, self.target
+        self._atari = atari
+        self.policies = {name: self._build(name) for name in self.mapping.policies}
+        self._noisy = [n for n, each in self.policies.items() if each.policy.config.get("noisy")]
+        if self._noisy:
+            note = (
+                "The network is noisy (noisy=True): RLlib draws new weights at every call, even "
+                "for greedy actions, and rllib is timed so. The other backends use the mean "
+                "weights, so they do less work and play other episodes. Their agreement is with "
+                "RLlib without the noise."
             )
-            for name in self.mapping.policies
-        }
+            self.notes.append(Note("noisy-network", note))
+
+    def _build(self, name: str) -> OldPolicy:
+        spec, early = self.checkpoint.policies[name], predates_connectors(self.checkpoint)
+        return build_policy(spec, self._spaces(name), self._atari, early, self.code, self.target)
+
+    @cached_property
+    def _noiseless(self) -> dict[str, OldPolicy]:
+        """For recording and the lean backends: no check can pass on a network that is random."""
+        policies = dict(self.policies)
+        for name in self._noisy:
+            policies[name] = self._build(name)
+            exploration.remove_noise(policies[name].policy.model)
+        return policies
 
     def _spaces(self, policy: str) -> tuple[Space, Space]:
         saved, offered = self.checkpoint.env_spaces(policy), self.mapping.spaces_for(policy)
@@ -73,8 +93,7 @@ class OldStack(RllibPolicies):
 
     def _check_exploration(self, explore: bool) -> None:
         for name, rebuilt in self.policies.items():
-            kind = exploration_type(rebuilt.spec)
-            if explore and kind not in (None, *EXPLORATIONS):
+            if explore and (kind := rebuilt.unknown_exploration):
                 raise BadInput(
                     f"{name} explores by {kind}, which is not supported.\nDrop --explore."
                 )
@@ -83,11 +102,11 @@ class OldStack(RllibPolicies):
         self._check_exploration(explore)
         return SingleActionAgent(self.mapping, self.policies, explore, self._timer)
 
-    def witness(self) -> RecordingSingleActionAgent:
-        return RecordingSingleActionAgent(self.mapping, self.policies, False, PhaseTimer())
+    def logging_agent(self) -> LoggingSingleActionAgent:
+        return LoggingSingleActionAgent(self.mapping, self._noiseless, False, PhaseTimer())
 
     def lean_policy(self, policy: str, inputs: list[np.ndarray]) -> LeanPolicy:
-        rebuilt = self.policies[policy]
+        rebuilt = self._noiseless[policy]
         real, network, space = rebuilt.connected(False), rebuilt.network(), rebuilt.spaces[0]
         lean = LeanPolicy(network, lean_parts.network_ports(inputs), network.decoders[0])
         lean.memory = list(convert_to_numpy(real.get_initial_state()))
@@ -111,21 +130,14 @@ class OldStack(RllibPolicies):
         if lean.custom:
             lean.custom_preprocessor = lambda size: _Preprocessors(steps)
 
-        explorer = real.exploration
-        temperature = real.config.get("categorical_distribution_temperature", 1.0)
-        if hasattr(explorer, "epsilon_schedule"):
-            lean.exploration = Exploration(float(explorer.epsilon_schedule(0)))
-        elif type(explorer).__name__ in ("StochasticSampling", "SoftQ") and not network.direct:
-            temperature *= getattr(explorer, "temperature", 1.0)
-            lean.exploration = Exploration(None, temperature)
-        if exploration_type(rebuilt.spec) not in (None, *EXPLORATIONS):
-            lean.exploration = None
+        if not rebuilt.unknown_exploration:
+            lean.exploration = exploration.lean_exploration(real, network.direct)
         return lean
 
-    def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Sampler:
+    def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Loop:
         self._check_exploration(explore)
 
-        def prepare(ledger: Ledger) -> Callable[[int | None], None]:
+        def prepare(ledger: Ledger) -> Play:
             # A RolloutWorker cannot drop its running episodes, so each repeat gets a new one.
             hooks = SamplerHooks(self._timer)
             hooks.ledger = ledger
@@ -135,7 +147,7 @@ class OldStack(RllibPolicies):
                 worker.sample()
                 worker.get_metrics()
 
-            return lambda start_at: hooks.play(sample, start_at)
+            return hooks.begin_repeat(ledger, sample)
 
         return prepare
 
@@ -173,9 +185,16 @@ class OldStack(RllibPolicies):
             default_policy_class=type(policy),
         )
         ray_internals.hook_rollout_worker(
-            worker, lambda call: self._timer.timed(call, PREPROCESS), hooks.closing
+            worker,
+            lambda call: self._timer.timed(call, PREPROCESS),
+            lambda call: hooks.closing(call, _network_outputs),
         )
         return worker
+
+
+def _network_outputs(arguments: dict[str, Any], _: Any) -> Any:
+    results = arguments["eval_results"].values()
+    return [extra.get("action_dist_inputs", []) for _actions, _memory, extra in results]
 
 
 def _beyond_flattening(preprocessor: Any) -> list[str]:

@@ -9,13 +9,12 @@ import numpy as np
 from evaluator.backends.engine import Engine, Target
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.measure.agent import Agent
-from evaluator.measure.ledger import Ledger
+from evaluator.measure.loops import Loop
+from evaluator.notes import Note
 from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.sources.rllib.agent_mapping import AgentMapping
+from evaluator.sources.rllib.ignored_settings import ignored_settings
 from evaluator.sources.rllib.user_code import UserCode
-
-#: Sets RLlib's sampler up for a ledger's envs, and returns what plays the repeat from a moment.
-Sampler = Callable[[Ledger], Callable[[int | None], None]]
 
 
 @dataclass
@@ -39,12 +38,14 @@ class RllibPolicies:
     ) -> None:
         """`target` is where RLlib's own path runs; the lean backends place their graphs later."""
         self.checkpoint, self.mapping, self.code, self.target = checkpoint, mapping, code, target
+        #: What the user should know about how the policies were rebuilt.
+        self.notes: list[Note] = [*mapping.notes, *ignored_settings(checkpoint, mapping.policies)]
 
     def agent(self, size: int, explore: bool) -> Agent:
         """RLlib's serial action path."""
         raise NotImplementedError
 
-    def witness(self) -> Any:
+    def logging_agent(self) -> Any:
         """RLlib's greedy agent for one env, which writes each step into its `log`, a StepLog."""
         raise NotImplementedError
 
@@ -58,6 +59,6 @@ class RllibPolicies:
         """RLlib's connectors around lean engines, for policies that need its whole pipeline."""
         raise NotImplementedError
 
-    def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Sampler:
+    def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Loop:
         """RLlib's own sampler over `size` envs. `callbacks` are entries for its config."""
         raise NotImplementedError

@@ -9,13 +9,15 @@ import numpy as np
 import torch
 import tree
 from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
 from ray.rllib.utils.numpy import convert_to_numpy
-from ray.rllib.utils.spaces.space_utils import flatten_to_single_ndarray
+from ray.rllib.utils.spaces.space_utils import clip_action, flatten_to_single_ndarray
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from evaluator import ray_internals
 from evaluator.measure.agent import ActiveAgents, Agent, Step
 from evaluator.measure.heartbeat import OTHER, PREPROCESS
+from evaluator.policy.finite import check_rllib_outputs
 from evaluator.result.model import ACTION_PHASES
 from evaluator.sources.rllib.agent_mapping import AgentMapping
 from evaluator.sources.rllib.old_policy import OldPolicy
@@ -56,20 +58,29 @@ class SingleActionAgent(Agent):
 
     def _keeping_action(self, policy: Any) -> Callable[..., Any]:
         """The next step needs the action as chosen, but the Algorithm returns it unsquashed."""
-        compute = type(policy).compute_single_action
+        compute, filters = type(policy).compute_single_action, []
+        if not ray_internals.single_action_applies_filter():
+            filters = policy.agent_connectors[SyncedFilterAgentConnector]
 
         def compute_and_keep(**kwargs: Any) -> Any:
+            for connector in filters:
+                kwargs["obs"] = connector.filter(kwargs["obs"], update=False)
             self._chosen = result = compute(policy, **kwargs)
             return result
 
         return compute_and_keep
 
     def reset(self, slot: int, first: Step, seed: int) -> None:
+        for policy in self._policies.values():  # ParameterNoise draws its noise by episode
+            policy.exploration.on_episode_end(policy)
+            policy.exploration.on_episode_start(policy)
         self._active = ActiveAgents()
         self._memories: dict[Any, _Memory] = {}
         self._observe(slot, first)
 
     def _observe(self, slot: int, step: Step) -> None:
+        if self._chosen and (outputs := self._chosen[2].get("action_dist_inputs")) is not None:
+            check_rllib_outputs((outputs,))
         if self._multi_agent:
             self._active.update(step)
         else:
@@ -119,7 +130,10 @@ class SingleActionAgent(Agent):
         )
         memory.action, state, _ = self._chosen
         memory.state = state
-        return result[0] if state else result
+        action = result[0] if state else result
+        if config.normalize_actions and config.clip_actions:  # a sampler does both
+            return clip_action(action, self._policies[policy].action_space_struct)
+        return action
 
 
 def _as_arrays(action: Any) -> Any:
@@ -132,7 +146,7 @@ def _clipped(reward: float, limit: bool | float) -> np.float32:
     return np.float32(reward)
 
 
-class RecordingSingleActionAgent(SingleActionAgent):
+class LoggingSingleActionAgent(SingleActionAgent):
     log: StepLog
 
     def _act(self, agent: Any, policy: str, step: Step) -> Any:

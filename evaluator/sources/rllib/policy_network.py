@@ -11,12 +11,14 @@ from ray.rllib.policy.sample_batch import SampleBatch
 
 from evaluator.checkpoint.spaces import Space
 from evaluator.policy.decoder import side_by_side
-from evaluator.sources.rllib.lean_parts import make_decoder
+from evaluator.sources.rllib.lean_parts import Scaling, make_decoder
 
 PREVIOUS = ("prev_actions", "prev_rewards")
 
 
 class PolicyNetwork(torch.nn.Module):
+    """Takes the observation, memory, previous action and reward. Gives outputs, then memory."""
+
     def __init__(
         self,
         policy: Any,
@@ -24,7 +26,7 @@ class PolicyNetwork(torch.nn.Module):
         custom: bool,
         batch: dict[str, Any],
         space: Space,
-        scaling: str | None,
+        scaling: Scaling,
     ) -> None:
         super().__init__()
         self.model, self.family, self.custom = policy.model.eval(), family, custom

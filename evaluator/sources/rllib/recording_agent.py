@@ -18,7 +18,7 @@ class RecordingAgent(Agent):
     """Acts as RLlib does, and keeps the steps that the lean backends are checked against."""
 
     def __init__(self, stack: RllibPolicies) -> None:
-        self._mapping, self._inner = stack.mapping, stack.witness()
+        self._mapping, self._inner = stack.mapping, stack.logging_agent()
         self._calls: dict[str, list[Any]] = defaultdict(list)
         #: Each agent's decisions in one episode, by (episode seed, agent id).
         self._streams: dict[tuple[int, Any], list[Decision]] = defaultdict(list)

@@ -1,0 +1,34 @@
+"""Refuse network outputs that are not numbers. An argmax would silently make them action 0."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from evaluator.errors import RunFailed
+from evaluator.policy.segments import Segment
+
+
+def not_finite_in_rllib() -> RunFailed:
+    return RunFailed(
+        "The network's outputs in RLlib are NaN or infinite, so its actions mean nothing.\n"
+        "Check that the env's observations are finite. If they are, training diverged: use an "
+        "earlier checkpoint."
+    )
+
+
+def check_rllib_outputs(outputs: Iterable[np.ndarray]) -> None:
+    """Quick enough for every step. Single scores of minus infinity are masked actions."""
+    for array in outputs:
+        if not math.isfinite(array.max()):
+            raise not_finite_in_rllib()
+
+
+def all_finite(segments: Sequence[Segment], outputs: Sequence[np.ndarray]) -> bool:
+    """For one row of the network's outputs and memory. A choice needs one unmasked action."""
+    scores, *memory = outputs
+    parts = np.split(scores, np.cumsum([segment.width for segment in segments])[:-1])
+    return all(np.isfinite(array).all() for array in memory) and all(
+        np.isfinite(part if segment.values else part.max()).all()
+        for segment, part in zip(segments, parts, strict=True)
+    )

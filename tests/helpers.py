@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tree
 
 from evaluator.api.planning import make_job, make_setup
@@ -66,6 +67,10 @@ def case_input(case):
         options["imports"] = TESTS / "toy_envs.py"
     if case in ("new_main_classes", "new_multi_agent"):
         options["trust"] = True
+        if sys.version_info[:2] != (3, 11):
+            if case == "new_main_classes":
+                pytest.skip("its embedded code runs only on Python 3.11, which saved it")
+            options["map"] = ["chaser_*=chaser", "runner_*=runner"]
     if case == "new_rlmodule_only":
         options["env"] = facts["env"]
     return folder / facts.get("best_checkpoint", "checkpoint"), options

@@ -39,6 +39,10 @@ def rounded(actions):
     return result(precision="int8", agreement=agreement)
 
 
+def beside(versions):
+    return result().model_copy(update={"machine": {"versions": versions}})
+
+
 def leaking():
     made = result(work=Work(steps=3000), env=QUIET | {"step_us": 1000}, repeats=1)
     for number, point in enumerate(made.runs[0].series):
@@ -88,6 +92,11 @@ CASES = {
             env={"lengths": (10, 100)},
         ),
         "wait 45%",
+    ),
+    "untested-ray": (lambda: beside({"ray": "3.0.0.dev0"}), "Ray 3.0.0"),
+    "two-onnxruntimes": (
+        lambda: beside({"onnxruntime": "1.22", "onnxruntime-gpu": "1.32"}),
+        "pip uninstall",
     ),
     "oversubscribed": (lambda: result(oversubscribed=True), "than cores"),
     "endless-episode": (

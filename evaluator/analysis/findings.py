@@ -7,6 +7,7 @@ from evaluator.analysis import (  # noqa: F401
     comparison,
     diagnosis,
     gpu_verdict,
+    installation_rules,
     policies,
     run_rules,
 )

@@ -8,8 +8,10 @@ from helpers import CORPUS, KNOWN, TESTS, codes, rleval_json
 import evaluator
 from evaluator.analysis.diagnosis import config_findings, driver_evaluation
 from evaluator.checkpoint.load import load_checkpoint
+from evaluator.checkpoint.training_log import find_log
 
 LOGS = TESTS / "training-logs"
+CASES = TESTS / "cases/opening"
 FAULTS = {"drift", "memory-growth", "callback-overhead", "gpu-unused", "endless-episode"}
 
 
@@ -67,7 +69,12 @@ def test_an_unused_gpu_is_found_in_the_config():
     (found,) = config_findings(
         load_checkpoint(CORPUS / "old_gpu_8_workers").config, new_stack=False
     )
-    assert found.code == "gpu-unused" and "num_gpus_per_env_runner" in found.message
+    assert found.code == "gpu-unused" and "num_gpus_per_env_runner=0.111" in found.message
+    (found,) = config_findings({"num_gpus_per_learner": 1, "num_env_runners": 4}, new_stack=True)
+    assert found.evidence["settings"] == {
+        "num_gpus_per_learner": 0.2,
+        "num_gpus_per_env_runner": 0.2,
+    }
     assert not list(config_findings({"num_gpus": 1, "num_env_runners": 0}, new_stack=False))
     assert list(config_findings({"num_gpus": 1, "num_env_runners": 0}, new_stack=True))
     assert not list(
@@ -102,8 +109,55 @@ def test_a_leak_and_an_endless_episode_are_found():
 
 
 @pytest.mark.slow
-def test_a_trial_gives_both_its_checkpoint_and_its_log(tmp_path):
+def test_a_trial_gives_both_its_checkpoint_and_its_log(tmp_path, inline_workers):
     trial = shutil.copytree(LOGS / "slowing_env_new", tmp_path / "trial")
+    lines = (trial / "result.json").read_text().splitlines()
+    rows = [json.loads(line) for line in lines]
+    for row in rows:
+        row["config"]["env"] = "CartPole-v1"
+    (trial / "result.json").write_text("\n".join(map(json.dumps, rows)))
     shutil.copytree(CORPUS / "new_ppo_cartpole/checkpoint", trial / "checkpoint_000001")
     result = evaluator.doctor(trial / "checkpoint_000001")
     assert FAULTS & set(codes(result)) == {"drift"} and len(result.runs) == 2
+    assert "log-disagrees" in codes(result), "its env was slower than CartPole"
+    assert " --" not in " ".join(finding.message for finding in result.findings)
+
+
+def test_the_log_is_read_even_if_the_checkpoint_cannot_run(inline_workers):
+    result = evaluator.doctor(CASES / "doctor-drops-log/trial")
+    assert "not-played" in codes(result) and not result.runs
+    assert [code for code in codes(result) if code.endswith("-bound")]
+
+
+def test_logs_of_ray_0_8_are_read_as_that():
+    old = CASES / "doctor-misreads-old-log"
+    finding = evaluator.doctor(old / "processing_timer").findings[0]
+    assert finding.code == "framework-bound" and "framework 83%" in finding.message
+    assert "num_envs_per_env_runner=8 (it is 1)" in finding.message
+    assert codes(evaluator.doctor(old / "no_timers")) == ["no-timers"]
+    with pytest.raises(evaluator.BadInput, match="is empty"):
+        evaluator.doctor(old / "empty_log")
+
+
+def test_slow_learning_is_told_from_slow_sampling():
+    result = evaluator.doctor(CASES / "doctor-learner")
+    assert [code for code in codes(result) if code.endswith("-bound")] == ["learner-bound"]
+    finding = result.findings[0]
+    assert "iteration 6, when learning started" in finding.message
+    assert finding.evidence["learning_s"] > 100 * finding.evidence["sampling_s"]
+    assert "iteration-time" in codes(evaluator.doctor(LOGS / "healthy_old"))
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "given", "taken"),
+    [
+        ("checkpoint_000003", "checkpoint_000003", True),
+        ("checkpoint_3/checkpoint-3", "checkpoint_3", True),
+        ("saved", ".", True),
+        ("saved", "saved", False),
+        ("other_trial/checkpoint_000003", ".", False),
+    ],
+)
+def test_only_the_trials_own_log_is_taken(checkpoint, given, taken, tmp_path):
+    (tmp_path / "result.json").write_text("{}")
+    assert bool(find_log(tmp_path / given, tmp_path / checkpoint)) == taken

@@ -12,12 +12,6 @@ PARTS = {
     "framework": ("preprocess", "postprocess", "other"),
 }
 STRAGGLER_SHARE = 0.25
-#: For the doctor, whose users set RLlib's config and not rleval's flags.
-TRAINING_ADVICE = {
-    "env": "Speed up the env, or raise num_env_runners while there are free cores.",
-    "model": "Raise num_envs_per_env_runner, so that one call serves several envs.",
-    "framework": "Raise num_envs_per_env_runner, or use cheaper connectors and callbacks.",
-}
 
 
 def shares(seconds: Mapping[str, float]) -> dict[str, float]:
@@ -68,11 +62,11 @@ def _advice(part: str, run: Run, result: Result) -> str:
             return "--fast-env speeds this env up."
         idle_cores = max(1, *(r.workers for r in result.runs)) < result.machine.get("cores", 0)
         return "Try more --workers." if on_workers and idle_cores else "Only a faster env helps."
-    ideas = []
-    if not any(other.fused for other in result.runs):
-        ideas.append("--backend onnx")
-    elif part == "model" and all(other.precision == "fp32" for other in result.runs):
-        ideas.append("--precision fp32,int8")
+    ideas, tried = [], {setting for r in result.runs for setting in (r.backend, r.precision)}
+    if not (run.agreement or "onnx" in tried):  # only RLlib's own runs have no agreement
+        ideas.append("--backend rllib,onnx")
+    elif part == "model" and run.agreement and run.device == "cpu" and "int8" not in tried:
+        ideas.append("--precision fp32,int8" if "onnx" in tried else "--backend onnx")
     if on_workers:
         ideas.append("more --envs-per-worker")
     return f"Try {' or '.join(ideas)}." if ideas else "`rleval profile` shows what takes the time."
@@ -96,7 +90,7 @@ def _declare_bound(part: str) -> None:
         """The doctor is asked why RLlib is slow, so only that run, the first, counts."""
         for _, run in named_runs(result)[:1]:
             if run.bottleneck == part:
-                yield bound("RLlib's serial loop", run.seconds, TRAINING_ADVICE[part])[1]
+                yield bound("RLlib's serial loop", run.seconds)[1]
 
 
 for _part in PARTS:

@@ -1,39 +1,18 @@
-"""The doctor's own findings: from the training config, its log, and runs with callbacks."""
+"""The doctor's own findings: from the training config, and from runs with callbacks."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from statistics import median
 from typing import Any
 
-from evaluator.analysis.bottleneck import bound
 from evaluator.analysis.rules import DOCTOR, SEVERITIES, Found, Severity, named_runs, rule
-from evaluator.analysis.run_rules import DRIFT_FACTOR, DRIFT_SHARE, ENDLESS_STEPS
-from evaluator.analysis.stats import log_interval, steady_rise
-from evaluator.checkpoint.training_config import callback_names, number
-from evaluator.checkpoint.training_log import TrainingLog
+from evaluator.analysis.stats import log_interval
+from evaluator.checkpoint.training_config import envs_per_runner, number
 from evaluator.result.model import Finding, Result, Run
 
-SEVERITIES["gpu-unused"] = Severity.FAULT
+SEVERITIES.update({"gpu-unused": Severity.FAULT, "learner-bound": Severity.FAULT})
+SEVERITIES.update({"not-played": Severity.CAVEAT, "log-disagrees": Severity.CAVEAT})
 CALLBACK_FACTOR = 1.25
-RAM_GROWTH_POINTS = 2.0
-#: By phase: the old stack's lifetime means in ms, and the new stack's moving averages in s.
-OLD_TIMERS = {
-    "env": "mean_env_wait_ms",
-    "preprocess": "mean_raw_obs_processing_ms",
-    "forward": "mean_inference_ms",
-    "postprocess": "mean_action_processing_ms",
-}
-NEW_TIMERS = {
-    "env": "env_step_timer",
-    "preprocess": "env_to_module_connector/connector_pipeline_timer",
-    "forward": "rlmodule_inference_timer",
-    "postprocess": "module_to_env_connector/connector_pipeline_timer",
-}
-STEP_COUNTS = ("num_env_steps_sampled_lifetime", "timesteps_total")
-
-
-def finding(code: str, message: str, **evidence: object) -> Finding:
-    return Found(message, **evidence).coded(code)
 
 
 def config_findings(config: dict[str, Any], new_stack: bool) -> Iterator[Finding]:
@@ -47,12 +26,54 @@ def config_findings(config: dict[str, Any], new_stack: bool) -> Iterator[Finding
         if new_stack
         else f"that applies to worker 0 only, and the {runners:g} workers that sample infer on CPUs"
     )
+    learners = max(1, number(config, "num_learners")) if new_stack else 1
+    gpus = asked[key] * (learners if key == "num_gpus_per_learner" else 1)
+    # Ray never splits one process's share across two cards.
+    sharing = math.ceil((max(1, runners) + learners) / math.ceil(gpus))
+    share = math.floor(1000 * min(gpus, 1) / sharing) / 1000
+    settings = {"num_gpus_per_learner" if new_stack else "num_gpus": share}
+    settings |= {"num_gpus_per_env_runner": share} | ({} if runners else {"num_env_runners": 1})
     message = (
-        f"The config has {key}={asked[key]:g}, but {where}. Set num_gpus_per_env_runner"
-        f"{'' if runners else ' and num_env_runners'} to move it, once "
-        "`rleval forward --device cpu,cuda` shows that a GPU pays."
+        f"The config has {key}={asked[key]:g}, but {where}. To fit the runners and the learner on "
+        f"the GPU, set {_shown(settings)}, once `rleval forward` shows that a GPU pays."
     )
-    yield finding("gpu-unused", message, **{key: asked[key]}, num_env_runners=runners)
+    found = Found(message, **{key: asked[key]}, num_env_runners=runners, settings=settings)
+    yield found.coded("gpu-unused")
+
+
+def _shown(settings: dict[str, float]) -> str:
+    return " and ".join(f"{key}={value:g}" for key, value in settings.items())
+
+
+def add_advice(findings: Sequence[Finding], config: dict[str, Any], new_stack: bool) -> None:
+    """End each finding with the RLlib settings to try, with values that suit this config."""
+    runners, envs = number(config, "num_env_runners"), envs_per_runner(config)
+    batching = f"num_envs_per_env_runner={max(8, 2 * envs)} (it is {envs})"
+    advice = {
+        "env-bound": f" Speed up the env, or set num_env_runners={max(2, 2 * runners):g} (it is "
+        f"{runners:g}) if you have a core for each.",
+        "model-bound": f" Set {batching}, so that one call serves more envs.",
+        "framework-bound": f" Set {batching}, or use cheaper connectors and callbacks.",
+        "learner-bound": _learner_advice(config, new_stack),
+        "endless-episode": driver_evaluation(config),
+    }
+    for finding in findings:
+        finding.message += advice.get(finding.code, "")
+
+
+def _learner_advice(config: dict[str, Any], new_stack: bool) -> str:
+    gpu = "num_gpus_per_learner" if new_stack else "num_gpus"
+    ideas = [] if number(config, gpu) else [f"{gpu}=1"]
+    batches = ("_train_batch_size_per_learner", "train_batch_size_per_learner", "train_batch_size")
+    # Without a replay buffer, a smaller batch only samples less, and the split stays.
+    off_policy = "replay_buffer_config" in config or "buffer_size" in config
+    levers = ("training_intensity", *batches) if off_policy else ("num_epochs", "num_sgd_iter")
+    if key := next((key for key in levers if number(config, key) >= 2), None):
+        now = number(config, key)
+        ideas.append(
+            f"{key.lstrip('_')}={now // 2:g} (it is {now:g}; this changes what is learned)"
+        )
+    return f" More env runners will not help. Try {', or '.join(ideas or ['a smaller network'])}."
 
 
 def driver_evaluation(config: dict[str, Any]) -> str:
@@ -103,104 +124,3 @@ def faster_backend(result: Result) -> Iterator[Found]:
                 "in RLlib. `rleval export` writes that policy.",
                 speedup=lean.speedup.ratio,
             )
-
-
-def is_new_stack(log: TrainingLog) -> bool:
-    return not any(log.column(OLD_TIMERS["forward"]))
-
-
-def log_findings(log: TrainingLog, with_split: bool) -> Iterator[Finding]:
-    timers = _timers_ms(log)
-    names = NEW_TIMERS if is_new_stack(log) else OLD_TIMERS
-    recent = {phase: median(ms for _, ms in points[-3:]) for phase, points in timers.items()}
-    if not timers:
-        message = (
-            f"{log.name} has no sampler timers. Give a checkpoint, so that they can be measured."
-        )
-        yield finding("no-timers", message)
-    elif with_split:
-        code, found = bound(f"By RLlib's own timers in {log.name}, sampling", recent)
-        yield found.coded(code)
-
-    smoothed = " or more: RLlib averages it over 100 episodes" if names is OLD_TIMERS else ""
-    first_step = sum(points[0][1] for points in timers.values())
-    for phase, points in timers.items():
-        rise = steady_rise(*zip(*points, strict=True))
-        if (
-            rise
-            and rise.last >= DRIFT_FACTOR * rise.first
-            and rise.last - rise.first >= DRIFT_SHARE * first_step
-        ):
-            message = (
-                f"In {log.name}, {phase} ({names[phase]}) grew from {rise.first:.2f} to "
-                f"{rise.last:.2f} ms per step, {rise.slope:.3f} ms each iteration{smoothed}. Look "
-                "for a list, log or cache there that is never cleared."
-            )
-            yield finding(
-                "drift", message, timer=names[phase], first_ms=rise.first, last_ms=rise.last
-            )
-
-    ram = _points(log, log.column("perf/ram_util_percent"))
-    rise = steady_rise(*zip(*ram, strict=True)) if ram else None
-    if rise and rise.last - rise.first >= RAM_GROWTH_POINTS:
-        message = (
-            f"In {log.name}, the machine's memory use grew from {rise.first:.0f}% to "
-            f"{rise.last:.0f}%. Unless a replay buffer is still filling, look for a leak in the "
-            "env."
-        )
-        yield finding("memory-growth", message, first_percent=rise.first, last_percent=rise.last)
-
-    envs = max(
-        1, number(log.config, "num_envs_per_env_runner"), number(log.config, "num_envs_per_worker")
-    )
-    processing, inference = recent.get("preprocess", 0), recent.get("forward", 0)
-    if (
-        (callbacks := callback_names(log.config))
-        and names is OLD_TIMERS
-        and processing / envs > 3 * inference
-    ):
-        tracing = " That switches tracemalloc on." if "MemoryTracking" in str(callbacks) else ""
-        message = (
-            f"In {log.name}, mean_raw_obs_processing_ms is {processing:.1f} against "
-            f"{inference:.1f} for inference. It includes the callback "
-            f"{', '.join(callbacks)}.{tracing} Try without it."
-        )
-        yield finding(
-            "callback-overhead", message, processing_ms=processing, inference_ms=inference
-        )
-
-    steps = max((count or 0 for count in log.column(*STEP_COUNTS)), default=0)
-    slots = envs * max(1, number(log.config, "num_env_runners"))
-    if steps / slots >= ENDLESS_STEPS and timers and not any(log.column("episode_len_mean")):
-        message = (
-            f"In {log.name}, no episode ended in {steps:,.0f} steps. Give the env a time limit."
-        )
-        yield finding("endless-episode", message, steps=steps)
-
-
-def _points(log: TrainingLog, values: Sequence[float | None]) -> list[tuple[float, float]]:
-    pairs = zip(log.rows, values, strict=True)
-    return [(row["training_iteration"], value) for row, value in pairs if value is not None]
-
-
-def _timers_ms(log: TrainingLog) -> dict[str, list[tuple[float, float]]]:
-    """Each phase's milliseconds per step, by iteration."""
-    if is_new_stack(log):
-        columns = {p: [s and s * 1e3 for s in log.column(name)] for p, name in NEW_TIMERS.items()}
-    else:
-        steps = log.column(*STEP_COUNTS)
-        columns = {
-            p: _undo_lifetime_mean(log.column(name), steps) for p, name in OLD_TIMERS.items()
-        }
-    return {phase: points for phase, column in columns.items() if (points := _points(log, column))}
-
-
-def _undo_lifetime_mean(means: list[float | None], steps: list[float | None]) -> list[float | None]:
-    """A lifetime mean understates a slowdown. Differences of its total give each iteration's."""
-    values = means[:1]
-    for (mean, count), (next_mean, next_count) in pairwise(zip(means, steps, strict=True)):
-        if mean and count and next_mean and next_count and next_count > count:
-            values.append(max((next_mean * next_count - mean * count) / (next_count - count), 0))
-        else:
-            values.append(next_mean)
-    return values

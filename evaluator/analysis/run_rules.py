@@ -62,7 +62,8 @@ def long_episode(result: Result) -> Iterator[Found]:
     if not any(e.complete or e.capped for run in result.runs for e in run.episodes):
         for news, steps in _out_of_time(result):
             if steps < ENDLESS_STEPS:
-                yield Found(f"{news} `rleval latency --episodes 1` plays it out.", steps=steps)
+                serial = result.command in SCENARIOS and SCENARIOS[result.command].serial
+                yield Found(f"{news} --episodes 1 plays it out." if serial else news, steps=steps)
 
 
 @rule("episodes-cut", Severity.NOTE)
@@ -187,7 +188,7 @@ def _rounded_runs(result: Result) -> Iterator[tuple[str, Agreement]]:
 def low_agreement(result: Result) -> Iterator[Found]:
     for news, agreement in _rounded_runs(result):
         if agreement.actions < LOW_AGREEMENT:
-            advice = "That is a different policy: compare returns with `rleval latency --episodes`."
+            advice = "That is a different policy: compare the returns before you use it."
             yield Found(f"{news} {advice}", agreement=agreement.actions)
 
 

@@ -4,19 +4,19 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from evaluator.analysis import diagnosis
+from evaluator.analysis import diagnosis, log_findings
 from evaluator.analysis.rules import ranked
 from evaluator.api.keywords import takes_options
-from evaluator.api.measuring import carry_out, new_result
+from evaluator.api.measuring import as_findings, carry_out, new_result
 from evaluator.api.planning import make_job, make_setup
 from evaluator.api.policies import Named, name_of
 from evaluator.backends.engine import Target
-from evaluator.checkpoint.load import load_checkpoint
-from evaluator.checkpoint.locate import NoCheckpoint
-from evaluator.checkpoint.spec import Checkpoint
+from evaluator.checkpoint.load import load_checkpoint, read_checkpoint
+from evaluator.checkpoint.locate import NoCheckpoint, locate
 from evaluator.checkpoint.training_config import saved_callbacks
-from evaluator.checkpoint.training_log import find_log, read_log
-from evaluator.errors import BadInput
+from evaluator.checkpoint.training_log import TrainingLog, find_log, read_log
+from evaluator.errors import BadInput, RunFailed
+from evaluator.notes import Note
 from evaluator.option_types import PathLike
 from evaluator.options import Options, read_options
 from evaluator.result.model import Result
@@ -31,44 +31,74 @@ EPISODE_SECONDS = 20.0
 @takes_options
 def doctor(path: PathLike, **options: Any) -> Result:
     """Why a policy is slow and what to change, as findings with the gravest first."""
-    given, place = read_options("doctor", options), Path(path)
+    given, place, notes = read_options("doctor", options), Path(path).expanduser(), list[Note]()
     try:
-        checkpoint = load_checkpoint(place)
+        checkpoint = locate(place).path
     except NoCheckpoint:
         checkpoint = None
-    log_file = find_log(place, *(checkpoint.path.resolve().parents[:2] if checkpoint else ()))
-    log = read_log(log_file) if log_file else None
-    if checkpoint:
-        result = _examine(checkpoint, path, given)
-        config, new_stack = checkpoint.config, checkpoint.api_stack == "new"
-    elif log:
-        result = Result(command="doctor", checkpoint={"name": name_of(path)})
-        config, new_stack = log.config, diagnosis.is_new_stack(log)
-    else:
+    log = _read_own_log(place, checkpoint, notes)
+    if not (checkpoint or log):
         raise BadInput(
             f"{path} has no RLlib checkpoint, and no result.json or progress.csv.\n"
             "Give a checkpoint, or the folder of one Tune trial."
         )
+    result, failure = Result(command="doctor", checkpoint={"name": name_of(path)}), None
+    config, new_stack = (log.config, log.new_stack) if log else ({}, False)
+    try:
+        if checkpoint:
+            saved = read_checkpoint(place)
+            config, new_stack = saved.config, saved.api_stack == "new"
+            if log and not log.could_be_of(config):
+                log = _set_aside(log, notes)
+            result = _examine(place, given)
+    except BadInput as error:
+        if not log:
+            raise
+        cause, _, fix = str(error).partition("\n")
+        notes.append(
+            Note("not-played", f"Nothing was played. {cause} {fix.splitlines()[0] if fix else ''}")
+        )
+    except RunFailed as error:
+        result, failure = error.result or result, error
     if log:
-        result.details = {"log": log.name, "iterations": len(log.rows)}
-        result.findings += diagnosis.log_findings(log, with_split=checkpoint is None)
-    result.findings += diagnosis.config_findings(config, new_stack)
-    for finding in result.findings:
-        if finding.code == "endless-episode":
-            finding.message += diagnosis.driver_evaluation(config)
+        log_findings.add_to(result, log)
+    result.findings += [*diagnosis.config_findings(config, new_stack), *as_findings(notes)]
+    diagnosis.add_advice(result.findings, config, new_stack)
     result.findings = ranked(result.findings)
+    if failure:
+        raise failure.carrying(result)
     return result
 
 
-def _examine(checkpoint: Checkpoint, path: PathLike, options: Options) -> Result:
-    rllib = Target("rllib")
+def _read_own_log(place: Path, checkpoint: Path | None, notes: list[Note]) -> TrainingLog | None:
+    file = find_log(place, checkpoint)
+    try:
+        return read_log(file) if file else None
+    except BadInput as error:
+        if checkpoint is None or file == place:
+            raise
+        cause = str(error).partition("\n")[0].replace(str(file), file.name if file else "")
+        notes.append(Note("log-unused", cause))
+        return None
+
+
+def _set_aside(log: TrainingLog, notes: list[Note]) -> TrainingLog | None:
+    why = (
+        f"{log.name} is of another env than the checkpoint, {log.config['env']}, so it is left out."
+    )
+    notes.append(Note("log-unused", why))
+    return None
+
+
+def _examine(path: Path, options: Options) -> Result:
+    checkpoint, rllib = load_checkpoint(path), Target("rllib")
     runs = [
         RunSpec(make_setup(LATENCY, rllib)),
         RunSpec(make_setup(LATENCY, Target("onnx")), whole_episode=True),
     ]
     if saved_callbacks(checkpoint.config):
         runs += [RunSpec(make_setup(THROUGHPUT, rllib, callbacks)) for callbacks in (False, True)]
-    named = Named(Path(path), checkpoint, name_of(path))
+    named = Named(path, checkpoint, name_of(path))
     job = make_job(named, options)
     work = dataclasses.replace(job.work, steps=REPEAT_STEPS, seconds=REPEAT_SECONDS)
     battery = dataclasses.replace(options, repeats=REPEATS)

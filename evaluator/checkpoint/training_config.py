@@ -25,4 +25,9 @@ def callback_names(config: dict[str, Any]) -> list[str]:
 
 def number(config: dict[str, Any], key: str) -> float:
     value = config.get(key)
-    return max(value, 0) if isinstance(value, int | float) else 0
+    return value if isinstance(value, int | float) and 0 <= value < 1e15 else 0
+
+
+def envs_per_runner(config: dict[str, Any]) -> int:
+    keys = ("num_envs_per_env_runner", "num_envs_per_worker")
+    return int(min(max(1, *(number(config, key) for key in keys)), 10**6))

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import math
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,15 +33,35 @@ class TrainingLog:
                 return [row.get(min(matches, key=len)) for row in self.rows]
         return [None] * len(self.rows)
 
+    @property
+    def new_stack(self) -> bool:
+        """By its timers, or else by its config. A log with neither sign predates the new stack."""
+        if any(self.column("mean_inference_ms")):
+            return False
+        signs = self.column("rlmodule_inference_timer", "env_step_timer", "learner_update_timer")
+        return any(signs) or self.config.get("enable_env_runner_and_connector_v2") is True
 
-def find_log(*places: Path) -> Path | None:
-    for place in places:
-        if place.is_file() and place.suffix in (".json", ".csv") and _is_log_name(place.name):
-            return place
-        for name in LOG_FILES:
-            if (place / name).is_file() and (place / name).stat().st_size:
-                return place / name
-    return None
+    def could_be_of(self, config: dict[str, Any]) -> bool:
+        """Only env names compare: a log holds a class as text."""
+        envs = self.config.get("env"), config.get("env")
+        return (
+            not all(isinstance(env, str) and "<" not in env for env in envs) or envs[0] == envs[1]
+        )
+
+
+def find_log(place: Path, checkpoint: Path | None) -> Path | None:
+    """The log that `place` names, or that of the trial which the checkpoint belongs to."""
+    if place.is_file() and place.suffix in (".json", ".csv") and _is_log_name(place.name):
+        return place
+    folder = place
+    if checkpoint:
+        folder = checkpoint = Path(os.path.abspath(checkpoint))
+        while re.fullmatch(r"checkpoint[_-]\d+", folder.name):  # as Tune names them in a trial
+            folder = folder.parent
+        if folder == checkpoint and checkpoint.parent == Path(os.path.abspath(place)):
+            folder = place
+    files = [folder / name for name in LOG_FILES if (folder / name).is_file()]
+    return next((file for file in files if file.stat().st_size), files[0] if files else None)
 
 
 def _is_log_name(name: str) -> bool:
@@ -47,6 +69,11 @@ def _is_log_name(name: str) -> bool:
 
 
 def read_log(path: Path) -> TrainingLog:
+    if not path.stat().st_size:
+        raise BadInput(
+            f"{path} is empty: the trial has not finished an iteration.\n"
+            "Wait for one, or look in the trial's error.txt."
+        )
     data = read_bytes(path)
     try:
         text = data.decode(json.detect_encoding(data), errors="replace")

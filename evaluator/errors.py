@@ -1,6 +1,10 @@
 """The errors that rleval raises. Each message names the cause and the fix."""
 
+from contextvars import ContextVar
 from typing import Any, Self
+
+#: Messages name flags. Unless the user typed those, the API rewords them as keywords.
+TYPED_AS_FLAGS = ContextVar("typed_as_flags", default=False)
 
 
 class RlevalError(Exception):

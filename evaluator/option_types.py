@@ -151,6 +151,16 @@ def read_limit(value: Any, flag: str = "--budget") -> Limit:
     return Limit(match[1], float(match[2]) * UNITS[match[3]])
 
 
+def _env(flag: str, value: Any) -> Any:
+    if not (callable(value) or isinstance(value, str)):
+        raise BadInput(
+            f"{flag} is a {type(value).__name__} object, but each worker makes envs of its own.\n"
+            "Give its class, a function that makes one, or its name."
+        )
+    return value if callable(value) else text("").parse(flag, value)
+
+
+ENV = OptionType("NAME", _env)
 LABELS = OptionType("A,B", _labels)
 LIMIT = OptionType("p99=2ms", lambda flag, value: str(read_limit(value, flag)))
 SWITCH = OptionType(None, lambda flag, value: bool(value))

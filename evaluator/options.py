@@ -68,7 +68,7 @@ class Options:
 
     env: Any = _option(
         None,
-        text("NAME"),
+        types.ENV,
         LOADING,
         "A Gymnasium id, a short name such as Pong, a registered name or module:Class.  "
         "[the checkpoint's]",

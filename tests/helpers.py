@@ -26,7 +26,7 @@ from evaluator.sources.spec import Seat
 TESTS = Path(__file__).parent
 CORPUS, EXAMPLES = TESTS / "corpus", TESTS.parent / "checkpoints"
 KNOWN = [CORPUS / "known_cost/checkpoint", "--import", CORPUS / "known_cost/user_code.py"]
-RLEVAL = [sys.executable, "-m", "evaluator"]
+RLEVAL = [sys.executable, "-P", "-m", "evaluator"]
 
 
 def rleval(*args, code=0, env=None, cwd=None):

@@ -1,23 +1,17 @@
 """The public API: one function per command. Keyword arguments are the flags, with underscores."""
 
-from evaluator.api.diagnose import doctor
-from evaluator.api.exporting import export
-from evaluator.api.measuring import forward, latency, throughput
-from evaluator.api.reading import compare, inspect, render
-from evaluator.api.studies import study
-from evaluator.result.model import Result
-from evaluator.result.store import load
+from evaluator.api import diagnose, exporting, measuring, reading, studies
+from evaluator.api.public import public
+from evaluator.api.reading import render as render
+from evaluator.api.result import Result as Result
+from evaluator.result import store
 
-__all__ = [
-    "Result",
-    "compare",
-    "doctor",
-    "export",
-    "forward",
-    "inspect",
-    "latency",
-    "load",
-    "render",
-    "study",
-    "throughput",
-]
+latency = public(measuring.latency)
+throughput = public(measuring.throughput)
+forward = public(measuring.forward)
+study = public(studies.study)
+doctor = public(diagnose.doctor)
+export = public(exporting.export)
+inspect = public(reading.inspect)
+compare = public(reading.compare)
+load = public(store.load)

@@ -1,13 +1,20 @@
-"""Give each API function its keywords, from the options' declarations."""
+"""The options as keywords: in each API function's signature, and in its errors."""
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from evaluator.options import declared_for
+from evaluator.options import DECLARATIONS, declared_for, flag
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+#: A flag, and the next word if that is a value and no part of the sentence.
+FLAG = re.compile(
+    r"(?<![^\s`(])(--[a-z][a-z-]*[a-z])(?![\w/-])"
+    r"(?: ('[^']*'|(?:[A-Z_=]{2,}|\S*[\d/_=]\S*?|\S+[.:,]\w\S*?|rllib|onnx|torch|cpu|cuda|c)"
+    r"(?=[.,;:`)]*(?:\s|$))))?"
+)
 
 
 def takes_options(function: Function) -> Function:
@@ -26,3 +33,21 @@ def takes_options(function: Function) -> Function:
     ]
     function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", *lines])
     return function
+
+
+def in_keywords(message: str) -> str:
+    """Reword "Use --backend onnx" as "Use backend='onnx'"."""
+    keywords = {flag(name): name for name in (*DECLARATIONS, "out", "format")}
+
+    def keyword(match: re.Match[str]) -> str:
+        name, value = keywords.get(match[1]), match[2]
+        if name is None:
+            return match[0]
+        if name in DECLARATIONS and DECLARATIONS[name].type.metavar is None:
+            return f"{name}=True" + (f" {value}" if value else "")
+        if value and not (value.startswith("'") or re.fullmatch(r"[\d.]+", value)):
+            value = repr(value)
+        return f"{name}={value or ''}"
+
+    calls = re.sub(r"`rleval (\w+) (--[^`]*)`", r"`\1(..., \2)`", message)
+    return FLAG.sub(keyword, calls)

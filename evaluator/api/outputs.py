@@ -22,7 +22,7 @@ def inputs_of(paths: Sequence[PathLike], options: Mapping[str, Any]) -> list[Pat
     if str(options.get("env_config")).startswith("@"):
         named.append(options["env_config"][1:])
     found = [Path(path).expanduser() for path in named if path]
-    env_module = str(options.get("env") or "").rpartition(":")[0]
+    env_module = env.rpartition(":")[0] if isinstance(env := options.get("env"), str) else ""
     for module in filter(None, [*MODULES.parse("", options.get("imports") or ()), env_module]):
         with contextlib.suppress(BadInput):  # the command itself explains what is wrong with it
             found += imports.local_files([imports.resolve(module)])

@@ -9,6 +9,7 @@ from typing import Any
 
 from evaluator import imports
 from evaluator.analysis.budget import WANTED_CALLS
+from evaluator.api.held import is_own
 from evaluator.api.policies import Named
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
@@ -22,6 +23,7 @@ from evaluator.options import Options, flag
 from evaluator.result.model import ENOUGH
 from evaluator.runner.spec import Plan, RunSpec
 from evaluator.scenarios import Scenario
+from evaluator.sources import caller
 from evaluator.sources.bundle import Bundle
 from evaluator.sources.logged import read_logged
 from evaluator.sources.spec import Job, Setup
@@ -32,8 +34,12 @@ def make_job(named: Named, options: Options) -> Job:
     if isinstance(saved, Bundle) and options.given.keys() & {"env", "env_config"}:
         raise BadInput("A bundle is timed on its own samples.\nLeave out --env and --env-config.")
     modules, env = [imports.resolve(entry) for entry in options.imports], options.env
-    module, _, env_class = (env or "").rpartition(":")
-    if module and module != "ale_py" and all(entry.module != module for entry in modules):
+    module, _, env_class = (env if isinstance(env, str) else "").rpartition(":")
+    if (
+        module
+        and module not in ("ale_py", "__main__")
+        and all(entry.module != module for entry in modules)
+    ):
         modules.append(imports.resolve(module, f"--env {env} needs the module"))
         env = f"{modules[-1].module}:{env_class}"
     patterns = tuple(entry.rpartition("=")[::2] for entry in options.map)
@@ -51,13 +57,16 @@ def make_job(named: Named, options: Options) -> Job:
         rate_hz=options.rate,
         deadline_ms=options.deadline_ms or (1000 / options.rate if options.rate else None),
     )
+    code = caller.collect(saved, env, options.env_config or {})
+    if code.classes:
+        modules.append(imports.Import(caller.MODULE))
     return Job(
         saved,
         named.label,
-        env,
-        options.env_config or {},
-        tuple(modules),
-        trust=options.trust,
+        env=env if isinstance(env, str) else None,
+        imports=tuple(modules),
+        caller=caller.pack(code),
+        trust=options.trust or is_own(saved.path),
         policy=named.policy or options.policy,
         patterns=patterns,
         explore=options.explore,

@@ -13,7 +13,14 @@ from typing import Any, NamedTuple
 import click
 
 import evaluator
-from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed, summarize
+from evaluator.errors import (
+    TYPED_AS_FLAGS,
+    BadInput,
+    Interrupted,
+    RlevalError,
+    RunFailed,
+    summarize,
+)
 from evaluator.text import printable
 
 INTERRUPTED = 130
@@ -43,7 +50,7 @@ def run(action: Callable[[], Any], output: Output, inputs: Sequence[str] = ()) -
         if output.file is not None:
             _check_out(Path(output.file), inputs, output.flags)
         try:
-            result = action()
+            result = _with_flags(action)
         except (RlevalError, Interrupted) as error:
             result, failure = error.result, error
         if result is not None:
@@ -53,6 +60,14 @@ def run(action: Callable[[], Any], output: Output, inputs: Sequence[str] = ()) -
         failure = error
     if failure is not None:
         sys.exit(_explain(failure, output.verbose))
+
+
+def _with_flags(action: Callable[[], Any]) -> Any:
+    token = TYPED_AS_FLAGS.set(True)
+    try:
+        return action()
+    finally:
+        TYPED_AS_FLAGS.reset(token)
 
 
 def _interrupt(*_: Any) -> None:

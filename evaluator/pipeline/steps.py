@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from evaluator.notes import Note
 from evaluator.policy.agreement import CHECK_STEPS, LOW_PRECISION_STEPS, Rollout
 from evaluator.policy.recording import Recording
 from evaluator.result.model import Agreement
+from evaluator.sources import caller
 from evaluator.sources.bundle import Bundle
 from evaluator.sources.bundle_source import BundleSource
 from evaluator.sources.source import Source
@@ -66,6 +67,9 @@ class Pipeline:
     """One policy in one worker. It loads and records once, for the loops of all batch sizes."""
 
     def __init__(self, job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat) -> None:
+        if job.caller:
+            code = caller.unpack(job.caller)
+            job = replace(job, env=code.env, env_config=code.env_config)
         self.job, self.setup, self.target = job, setup, setup.target
         self.source = load(job, setup, seat, heartbeat)
         #: Start-up seconds by step: for the loop being built, and those that all its loops need.

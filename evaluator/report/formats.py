@@ -10,7 +10,7 @@ from evaluator.report.markdown import to_markdown
 from evaluator.report.screen import brief_blocks
 from evaluator.report.text import to_text
 from evaluator.report.tidy import to_csv
-from evaluator.result.model import Result
+from evaluator.result.model import Result, to_json
 
 FROM_BLOCKS = {"table": to_text, "markdown": to_markdown, "latex": to_latex}
 
@@ -21,7 +21,7 @@ def render(results: Sequence[Result], name: str, details: bool = False) -> str:
         return (
             json.dumps([r.to_dict() for r in results], indent=1) + "\n"
             if several
-            else results[0].to_json()
+            else to_json(results[0])
         )
     if name == "csv":
         return to_csv(results)

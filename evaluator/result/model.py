@@ -265,8 +265,9 @@ class Result(Record):
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1) + "\n"
-
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_atomically(Path(path), self.to_json())
+        write_atomically(Path(path), to_json(self))
+
+
+def to_json(result: Result) -> str:
+    return json.dumps(result.to_dict(), indent=1) + "\n"

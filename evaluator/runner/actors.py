@@ -2,10 +2,13 @@
 
 import contextlib
 import dataclasses
+import os
+import sys
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +45,11 @@ class Actor:
         self._worker = Worker(jobs, setup, folder, seat)
         return folder
 
+    def settle(self, folder: str, paths: list[str]) -> None:
+        """On this machine, find files and modules as a local worker does."""
+        os.chdir(folder)
+        sys.path += [path for path in paths if path not in sys.path]
+
     def handle(self, request: Request[Worker, Any]) -> Any:
         try:
             return self._worker.handle(request)
@@ -57,11 +65,18 @@ def place_workers(plan: Plan, scratch: Path) -> tuple[dict[Setup, "ActorGroup"],
     threads = max(run.setup.target.threads for run in runs)
     if options.address:
         modules = [Path(__file__).parents[1], *imports.local_sources(jobs[0].imports)]
-        cluster.join_ray(options.address, modules, options.verbose)
-        shipped = tuple(imports.Import(entry.module) for entry in jobs[0].imports)
-        jobs = [dataclasses.replace(job, imports=shipped) for job in jobs]
+        connect = partial(cluster.join_ray, options.address, modules, options.verbose)
+        jobs = [
+            dataclasses.replace(job, imports=tuple(imports.Import(i.module) for i in job.imports))
+            for job in jobs
+        ]
     else:
-        cluster.start_local_ray(scratch, min(usable_cores(), workers * threads), options.verbose)
+        cores = min(usable_cores(), workers * threads)
+        connect = partial(cluster.start_local_ray, scratch, cores, options.verbose)
+    # Ray puts the driver's current folder first on its workers' path, where a stranger's file could
+    # pose as a library. rleval's scratch folder holds no modules.
+    with contextlib.chdir(scratch):
+        connect()
     setups = list(dict.fromkeys(run.setup for run in runs))
     on_gpu = sum(setup.target.on_gpu for setup in setups)
     room, cores = cluster.reserve(workers, threads, on_gpu > 0, options.oversubscribe)
@@ -75,6 +90,8 @@ def place_workers(plan: Plan, scratch: Path) -> tuple[dict[Setup, "ActorGroup"],
         count = max(run.workers for run in runs if run.setup == setup)
         gpus = gpu_share if setup.target.on_gpu else 0
         actors = [_worker_in(room, i, gpus) for i in range(count)]
+        for actor in () if options.address else actors:
+            actor.settle.remote(os.getcwd(), sys.path)
         folders = [
             actor.open.remote(shared_jobs, setup, shared_scratch, Seat(i + 1, count))
             for i, actor in enumerate(actors)

@@ -33,6 +33,8 @@ class Job:
     no_env: bool = False
     logged: Logged | None = None
     fast_env: bool = False
+    #: A pickled CallerCode. Its `env` and `env_config` replace these in the worker.
+    caller: bytes | None = None
     #: The whole command's work; `steps` is the total over all workers and envs.
     work: Work = field(default_factory=Work)
 

@@ -1,0 +1,67 @@
+"""Turn what people hold in a notebook, such as an Algorithm, into a checkpoint's folder."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from evaluator.errors import BadInput, summarize
+
+#: The folders, while they are in use, that this process saved its own objects to.
+_OWN: list[Path] = []
+
+
+def is_own(checkpoint: Path) -> bool:
+    """The caller's own objects need no `trust`: their code is running already."""
+    return any(checkpoint.resolve().is_relative_to(folder) for folder in _OWN)
+
+
+@contextlib.contextmanager
+def as_path(held: Any) -> Iterator[Any]:
+    """Anything that is not one of RLlib's objects stays as it is. Ray is never imported here."""
+    kinds = {cls.__name__ for cls in type(held).__mro__ if cls.__module__.startswith("ray.")}
+    with contextlib.ExitStack() as stack:
+        if isinstance(held, list | tuple):
+            yield [stack.enter_context(as_path(each)) for each in held]
+        elif kinds & {"Algorithm", "RLModule", "Policy"}:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="rleval-"))
+            folder = Path(scratch, type(held).__name__)
+            _save(held, kinds, folder)
+            yield stack.enter_context(_owning(folder))
+        elif "Checkpoint" in kinds:
+            yield stack.enter_context(held.as_directory())
+        elif kinds and getattr(held, "checkpoint", None) is not None:
+            folder = Path(stack.enter_context(as_path(held.checkpoint)))
+            # `save()` returns this. Tune's Result may come from someone else's experiment.
+            saved_here = any(kind.endswith("TrainingResult") for kind in kinds)
+            yield stack.enter_context(_owning(folder)) if saved_here else folder
+        elif kinds:
+            raise BadInput(
+                f"A {type(held).__name__} is no policy, and holds no checkpoint.\n"
+                "Give an Algorithm, an RLModule, a Checkpoint, the result of save(), or a path."
+            )
+        else:
+            yield held
+
+
+def _save(held: Any, kinds: set[str], folder: Path) -> None:
+    method = "save" if "Algorithm" in kinds else "export_checkpoint" if "Policy" in kinds else None
+    try:
+        folder.mkdir()
+        getattr(held, method or "save_to_path")(os.fspath(folder))
+    except Exception as error:  # pickling the user's classes can raise anything
+        raise BadInput(
+            f"RLlib cannot save this {type(held).__name__}: {summarize(error)}\n"
+            "rleval times a saved copy, so make its own saving work first."
+        ) from error
+
+
+@contextlib.contextmanager
+def _owning(folder: Path) -> Iterator[Path]:
+    _OWN.append(folder.resolve())
+    try:
+        yield folder
+    finally:
+        _OWN.remove(folder.resolve())

@@ -1,0 +1,48 @@
+"""The Result that the API returns: the saved fields, with the ways to look at them in Python."""
+
+from typing import TYPE_CHECKING, Any
+
+from evaluator.errors import BadInput
+from evaluator.result import model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Result(model.Result):
+    """What a command found. Its attributes are the JSON fields; `print` shows its tables."""
+
+    def __repr__(self) -> str:
+        labels = [each.get("label") for each in self.checkpoints] or [self.checkpoint.get("name")]
+        about = f" of {', '.join(map(str, labels))}" if any(labels) else ""
+        counts = f"{len(self.runs)} runs, {len(self.findings)} findings"
+        return f"<rleval {self.command}{about[:60]}: {self.status}, {counts}>"
+
+    def __str__(self) -> str:
+        from evaluator.report.formats import render
+
+        return render([self], "table")
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(repr(self))
+
+    def _repr_html_(self) -> str:
+        from evaluator.report.page import to_fragment
+
+        return to_fragment(self)
+
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame with the rows and columns of the CSV."""
+        from evaluator.report.tidy import rows
+
+        try:
+            import pandas
+        except ImportError as error:
+            raise BadInput("to_dataframe() needs pandas.\nRun `pip install pandas`.") from error
+        return pandas.DataFrame(rows(self))
+
+    def figures(self) -> "dict[str, Figure]":
+        """The result's plots by name, as matplotlib figures."""
+        from evaluator.report.plots import figures
+
+        return figures(self)

@@ -12,11 +12,13 @@ from evaluator.offline import stay_offline
 
 stay_offline()
 
-from benchmarks import accuracy, calibration, footprint, scaling, speed
+from benchmarks import accuracy, calibration, footprint, pairing, scaling, speed
 
 from evaluator.machine import describe_machine
 
 SECTIONS = {
+    "policies": pairing.policies,
+    "turns": pairing.turns,
     "speed": speed.figures,
     "planted": accuracy.planted_costs,
     "stopwatch": accuracy.against_stopwatches,

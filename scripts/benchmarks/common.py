@@ -4,7 +4,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from unittest import mock
 import psutil
 
 from evaluator import Result
+from evaluator.runner.progress import Progress
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "checkpoints"
@@ -51,15 +52,14 @@ def in_turns(
     A shared machine changes speed within seconds, so only neighbours in time are comparable.
     """
     theirs: list[float] = []
-    finished = 0
+    advance = Progress.advance
 
-    def on_progress(status: str, done: int, total: int) -> None:
-        nonlocal finished
-        if done > finished and "repeat" in status:
+    def after_each_part(progress: Progress) -> None:
+        if "repeat" in progress.status:
             theirs.append(baseline())
-        finished = done
+        advance(progress)
 
-    with mock.patch("evaluator.api.measuring.progress_bar", lambda _: nullcontext(on_progress)):
+    with mock.patch.object(Progress, "advance", after_each_part):
         (run,) = measure().runs
     return run.figures(), theirs
 

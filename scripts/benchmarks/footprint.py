@@ -3,12 +3,14 @@
 import contextlib
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from statistics import median
 
 import psutil
 
+import evaluator
 from benchmarks.common import EXAMPLES, KNOWN_CODE, Figure, at_most
 
 RLEVAL = [sys.executable, "-m", "evaluator"]
@@ -19,9 +21,15 @@ def figures() -> Iterator[Figure]:
     yield _under("`rleval --help`", median(_seconds("--help") for _ in range(9)), 0.3, "s")
     inspecting = median(_seconds("inspect", PONG) for _ in range(9))
     yield _under("`rleval inspect`: pong", inspecting, 1, "s")
-    seconds, peak = _watch("latency", PONG, "--env", "Pong")
+    with tempfile.TemporaryDirectory() as scratch:
+        seconds, peak = _watch("latency", PONG, "--env", "Pong", "--out", f"{scratch}/r.json")
+        speedup = evaluator.load(f"{scratch}/r.json").runs[1].speedup
     yield _under("`rleval latency checkpoints/pong --env Pong`", seconds, 45, "s")
     yield _under("its peak memory", peak / 1e3, 2.5, "GB")
+    reach = max(speedup.high / speedup.ratio - 1, 1 - speedup.low / speedup.ratio)
+    yield _under(f"its speedup's interval, around {speedup.ratio:.2f}x", 100 * reach, 5, "%")
+    peak = _watch("latency", *[PONG] * 12, "--steps", 24, "--repeats", 2)[1]
+    yield _under("peak memory with twelve Pong checkpoints", peak / 1e3, 3, "GB")
     yield _under("`rleval doctor`: pong", _seconds("doctor", PONG), 90, "s")
 
     once = ["--backend", "onnx", "--repeats", 1]

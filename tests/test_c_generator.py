@@ -176,6 +176,15 @@ def test_other_networks_are_refused_with_the_reason(network, reason):
         translate(exported(network), FLOATS)
 
 
+def test_an_input_whose_rows_are_not_the_batch_is_refused():
+    class Shared(Port):
+        def buffer(self, batch):
+            return super().buffer(1)
+
+    with pytest.raises(Unsupported, match="first axis is not the batch"):
+        translate(exported(Network(lambda _, x: x + 1)), [Shared("obs", (6,))])
+
+
 def test_a_network_too_large_for_the_stack_is_refused():
     model = exported(Network(lambda _, x: x.repeat(1, 20_000).tanh().sum(1)))
     with pytest.raises(Unsupported, match="bytes of stack"):

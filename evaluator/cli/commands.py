@@ -92,6 +92,13 @@ def forward(output: Output, policies: tuple[str, ...], **options: Any) -> None:
 
 
 @command()
+@click.argument("path", metavar="POLICY")
+def profile(output: Output, path: str, **options: Any) -> None:
+    """Show where the time and memory go: by layer, connector and env wrapper."""
+    run(lambda: evaluator.profile(path, **options), output, [path])
+
+
+@command()
 @click.argument("path")
 def doctor(output: Output, path: str, **options: Any) -> None:
     """Say why a checkpoint or Tune trial is slow, and what to change."""

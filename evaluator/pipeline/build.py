@@ -24,6 +24,7 @@ def describe(pipeline: Pipeline, settings: Run) -> Ready:
 
 
 def build(pipeline: Pipeline, settings: Run) -> tuple[Built, Ready]:
+    size = pipeline.model_size  # before a backend moves or converts the network
     if pipeline.setup.scenario.closed_loop:
         built = _closed_loop(pipeline, settings.batch_size)
     else:
@@ -32,7 +33,7 @@ def build(pipeline: Pipeline, settings: Run) -> tuple[Built, Ready]:
     run = ready.run
     run.agreement, run.fused, run.env_step_us = built.agreement, built.fused, built.env_step_us
     run.first_call_us = built.first_call_ns and built.first_call_ns / 1e3
-    run.callbacks = pipeline.source.callbacks
+    run.callbacks, run.model = pipeline.source.callbacks, size
     run.startup = run.startup | pipeline.shared_startup | pipeline.startup
     pipeline.startup.clear()
     ready.notes += built.notes

@@ -18,9 +18,10 @@ from evaluator.measure.heartbeat import Heartbeat
 from evaluator.measure.loops import Loop
 from evaluator.measure.replay import ReplayEnv, Tape, TapingEnv
 from evaluator.notes import Note
+from evaluator.pipeline.sizing import size_of
 from evaluator.policy.agreement import CHECK_STEPS, LOW_PRECISION_STEPS, Rollout
 from evaluator.policy.recording import Recording
-from evaluator.result.model import Agreement
+from evaluator.result.model import Agreement, ModelSize
 from evaluator.sources import caller
 from evaluator.sources.bundle import Bundle
 from evaluator.sources.bundle_source import BundleSource
@@ -71,6 +72,7 @@ class Pipeline:
             code = caller.unpack(job.caller)
             job = replace(job, env=code.env, env_config=code.env_config)
         self.job, self.setup, self.target = job, setup, setup.target
+        self.heartbeat = heartbeat
         self.source = load(job, setup, seat, heartbeat)
         #: Start-up seconds by step: for the loop being built, and those that all its loops need.
         self.shared_startup: defaultdict[str, float] = defaultdict(float)
@@ -93,6 +95,16 @@ class Pipeline:
         if policy not in recordings:
             raise BadInput(f"{policy} never acted in this env.\nGive it an agent with --map.")
         return recordings[policy]
+
+    @cached_property
+    def model_size(self) -> ModelSize | None:
+        saved, precision = self.job.saved, self.target.precision
+        if not self.setup.backend.lean:
+            return size_of(self.source.spare_networks, saved, precision)
+        acting = list(self.recordings.values())
+        if not self.setup.scenario.closed_loop:
+            acting = [self.chosen(self.recordings)]
+        return size_of(lambda: [recording.network for recording in acting], saved, precision)
 
     @cached_property
     def calibration(self) -> dict[str, Rollout]:

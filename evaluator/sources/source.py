@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from evaluator.backends.backend import Engines
+from evaluator.backends.backend import Engines, Model
 from evaluator.errors import Unsupported
 from evaluator.measure.agent import Agent
 from evaluator.measure.loops import Loop, closed_loop, in_envs
@@ -47,6 +47,10 @@ class Source(ABC):
 
     def sampler(self, size: int) -> Loop:
         """RLlib's own sampler, over the `size` envs that its ledger has."""
+        raise _no_rllib()
+
+    def spare_networks(self) -> list[Model]:
+        """Copies of the networks that `baseline` and `sampler` run, to count beside them."""
         raise _no_rllib()
 
     @property

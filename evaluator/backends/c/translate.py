@@ -63,6 +63,8 @@ def _translate(model: Any, ports: Sequence[Port]) -> Translation:
         raise NotTranslatable("has convolutions")
     # The exporter drops inputs that the graph does not read.
     used = [port for port in ports if port.name in {entry.name for entry in graph.input}]
+    if any(port.buffer(n).shape != (n, *port.shape) for port in used for n in (1, 2)):
+        raise NotTranslatable("has an input whose first axis is not the batch")
     values: dict[str, Value] = {
         port.name: program.add_input(np.dtype(port.dtype), (1, *port.shape)) for port in used
     }

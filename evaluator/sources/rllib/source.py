@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from evaluator.backends.backend import Engines
+from evaluator.backends.backend import Engines, Model
 from evaluator.backends.engine import Target
 from evaluator.backends.graph import NetworkGraph
 from evaluator.backends.torch_model import TorchModel
@@ -26,6 +26,7 @@ from evaluator.sources.rllib import rebuild, stand_ins
 from evaluator.sources.rllib.agent_mapping import only_policy
 from evaluator.sources.rllib.env_choice import EnvChoice
 from evaluator.sources.rllib.recording_agent import RecordingAgent
+from evaluator.sources.rllib.spare_network import spare_network
 from evaluator.sources.rllib.user_code import MissingCode, UserCode
 from evaluator.sources.source import Source, needs_real_inputs
 from evaluator.sources.spec import Job, Seat, Setup
@@ -167,6 +168,9 @@ class CheckpointSource(Source):
                 raise Unsupported(str(error)) from error
             self.callbacks = callback_names(self._checkpoint.config)
         return self._policies.sampler(size, self._job.explore, callbacks)
+
+    def spare_networks(self) -> list[Model]:
+        return [spare_network(self._checkpoint, self._code, p) for p in self._mapping.policies]
 
     @property
     def can_play(self) -> bool:

@@ -1,0 +1,26 @@
+"""What the layer profilers of both runtimes share."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from evaluator.result.profile import Layer
+
+#: The row for the forward pass's time that belongs to no layer.
+BETWEEN_LAYERS = "(between layers)"
+WARM_UP_PASSES, MIN_PASSES, MAX_PASSES, SECONDS = 10, 20, 2000, 1.0
+
+
+@dataclass(frozen=True)
+class LayerTimes:
+    layers: list[Layer]
+    #: The median forward pass with no profiler attached, to hold the layers' sum against.
+    forward_us: float
+
+
+def passes_for(forward: Callable[[], object]) -> int:
+    """Warm `forward` up, and say how many calls to it fill the time."""
+    for _ in range(WARM_UP_PASSES):
+        start = time.perf_counter()
+        forward()
+    return max(MIN_PASSES, min(MAX_PASSES, int(SECONDS / (time.perf_counter() - start))))

@@ -4,10 +4,15 @@ import ale_py  # noqa: F401  (it registers the games)
 import gymnasium as gym
 import numpy as np
 import pytest
-from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack, wrap_deepmind
+from ray.rllib.env.wrappers.atari_wrappers import (
+    GrayScaleAndResize,
+    wrap_atari_for_new_api_stack,
+    wrap_deepmind,
+)
 
 from evaluator.envs import atari
 from evaluator.envs.fast_atari import can_speed_up, is_sped_up, speed_up
+from evaluator.envs.gray_screen import GrayScreen
 
 WRAPPERS = {
     "new": lambda game: wrap_atari_for_new_api_stack(game, 64, 4, None),
@@ -75,3 +80,37 @@ def test_the_recorded_settings_stay():
     stock = atari.settings(env)
     assert can_speed_up(env) and stock["wrapper_frameskip"] == 4
     assert atari.settings(speed_up(env)) == stock
+
+
+class RandomScreens:
+    """An emulator whose screen changes in random rectangles, with a random palette."""
+
+    def __init__(self, rng):
+        self.rng, self.palette = rng, rng.integers(0, 256, (256, 3), np.uint8)
+        self.palette[7] = 255
+        self.screen = rng.integers(0, 256, (210, 160), np.uint8)
+
+    def change(self):
+        for _ in range(self.rng.integers(4)):
+            (top, left), size = self.rng.integers((210, 160)), self.rng.choice([1, 6, 30, 160])
+            area = self.screen[top : top + size, left : left + size]
+            area[...] = self.rng.integers(0, 256, area.shape)
+
+    def getScreenDims(self):
+        return self.screen.shape
+
+    def getScreen(self):
+        return self.screen.copy()
+
+    def getScreenRGB(self):
+        return self.palette[self.screen]
+
+
+@pytest.mark.parametrize("size", [16, 32, 42, 64, 80, 84, 96, 128, 160, 256])
+def test_resizing_only_what_changed_equals_resizing_it_all(size):
+    ale = RandomScreens(np.random.default_rng(size))
+    screen = GrayScreen(ale, size, size)
+    stock = GrayScaleAndResize(gym.make("CartPole-v1"), size)
+    for _ in range(60):
+        ale.change()
+        np.testing.assert_array_equal(screen.read(), stock.observation(ale.getScreenRGB()))

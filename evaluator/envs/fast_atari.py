@@ -9,11 +9,11 @@ same, bit for bit.
 from collections.abc import Callable
 from typing import Any
 
-import cv2
 import gymnasium as gym
 import numpy as np
 
 from evaluator import ray_internals
+from evaluator.envs.gray_screen import GrayScreen
 
 RLLIB = "ray.rllib.env.wrappers.atari_wrappers"
 SKIP = f"{RLLIB}.MaxAndSkipEnv"
@@ -88,40 +88,13 @@ class MaxAndSkipEnv(gym.Wrapper[Any, Any, Any, Any]):
         return observation, total_reward, terminated, truncated, info
 
 
-class _GrayScreen:
-    """The screen as OpenCV turns it gray, looked up by each pixel's number in the palette.
-
-    The emulator has a gray screen too, but rounds in its own way. It does not give out its
-    palette, so each colour is learned from OpenCV when it first appears.
-    """
-
-    #: If a colour really is this gray, its frames take the slow way and are still right.
-    NOT_SEEN = 255
-
-    def __init__(self, ale: Any) -> None:
-        self._ale = ale
-        self._colours = np.zeros(ale.getScreenDims(), np.uint8)
-        self._gray = np.zeros_like(self._colours)
-        self._gray_of_colour = np.full(256, self.NOT_SEEN, np.uint8)
-
-    def read(self) -> np.ndarray:
-        """The next call overwrites the array."""
-        self._ale.getScreen(self._colours)
-        cv2.LUT(self._colours, self._gray_of_colour, self._gray)
-        if self._gray.max() == self.NOT_SEEN:
-            cv2.cvtColor(self._ale.getScreenRGB(), cv2.COLOR_RGB2GRAY, self._gray)
-            self._gray_of_colour[self._colours] = self._gray
-        return self._gray
-
-
 def _frame_reader(ale: Any, resize: Any) -> Callable[[], np.ndarray]:
     """Gives the screen as it would come out of the wrapper `resize`, which may be None."""
     if resize is None:
         return ale.getScreenRGB
     if not resize.grayscale:
         return lambda: resize.observation(ale.getScreenRGB())
-    screen, size = _GrayScreen(ale), (resize.width, resize.height)
-    return lambda: cv2.resize(screen.read(), size, interpolation=cv2.INTER_AREA)[:, :, None]
+    return GrayScreen(ale, resize.height, resize.width).read
 
 
 def _is_replaceable(layer: Any) -> bool:

@@ -12,7 +12,7 @@ from evaluator.offline import stay_offline
 
 stay_offline()
 
-from benchmarks import accuracy, calibration, footprint, pairing, scaling, speed
+from benchmarks import accuracy, calibration, deployment, footprint, pairing, scaling, speed
 
 from evaluator.machine import describe_machine
 
@@ -23,6 +23,7 @@ SECTIONS = {
     "planted": accuracy.planted_costs,
     "stopwatch": accuracy.against_stopwatches,
     "scaling": scaling.figures,
+    "deployment": deployment.figures,
     "footprint": footprint.figures,
     "compare": calibration.figures,
 }

@@ -38,7 +38,7 @@ class GrayScreen:
         self._columns_of = lru_cache(1024)(self._find_columns)
         #: The last screen, with each pixel as its number in the palette.
         self._last_words: np.ndarray | None = None
-        self._resized = np.zeros((height, width), np.uint8)
+        self._resized: np.ndarray = np.zeros((height, width), np.uint8)
         self._gray_of_colour = np.full(256, NOT_SEEN, np.uint8)
 
     def read(self) -> np.ndarray:

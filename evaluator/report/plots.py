@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evaluator.files import write_atomically
-from evaluator.report import drawing, overview_plots
+from evaluator.report import drawing, overview_plots, profile
 from evaluator.report.columns import per_step_us
 from evaluator.report.document import slug
 from evaluator.report.drawing import Figure, bar, families, legend, logarithmic, named
@@ -156,9 +156,14 @@ PLOTS = {
     "scaling": Plot("Worker scaling against the ideal", _scaling, _varies("workers")),
     "envs": Plot("Throughput by envs per worker", _envs, _varies("envs_per_worker")),
     "batch-size": Plot("Batch-size curve", _batches, _varies("batch_size")),
+    "parts": Plot("The slowest parts of a step", profile.plot),
 }
 #: For the commands that are no Scenario.
-OTHER_PLOTS: dict[str, tuple[str, ...]] = {"doctor": ("phases", "over-time"), "study": OVERVIEW}
+OTHER_PLOTS: dict[str, tuple[str, ...]] = {
+    "doctor": ("phases", "over-time"),
+    "study": OVERVIEW,
+    "profile": ("parts",),
+}
 
 
 @contextlib.contextmanager

@@ -90,6 +90,9 @@ def _env_advice(profile: Profile) -> str:
 
 def setting(result: Result) -> list[str]:
     profile, lines = Profile.model_validate(result.details), []
+    if cpu := result.machine.get("cpu"):
+        fast = " The env runs with --fast-env." if profile.env_settings.get("fast_env") else ""
+        lines.append(f"Machine: {cpu}, on one thread.{fast}")
     if size := profile.model:
         work = "" if size.flops is None else f", {size.flops:,} FLOPs per observation"
         megabytes = figure(size.bytes / 1e6)

@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from evaluator.report import profile
 from evaluator.result.model import PHASES, RUN_KEYS, Result, Run
 from evaluator.result.names import checkpoint_of, comparison_of
 from evaluator.text import inert
@@ -70,6 +71,7 @@ ROWS: dict[str, Callable[[Result], list[Row]]] = {
     "doctor": lambda r: [_head(r) | {"code": f.code, "message": f.message} for f in r.findings],
     "study": lambda result: [dict(cell) for cell in result.details["cells"]],
     "inspect": _policies,
+    "profile": lambda result: [_head(result) | row for row in profile.rows(result)],
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from evaluator.report import answers, commands, side_by_side, tables
+from evaluator.report import answers, commands, profile, side_by_side, tables
 from evaluator.report.document import Answer, Block, Bullets, Heading, Paragraph, Table
 from evaluator.report.numbers import ends
 from evaluator.result.model import Finding, Result
@@ -80,6 +80,7 @@ VIEWS = {
     "inspect": View(commands.inspect_answer, commands.inspect_tables),
     "compare": View(commands.compare_answer, commands.compare_tables, commands.compare_setting),
     "export": View(commands.export_answer, commands.export_tables),
+    "profile": View(profile.answer, profile.tables, profile.setting),
     "study": View(
         answers.answer,
         commands.study_tables,

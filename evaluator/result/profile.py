@@ -4,14 +4,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from evaluator.result.model import ModelSize
+from evaluator.result.model import Amount, ModelSize
 
 
 class Part(BaseModel):
     """A connector or an env wrapper, with the time that it spends itself."""
 
     name: str
-    us: float = 0.0
+    us: Amount = 0.0
 
 
 class Layer(Part):
@@ -31,7 +31,7 @@ class Profile(BaseModel):
     runtime: str
     layers: list[Layer]
     #: The forward pass with no profiler attached, to hold the layers' sum against.
-    forward_us: float
+    forward_us: Amount
     model: ModelSize | None = None
     connectors: list[Part] = []
     #: From the outermost to the simulator, which is the last.
@@ -41,8 +41,8 @@ class Profile(BaseModel):
     #: Whether --fast-env would shorten this env's steps.
     fast_env_helps: bool = False
     #: The peak of a bare process that runs the exported policy.
-    memory_mb: float | None = None
+    memory_mb: Amount | None = None
     #: The part of it that Python, numpy and ONNX Runtime take without a model.
-    runtime_memory_mb: float | None = None
+    runtime_memory_mb: Amount | None = None
     #: Why the memory is missing, or what it leaves out.
     memory_remark: str | None = None

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from evaluator.result.model import Amount, Result
+from evaluator.result.profile import Profile
 
 #: The histogram's bucket for a duration of some centuries.
 LAST_BUCKET = 9000
@@ -129,6 +130,7 @@ DETAILS: dict[str, Any] = {
     "compare": CompareDetails,
     "study": StudyDetails,
     "export": ExportDetails,
+    "profile": Profile,
 }
 
 

@@ -128,6 +128,12 @@ class OldPair(MultiAgentEnv):
         return self.reset(), dict.fromkeys("ab", 1.0), {"__all__": False}, {}
 
 
+def test_an_old_multi_agent_env_is_seeded_and_meets_the_horizon(tmp_path):
+    rebuilt, _ = in_env(with_config(tmp_path, horizon=30), OldPair)
+    first = act(rebuilt, seed=1)
+    assert len(first) == 30 and first == act(rebuilt, seed=1) != act(rebuilt, seed=2)
+
+
 def test_an_env_that_cannot_be_had_offers_to_do_without(tmp_path):
     for settings in ({"env": "Plant-v0"}, {"env": "Hopper-v4"}, {"env_config": {"colour": 1}}):
         with pytest.raises(BadInput, match="--no-env"):

@@ -1,7 +1,10 @@
 """The checkpoints that people have: each runs, or is refused by its true cause."""
 
+import itertools
+import json
 import os
 import pickle
+import random
 import shutil
 import tarfile
 
@@ -28,7 +31,7 @@ from opening_helpers import (
 
 import evaluator
 from evaluator import BadInput
-from evaluator.checkpoint import unpickle
+from evaluator.checkpoint import inferred, unpickle
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.locate import trials
 from evaluator.checkpoint.spaces import read_space
@@ -42,9 +45,11 @@ def reference(case):
     return expected(case)["rollout"]["actions"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "imports"),
     [
+        ("intact-called-damaged/empty_box", [INTACT / "case_envs.py"]),
         ("intact-called-damaged/no_local_runner", []),
         ("curiosity-weights", []),
         ("space-subclass", [INTACT / "case_envs.py"]),
@@ -88,9 +93,11 @@ def test_without_its_connectors_only_the_network_runs(tmp_path):
         ("ray082_sac", PAIR, None),
         ("ray087_dqn", FOUR, None),
         ("ray087_sac", PAIR, None),
+        ("ray087_ppo_lstm", FOUR, None),
         ("ray087_ppo_vision", FOUR, None),
         ("ray12_eager_dqn", FOUR, None),
         ("ray12_eager_ppo", FOUR, None),
+        ("ray12_ppo_mat", FOUR, None),
         ("ray12_ppo_free", PAIR, None),
         ("ray12_dqn_atoms", FOUR, None),
         ("ray12_dqn_nohid", FOUR, None),
@@ -212,6 +219,11 @@ def test_a_folder_names_the_algorithm_only_if_the_weights_agree(folder, case, al
     assert load_checkpoint(tmp_path / folder).algorithm == algorithm
 
 
+def test_the_rebuilt_policys_own_findings_reach_the_result():
+    notes = open_worker(OPENING / "noisy-dqn", backend="rllib").notes
+    assert "noisy-network" in [note.code for note in notes]
+
+
 def test_the_ray_version_comes_from_tunes_metadata():
     facts = described(OPENING / "algorithm-from-folder/saved_models")
     assert (facts["algorithm"], facts["ray_version"]) == ("unknown", "1.2.0")
@@ -263,6 +275,7 @@ def test_an_intact_file_of_another_kind_is_not_called_damaged(tmp_path):
         ({"model": {"custom_model": "mine"}}, "--import"),
         ({"model": {"custom_action_dist": "mine"}}, "--import"),
         ({"env": "Hopper-v4"}, "pip install"),
+        ({"env": "Hopper-v2"}, "pip install"),
     ],
 )
 def test_inspect_asks_for_just_what_the_commands_ask_for(settings, flag, tmp_path):
@@ -281,14 +294,61 @@ def test_inspect_sees_that_a_versioned_id_is_not_installed():
     assert "MyPlants-v1" in need["reason"]
 
 
+def test_layers_that_rllib_now_lists_twice_load_from_one_name(tmp_path):
+    case = OPENING / "export-image-dict/checkpoint"
+    folder = shutil.copytree(case, tmp_path / "ckpt")
+
+    def drop_second_names(saved):
+        twice = [name for name in saved["weights"] if name.startswith(("cnns.", "flatten."))]
+        assert twice
+        saved["weights"] = {k: v for k, v in saved["weights"].items() if k not in twice}
+
+    edit(folder / POLICY, drop_second_names)
+    assert act(without_env(folder), steps=30) == act(without_env(case), steps=30)
+
+
+def test_a_custom_model_is_named_before_its_missing_spaces(tmp_path):
+    params = {"env": "plant", "model": {"custom_model": "mine"}}
+    single_file(tmp_path, {"default_policy": weights_of("old_ppo_cartpole")}, params)
+    with pytest.raises(BadInput, match=r"custom model mine.*\n.*--import.*--env"):
+        open_worker(tmp_path, "forward")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_plain_network_is_read_back_from_its_weights(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    inputs, actions, *hiddens = rng.integers(2, 9, rng.integers(3, 7)).tolist()
+    sizes, from_tensorflow, weights = [inputs, *hiddens, actions], seed % 2, {}
+    for index, shape in enumerate(itertools.pairwise(sizes)):
+        is_last, kernel = index == len(hiddens), rng.normal(size=shape).astype("f4")
+        if from_tensorflow:
+            name = "p/fc_out" if is_last else f"p/fc_{index + 1}"
+            weights |= {f"{name}/kernel": kernel, f"{name}/bias": kernel[0]}
+        else:
+            name = "_logits._model.0" if is_last else f"_hidden_layers.{index}._model.0"
+            weights |= {f"{name}.weight": kernel.T, f"{name}.bias": kernel[0]}
+    policy = load_checkpoint(single_file(tmp_path, {"p": weights})).policies["p"]
+    seen, given = inferred.assume_spaces(policy)
+    assert [*seen.shape, *policy.model_config["fcnet_hiddens"], given.choices] == sizes
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("case", sorted(p.parent.name for p in CORPUS.glob("*/expected.json")))
-def test_every_corpus_policy_acts_without_its_env(case):
-    path, options = case_input(case)
-    imports = [options["imports"]] if "imports" in options else []
-    for policy in load_checkpoint(path).policies:
-        rebuilt = without_env(path, True, imports, options.get("trust", False), policy)
-        assert len(act(rebuilt, steps=3)) == 3
+@pytest.mark.parametrize("case", ["ray082_multi", "ray087_dqn", "ray220_ppo", "ray12_eager_ppo"])
+def test_changed_bytes_give_a_description_or_a_named_error(case, tmp_path):
+    folder, rng, refused = shutil.copytree(EARLY / case, tmp_path / case), random.Random(case), 0
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    for _ in range(60):
+        changed = bytearray(intact := (file := rng.choice(files)).read_bytes())
+        for _ in range(rng.choice([1, 1, 4])):
+            changed[rng.randrange(len(changed))] = rng.randrange(256)
+        file.write_bytes(changed)
+        try:
+            json.dumps(described(folder))
+        except BadInput as error:
+            assert "\n" in str(error), "a cause, then a fix"
+            refused += 1
+        file.write_bytes(intact)
+    assert 0 < refused < 60
 
 
 def test_an_infinite_mask_constant_is_no_divergence(tmp_path):

@@ -11,6 +11,7 @@ from evaluator.checkpoint.layers import Layer
 from evaluator.checkpoint.limits import budget
 from evaluator.checkpoint.spaces import BYTES_PER_FLAT_VALUE, Space, box
 from evaluator.checkpoint.spec import PolicySpec
+from evaluator.checkpoint.stubs import label
 from evaluator.errors import BadInput
 
 #: RLlib's default vision networks, by their kernels: the image's size, and the strides.
@@ -119,9 +120,14 @@ def assume_spaces(policy: PolicySpec) -> tuple[Space, Space]:
     """
     nameless = layers.is_nameless(policy)
     found = layers.nameless_layers(policy) if nameless else layers.acting_layers(policy)
-    if not found or policy.model_config.get("custom_model"):
+    if custom := policy.model_config.get("custom_model"):
         raise BadInput(
-            f"The spaces of {policy.id} were not saved, and its custom model does not tell them.\n"
+            f"The policy {policy.id} has the custom model {label(custom)}, and its spaces were "
+            "not saved.\nAdd --import with the model's file, and give its env with --env."
+        )
+    if not found:
+        raise BadInput(
+            f"The spaces of {policy.id} were not saved, and its weights do not tell them.\n"
             "Give its env with --env."
         )
     observation = policy.observation_space or _observations(policy, found)

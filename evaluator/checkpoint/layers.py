@@ -44,7 +44,7 @@ class Layer:
         return self.weight.ndim == 4
 
 
-def not_standard(policy: PolicySpec, why: str = "it is a custom or recurrent model") -> BadInput:
+def not_standard(policy: PolicySpec, why: str) -> BadInput:
     return BadInput(
         f"The TensorFlow policy {policy.id} cannot be rebuilt in torch: {why}.\n"
         "Only RLlib's default fully connected, vision and LSTM networks are supported. "

@@ -74,7 +74,12 @@ def register_atari() -> None:
 def _registry() -> dict[str, Any]:
     import gymnasium  # here, because `inspect` needs it only for a checkpoint that names an id
 
-    return gymnasium.registry
+    # It keeps some retired ids, such as Hopper-v3, only to raise an error.
+    return {
+        env_id: spec
+        for env_id, spec in gymnasium.registry.items()
+        if not getattr(spec.entry_point, "__name__", "").startswith("_raise_")
+    }
 
 
 def is_stock(env_id: str) -> bool:
@@ -111,8 +116,9 @@ def resolve(name: str, trained_on: str | None = None) -> EnvId:
         require(name, *SIMULATORS["ale_py"])
         register_atari()
     name = bare(name.strip())
-    ids = {env_id.lower(): env_id for env_id in _registry()}
-    if name in _registry():
+    registry = _registry()
+    ids = {env_id.lower(): env_id for env_id in registry}
+    if name in registry:
         return EnvId(name)
     if exact := ids.get(name.lower()) or ids.get(f"ale/{name.lower()}"):
         return EnvId(exact)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
-from evaluator import ray_internals
+from evaluator import installation, ray_internals
 from evaluator.backends.engine import Target
 from evaluator.checkpoint import inferred, layers, needs
 from evaluator.checkpoint.spaces import Space
@@ -146,6 +146,9 @@ def _stack(
     except RlevalError:
         raise
     except Exception as error:  # saved settings and the user's classes can raise anything
+        if fix := installation.fix_for_untested_ray():
+            message = f"The policy cannot be rebuilt: {summarize(error)}\n{fix}"
+            raise ray_internals.RayMismatch(message) from error
         raise BadInput(
             f"The policy cannot be rebuilt from this checkpoint: {summarize(error)}\n"
             "If it has custom classes, --import the version that it was trained with. "

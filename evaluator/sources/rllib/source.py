@@ -75,7 +75,7 @@ class CheckpointSource(Source):
         self.multi_agent = self._mapping.multi_agent
         self.env_wrappers = self.rebuilt.env_wrappers
         self.assumed_spaces = self.rebuilt.assumed_spaces
-        self.notes += self.rebuilt.notes
+        self.notes += self.rebuilt.notes + self._policies.notes
         self._envs: dict[int, list[Any]] = {}
         self._tape = self._calibration_tape = Tape()
         if job.no_env:

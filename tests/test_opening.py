@@ -36,6 +36,8 @@ from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.locate import trials
 from evaluator.checkpoint.spaces import read_space
 from evaluator.envs.spaces import from_gym, to_gym
+from evaluator.sources.rllib import rebuild
+from evaluator.sources.rllib.user_code import UserCode
 
 INTACT = OPENING / "intact-called-damaged"
 FOUR, PAIR = gym.spaces.Discrete(4), gym.spaces.Box(-1, 1, (2,))
@@ -79,9 +81,9 @@ def test_connectors_kept_by_the_algorithm_are_restored():
 def test_without_its_connectors_only_the_network_runs(tmp_path):
     folder = shutil.copytree(CORPUS / "new_ppo_pendulum_filter/checkpoint", tmp_path / "ckpt")
     shutil.rmtree(folder / "env_runner")
-    for rebuild in (in_env, without_env):
+    for way in (in_env, without_env):
         with pytest.raises(BadInput, match="own env_to_module_connector"):
-            rebuild(folder)
+            way(folder)
     assert len(act(without_env(folder, keep_connectors=False), steps=3)) == 3
     assert described(folder)["needs"][0]["flag"] == "only `rleval forward`"
 
@@ -294,17 +296,15 @@ def test_inspect_sees_that_a_versioned_id_is_not_installed():
     assert "MyPlants-v1" in need["reason"]
 
 
-def test_layers_that_rllib_now_lists_twice_load_from_one_name(tmp_path):
+def test_layers_that_rllib_now_lists_twice_load_from_one_name():
     case = OPENING / "export-image-dict/checkpoint"
-    folder = shutil.copytree(case, tmp_path / "ckpt")
-
-    def drop_second_names(saved):
-        twice = [name for name in saved["weights"] if name.startswith(("cnns.", "flatten."))]
-        assert twice
-        saved["weights"] = {k: v for k, v in saved["weights"].items() if k not in twice}
-
-    edit(folder / POLICY, drop_second_names)
-    assert act(without_env(folder), steps=30) == act(without_env(case), steps=30)
+    checkpoint = load_checkpoint(case)
+    weights = checkpoint.policies["default_policy"].weights
+    twice = [name for name in weights if name.startswith(("cnns.", "flatten."))]
+    for name in twice:
+        del weights[name]
+    rebuilt = rebuild.without_env(checkpoint, UserCode([], trust=False), None, True)
+    assert twice and act(rebuilt, steps=30) == act(without_env(case), steps=30)
 
 
 def test_a_custom_model_is_named_before_its_missing_spaces(tmp_path):

@@ -30,7 +30,10 @@ DQN_HIDDEN_LAYER = re.compile(r"advantage_module\.dueling_A|hidden_\d")
 
 def fill_in_layers(policy: PolicySpec) -> None:
     """Add the sizes that the config leaves out: params.json may hold overrides only."""
-    if policy.model_config.get("custom_model") or layers.is_nameless(policy):
+    if policy.model_config.get("custom_model"):
+        return
+    if layers.is_nameless(policy):
+        policy.model_config = _nameless_model(policy) | policy.model_config
         return
     found = layers.acting_layers(policy)
     model = policy.model_config
@@ -51,12 +54,35 @@ def fill_in_layers(policy: PolicySpec) -> None:
     if cells := layers.lstm_size(policy):
         model.setdefault("use_lstm", True)
         model.setdefault("lstm_cell_size", cells)
+        if hiddens and (extra := layers.lstm_inputs(policy) - hiddens[-1]) > 0:
+            # It also reads the last reward, or the last action, one-hot or as it is, or both.
+            actions = (found[-1].width, found[-1].width // 2)
+            model.setdefault("lstm_use_prev_action", extra > 1)
+            model.setdefault("lstm_use_prev_reward", extra == 1 or extra not in actions)
     size, strides = DEFAULT_VISION.get(_kernels(found), ((0, 0), []))
     if size[0] != size[1] and not model.get("conv_filters"):  # defaults that RLlib has dropped
         model["conv_filters"] = [
             [layer.width, list(layer.weight.shape[2:]), stride]
             for layer, stride in zip(found, strides, strict=False)
         ]
+
+
+def _nameless_model(policy: PolicySpec) -> dict[str, Any]:
+    """The layers of a dense actor-critic, if the shapes fit just one of its two forms."""
+    found = layers.nameless_layers(policy)
+    if policy.family in ("DQN", "SAC") or found[0].is_conv or found[-1].width != 1:
+        return {}
+    # A free log std changes the order, and these settings change what the layers are called.
+    is_stated = any(map(policy.model_config.get, ("post_fcnet_hiddens", "no_final_linear")))
+    if is_stated or layers.free_log_std(policy) is not None:
+        return {}
+    inputs, fitting = [layer.weight.shape[1] for layer in found], []
+    for branches in (1, 2):
+        hiddens = [layer.width for layer in found[:-2:branches]]
+        *inner, last = inputs[0], *hiddens
+        if inputs == [size for size in inner for _ in range(branches)] + [last, last]:
+            fitting.append({"fcnet_hiddens": hiddens, "vf_share_layers": branches == 1})
+    return fitting[0] if len(fitting) == 1 else {}
 
 
 def _stack_frames(policy: PolicySpec, found: list[Layer]) -> None:
@@ -94,11 +120,12 @@ def _fill_in_dqn(policy: PolicySpec, found: list[Layer], hiddens: list[int]) -> 
 def is_default_network(policy: PolicySpec) -> bool:
     """Whether the weights alone are enough to rebuild it."""
     if layers.is_nameless(policy):
-        return False
+        return bool(_nameless_model(policy))
     found = layers.acting_layers(policy)
     if policy.from_tensorflow and not all(layers.TENSORFLOW_LAYER.fullmatch(x.name) for x in found):
         return False
-    return bool(found) and (not found[0].is_conv or _kernels(found) in DEFAULT_VISION)
+    knows_strides = policy.model_config.get("conv_filters") or _kernels(found) in DEFAULT_VISION
+    return bool(found and (knows_strides or not found[0].is_conv))
 
 
 def is_fully_connected(policy: PolicySpec) -> bool:

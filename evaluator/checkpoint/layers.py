@@ -91,6 +91,15 @@ def lstm_size(policy: PolicySpec) -> int | None:
     return None
 
 
+def lstm_inputs(policy: PolicySpec) -> int:
+    for name, array in policy.weights.items():
+        if name == "lstm.weight_ih_l0":
+            return int(array.shape[-1])
+        if KERAS_LSTM.search(name) and name.endswith("/kernel"):
+            return len(array)
+    return 0
+
+
 def _from_torch(policy: PolicySpec) -> list[Layer]:
     layers = []
     for part in TORCH_ORDER:

@@ -89,7 +89,8 @@ def _as_state(saved: Any) -> dict[str, Any]:
 
 def _complete(checkpoint: Checkpoint, policy: PolicySpec, has_config: bool) -> None:
     try:
-        if not has_config and not inferred.is_default_network(policy):
+        is_custom = policy.model_config.get("custom_model")
+        if not (has_config or is_custom or inferred.is_default_network(policy)):
             raise BadInput(
                 f"{checkpoint.path} holds no config, and the weights of {policy.id} alone do not "
                 f"tell its network.\n{COPY_PARAMS}"

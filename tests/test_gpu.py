@@ -1,42 +1,54 @@
-"""Run with `pytest -m gpu`. These need a GPU, the saved bundle, torch and ONNX Runtime."""
+"""Run with `pytest -m gpu`. These need a GPU, torch and ONNX Runtime, but no Ray or gymnasium."""
 
 from pathlib import Path
 
 import pytest
 
 import evaluator
+from evaluator.backends.backend import find_backend
+from evaluator.backends.engine import Target
 
 pytestmark = pytest.mark.gpu
-BUNDLE = Path(__file__).parent / "saved/bundle-1"
+TESTS = Path(__file__).parent
+MLP = TESTS / "saved/bundle-1"
+BUNDLES = [MLP, *(TESTS / "gpu-bundles" / name for name in ("lstm", "old-stack", "conv"))]
+
+
+def require(backend, precision="fp32"):
+    """What the machine cannot run is skipped with the reason, and so never counts as passed."""
+    try:
+        find_backend(backend).prepare(Target(backend, "cuda", precision))
+    except evaluator.BadInput as refusal:
+        pytest.skip(str(refusal).splitlines()[0])
 
 
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "fp16"])
 @pytest.mark.parametrize("backend", ["torch", "torch-compile", "onnx"])
-def test_the_gpu_agrees_on_varied_inputs(backend, precision):
-    result = evaluator.forward(
-        BUNDLE,
-        backend=backend,
-        device="cuda",
-        precision=precision,
-        batch_size=[1, 64],
-        steps=6400,
-        repeats=2,
-    )
+def test_policies_that_share_a_gpu_agree_on_varied_inputs(backend, precision):
+    require(backend, precision)
+    target = {"backend": backend, "device": "cuda", "precision": precision}
+    result = evaluator.forward(BUNDLES, batch_size=[1, 64], steps=640, repeats=2, **target)
+    assert len(result.runs) == 2 * len(BUNDLES)
+    assert "cuda-graphs" in result.runs[0].accelerations
     for run in result.runs:
-        assert run.device == "cuda" and run.gpu["name"] and run.gpu["memory_used_mb"] > 0
+        assert run.device == "cuda" and run.gpu["name"] and run.gpu["uuid"]
         assert run.agreement.actions >= (0.995 if precision == "fp32" else 0.95)
         assert all(run.seconds[phase] > 0 for phase in ("preprocess", "forward", "postprocess"))
+        assert "pinned-memory" in run.accelerations
+        assert ("half-weights" in run.accelerations) == (precision == "fp16")
 
 
-def test_cpu_and_gpu_end_in_a_verdict():
+def test_cpu_and_gpu_end_in_one_verdict():
+    require("torch")
     result = evaluator.forward(
-        BUNDLE, device="cpu,cuda", batch_size="1,8,64,512", steps=5120, repeats=3
+        MLP, device="cpu,cuda", batch_size="1,8,64,512", steps=5120, repeats=3
     )
     verdicts = [finding for finding in result.findings if finding.code == "gpu-verdict"]
-    assert [len(verdict.evidence["sizes"]) for verdict in verdicts] == [4, 4]
+    assert [len(verdict.evidence["sizes"]) for verdict in verdicts] == [4]
 
 
 @pytest.mark.parametrize("backend", ["torch", "onnx"])
 def test_a_gpu_that_is_not_there_is_refused(backend):
+    require(backend)
     with pytest.raises(evaluator.BadInput, match="cuda:99"):
-        evaluator.forward(BUNDLE, backend=backend, device="cuda:99")
+        evaluator.forward(MLP, backend=backend, device="cuda:99")

@@ -12,6 +12,8 @@ OUTPUTS = "outputs"
 STATE, NEXT = "state.", "next_"
 MEMORY, PREVIOUS_ACTION = f"{STATE}memory.", f"{STATE}previous_action"
 REWARD, NOISE = "reward", "noise"
+#: What can speed a GPU run up. docs/gpu.md explains each.
+PINNED_MEMORY, HALF_WEIGHTS, CUDA_GRAPHS = "pinned-memory", "half-weights", "cuda-graphs"
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,18 @@ class Engine:
     upload: Callable[[], None] | None = None
     compute: Callable[[], None]
     download: Callable[[], None] | None = None
+    #: Those that are in effect, for the run's `accelerations`.
+    accelerations: Sequence[str] = ()
 
-    def __init__(self, ports: Sequence[Port], batch: int) -> None:
+    def __init__(
+        self,
+        ports: Sequence[Port],
+        batch: int,
+        on_host: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> None:
+        """`on_host` puts an array in the kind of host memory that the engine wants."""
         self.batch = batch
-        self.inputs = {port.name: port.buffer(batch) for port in ports}
+        self.inputs = {port.name: on_host(port.buffer(batch)) for port in ports}
         self.outputs: dict[str, np.ndarray] = {}
         self.first_call_ns = 0
         self._buffers = list(self.inputs.values())

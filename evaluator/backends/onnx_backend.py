@@ -1,5 +1,7 @@
 """The backend that runs on ONNX Runtime."""
 
+import importlib
+
 from evaluator.backends.backend import Backend, Calibration, Engines, Model
 from evaluator.backends.engine import Target
 
@@ -11,9 +13,12 @@ class OnnxBackend(Backend):
     startup_key = "export_s"
 
     def prepare(self, target: Target) -> None:
-        from evaluator.backends import onnx_engine
+        if target.on_gpu:
+            from evaluator.backends.onnx_probe import require_gpu
 
-        onnx_engine.prepare(target)
+            require_gpu(target)
+        else:
+            importlib.import_module("evaluator.backends.onnx_engine")  # booked as start-up
 
     def compile(
         self, model: Model, target: Target, batch: int | None, calibration: Calibration | None

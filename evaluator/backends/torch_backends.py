@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from evaluator.backends.backend import Backend, Calibration, Engines, Model
+from evaluator.backends.backend import ANY_BATCH, Backend, Calibration, Engines, Model
 from evaluator.backends.engine import Target
 from evaluator.errors import Unsupported, summarize
 
@@ -25,13 +25,16 @@ class TorchBackend(Backend):
     def compile(
         self, model: Model, target: Target, batch: int | None, calibration: Calibration | None
     ) -> Engines:
-        from evaluator.backends import torch_engine
+        from evaluator.backends import torch_capture, torch_engine, torch_half
 
         graph, network = model.as_torch(target), None
         torch_engine.move(graph.requires_grad_(False), target)
+        if target.precision == "fp16":
+            with torch_engine.network_errors(target, batch or ANY_BATCH):
+                torch_half.halve_weights(graph, target, batch or ANY_BATCH)
         if self.uses_compiler:
-            network = torch_engine.compiled(graph.network, target, dynamic=batch is None)
-        return lambda size: torch_engine.TorchEngine(graph, size, target, network)
+            network = torch_engine.compiled(graph.network, dynamic=batch is None)
+        return lambda size: torch_capture.fastest_engine(graph, size, target, network)
 
 
 class CompiledTorchBackend(TorchBackend):

@@ -4,15 +4,18 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from evaluator.backends.engine import Engine, Target
+from evaluator.backends.engine import HALF_WEIGHTS, PINNED_MEMORY, Engine, Target
+from evaluator.backends.gpu import require_tf32
 from evaluator.backends.graph import Graph
+from evaluator.backends.torch_half import in_half_precision
 from evaluator.errors import NoGpu, RunFailed, Unsupported, summarize
 
 
@@ -34,6 +37,8 @@ def prepare(target: Target) -> None:
     if target.gpu_index >= (count := torch.cuda.device_count()):
         raise NoGpu(f"There is no {target.device}: torch sees {count} GPUs.\nUse cuda:0.")
     torch.cuda.set_device(target.gpu_index)
+    if target.precision == "tf32":
+        require_tf32(target, torch.cuda.get_device_capability(target.gpu_index)[0])
     # cuDNN uses TF32 by default, which would make fp32 mean less here than in ONNX Runtime.
     torch.backends.cuda.matmul.allow_tf32 = target.precision == "tf32"
     torch.backends.cudnn.allow_tf32 = target.precision == "tf32"
@@ -54,7 +59,7 @@ def move(module: torch.nn.Module, target: Target) -> None:
         )
 
 
-def compiled(network: Any, target: Target, dynamic: bool) -> Callable[..., Any]:
+def compiled(network: Any, dynamic: bool) -> Callable[..., Any]:
     default = {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
     compiler = os.environ.get("CXX", default)
     if not shutil.which(compiler):
@@ -65,12 +70,29 @@ def compiled(network: Any, target: Target, dynamic: bool) -> Callable[..., Any]:
     # Past its limit of variants, torch would fall back to eager without a word.
     torch._dynamo.config.recompile_limit = 256
     torch._dynamo.config.fail_on_recompile_limit_hit = True
-    return torch.compile(
-        network, dynamic=dynamic, mode="reduce-overhead" if target.on_gpu else None
-    )
+    # Not "reduce-overhead": its CUDA graphs share their memory, so one policy's call would
+    # overwrite another's outputs. torch_capture records the compiled network instead.
+    return torch.compile(network, dynamic=dynamic)
+
+
+@contextmanager
+def network_errors(target: Target, batch: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the user's network or the compiler can raise anything
+        raise Unsupported(
+            f"{target.backend} cannot run this network at batch size {batch}: "
+            f"{summarize(error)}\nLeave {target.backend} out of --backend."
+        ) from error
+
+
+def _pinned_copy(array: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(array).pin_memory().numpy()
 
 
 class TorchEngine(Engine):
+    """Calls the graph's parts one by one. On a GPU, its host buffers are pinned."""
+
     def __init__(
         self,
         graph: Graph,
@@ -79,10 +101,14 @@ class TorchEngine(Engine):
         network: Callable[..., Any] | None = None,
         synchronize: Callable[[], None] | None = None,
     ) -> None:
-        super().__init__(graph.ports, batch)
+        on_host = _pinned_copy if target.on_gpu else np.asarray
+        super().__init__(graph.ports, batch, on_host)
+        if target.on_gpu:
+            halved = any(weight.dtype == torch.float16 for weight in graph.parameters())
+            self.accelerations = [PINNED_MEMORY, HALF_WEIGHTS] if halved else [PINNED_MEMORY]
         self._graph, self._network = graph, graph.network if network is None else network
         if target.precision == "fp16":
-            self._network = partial(_in_half_precision, self._network)
+            self._network = partial(in_half_precision, self._network)
         self._synchronize = synchronize or synchronizer(target)
         self._host = [torch.from_numpy(buffer) for buffer in self.inputs.values()]
         self._placed = [tensor.to(target.device) for tensor in self._host]
@@ -92,25 +118,28 @@ class TorchEngine(Engine):
         self.upload, self.compute, self.download = self._upload, self._compute, self._download
 
         start = time.perf_counter_ns()
-        try:
+        with network_errors(target, batch):
             self.run(list(self.inputs.values()))
-        except Exception as error:  # the user's network or the compiler can raise anything
-            raise Unsupported(
-                f"{target.backend} cannot run this network at batch size {batch}: "
-                f"{summarize(error)}\nLeave {target.backend} out of --backend."
-            ) from error
         self.first_call_ns = time.perf_counter_ns() - start
         for name in graph.wanted:
-            self.outputs[name] = self.peek(name).copy()
+            self.outputs[name] = on_host(self.peek(name).copy())
             position = graph.output_names.index(name)
             self._fetches.append((torch.from_numpy(self.outputs[name]), position))
 
     def peek(self, name: str) -> np.ndarray:
         return self._results[self._graph.output_names.index(name)].detach().cpu().numpy()
 
-    def _upload(self) -> None:
+    def _copy_in(self) -> None:
         for placed, host in self._copies:
-            placed.copy_(host)
+            placed.copy_(host, non_blocking=True)
+
+    def _copy_out(self) -> None:
+        for host, position in self._fetches:
+            host.copy_(self._results[position], non_blocking=True)
+
+    def _upload(self) -> None:
+        if self._copies:
+            self._copy_in()
         self._arguments, self._context = self._graph.before(self._placed)
         if self._synchronize:
             self._synchronize()
@@ -121,14 +150,7 @@ class TorchEngine(Engine):
             self._synchronize()
 
     def _download(self) -> None:
-        self._results = results = self._graph.after(self._computed, self._context)
-        for host, position in self._fetches:
-            host.copy_(results[position])
+        self._results = self._graph.after(self._computed, self._context)
+        self._copy_out()
         if self._synchronize:
             self._synchronize()
-
-
-def _in_half_precision(network: Callable[..., Any], *inputs: torch.Tensor) -> list[torch.Tensor]:
-    # RLlib's networks cast their inputs to float32, so halving the weights alone would fail.
-    with torch.autocast(inputs[0].device.type, torch.float16):
-        return [output.float() for output in network(*inputs)]

@@ -25,6 +25,7 @@ def describe(pipeline: Pipeline, settings: Run) -> Ready:
 
 def build(pipeline: Pipeline, settings: Run) -> tuple[Built, Ready]:
     size = pipeline.model_size  # before a backend moves or converts the network
+    pipeline.accelerations.clear()
     if pipeline.setup.scenario.closed_loop:
         built = _closed_loop(pipeline, settings.batch_size)
     else:
@@ -36,6 +37,8 @@ def build(pipeline: Pipeline, settings: Run) -> tuple[Built, Ready]:
     run.callbacks, run.model = pipeline.source.callbacks, size
     run.startup = run.startup | pipeline.shared_startup | pipeline.startup
     pipeline.startup.clear()
+    if pipeline.accelerations:
+        run.accelerations = sorted(set.intersection(*pipeline.accelerations))
     ready.notes += built.notes
     return built, ready
 

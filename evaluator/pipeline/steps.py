@@ -77,6 +77,8 @@ class Pipeline:
         #: Start-up seconds by step: for the loop being built, and those that all its loops need.
         self.shared_startup: defaultdict[str, float] = defaultdict(float)
         self.startup: defaultdict[str, float] = defaultdict(float)
+        #: Those of each engine that was made for the loop being built.
+        self.accelerations: list[set[str]] = []
 
     @contextmanager
     def timing(self, step: str, shared: bool = False) -> Iterator[None]:
@@ -119,7 +121,9 @@ class Pipeline:
 
         def make(size: int) -> Engine:
             with self.timing(backend.startup_key):
-                return engines(size)
+                engine = engines(size)
+            self.accelerations.append(set(engine.accelerations))
+            return engine
 
         return make
 

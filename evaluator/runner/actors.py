@@ -83,20 +83,21 @@ def place_workers(plan: Plan, scratch: Path) -> tuple[dict[Setup, "ActorGroup"],
 
     nodes = ray.util.placement_group_table(room)["bundles_to_node_id"]
     readers = {node: _reader_on(node) for node in set(nodes.values())}
-    # The backends take turns, so they share each worker's bundle.
-    gpu_share = int(room.bundle_specs[0].get("GPU", 0) * 1e4) // max(on_gpu, 1) / 1e4
+    bundles = [worker % room.bundle_count for worker in range(workers)]
+    # The backends take turns, so they share each worker's bundle. Ray counts in 10,000ths.
+    gpu_share = 10_000 // (bundles.count(0) * max(on_gpu, 1)) / 10_000
     shared_jobs, shared_scratch, groups = ray.put(jobs), None if options.address else scratch, {}
     for setup in setups:
         count = max(run.workers for run in runs if run.setup == setup)
         gpus = gpu_share if setup.target.on_gpu else 0
-        actors = [_worker_in(room, i, gpus) for i in range(count)]
+        actors = [_worker_in(room, bundle, gpus) for bundle in bundles[:count]]
         for actor in () if options.address else actors:
             actor.settle.remote(os.getcwd(), sys.path)
         folders = [
             actor.open.remote(shared_jobs, setup, shared_scratch, Seat(i + 1, count))
             for i, actor in enumerate(actors)
         ]
-        places = [(nodes[i], readers[nodes[i]]) for i in range(count)]
+        places = [(nodes[bundle], readers[nodes[bundle]]) for bundle in bundles[:count]]
         groups[setup] = ActorGroup(actors, folders, places, setup, options)
     return groups, cores
 

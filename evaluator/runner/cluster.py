@@ -68,7 +68,11 @@ def join_ray(address: str, modules: Sequence[Path], verbose: bool) -> None:
 
 
 def reserve(workers: int, threads: int, on_gpu: bool, oversubscribe: bool) -> tuple[Any, int]:
-    """A placement group with one bundle per worker, and the cluster's core count."""
+    """A placement group, and the cluster's core count. Its bundles take the workers in turn.
+
+    A bundle is one worker's cores, or a whole GPU with the cores of the workers that share it.
+    Ray would pack shares of a GPU onto one card first, and leave the others idle.
+    """
     resources = ray.cluster_resources()
     cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
     if workers > cores and not (oversubscribe and cores):
@@ -78,15 +82,18 @@ def reserve(workers: int, threads: int, on_gpu: bool, oversubscribe: bool) -> tu
             "--device cuda needs 1 GPU or more, but the Ray cluster has 0.\n"
             "Use --device cpu, or --address of a cluster with GPUs."
         )
-    bundle = {"CPU": min(threads, _share(cores, workers))}
+    each = min(threads, _share(cores, workers))
+    bundles = [{"CPU": each}] * workers
     if on_gpu:
-        bundle["GPU"] = min(1, _share(gpus, workers))
+        cards = min(gpus, workers)
+        bundles = [{"CPU": each * len(range(i, workers, cards)), "GPU": 1} for i in range(cards)]
     free = ray.available_resources()
-    group = placement_group([bundle] * workers, strategy="SPREAD")
+    group = placement_group(bundles, strategy="SPREAD")
     if not group.wait(RESERVE_TIMEOUT_S):
         raise BadInput(
-            f"{workers} workers need {bundle} each, but the cluster has {free.get('CPU', 0):g} "
-            f"of {cores} cores and {free.get('GPU', 0):g} of {gpus} GPUs free.\n"
+            f"{workers} workers need {len(bundles)} places with up to {bundles[0]}, but the "
+            f"cluster has {free.get('CPU', 0):g} of {cores} cores and {free.get('GPU', 0):g} of "
+            f"{gpus} GPUs free.\n"
             "Wait for its other jobs to end, or lower --workers or --threads."
         )
     return group, cores

@@ -11,6 +11,7 @@ from evaluator import option_types as types
 from evaluator.backends import BACKENDS
 from evaluator.errors import BadInput
 from evaluator.option_types import SWITCH, OptionType, amount, choice, count, list_of, text
+from evaluator.scenarios import SCENARIOS
 
 FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
 PRECISIONS = ("fp32", "tf32", "fp16", "int8")
@@ -199,6 +200,14 @@ class Options:
     )
     deadline_ms: float | None = _option(
         None, amount("X"), PACED, "Count actions later than this as missed.  [one tick]"
+    )
+
+    only: Sequence[str] | None = _option(
+        None,
+        list_of(choice(SCENARIOS)),
+        ("study",),
+        f"The measurements to take, of {', '.join(SCENARIOS)}.  [all]",
+        Effect.NONE,
     )
 
     min_effect: float = _option(

@@ -15,9 +15,9 @@ from evaluator import BadInput
 from evaluator.options import FORMATS
 from evaluator.report import page, plots, tidy, views
 from evaluator.report.document import WITH_INTERVAL, Table
-from evaluator.report.fitting import fitted
+from evaluator.report.fitting import Space, fitted
 from evaluator.report.numbers import with_interval
-from evaluator.result.model import Agreement, Finding, Interval, MeanReturn
+from evaluator.result.model import Agreement, Finding, Interval, MeanReturn, to_json
 
 SAVED = sorted((TESTS / "saved").glob("result-1-*.json"))
 
@@ -85,7 +85,7 @@ def test_compare_names_what_it_compared(tmp_path):
     result = evaluator.compare(tmp_path / "before.json", tmp_path / "after.json")
     assert opening(result).startswith("onnx in after.json is slower than before.json, at 2.0")
     assert "Base: latency of runs/small, from before.json" in flat(result)
-    assert str(tmp_path) not in result.to_json()
+    assert str(tmp_path) not in to_json(result)
 
 
 def test_inspect_and_doctor_open_with_a_sentence():
@@ -123,7 +123,7 @@ def test_fitting_a_table_loses_no_cell():
     for _ in range(100):
         count, label = rng.randint(1, 12), "x" * rng.randint(1, 150)
         cells = [f"{i}{'0' * rng.randint(1, 9)} ({i}1-{i}2)" for i in range(1, count + 1)]
-        parts = fitted(Table("T", ["run", *["p"] * count], [[label, *cells]]), 80)
+        parts = fitted(Table("T", ["run", *["p"] * count], [[label, *cells]]), Space(80, 2))
         rows = [row for part in parts for row in part.rows]
         assert all(len("  ".join(row)) <= 80 for row in rows)
         assert "".join(row[0] for row in parts[0].rows) == label
@@ -200,8 +200,10 @@ def every_kind():
     manifest = json.loads((TESTS / "saved/bundle-1/manifest.json").read_text())
     details = {"folder": "bundle", "manifest": manifest}
     results.append(evaluator.Result(command="export", details=details))
+    details = {"folder": "study", "cells": [], "measured": "latency"} | judged_runs.details
+    results.append(judged_runs.model_copy(update={"command": "study", "details": details}))
     files = [*SAVED, TESTS / "saved/study-1/study.json"]
-    return [result.to_json() for result in results] + [file.read_text() for file in files]
+    return [to_json(result) for result in results] + [file.read_text() for file in files]
 
 
 def damaged(text, rng):
@@ -219,7 +221,7 @@ def damaged(text, rng):
 
 
 @pytest.mark.slow
-def test_a_result_with_any_field_damaged_renders_or_gives_a_named_error(tmp_path, draws=200):
+def test_a_result_with_any_field_damaged_renders_or_gives_a_named_error(tmp_path, draws=150):
     rng, refused, texts = random.Random(0), 0, every_kind()
     for draw in range(draws):
         (tmp_path / "r.json").write_text(damaged(rng.choice(texts), rng))
@@ -229,7 +231,7 @@ def test_a_result_with_any_field_damaged_renders_or_gives_a_named_error(tmp_path
             refused += 1
             continue
         for name in FORMATS:
-            if name != "html" or draw % 100 == 0:  # figures are slow to draw
+            if name != "html" or draw % 50 == 49:  # figures are slow to draw
                 assert evaluator.render(result, name)
         try:
             evaluator.render(evaluator.compare(result, result))

@@ -26,7 +26,7 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
     monkeypatch.setattr(studies, "measure", interrupt_the_second)
     with pytest.raises(KeyboardInterrupt):
         evaluator.study([good, bad], out, **FLAGS)
-    (first,) = (out / "results").iterdir()
+    (first,) = out.glob("results/new*")
     measured = first.read_bytes()
 
     done = rleval(*shlex.split((out / "command.txt").read_text())[1:], code=1)
@@ -36,7 +36,10 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
     assert (table.steps_per_s[:4] > 0).all()
     assert "FAILED" in (out / "report.html").read_text()
     assert all("tabular" in (out / f"tables/{mode}.tex").read_text() for mode in studies.SCENARIOS)
-    assert len(list(out.glob("figures/*.pdf"))) == len(list(out.glob("figures/*.png"))) == 6
+    drawn = {file.stem for file in out.glob("figures/*.pdf")}
+    assert drawn == {file.stem for file in out.glob("figures/*.png")}
+    assert "new-ppo-cartpole-forward-batch-size" in drawn
+    assert "new-ppo-cartpole-throughput-scaling" not in drawn, "it would be a single point"
 
     with pytest.raises(evaluator.BadInput, match="other flags"):
         evaluator.study([good], out, **FLAGS | {"steps": 65})
@@ -44,10 +47,11 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
 
 @pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
-def test_a_study_without_its_gpu_fails_but_keeps_the_cpu_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(studies, "SCENARIOS", {"forward": studies.SCENARIOS["forward"]})
+def test_a_study_without_its_gpu_fails_but_keeps_the_cpu_runs(tmp_path):
     with pytest.raises(evaluator.RunFailed) as failure:
-        evaluator.study(CORPUS / "new_ppo_cartpole", tmp_path, device="cpu,cuda", **FLAGS)
+        evaluator.study(
+            CORPUS / "new_ppo_cartpole", tmp_path, device="cpu,cuda", only="forward", **FLAGS
+        )
     (cell,) = failure.value.result.details["cells"]
     assert cell["status"] == "failed" and "--device cuda" in cell["error"]
     assert [run.device for run in evaluator.load(tmp_path / cell["file"]).runs] == ["cpu", "cpu"]

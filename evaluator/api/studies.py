@@ -1,133 +1,79 @@
-"""`rleval study`: all three measurements for several checkpoints, in a folder that can resume."""
+"""`rleval study`: the three measurements for several checkpoints, in a folder that can resume."""
 
-import hashlib
-import json
-import os
-import re
-import shlex
-import sys
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evaluator import imports
 from evaluator.api import planning
 from evaluator.api.keywords import takes_options
-from evaluator.api.measuring import measure
-from evaluator.api.policies import name_of
+from evaluator.api.measuring import listed, measure
+from evaluator.api.policies import expanded
+from evaluator.api.studying import folder as files
+from evaluator.api.studying.cells import Cell, by_command, entries, open_cell
+from evaluator.api.studying.conclusion import conclude
+from evaluator.api.studying.joining import part_of
+from evaluator.api.studying.progress import StudyProgress
 from evaluator.backends.backend import find_backend
-from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.stubs import plain
-from evaluator.errors import BadInput, Interrupted, NoGpu, RlevalError, RunFailed
-from evaluator.files import check_writable, refuse_inside, write_atomically
+from evaluator.errors import BadInput, Interrupted, NoGpu, RlevalError
 from evaluator.option_types import PathLike
-from evaluator.options import DECLARATIONS, Effect, Options, flag, read_options
-from evaluator.report import formats
+from evaluator.options import Options, read_options
 from evaluator.result.model import Result
-from evaluator.result.store import load
 from evaluator.scenarios import SCENARIOS, Scenario
-from evaluator.text import printable
 
-INDEX = "study.json"
+#: So many checkpoints take turns at once. That bounds the memory, and what Ctrl-C loses.
+MOST_AT_ONCE = 12
 
 
 @takes_options
 def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: Any) -> Result:
     """Measure every cell that `out` lacks, and write its tables, figures and report.
 
-    Raises RunFailed, with the result, after the last cell if any cell failed.
+    Raises RunFailed, with the result, after the last cell if a cell or the gate failed.
     """
-    given, folder = read_options("study", options), Path(out)
-    paths: list[PathLike] = (
-        [checkpoints] if isinstance(checkpoints, str | os.PathLike) else list(checkpoints)
-    )
-    for scenario in SCENARIOS.values():
-        planning.combinations(scenario, _options_for(scenario, given))
-    index = _open(folder, paths, given)
-    results: list[Result] = []
-    try:
-        for name, path in _named(paths).items():
-            for scenario in SCENARIOS.values():
-                _say(given, f"[{len(results) + 1}/{3 * len(paths)}] {name}: {scenario.name}")
-                _cell(folder, name, path, scenario, given, index, results)
-    except KeyboardInterrupt as error:
-        stop = Interrupted("Interrupted. Run the same command again to resume.")
-        index.status, index.error, stop.result = "partial", str(stop), index
-        index.save(folder / INDEX)
-        raise stop from error
-    failed = [cell for cell in index.details["cells"] if cell["status"] != "complete"]
-    index.status = "partial" if failed else "complete"
-    if failed:
-        index.error = (
-            f"{len(failed)} of {len(results)} cells failed. Run the same command to retry them."
-        )
-    index.save(folder / INDEX)
-    _write_reports(folder, results)
-    if failed:
-        failure = RunFailed(str(index.error))
-        failure.result = index
-        raise failure
-    return index
-
-
-def _say(options: Options, text: str) -> None:
-    if options.progress:
-        print(printable(text), file=sys.stderr)
-
-
-def _open(folder: Path, paths: list[PathLike], options: Options) -> Result:
-    settings = plain(options.with_effect(Effect.RECORDED, Effect.IN_RUNS))
-    for path in paths:
-        if (Path(path) / "rllib_checkpoint.json").exists():
-            refuse_inside(folder, Path(path), "--out")
-    try:
-        if (folder / INDEX).exists():
-            if load(folder / INDEX).options != settings:
-                raise BadInput(
-                    f"{folder} holds a study with other flags.\n"
-                    f"Resume it with the command in {folder / 'command.txt'}, or give another "
-                    "--out."
-                )
-        elif folder.exists() and any(folder.iterdir()):
-            raise BadInput(f"--out {folder} holds other files.\nGive a new or empty folder.")
-        (folder / "results").mkdir(parents=True, exist_ok=True)
-    except OSError as error:
+    given, folder, named = read_options("study", options), Path(out), listed(checkpoints)
+    chosen, paths = _chosen(given), expanded(named)
+    if not paths:
+        raise BadInput("No checkpoint is given.\nName one.")
+    if given.fail_if_slower is not None and len(paths) < 2:
         raise BadInput(
-            f"Cannot write --out {folder}: {error.strerror}.\nGive another folder."
-        ) from error
-    check_writable(folder / INDEX, "--out")
-    index = Result(command="study", status="partial", options=settings)
-    index.details = {"folder": plain(str(folder)), "cells": []}
-    index.save(folder / INDEX)
-    write_atomically(folder / "command.txt", plain(_command(paths, folder, options)) + "\n")
-    return index
+            "--fail-if-slower sets later checkpoints against the first, and there is only one.\n"
+            "Name the baseline and then the new checkpoint."
+        )
+    files.refuse_inside_checkpoints(folder, paths)
+    every = entries(paths, given.label)
+    with files.held(folder):
+        index = files.open_index(folder, named, given)
+        cells = [
+            open_cell(entry, scenario, _options_for(scenario, given), folder / files.RESULTS)
+            for entry in every
+            for scenario in SCENARIOS.values()
+        ]
+        # What an earlier --only has finished stays in the report.
+        cells = [cell for cell in cells if cell.scenario in chosen or cell.is_finished]
+        try:
+            _fill(cells, given)
+        except KeyboardInterrupt as error:
+            stop = Interrupted("Interrupted. Run the same command again to resume.")
+            index.error, stop.result = str(stop), index
+            raise stop from error
+        finally:
+            index.details["cells"] = [cell.summary() for cell in cells if cell.result]
+            index.save(folder / files.INDEX)
+        return conclude(folder, index, cells, given)
 
 
-def _command(paths: list[PathLike], folder: Path, options: Options) -> str:
-    words = ["rleval", "study", *map(str, paths), "--out", str(folder)]
-    for name, value in options.given.items():
-        if DECLARATIONS[name].help is None:
-            continue
-        if DECLARATIONS[name].type.repeatable:
-            words += [word for entry in value for word in (flag(name), entry)]
-        elif value is True:
-            words.append(flag(name))
-        elif isinstance(value, list):
-            words += [flag(name), ",".join(map(str, value))]
-        else:
-            words += [
-                flag(name),
-                json.dumps(plain(value)) if isinstance(value, dict) else str(value),
-            ]
-    return shlex.join(words)
-
-
-def _named(paths: list[PathLike]) -> dict[str, PathLike]:
-    named: dict[str, PathLike] = {}
-    for path in paths:
-        name = name_of(path)
-        named[f"{name} ({len(named) + 1})" if name in named else name] = path
-    return named
+def _chosen(options: Options) -> list[Scenario]:
+    possible = [s for s in SCENARIOS.values() if not (s.on_workers and options.without_env)]
+    if impossible := set(options.only or ()) - {scenario.name for scenario in possible}:
+        raise BadInput(
+            f"--only {min(impossible)} needs an env.\nLeave out --no-env and --observations."
+        )
+    chosen = [s for s in possible if not options.only or s.name in options.only]
+    for scenario in chosen:  # a bad flag is refused before anything is written
+        planning.combinations(scenario, _options_for(scenario, options))
+    return chosen
 
 
 def _options_for(scenario: Scenario, options: Options) -> Options:
@@ -137,75 +83,85 @@ def _options_for(scenario: Scenario, options: Options) -> Options:
     return options.for_command(scenario.name, backend=list(backends))
 
 
-def _fingerprint(path: PathLike, options: Options) -> str:
-    """Changes when the checkpoint or the user's code does, so that such a cell is measured anew."""
-    digest = hashlib.sha256(load_checkpoint(path).sha256.encode())
-    for source in imports.local_sources([imports.resolve(e) for e in options.imports]):
-        for file in sorted(source.rglob("*.py")) if source.is_dir() else [source]:
-            digest.update(file.read_bytes())
-    return digest.hexdigest()[:8]
+def _fill(cells: Sequence[Cell], options: Options) -> None:
+    """Gives every cell a result, if only a failure."""
+    progress = StudyProgress(options.progress, sum(cell.result is None for cell in cells))
+    if finished := sum(cell.is_finished for cell in cells):
+        progress.say(f"{finished} of {len(cells)} cells are already measured.")
+    for cell in cells:
+        if cell.result and not cell.is_finished:
+            _keep(cell, cell.result, progress)
+    for group in by_command(cells):
+        _fill_command(group, _options_for(group[0].scenario, options), progress)
 
 
-def _cell(
-    folder: Path,
-    name: str,
-    path: PathLike,
-    scenario: Scenario,
-    options: Options,
-    index: Result,
-    results: list[Result],
-) -> None:
-    stem = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")[:60] or "checkpoint"
-    file = folder / "results" / f"{stem}-unreadable-{scenario.name}.json"
+def _fill_command(cells: Sequence[Cell], options: Options, progress: StudyProgress) -> None:
+    """The first checkpoint that works takes turns with the others, even if its cell is finished."""
+    usable, at_once = [cell for cell in cells if cell.is_finished or not cell.result], MOST_AT_ONCE
+    while missing := [cell for cell in usable if cell.result is None]:
+        first = usable[0]
+        group = list(dict.fromkeys([first, *missing]))[: max(at_once, 2 if first.result else 1)]
+        new = [cell for cell in group if cell in missing]
+        progress.begin(first.scenario.name, [cell.entry.label for cell in group], len(new))
+        result, error = _measure(group, options, progress)
+        if error:
+            blamed = _blamed(error, group) or (new[0] if len(new) == 1 else None)
+            if blamed is None:
+                at_once = 1  # one at a time shows whose fault it is
+                continue
+            usable.remove(blamed)
+            new = [blamed] if blamed in new else []
+        for cell in new:
+            part = part_of(result, cell) if result else cell.failure(str(error))
+            if error:
+                part.error = _cause(error, cell)
+            part.details["baseline"] = first.fingerprint
+            _keep(cell, part, progress)
+        progress.finish(len(new))
+
+
+def _keep(cell: Cell, result: Result, progress: StudyProgress) -> None:
+    cell.keep(result)
+    if result.error:
+        cause = result.error.partition("\n")[0]
+        progress.say(f"{cell.scenario.name} of {cell.entry.label} failed: {cause}")
+
+
+def _measure(
+    group: Sequence[Cell], options: Options, progress: StudyProgress
+) -> tuple[Result | None, RlevalError | None]:
+    """What was measured, and the error that cut it short."""
+    scenario, paths = group[0].scenario, [cell.entry.path for cell in group]
+    labels = [label for cell in group for label in cell.labels]
+    limit = options.fail_if_slower if len(labels) > 1 else None
+    own = dataclasses.replace(options, label=labels, fail_if_slower=limit)
     try:
-        file = file.with_name(f"{stem}-{_fingerprint(path, options)}-{scenario.name}.json")
-        result = _finished(file)
-        if result:
-            _say(options, "  already measured")
-        result = result or _measure_what_can_run(scenario, path, _options_for(scenario, options))
-    except RlevalError as error:
-        result = error.result or Result(
-            command=scenario.name, status="partial", error=plain(str(error))
-        )
-        _say(options, f"  failed: {str(error).splitlines()[0]}")
-    if _finished(file) is None:
-        result.checkpoint["name"] = name
-        result.save(file)
-    results.append(result)
-    status = "complete" if result.status == "complete" else "failed"
-    cell = {"checkpoint": name, "command": scenario.name, "status": status, "error": result.error}
-    index.details["cells"].append(cell | {"file": file.relative_to(folder).as_posix()})
-
-
-def _measure_what_can_run(scenario: Scenario, path: PathLike, options: Options) -> Result:
-    """Without its GPU a cell fails, but keeps its CPU runs."""
-    try:
-        return measure(scenario, [path], options)
+        return measure(scenario, paths, own, progress), None
     except NoGpu as error:
         precisions = [p for p in options.precision if p not in ("fp16", "tf32")]
-        if "cpu" in options.device and precisions:
-            on_cpu = options.for_command(scenario.name, device=["cpu"], precision=precisions)
-            error.result = measure(scenario, [path], on_cpu)
-            error.result.status = "partial"
-            error.result.error = plain(f"Measured on the CPU only: {error}")
-        raise
+        if "cpu" not in options.device or not precisions or options.device == ["cpu"]:
+            return None, error
+        # Without its GPU a cell fails, but keeps its CPU runs.
+        on_cpu = options.for_command(scenario.name, device=["cpu"], precision=precisions)
+        result, later_error = _measure(group, on_cpu, progress)
+        if result and not later_error:
+            cause = _cause(error, _blamed(error, group) or group[0])
+            result.status, result.error = "partial", f"Measured on the CPU only: {cause}"
+        return result, later_error
+    except RlevalError as error:
+        if error.result and error.result.status == "complete":
+            return error.result, None  # only the gate failed, which is judged again at the end
+        return error.result, error
 
 
-def _finished(file: Path) -> Result | None:
-    try:
-        result = load(file)
-    except BadInput:
-        return None
-    return result if result.status == "complete" else None
+def _blamed(error: RlevalError, group: Sequence[Cell]) -> Cell | None:
+    """Among several policies, an error starts with the label of the one that caused it."""
+    for cell in sorted(group, key=lambda cell: -len(cell.entry.label)):
+        starts = [f"{label}{end}" for label in cell.labels for end in (": ", " yields no run")]
+        if str(error).startswith(tuple(starts)):
+            return cell
+    return None
 
 
-def _write_reports(folder: Path, results: list[Result]) -> None:
-    from evaluator.report.plots import save_figures
-
-    write_atomically(folder / "results.csv", formats.render(results, "csv"))
-    write_atomically(folder / "report.html", formats.render(results, "html"))
-    (folder / "tables").mkdir(exist_ok=True)
-    for scenario in SCENARIOS.values():
-        own = [result for result in results if result.command == scenario.name]
-        write_atomically(folder / "tables" / f"{scenario.name}.tex", formats.render(own, "latex"))
-    save_figures(results, folder / "figures")
+def _cause(error: RlevalError, cell: Cell) -> str:
+    return str(plain(str(error).removeprefix(f"{cell.entry.label}: ")))

@@ -130,7 +130,7 @@ def changes(result: Result, base: str, new: str = "") -> str:
                 f"{most.new}, at {times(most)} the {what})"
             )
     if unclear := sum(each.verdict == "inconclusive" for each in every):
-        parts.append(f"{_are(unclear)} not clearly different")
+        parts.append(f"{_are(unclear)} not clearly different" if parts else "none clearly differs")
     subject = f"{len(every)} runs in {new}" if new else f"{len(every)} runs"
     return f"Of {subject} set against {base}, {', '.join(parts)}."
 
@@ -153,7 +153,9 @@ def gate(result: Result) -> list[str]:
     if recorded["outcome"] == "cannot judge":
         return [f"{name} FAILED, since it cannot judge: {reasons}."]
     if recorded["outcome"] == "failed":
-        return [f"{name} FAILED: a run is slower by more than that."]
+        slower = recorded.get("slower") or [c.new for c in result.comparisons if c.gate == "failed"]
+        which = slower[0] + " is" if len(slower) == 1 else f"{len(slower)} runs are"
+        return [f"{name} FAILED: {which} slower by more than that."]
     return [f"{name} passed."]
 
 

@@ -21,7 +21,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 __all__ = ["Figure"]
 
 #: Okabe and Ito's palette, which readers with colour blindness can tell apart.
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
+COLOURS = ["#0072B2", "#009E73", "#56B4E9", "#D55E00", "#CC79A7", "#E69F00"]
 #: These tell apart the runs of one backend.
 MARKERS = "osD^vP*X<>ph"
 DASHES: list[Any] = ["-", (0, (5, 1.5)), ":", "-.", (0, (3, 1, 1, 1, 1, 1))]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from evaluator.report.document import Block, Bullets, Heading, Table, slug
-from evaluator.report.fitting import continued, fitted
+from evaluator.report.fitting import Space, continued, fitted
 from evaluator.text import printable
 
 SPECIAL = {
@@ -24,8 +24,10 @@ SPECIAL = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
 }
 ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"', "\u0327": "c"}
-#: What fits on the page of an article at this font size.
-PAGE_CHARACTERS, PAGE_ROWS = 82, 46
+#: What fits on the page of an article at this font size: digits across, and rows down.
+PAGE_DIGITS, PAGE_ROWS = 79, 46
+#: The characters whose width is far from a digit's.
+NARROW, WIDE = " (),.-:'ijlftr", "mw%=+&"
 #: LaTeX stops if more tables than it can hold are waiting for a place.
 MOST_WAITING = 16
 BRACKETS = "Brackets hold 95% confidence intervals."
@@ -48,11 +50,20 @@ def _with_units(text: str) -> str:
     return re.sub(r"(?<=\()us\b|(?<=, )us(?=\))", r"$\\mu$s", _escaped(text))
 
 
+def _text_width(text: str) -> float:
+    """In the widths of a digit. A character without a glyph is spelled out as (U+XXXX)."""
+    return sum(
+        8 if not c.isascii() else 0.7 if c in NARROW else 1.5 if c in WIDE or c.isupper() else 1
+        for c in text
+    )
+
+
 def _pages(table: Table) -> Iterator[Table]:
-    for part in fitted(table, PAGE_CHARACTERS):
+    for part in fitted(table, Space(PAGE_DIGITS, 1.4, _text_width)):
         pages: list[list[list[str]]] = [[]]
         for row in part.rows:
-            if len(pages[-1]) >= PAGE_ROWS and row[0]:  # an interval stays with its figure
+            goes_on = all(cell[:1] in ("", "(") for cell in row[1:])  # the row above
+            if len(pages[-1]) >= PAGE_ROWS and not goes_on:
                 pages.append([])
             pages[-1].append(row)
         yield from continued([replace(part, rows=rows) for rows in pages])
@@ -61,7 +72,7 @@ def _pages(table: Table) -> Iterator[Table]:
 def _float(table: Table, caption: str, label: str) -> str:
     columns = "l" * table.labels + "r" * (len(table.headers) - table.labels)
     lines = [r"\begin{table}[htbp]", r"\centering\footnotesize", r"\setlength{\tabcolsep}{3pt}"]
-    lines += [rf"\caption{{{_with_units(caption)}}}", rf"\label{{tab:{label}}}"]
+    lines += [rf"\caption{{{_with_units(caption)}}}", rf"\label{{tab:{label}}}", r"\smallskip"]
     lines += [rf"\begin{{tabular}}{{{columns}}}", r"\hline"]
     lines += [" & ".join(map(_with_units, table.headers)) + r" \\", r"\hline"]
     lines += [" & ".join(map(_escaped, row)) + r" \\" for row in table.rows]

@@ -31,6 +31,7 @@ METHOD = (
     "first reset are left out. All runs of a command play the same seeds, and take turns. "
     "Brackets and bars are 95% t-intervals: on the logarithm of the per-repeat figures; for a "
     "ratio within one command, of paired turns; for a return, over its n episodes. "
+    "An interval that spans more than a factor of 10 is left out. "
     "Outliers (over 10 times the median) are counted and kept."
 )
 

@@ -28,6 +28,8 @@ class Plot(NamedTuple):
     draw: Callable[[Figure, Result], None]
     #: Whether the result has enough to draw. A single point makes no figure.
     applies: Callable[[Result], bool] = lambda result: True
+    #: Whether it has a line for each run. Those of many policies could not be told apart.
+    lines: bool = False
 
 
 def _phases(figure: Figure, result: Result) -> None:
@@ -147,15 +149,17 @@ PLOTS = {
         "Latency distribution and tail",
         _distribution,
         lambda result: any(map(_has_distribution, measured(result))),
+        lines=True,
     ),
     "over-time": Plot(
         "Latency over time",
         _over_time,
         lambda result: any(len(run.series) > 1 for run in measured(result)),
+        lines=True,
     ),
-    "scaling": Plot("Worker scaling against the ideal", _scaling, _varies("workers")),
-    "envs": Plot("Throughput by envs per worker", _envs, _varies("envs_per_worker")),
-    "batch-size": Plot("Batch-size curve", _batches, _varies("batch_size")),
+    "scaling": Plot("Worker scaling against the ideal", _scaling, _varies("workers"), lines=True),
+    "envs": Plot("Throughput by envs per worker", _envs, _varies("envs_per_worker"), lines=True),
+    "batch-size": Plot("Batch-size curve", _batches, _varies("batch_size"), lines=True),
     "parts": Plot("The slowest parts of a step", profile.plot),
 }
 #: For the commands that are no Scenario.
@@ -176,8 +180,9 @@ def _drawing() -> Iterator[None]:
 def figures(result: Result, wanted: Callable[[str], bool] = bool) -> dict[str, Figure]:
     """Those that the result has enough points for, by name."""
     scenario, drawn = SCENARIOS.get(result.command), {}
+    crowded = len(policy_labels(result)) > len(drawing.DASHES)
     for name in scenario.plots if scenario else OTHER_PLOTS.get(result.command, ()):
-        if wanted(name) and PLOTS[name].applies(result):
+        if wanted(name) and PLOTS[name].applies(result) and not (crowded and PLOTS[name].lines):
             with _drawing():
                 drawn[name] = Figure((drawing.WIDTH, drawing.HEIGHT), layout="constrained")
                 PLOTS[name].draw(drawn[name], result)
@@ -190,7 +195,9 @@ def image(figure: Figure, kind: str) -> bytes:
     return stream.getvalue()
 
 
-def save_figures(results: Sequence[Result], folder: Path) -> None:
+def save_figures(
+    results: Sequence[Result], folder: Path, wanted: Callable[[str], bool] = bool
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     used = set()
     for number, result in enumerate(results, start=1):
@@ -198,6 +205,6 @@ def save_figures(results: Sequence[Result], folder: Path) -> None:
         stem = f"{slug(name)}-{slug(result.command)}".strip("-")
         stem = f"{stem}-{number}" if stem in used else stem
         used.add(stem)
-        for plot, figure in figures(result).items():
+        for plot, figure in figures(result, wanted).items():
             for kind in ("pdf", "png"):
                 write_atomically(folder / f"{stem}-{plot}.{kind}", image(figure, kind))

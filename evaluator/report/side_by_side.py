@@ -53,6 +53,8 @@ def overview(result: Result) -> Table:
     title = "All checkpoints"
     if result.comparisons:
         title += f"; the ratio is the {judged_figure(result)} over that of {first_policy(result)}"
+    if any(run.mean_return for run in runs):
+        notes.append("A return is the mean of n episodes.")
     table = columns.table_of(title, runs, shown, notes + columns.return_notes(result))
     for row, name in zip(table.rows, labelled_names(result), strict=False):
         row[0] = name

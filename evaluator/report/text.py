@@ -4,10 +4,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from evaluator.report.document import Answer, Block, Bullets, Heading, Table
-from evaluator.report.fitting import GAP, column_widths, fitted
+from evaluator.report.fitting import Space, column_widths, fitted
 from evaluator.text import printable
 
-WIDTH = 100
+WIDTH, GAP = 100, 2
+TERMINAL = Space(WIDTH, GAP)
 
 
 def _wrapped(text: str, first: str = "") -> str:
@@ -39,7 +40,7 @@ def to_text(blocks: Sequence[Block]) -> str:
     lines = []
     for before, block in zip([None, *blocks], blocks, strict=False):
         if isinstance(block, Table):
-            lines += [line for part in fitted(block, WIDTH) for line in ("", *_table(part))]
+            lines += [line for part in fitted(block, TERMINAL) for line in ("", *_table(part))]
         elif isinstance(block, Bullets):
             lines += ["", block.title, *(_wrapped(item, "- ") for item in block.items)]
         elif isinstance(block, Heading):

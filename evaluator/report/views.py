@@ -112,6 +112,11 @@ def title(result: Result) -> str:
     return f"rleval {result.command}" + (f": {name}" if name else "") + partial_note
 
 
+def context(result: Result) -> str:
+    """For the caption of a table that stands alone."""
+    return " ".join([*_policies(result, details=False), _machine(result)]).removesuffix(".")
+
+
 def answer(result: Result) -> list[Block]:
     lines = [" ".join(view_of(result).answer(result))]
     if result.status == "partial":

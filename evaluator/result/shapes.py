@@ -65,6 +65,7 @@ class Difference(TypedDict):
 class Gate(TypedDict):
     outcome: Literal["passed", "failed", "cannot judge"]
     reasons: list[str]
+    slower: NotRequired[list[str]]
 
 
 class Details(TypedDict, total=False):
@@ -114,7 +115,7 @@ class ExportDetails(TypedDict):
 class SavedOptions(TypedDict, total=False):
     metric: Literal["p50", "mean", "p90", "p99"]
     min_effect: float
-    fail_if_slower: float | None
+    fail_if_slower: float
 
 
 class Parts(TypedDict, total=False):

@@ -1,0 +1,1 @@
+"""The parts of `rleval study`, which `api/studies.py` puts together."""

@@ -1,0 +1,121 @@
+"""A study's checkpoints, and its cells: one command on one checkpoint, saved in one file."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evaluator.api.policies import Named, labelled, labels_for, name_of, open_policies, open_saved
+from evaluator.api.studying.fingerprint import fingerprint
+from evaluator.checkpoint.stubs import plain
+from evaluator.errors import BadInput
+from evaluator.options import Options
+from evaluator.report.document import slug
+from evaluator.result.model import Result
+from evaluator.result.store import load
+from evaluator.scenarios import FORWARD, SCENARIOS, Scenario
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One checkpoint of the study."""
+
+    path: Path
+    #: In file names. Unlike the label, it does not depend on --label or on the other checkpoints.
+    name: str
+    stem: str
+    label: str
+
+
+@dataclass(eq=False)
+class Cell:
+    entry: Entry
+    scenario: Scenario
+    file: Path
+    fingerprint: str = ""
+    #: Of its runs. There are several where a checkpoint's policies are timed one by one.
+    labels: list[str] = field(default_factory=list)
+    #: None while it is still to be measured.
+    result: Result | None = None
+
+    @property
+    def is_finished(self) -> bool:
+        return self.result is not None and self.result.status == "complete"
+
+    def failure(self, error: str) -> Result:
+        facts = {"name": self.entry.name, "label": self.entry.label}
+        command, message = self.scenario.name, plain(error)
+        return Result(command=command, status="partial", error=message, checkpoint=facts)
+
+    def keep(self, result: Result) -> None:
+        self.result = result
+        result.save(self.file)
+
+    def summary(self) -> dict[str, Any]:
+        """Its row in study.json."""
+        return {
+            "checkpoint": self.entry.name,
+            "command": self.scenario.name,
+            "status": "complete" if self.is_finished else "failed",
+            "error": self.result.error if self.result else None,
+            "file": f"{self.file.parent.name}/{self.file.name}",
+            "label": self.entry.label,
+        }
+
+
+def by_command(cells: Sequence[Cell]) -> list[list[Cell]]:
+    groups = ([cell for cell in cells if cell.scenario is s] for s in SCENARIOS.values())
+    return [group for group in groups if group]
+
+
+def entries(paths: Sequence[Path], given_labels: Sequence[str]) -> list[Entry]:
+    names = _distinct([name_of(path) for path in paths], "{} ({})")
+    stems = _distinct([slug(name) or "checkpoint" for name in names], "{}-{}")
+    labels = _labels(paths, given_labels)
+    return [Entry(*each) for each in zip(paths, names, stems, labels, strict=True)]
+
+
+def _distinct(names: Sequence[str], numbered: str) -> list[str]:
+    found: list[str] = []
+    for number, name in enumerate(names, start=1):
+        found.append(numbered.format(name, number) if name in found else name)
+    return found
+
+
+def _labels(paths: Sequence[Path], given: Sequence[str]) -> list[str]:
+    if given:
+        if not len(given) == len(set(given)) == len(paths):
+            raise BadInput(
+                f"--label has {len(set(given))} different names for {len(paths)} checkpoints.\n"
+                "Give one for each, in their order. An experiment counts as its trials."
+            )
+        return list(plain(list(given)))
+    readable: dict[int, Named] = {}
+    for place, path in enumerate(paths):
+        with contextlib.suppress(BadInput):  # its cells say why
+            readable[place] = Named(path, open_saved(path, FORWARD))
+    labels = list(plain(labels_for(paths)))
+    if len(readable) > 1:
+        for place, named in zip(readable, labelled(list(readable.values()), ()), strict=True):
+            labels[place] = named.label
+    return _distinct(labels, "{} ({})")
+
+
+def open_cell(entry: Entry, scenario: Scenario, options: Options, folder: Path) -> Cell:
+    """With its result if `folder` has it finished, or with its failure if it cannot be opened."""
+    cell = Cell(entry, scenario, folder / f"{entry.stem}-unreadable-{scenario.name}.json")
+    try:
+        policies = open_policies([entry.path], scenario, dataclasses.replace(options, label=()))
+        cell.fingerprint = fingerprint(policies[0].saved, options)
+    except BadInput as error:
+        cell.result = cell.failure(str(error))
+        return cell
+    cell.file = folder / f"{entry.stem}-{cell.fingerprint}-{scenario.name}.json"
+    cell.labels = [plain("/".join(filter(None, (entry.label, p.policy)))) for p in policies]
+    with contextlib.suppress(BadInput):
+        saved = load(cell.file)
+        if saved.status == "complete" and max(len(saved.checkpoints), 1) == len(cell.labels):
+            cell.result = saved
+    return cell

@@ -1,0 +1,86 @@
+"""A digest of what shapes a cell and is not in the study's flags. It is part of the cell's file
+name, so a cell is measured anew when any of that changes."""
+
+import contextlib
+import hashlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from evaluator import imports
+from evaluator.checkpoint.needs import needs
+from evaluator.checkpoint.spec import Checkpoint
+from evaluator.checkpoint.stubs import Ref
+from evaluator.errors import BadInput
+from evaluator.options import Options
+from evaluator.sources import caller
+from evaluator.sources.spec import Saved
+
+#: Their versions are in each result, and their files are not the user's code.
+LIBRARIES = {"ray", "torch", "gymnasium", "ale_py", "numpy", *sys.stdlib_module_names}
+CODE_SUFFIXES = (".py", ".so", ".pyd")
+
+
+def fingerprint(saved: Saved, options: Options) -> str:
+    """`options` are those of the cell's command. What is absent adds nothing to the digest, which
+    keeps the file names of studies that are already finished."""
+    digest = hashlib.sha256(saved.sha256.encode() if isinstance(saved, Checkpoint) else b"")
+    code = caller.collect(saved, options.env, {})
+    if _objects(code):
+        digest.update(caller.pack(code))  # a notebook's classes have no file, so they go by value
+    for file in dict.fromkeys(_files(saved, options, code)):
+        try:
+            with file.open("rb") as opened:
+                hashlib.file_digest(opened, lambda: digest)
+        except OSError as error:
+            raise BadInput(f"Cannot read {file}: {error.strerror}.\nCheck the path.") from error
+    digest.update((options.address or "").encode())
+    return digest.hexdigest()[:8]
+
+
+def _objects(code: caller.CallerCode) -> list[object]:
+    """The envs and models that the calling process gave or registered."""
+    found = [code.env, *code.registered.values(), *code.classes.values()]
+    return [*filter(callable, found), *(spec.entry_point for spec in code.gymnasium_specs)]
+
+
+def _files(saved: Saved, options: Options, code: caller.CallerCode) -> Iterator[Path]:
+    if not isinstance(saved, Checkpoint):
+        inside = sorted(saved.path.iterdir()) if saved.path.is_dir() else [saved.path]
+        yield from (file for file in inside if file.is_file() and file.name[0] != ".")
+    modules = [imports.resolve(entry) for entry in options.imports]
+    yield from imports.local_files(modules)
+    for name in _other_modules(saved, options, code):
+        if name in ("", "__main__"):
+            continue
+        with contextlib.suppress(BadInput):  # measuring says what is wrong with it
+            modules.append(imports.resolve(name))
+    for module in modules:
+        package = module.module.partition(".")[0]
+        if package not in LIBRARIES:
+            yield from imports.local_files([module]) if module.root else _installed_files(package)
+    if options.observations:
+        yield Path(options.observations).expanduser()
+
+
+def _other_modules(saved: Saved, options: Options, code: caller.CallerCode) -> Iterator[str]:
+    """Those that are imported without --import: the env's, and those that the checkpoint names."""
+    for each in (options.env, *_objects(code)):
+        is_name = isinstance(each, str)
+        yield str(each).rpartition(":")[0] if is_name else getattr(each, "__module__", None) or ""
+    if isinstance(saved, Checkpoint) and (options.trust or options.imports):
+        for need in needs(saved, lambda env: None):
+            flag, _, module = need.flag.partition(" ")
+            if flag == "--import":
+                yield module
+        named = (saved.config.get(key) for key in ("policy_mapping_fn", "callbacks_class"))
+        yield from (ref.module for ref in named if isinstance(ref, Ref))
+
+
+def _installed_files(package: str) -> Iterator[Path]:
+    if spec := importlib.util.find_spec(package):
+        for folder in spec.submodule_search_locations or ():
+            yield from sorted(f for f in Path(folder).rglob("*") if f.suffix in CODE_SUFFIXES)
+        if spec.has_location and spec.origin:
+            yield Path(spec.origin)

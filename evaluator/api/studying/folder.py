@@ -1,0 +1,128 @@
+"""A study's folder: who may use it, and the files that people read."""
+
+import contextlib
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from evaluator.checkpoint.locate import locate
+from evaluator.checkpoint.stubs import plain
+from evaluator.errors import BadInput
+from evaluator.files import check_writable, refuse_inside, write_atomically
+from evaluator.option_types import PathLike
+from evaluator.options import DECLARATIONS, Effect, Options, flag
+from evaluator.report import formats, latex, side_by_side, views
+from evaluator.report.document import slug
+from evaluator.report.page import to_html
+from evaluator.result.model import Result
+from evaluator.result.names import measured, policy_labels
+from evaluator.result.store import load
+from evaluator.scenarios import OVERVIEW
+from evaluator.sources.bundle import is_bundle
+
+INDEX, LOCK, RESULTS = "study.json", ".lock", "results"
+
+
+def refuse_inside_checkpoints(folder: Path, paths: Sequence[Path]) -> None:
+    """Those of the study, and any other that RLlib has marked as one."""
+    full = folder.resolve()
+    places = [p for p in (full, *full.parents) if (p / "rllib_checkpoint.json").exists()]
+    for path in paths:
+        with contextlib.suppress(BadInput):
+            places.append(path if is_bundle(path) else locate(path).path)
+    for place in places:
+        refuse_inside(folder, place, "--out")
+
+
+@contextlib.contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """The lock is the operating system's, so a crash releases it."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / LOCK, timeout=0)
+    try:
+        others = folder.exists() and any(file.name != LOCK for file in folder.iterdir())
+        if others and not (folder / INDEX).exists():
+            raise BadInput(f"--out {folder} holds other files.\nGive a new or empty folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise BadInput(
+            f"Another study is running in {folder}.\nWait for it to end, or give another --out."
+        ) from None
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write --out {folder}: {error.strerror}.\nGive another folder."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def open_index(folder: Path, paths: Sequence[PathLike], options: Options) -> Result:
+    """Starts study.json anew, unless it has flags that would give other figures."""
+    settings = plain(options.with_effect(Effect.RECORDED, Effect.IN_RUNS))
+    if (folder / INDEX).exists() and load(folder / INDEX).options != settings:
+        raise BadInput(
+            f"{folder} holds a study with other flags.\n"
+            f"Resume it with the command in {folder / 'command.txt'}, or give another --out."
+        )
+    check_writable(folder / INDEX, "--out")
+    index = Result(command="study", status="partial", options=settings)
+    index.details = {"folder": plain(str(folder)), "cells": []}
+    index.save(folder / INDEX)
+    (folder / RESULTS).mkdir(exist_ok=True)
+    write_atomically(folder / "command.txt", plain(_command(paths, folder, options)) + "\n")
+    return index
+
+
+def _command(paths: Sequence[PathLike], folder: Path, options: Options) -> str:
+    words = ["rleval", "study", *map(str, paths), "--out", str(folder)]
+    for name, value in options.given.items():
+        if DECLARATIONS[name].help is None:
+            continue
+        if DECLARATIONS[name].type.repeatable:
+            words += [word for entry in value for word in (flag(name), entry)]
+        elif value is True:
+            words.append(flag(name))
+        elif callable(value):  # from Python, where the env may be a class or a function
+            words += [flag(name), f"{value.__module__}:{getattr(value, '__name__', 'env')}"]
+        elif isinstance(value, list):
+            words += [flag(name), ",".join(map(str, value))]
+        else:
+            words += [
+                flag(name),
+                json.dumps(plain(value)) if isinstance(value, dict) else str(value),
+            ]
+    return shlex.join(words)
+
+
+def write_reports(
+    folder: Path, index: Result, commands: Sequence[Result], cells: Sequence[Result]
+) -> None:
+    """`commands` and `cells` hold the same runs: by command, and by checkpoint and command."""
+    from evaluator.report.plots import save_figures  # matplotlib is slow to import
+
+    write_atomically(folder / "results.csv", formats.render(cells, "csv"))
+    write_atomically(folder / "report.html", to_html(commands, summary=index))
+    (folder / "tables").mkdir(exist_ok=True)
+    for name, text in _tables(index, commands):
+        write_atomically(folder / "tables" / f"{name}.tex", text)
+    save_figures([index], folder / "figures")
+    together = [result for result in commands if len(policy_labels(result)) > 1]
+    save_figures([*together, *cells], folder / "figures", lambda name: name not in OVERVIEW)
+
+
+def _tables(index: Result, commands: Sequence[Result]) -> Iterator[tuple[str, str]]:
+    """Each command's tables in one file, and each table in a file named like its label."""
+    if measured(index):
+        table = side_by_side.overview(index).without_empty_columns()
+        yield "overview", "\n".join(latex.to_floats(table, views.context(index), "overview"))
+    for result in commands:
+        yield result.command, formats.render([result], "latex")
+        for table in views.body(result):
+            name = f"{result.command}-{slug(table.name)}"
+            if table.name not in OVERVIEW:
+                yield name, "\n".join(latex.to_floats(table, views.context(result), name))

@@ -1,0 +1,249 @@
+"""What a study measures, keeps and refuses. Runs of exact cost stand in for the measuring."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import CORPUS, TESTS
+from in_process import use_inline_workers
+from made_results import judged, log
+
+import evaluator
+from evaluator import BadInput, RunFailed
+from evaluator.api import studies
+from evaluator.api.studying import folder
+from evaluator.api.studying.fingerprint import fingerprint
+from evaluator.api.studying.progress import StudyProgress
+from evaluator.checkpoint.load import load_checkpoint
+from evaluator.options import read_options
+from evaluator.report import plots
+from evaluator.result.model import Finding
+
+COSTS = {"new_ppo_cartpole": 100, "new_dqn_cartpole": 200, "old_ppo_cartpole": 50}
+PPO, DQN, OLD = (CORPUS / name for name in COSTS)
+
+
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch):
+    monkeypatch.setattr(plots, "figures", lambda *_: {})
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The labels of each measurement. `calls.errors` makes those with a label fail."""
+
+    class Calls(list):
+        errors = {}  # noqa: RUF012
+
+    def measure(scenario, paths, options, progress):
+        made.append((scenario.name, *options.label))
+        for label in set(options.label) & made.errors.keys():
+            raise made.errors[label]
+        pairs = zip(paths, options.label, strict=True)
+        logs = [log(COSTS.get(path.name, 70), scenario.name, label=label) for path, label in pairs]
+        result, failure = judged(*logs, fail_if_slower=options.fail_if_slower)
+        result.findings.append(Finding(code="horizon", message=f"{options.label[-1]}: A note."))
+        if failure:
+            raise RunFailed(failure).carrying(result)
+        return result
+
+    made = Calls()
+    monkeypatch.setattr(studies, "measure", measure)
+    return made
+
+
+def contents(out):
+    return {file: file.read_bytes() for file in out.glob("results/*")}
+
+
+def ratios(result):
+    return {each.new: round(each.ratio, 2) for each in result.comparisons}
+
+
+def test_checkpoints_take_turns_and_each_keeps_its_own_file(calls, tmp_path):
+    result = evaluator.study([PPO, DQN, OLD], tmp_path, label="a,b,c")
+    assert calls == [(command, "a", "b", "c") for command in ("latency", "throughput", "forward")]
+    assert ratios(result) == {"b onnx": 2, "c onnx": 0.5}
+    assert "All checkpoints" in evaluator.render(result)
+    assert evaluator.render(evaluator.load(tmp_path / "study.json")) == evaluator.render(result)
+    cells = [evaluator.load(tmp_path / cell["file"]) for cell in result.details["cells"]]
+    assert [{run.label for run in cell.runs} for cell in cells[::3]] == [{"a"}, {"b"}, {"c"}]
+    assert ["A note." in evaluator.render(cell) for cell in cells[::3]] == [False, False, True]
+    table = pd.read_csv(tmp_path / "results.csv").query("command == 'latency'")
+    assert table.checkpoint.tolist() == list(COSTS)
+    assert table.ratio.round(2).tolist()[1:] == [2, 0.5]
+    report = (tmp_path / "report.html").read_text()
+    assert report.count("All checkpoints") == report.count("A note.") == 1
+    assert report.index("All checkpoints") < report.index("Findings")
+    for name in ("overview", "latency-action", "throughput-throughput"):
+        text = (tmp_path / f"tables/{name}.tex").read_text()
+        assert text.count(r"\begin{table}") == 1 and f"\\label{{tab:{name}}}" in text
+        assert "95\\% confidence intervals" in text
+
+
+def test_a_resume_measures_only_what_is_missing_beside_the_first(calls, tmp_path):
+    evaluator.study([PPO, DQN], tmp_path, only="latency", label="a,b")
+    before = contents(tmp_path)
+    result = evaluator.study([PPO, DQN, OLD], tmp_path, only="latency", label="x,y,z")
+    assert calls == [("latency", "a", "b"), ("latency", "x", "z")]
+    assert ratios(result) == {"y onnx": 2, "z onnx": 0.5}
+    result = evaluator.study([PPO, DQN, OLD], tmp_path, only="forward", label="x,y,z")
+    assert calls[2:] == [("forward", "x", "y", "z")] and len(result.details["cells"]) == 6
+    assert before.items() <= contents(tmp_path).items()
+
+
+def test_a_ratio_to_another_first_checkpoint_is_not_shown(calls, tmp_path):
+    evaluator.study([PPO, DQN], tmp_path, only="latency", fail_if_slower=150)
+    with pytest.raises(RunFailed, match="cannot judge") as failure:
+        evaluator.study([OLD, DQN], tmp_path, only="latency", fail_if_slower=150)
+    result = failure.value.result
+    assert not result.comparisons and [finding.code for finding in result.findings] == ["no-ratio"]
+    assert "gate at 150% FAILED" in " ".join(evaluator.render(result).split())
+
+
+def test_the_gate_fails_again_on_a_resume(calls, tmp_path):
+    for _ in range(2):
+        with pytest.raises(RunFailed, match="b onnx is at least") as failure:
+            evaluator.study([PPO, DQN], tmp_path, only="forward", label="a,b", fail_if_slower=10)
+        assert failure.value.result.status == "complete"
+        assert "FAILED: b onnx in forward" in " ".join(
+            evaluator.render(failure.value.result).split()
+        )
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("bad", ["a", "b"])
+@pytest.mark.parametrize("prefix", ["{}: ", ""])
+def test_one_bad_checkpoint_does_not_sink_the_others(bad, prefix, calls, tmp_path):
+    calls.errors = {bad: RunFailed(f"{prefix.format(bad)}It broke.")}
+    with pytest.raises(RunFailed, match="1 of 3 cells") as failure:
+        evaluator.study([PPO, DQN, OLD], tmp_path, only="latency", label="a,b,c")
+    result = failure.value.result
+    errors = {cell["label"]: cell["error"] for cell in result.details["cells"]}
+    assert errors == dict.fromkeys("abc") | {bad: "It broke."}
+    assert ratios(result) == {"c onnx": 0.25 if bad == "a" else 0.5}
+
+
+def test_many_checkpoints_are_measured_in_groups_that_share_the_first(calls, tmp_path, monkeypatch):
+    monkeypatch.setattr(studies, "MOST_AT_ONCE", 2)
+    evaluator.study([PPO, DQN, OLD], tmp_path, only="latency", label="a,b,c")
+    assert calls == [("latency", "a", "b"), ("latency", "a", "c")]
+
+
+def test_an_experiment_stands_for_its_trials_and_no_env_leaves_out_throughput(calls, tmp_path):
+    result = evaluator.study(CORPUS / "new_tune_experiment", tmp_path / "a", no_env=True)
+    assert [call[0] for call in calls] == ["latency", "forward"] and len(result.checkpoints) > 1
+    with pytest.raises(BadInput, match="needs an env"):
+        evaluator.study(PPO, tmp_path / "b", no_env=True, only="throughput")
+
+
+def test_a_cell_depends_on_all_that_shapes_it(tmp_path, monkeypatch):
+    checkpoint, packages = load_checkpoint(PPO), tmp_path / "site-packages"
+    (packages / "their_models").mkdir(parents=True)
+    monkeypatch.syspath_prepend(packages)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_env.py").write_text("import my_helper")
+    (packages / "their_models/__init__.py").touch()
+
+    def digest(**given):
+        return fingerprint(checkpoint, read_options("study", given))
+
+    np.savez(tmp_path / "log.npz", obs=np.zeros((3, 4)))
+    for file, given in (
+        (tmp_path / "my_helper.py", {"imports": "my_env.py"}),
+        (tmp_path / "my_helper.py", {"env": "my_env:Env"}),
+        (packages / "their_models/layers.py", {"imports": "their_models"}),
+        (packages / "their_models/layers.py", {"env": "their_models:Env"}),
+        (tmp_path / "log.npz", {"observations": "log.npz"}),
+    ):
+        before = digest(**given)
+        assert digest(**given) == before
+        with file.open("ab") as opened:
+            opened.write(b"# changed\n")
+        assert digest(**given) != before
+    assert len({digest(), digest(address="a:1"), digest(address="b:1")}) == 3
+    assert digest() == digest(env="ale_py:ALE/Pong-v5")
+
+
+def test_a_cell_depends_on_the_env_that_a_notebook_defines(calls, tmp_path):
+    def maker(length):
+        return lambda config: length
+
+    for env in (short := maker(10), short, maker(20)):
+        evaluator.study(PPO, tmp_path, only="latency", env=env)
+    assert len(calls) == 2 and "test_study_cells:<lambda>" in (tmp_path / "command.txt").read_text()
+
+
+def test_a_cell_depends_on_the_module_that_a_trusted_checkpoint_names(tmp_path, monkeypatch):
+    case = CORPUS / "known_cost"
+    module = shutil.copy(case / "user_code.py", tmp_path / "user_code.py")
+    monkeypatch.chdir(tmp_path)
+    arguments = load_checkpoint(case / "checkpoint"), read_options("study", {"trust": True})
+    before = fingerprint(*arguments)
+    module.write_text(module.read_text() + "# changed\n")
+    assert fingerprint(*arguments) != before
+
+
+def test_out_never_lies_inside_a_checkpoint_or_a_bundle(calls, tmp_path):
+    checkpoint = shutil.copytree(OLD / "checkpoint", tmp_path / "real")
+    bundle = shutil.copytree(TESTS / "saved/bundle-1", tmp_path / "bundle")
+    (link := tmp_path / "link").symlink_to(checkpoint)
+    for given, out in ((PPO, checkpoint), (link, checkpoint), (checkpoint, link), (bundle, bundle)):
+        with pytest.raises(BadInput, match="inside"):
+            evaluator.study([DQN, given], out / "study")
+        assert not (out / "study").exists()
+        if given is PPO:
+            (checkpoint / "rllib_checkpoint.json").unlink()
+
+
+@pytest.mark.slow
+def test_one_study_holds_a_folder_until_it_ends_or_crashes(calls, tmp_path):
+    hold = (
+        "import sys, filelock; lock = filelock.FileLock(sys.argv[1]); lock.acquire();"
+        "print(flush=True); input()"
+    )
+    command = [sys.executable, "-c", hold, str(tmp_path / folder.LOCK)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        with pytest.raises(BadInput, match="Another study is running"):
+            evaluator.study(PPO, tmp_path)
+        other.kill()
+    assert evaluator.study(PPO, tmp_path, only="latency").status == "complete"
+    with folder.held(tmp_path), pytest.raises(BadInput, match="Another study is running"):
+        evaluator.study(PPO, tmp_path)
+
+
+def test_progress_comes_as_plain_lines_with_the_time_left(capsys):
+    now = [0]
+    progress = StudyProgress(True, cells=4, clock=lambda: now[0])
+    progress.begin("latency", ["a", "b"], 2)
+    with progress:
+        progress.parts, now[0] = 2, 60
+        progress.show("warming up")
+        now[0] = 120
+        progress.advance()
+        progress.advance()
+    assert capsys.readouterr().err.splitlines() == [
+        "[0%] latency: a, b",
+        "[0%] latency: warming up",
+        "[25%] latency: warming up, about 6 min left",
+    ]
+
+
+@pytest.mark.slow
+def test_real_checkpoints_are_paired_and_one_that_cannot_run_is_named(tmp_path, monkeypatch):
+    use_inline_workers(monkeypatch)
+    paths, flags = [PPO, CORPUS / "new_bc", OLD], {"backend": "rllib", "steps": 20, "repeats": 2}
+    with pytest.raises(RunFailed, match="1 of 3 cells") as failure:
+        evaluator.study(paths, tmp_path, only="latency", **flags)
+    result = failure.value.result
+    assert [cell["status"] for cell in result.details["cells"]] == [
+        "complete",
+        "failed",
+        "complete",
+    ]
+    assert list(ratios(result)) == ["old_ppo_cartpole rllib"]
+    assert "FAILED: new_bc: " in (tmp_path / "report.html").read_text()

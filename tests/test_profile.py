@@ -120,6 +120,17 @@ def test_without_the_env():
 
 
 @pytest.mark.slow
+def test_without_a_connectors_code_the_network_is_still_profiled(tmp_path):
+    code = (CORPUS / "known_cost/user_code.py").read_text()
+    (tmp_path / "user_code.py").write_text(code.replace("KnownConnector", "Renamed"))
+    result = evaluator.profile(CORPUS / "known_cost/checkpoint", imports=tmp_path / "user_code.py")
+    assert result.findings[0].code == "network-only"
+    assert "KnownConnector" in result.findings[0].message
+    assert result.details["layers"] and not result.details["connectors"]
+    assert result.to_dataframe()["flops"].sum() == result.details["model"]["flops"]
+
+
+@pytest.mark.slow
 def test_a_bundle_needs_neither_torch_nor_ray(tmp_path):
     for name in ("torch", "ray", "gymnasium"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not installed')")

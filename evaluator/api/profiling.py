@@ -1,6 +1,5 @@
 """`rleval profile`."""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from evaluator.api.policies import Named, name_of, open_saved
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.errors import BadInput
+from evaluator.notes import Note
 from evaluator.option_types import PathLike
 from evaluator.options import Options, read_options
 from evaluator.pipeline.profile import profile_policy
@@ -29,11 +29,19 @@ def profile(checkpoint: PathLike, **options: Any) -> Result:
     """
     given = read_options("profile", options)
     named = Named(Path(checkpoint), open_saved(checkpoint, FORWARD), name_of(checkpoint))
-    if isinstance(named.saved, Checkpoint):
-        # Where a connector's code is missing, the network alone can still be profiled.
-        with contextlib.suppress(BadInput):
-            return _profile(named, UNTIMED, given)
-    return _profile(named, FORWARD, given)
+    if not isinstance(named.saved, Checkpoint):
+        return _profile(named, FORWARD, given)
+    try:
+        return _profile(named, UNTIMED, given)
+    except BadInput as error:
+        if given.env or given.env_config or given.map:
+            raise
+        why = " ".join(str(error).split())
+    # Where a connector's code is missing, for one, the network alone still runs.
+    result = _profile(named, FORWARD, given)
+    note = Note("network-only", f"Only the network is profiled. {why}")
+    result.findings = [*as_findings([note]), *result.findings]
+    return result
 
 
 def _profile(named: Named, scenario: Scenario, options: Options) -> Result:

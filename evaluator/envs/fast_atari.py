@@ -2,8 +2,8 @@
 
 RLlib's `MaxAndSkipEnv` plays four frames per step and keeps the maximum of the last two. All four
 are fetched from the emulator in colour, and on the new API stack also turned gray, resized and
-normalised. Here the first two are only played. Observations, rewards and episode ends stay the
-same, bit for bit.
+normalised. Here the first two are only played, and `gray_screen` converts the others. Observations,
+rewards and episode ends stay the same, bit for bit.
 """
 
 from collections.abc import Callable

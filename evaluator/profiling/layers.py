@@ -1,6 +1,6 @@
 """What the layer profilers of both runtimes share."""
 
-import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,7 +20,5 @@ class LayerTimes:
 
 def passes_for(forward: Callable[[], object]) -> int:
     """Warm `forward` up, and say how many calls to it fill the time."""
-    for _ in range(WARM_UP_PASSES):
-        start = time.perf_counter()
-        forward()
-    return max(MIN_PASSES, min(MAX_PASSES, int(SECONDS / (time.perf_counter() - start))))
+    fastest = min(timeit.repeat(forward, number=1, repeat=WARM_UP_PASSES))
+    return max(MIN_PASSES, min(MAX_PASSES, int(SECONDS / fastest)))

@@ -36,7 +36,7 @@ def _c_latency() -> Iterator[Figure]:
 
 
 def _c_throughput() -> Figure:
-    layout = {"workers": 2, "envs_per_worker": 16, "steps": 16_000, "repeats": 7}
+    layout = {"workers": 2, "envs_per_worker": 16, "steps": 16_000, "repeats": 5}
     rllib, c = evaluator.throughput(CARTPOLE, backend="rllib,c", **layout).runs
     detail = f"{c.steps_per_s:,.0f} and {rllib.steps_per_s:,.0f} steps/s"
     label = "steps/s at 2 workers x 16 envs, c over rllib: cartpole"
@@ -45,7 +45,7 @@ def _c_throughput() -> Figure:
 
 def _int8() -> Iterator[Figure]:
     with one_core(), steady_heap():
-        runs = evaluator.latency(PONG, precision="fp32,int8", steps=200, repeats=9).runs
+        runs = evaluator.latency(PONG, precision="fp32,int8", steps=150, repeats=7).runs
     by_target = {(run.backend, run.precision): run for run in runs}
     rllib, int8 = by_target["rllib", "fp32"], by_target["onnx", "int8"]
     times = rllib.figures(), int8.figures()

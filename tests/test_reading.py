@@ -19,7 +19,7 @@ from evaluator import BadInput, RlevalError
 from evaluator.checkpoint import bytecode, unpickle
 from evaluator.checkpoint.files import Files
 from evaluator.checkpoint.load import load_checkpoint
-from evaluator.checkpoint.stubs import Call, Ref, parts_of
+from evaluator.checkpoint.stubs import Call, Ref
 
 MODULE = "learner_group/learner/rl_module/default_policy"
 POLICY = "policies/default_policy/policy_state.pkl"
@@ -211,26 +211,19 @@ def test_a_checkpoint_cannot_name_a_module_to_import(env, tmp_path, monkeypatch)
         open_worker(folder)
 
 
-def code_objects(value, seen):
-    if id(value) not in seen:
-        seen[id(value)] = value
-        yield from [value] * bytecode.is_code(value)
-        for part in parts_of(value):
-            yield from code_objects(part, seen)
-
-
 @pytest.mark.parametrize(
-    ("case", "runs"), [("new_ppo_pendulum_filter", True), ("py312_new_ppo_filter", False)]
+    ("case", "python"), [("new_ppo_pendulum_filter", (3, 11)), ("py312_new_ppo_filter", (3, 12))]
 )
-def test_bytecode_is_told_apart_by_python_version(case, runs):
-    found = list(code_objects(load_checkpoint(CORPUS / case).config, {}))
-    assert found and {bytecode.runs_here(code) for code in found} == {runs}
+def test_bytecode_is_told_apart_by_python_version(case, python):
+    found = list(bytecode.code_in(load_checkpoint(CORPUS / case).config))
+    assert found and all(map(bytecode.runs_here, found)) == (python == sys.version_info[:2])
 
 
 def test_foreign_bytecode_gets_a_message():
     from evaluator.sources.rllib.user_code import UserCode
 
-    function = load_checkpoint(CORPUS / "py312_new_ppo_filter").config["_env_to_module_connector"]
+    case = "new_ppo_pendulum_filter" if sys.version_info >= (3, 12) else "py312_new_ppo_filter"
+    function = load_checkpoint(CORPUS / case).config["_env_to_module_connector"]
     with pytest.raises(BadInput, match="another Python"):
         UserCode([], trust=True).find(function, "connector")
 

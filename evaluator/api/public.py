@@ -13,7 +13,7 @@ from evaluator.result import model
 
 Arguments = ParamSpec("Arguments")
 #: The keywords that may hold a policy.
-POLICIES = ("checkpoint", "checkpoints", "checkpoint_or_bundle", "path", "policy_path")
+POLICIES = ("checkpoint", "checkpoints", "checkpoint_or_bundle", "path")
 
 
 def public(function: Callable[Arguments, model.Result]) -> Callable[Arguments, Result]:

@@ -24,6 +24,7 @@ from evaluator.profiling.memory import bare_memory
 from evaluator.profiling.model_size import size_in_onnx, size_in_torch
 from evaluator.profiling.onnx_layers import profile_onnx
 from evaluator.profiling.own_time import OwnTimer, typical_us
+from evaluator.profiling.torch_layers import profile_torch
 from evaluator.result.model import Result
 from evaluator.result.profile import Layer, Part, Profile
 
@@ -214,6 +215,15 @@ def test_counts_by_hand_without_the_value_head():
     for size in (size_in_torch(model), in_onnx(model)):
         assert (size.parameters, size.flops, size.bytes) == (parameters, flops, 4 * parameters)
     assert torch.backends.mkldnn.enabled
+
+
+def test_each_transformer_layer_has_its_row_although_torch_fuses_it():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 8)
+    model = as_model(encoder, 4, 8)
+    found = profile_torch(model.as_torch(None), [list(feed_for(model).values())]).layers
+    assert {f"layers.{i}" for i in range(8)} < {layer.name for layer in found if layer.us}
+    weights, attention = 4 * 8 * 8 + 2 * 8 * 16, 2 * 4 * 8
+    assert sum(layer.flops for layer in found) == 8 * 4 * 2 * (weights + attention)
 
 
 def test_products_that_cannot_be_counted_give_no_flops():

@@ -15,4 +15,3 @@ class Counts:
     bytes: int = 0
     #: With the batch axis, at batch size 1.
     output_shape: list[int] | None = None
-    has_children: bool = False

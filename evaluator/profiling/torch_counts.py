@@ -78,7 +78,6 @@ class _Watcher(TorchDispatchMode):
     def around(self, forward: Call, name: str) -> Call:
         def watched(*args: Any, **kwargs: Any) -> Any:
             counts = self.layers.setdefault(name, Counts())
-            self.layers[self._running[-1]].has_children |= name != self._running[-1]
             self._running.append(name)
             result = forward(*args, **kwargs)
             self._running.pop()

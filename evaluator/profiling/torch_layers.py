@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from evaluator.backends.graph import Graph
+from evaluator.profiling.counts import Counts
 from evaluator.profiling.layers import BETWEEN_LAYERS, LayerTimes, passes_for
 from evaluator.profiling.own_time import OwnTimer, replaced
 from evaluator.profiling.torch_counts import count_layers, modules_of
@@ -30,9 +31,12 @@ def profile_torch(graph: Graph, batches: Sequence[Sequence[np.ndarray]]) -> Laye
     counts, modules = count_layers(graph.requires_grad_(False)), modules_of(graph)
     own_us, forward_us = _module_times(graph, batches)
     layers, between, total = [], 0.0, sum(own_us.values())
-    for name, own in counts.items():
-        us = own_us.get(name, 0.0)
-        only_calls_others = (own.has_children or not name) and not (own.parameters or own.flops)
+    # These can differ from the counted ones: one fused kernel may run a whole transformer layer.
+    ran = [name for name, us in own_us.items() if us]
+    for name in dict.fromkeys([*counts, *ran]):
+        own, us = counts.get(name, Counts()), own_us.get(name, 0.0)
+        has_children = not name or any(other.startswith(f"{name}.") for other in ran)
+        only_calls_others = has_children and not (own.parameters or own.flops)
         if only_calls_others and not (name and us > NOTABLE_SHARE * total):
             between += us
             continue

@@ -190,6 +190,8 @@ def test_a_backend_keeps_its_colour_and_a_single_point_makes_no_figure():
     assert len({colour for figure in figures for colour in colours(figure)}) == 1
     assert list(plots.figures(made(log(100, "throughput")))) == ["phases"]
     assert not plots.figures(made(log(100, "forward")))
+    legend = plots.figures(made(log(100), log(200, label="_b")))["distribution"].legends[0]
+    assert [text.get_text().strip() for text in legend.get_texts()] == ["small onnx", "_b onnx"]
 
 
 def every_kind():

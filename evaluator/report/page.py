@@ -123,9 +123,9 @@ def to_html(results: Sequence[Result], summary: Result | None = None) -> str:
         parts.append(_html(side_by_side.overview(summary).without_empty_columns()))
         parts += _figures(summary, lambda name: name in OVERVIEW)
     parts += map(_html, side_by_side.across(results))
-    said: dict[str, list[Finding]] = {}
+    said: dict[object, list[Finding]] = {}
     for result in results:
-        earlier = said.setdefault(views.title(result).partition(":")[2], [])
+        earlier = said.setdefault(result.checkpoint.get("name"), [])
         parts += _section(result, summary is None, earlier)
         earlier += result.findings
     parts += map(_html, _method(results))

@@ -62,7 +62,10 @@ def families(
     for i, (name, group) in enumerate(groups.items()):
         variant = backends[:i].count(backends[i])
         # matplotlib leaves a name that starts with an underscore out of the legend.
-        style = {"label": f" {name}" if name.startswith("_") else name, "color": colour(backends[i])}
+        style = {
+            "label": f" {name}" if name.startswith("_") else name,
+            "color": colour(backends[i]),
+        }
         style |= {"marker": MARKERS[variant % len(MARKERS)], "ls": DASHES[variant % len(DASHES)]}
         found.append((group, style))
     return found

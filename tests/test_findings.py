@@ -162,3 +162,10 @@ def test_a_healthy_run_has_only_its_bottleneck():
 def test_every_rule_is_tested_and_in_the_docs():
     documented = set(re.findall(r"`([a-z-]+)`", (TESTS.parent / "docs/findings.md").read_text()))
     assert {rule.code for rule in RULES} <= documented & CASES.keys()
+
+
+def test_the_docs_have_the_code_of_every_note():
+    source = " ".join(file.read_text() for file in (TESTS.parent / "evaluator").rglob("*.py"))
+    used = set(re.findall(r'(?:Note\(\s*|coded\(|code=)"([a-z-]+)"', source))
+    documented = set(re.findall(r"`([a-z-]+)`", (TESTS.parent / "docs/findings.md").read_text()))
+    assert len(used) > 15 and used <= documented

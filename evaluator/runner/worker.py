@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from evaluator.errors import RlevalError, RunFailed, summarize
+from evaluator.installation import fix_for_untested_ray
 from evaluator.measure import warmup
 from evaluator.measure.heartbeat import MEASURING, WARMING
 from evaluator.measure.ledger import Ledger
@@ -63,7 +64,8 @@ class Worker:
     def _fault(self, error: BaseException) -> WorkerFault:
         while error.__cause__ and not error.args:  # RLlib hides an env's error in a blank one
             error = error.__cause__
-        cause, fix = summarize(error), "Add --verbose to see the traceback."
+        cause = summarize(error)
+        fix = fix_for_untested_ray() or "Add --verbose to see the traceback."
         if isinstance(error, EnvFault):
             cause, fix = str(error), "Fix the env: a policy answers that with an arbitrary action."
         fault = WorkerFault(f"failed {self._heartbeat.position()}: {cause}\n{fix}")

@@ -10,6 +10,7 @@ import numpy as np
 from evaluator.machine import page_faults
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import Loop, Play
+from evaluator.result.histogram import Histogram
 
 #: A warming call this many times the median, and this much longer, is a stall and not a cold cache.
 STALL_FACTOR, STALL_NS = 10, 1_000_000
@@ -39,13 +40,14 @@ class Replay:
         self._ledger.turn_batches = calls
         self._play(None)
 
-    def times(self, warming: int) -> np.ndarray:
-        """Of the calls just made, without the warming ones unless they stalled."""
+    def book(self, warming: int, alone: Histogram) -> None:
+        """Enter the calls just made. A warming call counts only if it stalled, and only for the
+        maximum: among the few timed calls, it would make stalls look frequent."""
         actions = self._ledger.take_actions()
         cold, warm = actions[:warming], actions[warming:]
-        if not warm.size:
-            return warm
-        return np.append(cold[cold > STALL_FACTOR * np.median(warm) + STALL_NS], warm)
+        alone.add(warm)
+        if warm.size and cold.max(initial=0) > STALL_FACTOR * np.median(warm) + STALL_NS:
+            alone.max_ns = max(alone.max_ns, int(cold.max()))
 
 
 class Repeat:
@@ -80,7 +82,7 @@ class Repeat:
         self._batches = ledger.samples.histograms["action"].n
         self._leave()
         if replay:
-            ledger.samples.histograms["action_alone"].add(replay.times(turn.warming))
+            replay.book(turn.warming, ledger.samples.histograms["action_alone"])
         return ledger.open_slots <= 0
 
 

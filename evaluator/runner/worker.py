@@ -19,6 +19,7 @@ from evaluator.measure.replay import Tape
 from evaluator.measure.samples import Samples, Work
 from evaluator.pipeline.build import Ready, build, describe, episode_loop
 from evaluator.pipeline.steps import Built, Pipeline, import_runtimes
+from evaluator.result.histogram import Histogram
 from evaluator.result.model import Run
 from evaluator.runner import cores
 from evaluator.runner.crash_log import CrashLog, Stopped
@@ -111,7 +112,7 @@ class Worker:
             if built.replayer:
                 replay = Replay(built.replayer.replaying(tape), Ledger(endless, ledger.cells))
                 replay.run(min(warmup.BLOCK_CALLS, samples.histograms["action"].n))
-                replay.times(0)
+                replay.book(0, Histogram())
                 self._replays[key] = replay
         settled = settling.settled or samples.steps >= limits.steps * work.envs
         return warmup.Warmed(samples, settled, may_pin)

@@ -10,14 +10,16 @@ from pathlib import Path
 from evaluator.cache import cache_folder
 from evaluator.files import write_atomically
 
-MAX_ENTRIES = 64
+#: The exports that were used longest ago make room beyond this.
+MAX_BYTES = 512 * 2**20
 DIGEST_BYTES = 32
 
 
 @cache
 def _toolchain() -> str:
     """Library versions, and rleval's own source: either can change what an export is."""
-    digest = hashlib.sha256(repr([version(name) for name in ("torch", "onnx", "ray")]).encode())
+    versions = [version(name) for name in ("torch", "onnx", "ray")]
+    digest = hashlib.sha256(repr(versions).encode())
     for source in sorted(Path(__file__).parent.parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()
@@ -31,11 +33,19 @@ def cached(key: str | None, export: Callable[[], bytes]) -> bytes:
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[DIGEST_BYTES:]).digest() == stored[:DIGEST_BYTES]:
+            path.touch()
             return stored[DIGEST_BYTES:]
     model = export()
     with contextlib.suppress(OSError):  # a full or shared disk only costs the next command time
-        write_atomically(path, hashlib.sha256(model).digest() + model)
-        entries = sorted(folder.glob("*.export"), key=lambda entry: entry.stat().st_mtime)
-        for stale in entries[:-MAX_ENTRIES]:
-            stale.unlink()
+        if (room := MAX_BYTES - DIGEST_BYTES - len(model)) >= 0:
+            _shrink(folder, room)
+            write_atomically(path, hashlib.sha256(model).digest() + model)
     return model
+
+
+def _shrink(folder: Path, room: int) -> None:
+    entries = {entry: entry.stat() for entry in folder.glob("*.export")}
+    for entry in sorted(entries, key=lambda entry: -entries[entry].st_mtime_ns):
+        room -= entries[entry].st_size
+        if room < 0:
+            entry.unlink(missing_ok=True)

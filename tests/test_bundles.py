@@ -11,7 +11,17 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 import tree
-from helpers import CORPUS, TESTS, case_input, expected, open_worker, play, rleval, rleval_json
+from helpers import (
+    CORPUS,
+    TESTS,
+    assert_same_actions,
+    case_input,
+    expected,
+    open_worker,
+    play,
+    rleval,
+    rleval_json,
+)
 
 from evaluator import BadInput
 from evaluator.pipeline.export import export_bundle
@@ -30,6 +40,8 @@ CASES = [
     "old_appo_nested",
     "old_dqn_frozenlake",
     "old_ppo_filter",
+    "old_ppo_pong",
+    "ray27_tf_free_std",
     "old_ppo_lstm",
     "old_sac_pendulum",
     "ray1_tf_ppo_pong",
@@ -38,8 +50,10 @@ CASES = [
 
 def export(case, folder):
     path, options = case_input(case)
-    return open_worker(path, "export", **options).apply(
-        partial(export_bundle, folder=folder, checkpoint={})
+    return (
+        open_worker(path, "export", **options)
+        .apply(partial(export_bundle, folder=folder, checkpoint={}))
+        .manifest
     )
 
 
@@ -51,7 +65,7 @@ def blocked(tmp_path):
         (tmp_path / "blocked").mkdir(exist_ok=True)
         for name in names:
             (tmp_path / "blocked" / f"{name}.py").write_text("raise ImportError('not installed')")
-        return {"PYTHONPATH": str(tmp_path / "blocked")}
+        return {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path / "blocked", TESTS.parent)))}
 
     return block
 
@@ -77,6 +91,11 @@ def test_policy_onnx_alone_gives_the_reference_actions(case, tmp_path):
         np.testing.assert_allclose(action, tree.flatten(wanted), atol=1e-3)
     for backend in ("torch", "onnx"):
         assert play(open_worker(tmp_path, "forward", backend), envs=3, steps=2).steps == 6
+
+    wanted = expected(case)["rollout"]["actions"]
+    options = case_input(case)[1]
+    (episode, *_) = play(open_worker(tmp_path, **options), steps=len(wanted)).episodes
+    assert_same_actions(episode.actions, wanted)
 
 
 @pytest.mark.parametrize(
@@ -150,3 +169,16 @@ def test_a_damaged_bundle_opens_or_gives_a_named_error(tmp_path):
             refused += 1
         file.write_bytes(intact)
     assert refused > 60
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "env"), [(["--no-env", "--rate", 500], None), ([], "CartPole-v1")]
+)
+def test_latency_on_a_saved_bundle_needs_no_ray_or_torch(flags, env, blocked):
+    missing = ("ray", "torch", "tree", *(() if env else ("gymnasium", "ale_py")))
+    result = rleval_json("latency", SAVED, *flags, "--steps", 30, env=blocked(*missing))
+    (run,) = result["runs"]
+    assert (run["backend"], run["env"], run["agreement"]["actions"]) == ("onnx", env, 1)
+    assert bool(run["deadline"]) == bool(flags)
+    assert "skipped" not in [finding["code"] for finding in result["findings"]]

@@ -17,11 +17,9 @@ from helpers import (
 )
 
 from evaluator.backends.backend import find_backend
-from evaluator.backends.c.controller import controller_files
 from evaluator.backends.engine import Target
 from evaluator.errors import Unsupported
 from evaluator.pipeline.export import export_bundle
-from evaluator.policy.lean_agent import policy_graph
 
 #: One case for each kind of work in a graph.
 CASES = [
@@ -112,10 +110,6 @@ def test_policy_c_reproduces_the_samples_of_its_bundle(case, tmp_path):
     path, options = case_input(case)
     worker = open_worker(path, "export", **options)
     worker.apply(partial(export_bundle, folder=tmp_path, checkpoint={}))
-    (recording,) = worker.source.record(1).values()
-    ports = policy_graph(recording.lean, explore=False, stack_on_host=False).ports
-    for name, data in controller_files((tmp_path / "policy.onnx").read_bytes(), ports).items():
-        (tmp_path / name).write_bytes(data)
 
     (tmp_path / "main.c").write_text(CONTROLLER)
     command = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O2"]

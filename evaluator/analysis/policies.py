@@ -17,8 +17,15 @@ def compare_policies(result: Result, options: Options) -> tuple[list[Comparison]
     comparisons, unjudged = [], []
     for label in later:
         own = [i for i, run in enumerate(runs) if run.label in (first, label)]
+        # A bundle runs at the precision that it was saved in, and is compared as it is.
+        precisions = {(runs[i].label, runs[i].precision) for i in own}
+        apart_from = ["precision"] if len(precisions) == 2 else []
         for i in own:
-            twins = [j for j in own if j != i and runs[i].matches(runs[j])]
+            twins = [
+                j
+                for j in own
+                if runs[j].label != runs[i].label and runs[i].matches(runs[j], apart_from)
+            ]
             if not twins:
                 other = label if runs[i].label == first else first
                 unjudged.append(f"{names[i]} has no match, since that run of {other} was skipped")

@@ -5,13 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from evaluator.analysis.run_rules import LOW_AGREEMENT
 from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import as_findings, new_result
 from evaluator.api.planning import make_job, make_setup
 from evaluator.api.policies import Named, name_of, open_saved
 from evaluator.backends.engine import Target
+from evaluator.checkpoint.spec import Checkpoint
 from evaluator.errors import BadInput
 from evaluator.files import refuse_inside
+from evaluator.notes import Note
 from evaluator.option_types import PathLike
 from evaluator.options import read_options
 from evaluator.pipeline.export import export_bundle
@@ -27,10 +30,18 @@ from evaluator.sources import bundle
 def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
     """Write a verified bundle, which runs without Ray, to the folder `out`."""
     given, folder = read_options("export", options), Path(out)
+    precision, *others = given.precision
+    if others or precision not in bundle.PRECISIONS:
+        raise BadInput(
+            f"--precision {','.join(given.precision)}: a bundle is {', '.join(bundle.PRECISIONS)}, "
+            "and only one of them.\nExport once for each. tf32 is a way to run an fp32 bundle."
+        )
     named = Named(Path(checkpoint), open_saved(checkpoint, UNTIMED), name_of(checkpoint))
+    if not isinstance(named.saved, Checkpoint):
+        raise BadInput(f"{checkpoint} is exported already.\nGive the checkpoint that it came from.")
     refuse_inside(folder, named.saved.path, "--out")
     result = new_result("export", [named], given)
-    run = RunSpec(make_setup(UNTIMED, Target("onnx")))
+    run = RunSpec(make_setup(UNTIMED, Target("onnx", precision=precision)))
     # Written beside the folder first, so that a failure leaves an earlier bundle whole.
     with (
         _draft_for(folder) as draft,
@@ -39,13 +50,40 @@ def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
     ):
         session.load()
         write = partial(export_bundle, folder=Path(draft), checkpoint=result.checkpoint)
-        manifest = session.apply(run, write)
-        folder.mkdir(exist_ok=True)
-        for name in (*manifest["sha256"], bundle.MANIFEST):
-            Path(draft, name).replace(folder / name)
-    result.findings += as_findings(session.notes[0])
-    result.details = {"folder": str(folder), "manifest": manifest}
+        exported = session.apply(run, write)
+        _move_in(Path(draft), folder, exported.manifest)
+    notes = [*_agreement_notes(exported.manifest), *exported.notes, *session.notes[0]]
+    result.findings += as_findings(notes)
+    result.details = {"folder": str(folder), "manifest": exported.manifest}
     return result
+
+
+def _agreement_notes(manifest: dict[str, Any]) -> list[Note]:
+    share = manifest["agreement"][bundle.POLICY]["actions"]
+    if share >= LOW_AGREEMENT:
+        return []
+    message = (
+        f"At {manifest['precision']}, {bundle.POLICY} chose RLlib's action in {share:.1%} of the "
+        "steps. That is a different policy: check its returns with `rleval latency --episodes`."
+    )
+    return [Note("low-agreement", message)]
+
+
+def _move_in(draft: Path, folder: Path, manifest: dict[str, Any]) -> None:
+    """An earlier bundle's files go, even those that have no successor. Any other file stays."""
+    written = list(manifest["sha256"])
+    earlier = bundle.open_bundle(folder) if bundle.is_bundle(folder) else None
+    owned = [name for name in bundle.FILES if earlier and earlier.lists(name)]
+    if others := [name for name in written if name not in owned and (folder / name).exists()]:
+        raise BadInput(
+            f"{folder / others[0]} is not the earlier bundle's, and would be replaced.\n"
+            "Move it away, or give --out another folder."
+        )
+    folder.mkdir(exist_ok=True)
+    for name in (*written, bundle.MANIFEST):
+        (draft / name).replace(folder / name)
+    for name in set(owned) - set(written):
+        (folder / name).unlink(missing_ok=True)
 
 
 def _draft_for(folder: Path) -> tempfile.TemporaryDirectory[str]:

@@ -61,10 +61,6 @@ def measure(
     progress: Progress | None = None,
 ) -> Result:
     """Raises RunFailed, with the result, if a run fails, or a gate or a budget does not hold."""
-    runs = planning.combinations(scenario, options)
-    skipped = {run: why for run in runs if (why := planning.why_not(run))}
-    runs = [run for run in runs if run not in skipped]
-    planning.check_coverage(options, runs, skipped)
     policies = open_policies(paths, scenario, options)
     if options.fail_if_slower is not None and len(policies) < 2:
         raise BadInput(
@@ -73,7 +69,7 @@ def measure(
         )
     if options.samples:
         check_output(Path(options.samples), "--samples", inputs_of(paths, options.typed))
-    plan = planning.make_plan(policies, runs, options)
+    plan, skipped = planning.make_plan(scenario, policies, options)
     result = carry_out(plan, new_result(scenario.name, policies, options), skipped, progress)
     failures = [apply_budget(result, read_limit(options.budget))] if options.budget else []
     if len(policies) > 1:

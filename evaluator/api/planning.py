@@ -11,6 +11,7 @@ from evaluator import imports
 from evaluator.analysis.budget import WANTED_CALLS
 from evaluator.api.held import is_own
 from evaluator.api.policies import Named
+from evaluator.api.saved_runs import check_options, why_not_saved, with_defaults
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.spec import Checkpoint
@@ -24,15 +25,13 @@ from evaluator.result.model import ENOUGH
 from evaluator.runner.spec import Plan, RunSpec
 from evaluator.scenarios import Scenario
 from evaluator.sources import caller
-from evaluator.sources.bundle import Bundle
 from evaluator.sources.logged import read_logged
-from evaluator.sources.spec import Job, Setup
+from evaluator.sources.onnx_file import OnnxFile
+from evaluator.sources.spec import Job, Saved, Setup
 
 
 def make_job(named: Named, options: Options) -> Job:
     saved = named.saved
-    if isinstance(saved, Bundle) and options.given.keys() & {"env", "env_config"}:
-        raise BadInput("A bundle is timed on its own samples.\nLeave out --env and --env-config.")
     modules, env = [imports.resolve(entry) for entry in options.imports], options.env
     module, _, env_class = (env if isinstance(env, str) else "").rpartition(":")
     if (
@@ -60,6 +59,7 @@ def make_job(named: Named, options: Options) -> Job:
     code = caller.collect(saved, env, options.env_config or {})
     if code.classes:
         modules.append(imports.Import(caller.MODULE))
+    inputs = [each.name for each in saved.inputs] if isinstance(saved, OnnxFile) else []
     return Job(
         saved,
         named.label,
@@ -71,7 +71,7 @@ def make_job(named: Named, options: Options) -> Job:
         patterns=patterns,
         explore=options.explore,
         no_env=options.without_env,
-        logged=read_logged(Path(options.observations).expanduser())
+        logged=read_logged(Path(options.observations).expanduser(), inputs)
         if options.observations
         else None,
         fast_env=options.fast_env,
@@ -79,18 +79,29 @@ def make_job(named: Named, options: Options) -> Job:
     )
 
 
-def make_plan(policies: Sequence[Named], runs: Sequence[RunSpec], options: Options) -> Plan:
-    """Each policy gets all of these runs."""
-    every = []
-    for policy, run in product(range(len(policies)), runs):
-        setup = replace(run.setup, only_policy=policy if run.setup.callbacks else None)
-        every.append(replace(run, setup=setup, policy=policy))
+def make_plan(
+    scenario: Scenario, policies: Sequence[Named], options: Options
+) -> tuple[Plan, dict[RunSpec, str]]:
+    """Also gives the combinations that cannot run, with the reasons."""
+    check_options(options, scenario, policies)
+    runs, skipped = [], {}
+    for policy, named in enumerate(policies):
+        for run in combinations(scenario, with_defaults(options, scenario, named.saved, policies)):
+            setup = replace(run.setup, only_policy=policy if run.setup.callbacks else None)
+            run = replace(run, setup=setup, policy=policy)
+            if why := why_not_saved(run, named) or why_not(run, named.saved):
+                skipped[run] = why
+            else:
+                runs.append(run)
+    check_coverage(options, runs, skipped)
     least_calls = ENOUGH.get(options.metric, 1)
     if options.budget:
         wanted = WANTED_CALLS[read_limit(options.budget).statistic]
         least_calls = max(least_calls, math.ceil(wanted / options.repeats))
     jobs = [make_job(named, options) for named in policies]
-    return Plan(jobs, every, options, least_calls=least_calls)
+    plan = Plan(jobs, runs, options, least_calls=least_calls)
+    check_policies(plan, runs, skipped)
+    return plan, skipped
 
 
 def make_setup(
@@ -126,13 +137,16 @@ def combinations(scenario: Scenario, options: Options) -> list[RunSpec]:
     ]
 
 
-def why_not(run: RunSpec) -> str | None:
+def why_not(run: RunSpec, saved: Saved) -> str | None:
     setup = run.setup
     if not (setup.backend.lean or setup.scenario.closed_loop):
         return "`forward` times the network without RLlib.\nUse --backend torch or onnx."
     if run.workers and setup.target.gpu_index:
         return "Ray assigns the workers' GPUs.\nUse --device cuda, with CUDA_VISIBLE_DEVICES."
-    return setup.backend.why_not(setup.target)
+    target = setup.target
+    if not isinstance(saved, Checkpoint) and saved.precision == target.precision == "fp16":
+        target = replace(target, precision="fp32")  # a CPU gains nothing by it, but runs it
+    return setup.backend.why_not(target)
 
 
 def _value(run: RunSpec, option: str) -> Any:

@@ -10,14 +10,15 @@ from typing import Any
 
 from evaluator.checkpoint.describe import summary
 from evaluator.checkpoint.load import load_checkpoint
-from evaluator.checkpoint.locate import trials
+from evaluator.checkpoint.locate import locate, trials
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import plain
 from evaluator.errors import BadInput
 from evaluator.option_types import PathLike
 from evaluator.options import Options
 from evaluator.scenarios import Scenario
-from evaluator.sources.bundle import is_bundle, open_bundle
+from evaluator.sources.bundle import MANIFEST, POLICY, Bundle, is_bundle, open_bundle
+from evaluator.sources.onnx_file import OnnxFile, is_onnx_file, open_onnx_file
 from evaluator.sources.spec import Saved
 
 LONGEST_LABEL = 28
@@ -46,15 +47,34 @@ def name_of(path: PathLike) -> str:
     return str(plain("/".join(parts[-2:] if parts[-1].startswith("checkpoint") else parts[-1:])))
 
 
-def open_saved(path: PathLike, scenario: Scenario) -> Saved:
+def open_exported(given: PathLike) -> Bundle | OnnxFile | None:
+    """None if the path is neither a bundle nor an ONNX file."""
+    path = Path(given).expanduser()
     try:
-        return load_checkpoint(path)
+        if is_onnx_file(path):
+            return open_onnx_file(path)
+        folder = path.parent if path.name == MANIFEST else path
+        if not is_bundle(folder):
+            return None
+    except OSError:
+        return None  # opening it as a checkpoint says what is wrong
+    try:
+        locate(folder)
     except BadInput:
-        if not is_bundle(Path(path)):
-            raise
-    if scenario.whole_policy:
-        raise BadInput(f"{path} is a bundle.\nGive it to `rleval forward`, or give the checkpoint.")
-    return open_bundle(Path(path))
+        return open_bundle(folder)
+    return None
+
+
+def open_saved(path: PathLike, scenario: Scenario) -> Saved:
+    saved = open_exported(path) or load_checkpoint(path)
+    if not (isinstance(saved, OnnxFile) and scenario.closed_loop):
+        return saved
+    if saved.path.name == POLICY and (saved.path.parent / MANIFEST).is_file():
+        return open_bundle(saved.path.parent)
+    raise BadInput(
+        f"{path} is a bare ONNX file, which does not say how its outputs become actions.\n"
+        "Time it with `rleval forward`, or give a checkpoint or a bundle."
+    )
 
 
 def expanded(paths: Sequence[PathLike]) -> list[Path]:

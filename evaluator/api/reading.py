@@ -9,7 +9,7 @@ from evaluator.analysis.findings import findings_for
 from evaluator.analysis.verdicts import close_gate
 from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import as_findings
-from evaluator.api.policies import labels_for, name_of
+from evaluator.api.policies import labels_for, name_of, open_exported
 from evaluator.checkpoint.describe import describe_path
 from evaluator.envs.names import env_need
 from evaluator.errors import BadInput, RunFailed
@@ -21,7 +21,12 @@ from evaluator.result.store import load
 
 
 def inspect(checkpoint: PathLike) -> Result:
-    """What is in a checkpoint, and what it needs to run. Imports neither Ray nor torch."""
+    """What is in a checkpoint, a bundle or an ONNX file. Imports neither Ray nor torch."""
+    if exported := open_exported(checkpoint):
+        known = exported.checkpoint | {"name": name_of(checkpoint)}
+        findings = as_findings(exported.notes)
+        details = exported.describe()
+        return Result(command="inspect", checkpoint=known, details=details, findings=findings)
     facts, notes = describe_path(checkpoint, env_need)
     facts["name"] = name_of(checkpoint)
     return Result(command="inspect", checkpoint=facts, findings=as_findings(notes))

@@ -106,9 +106,9 @@ def doctor(output: Output, path: str, **options: Any) -> None:
 
 
 @command()
-@click.argument("ckpt")
+@click.argument("ckpt", metavar="POLICY")
 def inspect(output: Output, ckpt: str) -> None:
-    """Show what is in a checkpoint, and what it needs to run."""
+    """Show what is in a checkpoint, a bundle or an ONNX file."""
     run(lambda: evaluator.inspect(ckpt), output, [ckpt])
 
 

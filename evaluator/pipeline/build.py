@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from evaluator.measure.loops import Loop, in_envs
 from evaluator.notes import Note
+from evaluator.pipeline.bundle_loop import build_bundle_loop
 from evaluator.pipeline.network_loop import build_network_loop
 from evaluator.pipeline.steps import Built, Pipeline
 from evaluator.result.model import Run
@@ -51,6 +52,8 @@ def episode_loop(pipeline: Pipeline) -> Loop | None:
 def _closed_loop(pipeline: Pipeline, size: int) -> Built:
     source = pipeline.source
     if pipeline.setup.backend.lean:
+        if exported := next(iter(pipeline.recordings.values())).exported:
+            return build_bundle_loop(pipeline, exported, size)
         from evaluator.pipeline.lean_loop import build_lean_loop  # it needs torch
 
         return build_lean_loop(pipeline, size)

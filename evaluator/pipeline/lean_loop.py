@@ -6,14 +6,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from evaluator.backends.backend import ANY_BATCH, Engines
+from evaluator.backends.backend import ANY_BATCH, Calibration, Engines
 from evaluator.backends.torch_model import TorchModel
 from evaluator.errors import Unsupported
 from evaluator.notes import Note
 from evaluator.pipeline.network_loop import checked_network
 from evaluator.pipeline.steps import Built, Pipeline
-from evaluator.policy.agreement import Tally, check_agent, replay
+from evaluator.policy.agreement import Rollout, Tally, check_agent, replay
 from evaluator.policy.lean_agent import LeanAgent, policy_graph
+from evaluator.policy.lean_policy import LeanPolicy
+from evaluator.policy.policy_graph import PolicyGraph
 
 Made = TypeVar("Made")
 
@@ -69,12 +71,17 @@ def _agents(
     lean, batch = recording.lean, pipeline.source.fixed_batch(size)
     assert lean
     graph = policy_graph(lean, explore)
+    model = TorchModel(graph, recording.cache_key)
+    engines = pipeline.compile(model, batch, policy_calibration(lean, graph, calibration))
+    return lambda rows: LeanAgent(lean, graph, engines(rows))
 
+
+def policy_calibration(
+    lean: LeanPolicy, graph: PolicyGraph, rollout: Rollout | None
+) -> Calibration | None:
     def feeds(exact: Engines) -> Iterator[dict[str, np.ndarray]]:
         agent = LeanAgent(lean, graph, exact(ANY_BATCH))
-        for moment in replay(agent, calibration.decisions if calibration else ()):
+        for moment in replay(agent, rollout.decisions if rollout else ()):
             yield moment.inputs
 
-    model = TorchModel(graph, recording.cache_key)
-    engines = pipeline.compile(model, batch, feeds if calibration else None)
-    return lambda rows: LeanAgent(lean, graph, engines(rows))
+    return feeds if rollout else None

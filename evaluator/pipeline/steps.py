@@ -25,6 +25,8 @@ from evaluator.result.model import Agreement, ModelSize
 from evaluator.sources import caller
 from evaluator.sources.bundle import Bundle
 from evaluator.sources.bundle_source import BundleSource
+from evaluator.sources.onnx_file import OnnxFile
+from evaluator.sources.onnx_source import OnnxSource
 from evaluator.sources.source import Source
 from evaluator.sources.spec import Job, Seat, Setup
 
@@ -58,7 +60,9 @@ def import_runtimes(job: Job, setup: Setup) -> None:
 
 def load(job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat) -> Source:
     if isinstance(job.saved, Bundle):
-        return BundleSource(job.saved, setup)
+        return BundleSource(job.saved, job, setup, seat, heartbeat)
+    if isinstance(job.saved, OnnxFile):
+        return OnnxSource(job.saved, job, setup)
     from evaluator.sources.rllib.source import CheckpointSource  # a bundle runs without Ray
 
     return CheckpointSource(job.saved, job, setup, seat, heartbeat)
@@ -112,12 +116,15 @@ class Pipeline:
     def calibration(self) -> dict[str, Rollout]:
         """Empty unless the precision needs one."""
         with self.timing("recording_s", shared=True):
-            return self.source.calibration() if self.target.precision == "int8" else {}
+            needed = self.source.must_calibrate(self.target)
+            return self.source.calibration() if needed else {}
 
     def compile(self, model: Model, batch: int | None, calibration: Calibration | None) -> Engines:
-        backend = self.setup.backend
+        backend, target = self.setup.backend, self.target
+        if self.source.precision != "fp32":  # it is converted already, and fp32 converts nothing
+            target = replace(target, precision="fp32")
         with self.timing(backend.startup_key):
-            engines = backend.compile(model, self.target, batch, calibration)
+            engines = backend.compile(model, target, batch, calibration)
 
         def make(size: int) -> Engine:
             with self.timing(backend.startup_key):

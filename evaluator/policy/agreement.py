@@ -14,6 +14,7 @@ from evaluator.policy.segments import Segment, decide
 from evaluator.result.model import Agreement
 
 if TYPE_CHECKING:  # a bundle's ONNX path must not need torch
+    from evaluator.policy.bundle_agent import BundleAgent
     from evaluator.policy.lean_agent import LeanAgent
 
 #: Steps to check on. Lower precision needs more, to tell 97% agreement from 99%.
@@ -167,7 +168,7 @@ class Moment(NamedTuple):
     outputs: list[np.ndarray]
 
 
-def replay(agent: "LeanAgent", decisions: Sequence[Decision]) -> Iterator[Moment]:
+def replay(agent: "LeanAgent | BundleAgent", decisions: Sequence[Decision]) -> Iterator[Moment]:
     """Feed the agent the recorded steps. After each, yield what to compare, then correct it."""
     for time in range(len(decisions)):
         current = [decisions[max(time - row % LAGS, 0)] for row in range(agent.engine.batch)]

@@ -98,28 +98,6 @@ def compare_tables(result: Result) -> list[Table]:
     ]
 
 
-def export_answer(result: Result) -> list[str]:
-    return [f"The bundle is in {result.details['folder']}."]
-
-
-def export_tables(result: Result) -> list[Table]:
-    manifest = result.details["manifest"]
-    checks = [
-        [name, f"{check['actions']:.1%}", f"{check['max_abs_error']:.1e}", check["inputs"]]
-        for name, check in manifest["agreement"].items()
-    ]
-    ports = [
-        ["input", port["name"], f"{port['dtype']} {['batch', *port['shape']]}".replace("'", "")]
-        for port in manifest["policy"]["inputs"]
-    ]
-    ports += [["output", name, ""] for name in manifest["policy"]["outputs"]]
-    headers = ["file", "same actions", "largest error", "inputs"]
-    return [
-        Table("Checked against RLlib", headers, checks),
-        Table("policy.onnx", ["port", "name", "type"], ports, 3),
-    ]
-
-
 def study_setting(result: Result) -> list[str]:
     return [f"Every table and figure is in {result.details['folder']}/report.html."]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from evaluator.report import answers, commands, profile, side_by_side, tables
+from evaluator.report import answers, bundle, commands, profile, side_by_side, tables
 from evaluator.report.document import Answer, Block, Bullets, Heading, Paragraph, Table
 from evaluator.report.numbers import ends
 from evaluator.result.model import Finding, Result
@@ -77,9 +77,9 @@ VIEWS = {
     )
     for name, scenario in SCENARIOS.items()
 } | {
-    "inspect": View(commands.inspect_answer, commands.inspect_tables),
+    "inspect": View(bundle.inspect_answer, bundle.inspect_tables),
     "compare": View(commands.compare_answer, commands.compare_tables, commands.compare_setting),
-    "export": View(commands.export_answer, commands.export_tables),
+    "export": View(bundle.export_answer, bundle.export_tables),
     "profile": View(profile.answer, profile.tables, profile.setting),
     "study": View(
         answers.answer,

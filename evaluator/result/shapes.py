@@ -7,6 +7,7 @@ from typing import Any, Literal, NotRequired
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from evaluator.result.manifest import Manifest, OnnxNetwork
 from evaluator.result.model import Amount, Result
 from evaluator.result.profile import Profile
 
@@ -85,26 +86,11 @@ class StudyDetails(TypedDict):
     cells: list[Cell]
 
 
-class Check(TypedDict):
-    actions: Amount
-    max_abs_error: Amount
-    inputs: str
-
-
-class Port(TypedDict):
-    name: str
-    dtype: str
-    shape: list[Any]
-
-
-class Ports(TypedDict):
-    inputs: list[Port]
-    outputs: list[str]
-
-
-class Manifest(TypedDict):
-    agreement: dict[str, Check]
-    policy: Ports
+class InspectDetails(TypedDict, total=False):
+    manifest: Manifest
+    bytes: dict[str, int]
+    faults: dict[str, str]
+    network: OnnxNetwork
 
 
 class ExportDetails(TypedDict):
@@ -130,6 +116,7 @@ class Parts(TypedDict, total=False):
 DETAILS: dict[str, Any] = {
     "compare": CompareDetails,
     "study": StudyDetails,
+    "inspect": InspectDetails,
     "export": ExportDetails,
     "profile": Profile,
 }

@@ -11,6 +11,7 @@ from evaluator import ray_internals
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import Call, Ref, short_name
 from evaluator.errors import BadInput, summarize
+from evaluator.sources.bundle import Bundle
 
 #: The module in which a worker finds the classes of the caller's `__main__`.
 MODULE = "rleval_caller"
@@ -51,7 +52,9 @@ class CallerCode:
 def collect(saved: object, env: Any, env_config: dict[str, Any]) -> CallerCode:
     """In the caller's process. It looks only in what that has imported already."""
     code, name, models, named = CallerCode(env, env_config), env, [], []
-    if isinstance(saved, Checkpoint):
+    if isinstance(saved, Bundle):
+        name = env or saved.env
+    elif isinstance(saved, Checkpoint):
         name, policies = env or saved.env, saved.policies.values()
         models = [policy.model_config for policy in policies]
         named = [c.cls for c in (*saved.env_to_module, *saved.module_to_env)]

@@ -39,7 +39,7 @@ class Logged:
 
     def tape(self, ports: Sequence[Port], assemble: Callable[[list[Any]], Any]) -> Tape:
         """`assemble` makes one observation of the arrays that these ports take."""
-        columns, tape = [self._column(port) for port in ports], Tape()
+        columns, tape = [self.column(port) for port in ports], Tape()
         for row, (first, reward) in enumerate(zip(self.first, self.reward.tolist(), strict=True)):
             starts = first or not tape
             if starts:
@@ -49,7 +49,7 @@ class Logged:
         # The last action of an episode needs a step to end on.
         return [[*episode, episode[-1]] for episode in tape]
 
-    def _column(self, port: Port) -> np.ndarray:
+    def column(self, port: Port) -> np.ndarray:
         wanted = f"The policy takes {port.name} as {port.dtype} {('steps', *port.shape)}."
         if port.name not in self.arrays:
             raise BadInput(
@@ -65,7 +65,8 @@ class Logged:
         return typed.reshape(len(array), *port.shape)
 
 
-def read_logged(path: Path) -> Logged:
+def read_logged(path: Path, inputs: Sequence[str] = ()) -> Logged:
+    """`inputs` names further arrays to read: those of an ONNX file."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
@@ -75,6 +76,7 @@ def read_logged(path: Path) -> Logged:
                 for member in archive.namelist()
                 if (name := member.removesuffix(".npy")).partition(".")[0]
                 in ("obs", "first", REWARD)
+                or name in inputs
             }
             names = ", ".join(member.removesuffix(".npy") for member in archive.namelist())
     except BadInput:

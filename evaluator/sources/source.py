@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from evaluator.backends.backend import Engines, Model
+from evaluator.backends.engine import Target
 from evaluator.errors import Unsupported
 from evaluator.measure.agent import Agent
 from evaluator.measure.loops import Loop, closed_loop, in_envs
@@ -32,6 +33,8 @@ class Source(ABC):
         self.callbacks: list[str] = []
         #: The policy that a scenario without a closed loop takes.
         self.chosen = ""
+        #: That of the model as saved. Only an fp32 one is converted to a run's precision.
+        self.precision = "fp32"
 
     @abstractmethod
     def record(self, steps: int) -> dict[str, Recording]:
@@ -40,6 +43,9 @@ class Source(ABC):
     @abstractmethod
     def calibration(self) -> dict[str, Rollout]:
         """Real steps for int8, other than those that `record` gives."""
+
+    def must_calibrate(self, target: Target) -> bool:
+        return target.precision == "int8" and self.precision != "int8"
 
     def baseline(self) -> Agent:
         """RLlib's own serial action path, with a state of its own at each call."""
@@ -85,8 +91,9 @@ def _no_rllib() -> Unsupported:
     return Unsupported("Only a checkpoint can run in RLlib.\nUse --backend onnx.")
 
 
-def needs_real_inputs() -> Unsupported:
+def needs_real_inputs(has_env: bool = True) -> Unsupported:
+    sources = "the env with --env, or logged ones" if has_env else "logged ones"
     return Unsupported(
         "int8 must be calibrated on real observations, and there are none.\n"
-        "Give the env with --env, or logged ones with --observations."
+        f"Give {sources} with --observations."
     )

@@ -11,9 +11,10 @@ from evaluator.measure.samples import Work
 from evaluator.scenarios import Scenario
 from evaluator.sources.bundle import Bundle
 from evaluator.sources.logged import Logged
+from evaluator.sources.onnx_file import OnnxFile
 
 #: A policy as read from disk, in the user's process.
-Saved = Checkpoint | Bundle
+Saved = Checkpoint | Bundle | OnnxFile
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,7 @@ def write_bundle(folder: Path) -> None:
             "outputs": [OUTPUTS],
             "layout": [[ACTIONS, 0]],
         },
+        "agreement": {},
         "sha256": {f.name: hashlib.sha256(f.read_bytes()).hexdigest() for f in folder.iterdir()},
     }
     (folder / bundle.MANIFEST).write_text(json.dumps(manifest))

@@ -1,0 +1,45 @@
+"""Check an engine for an ONNX file, which comes without expected outputs."""
+
+import numpy as np
+
+from evaluator.backends.backend import Model
+from evaluator.backends.engine import Engine, Target
+from evaluator.errors import BadInput, RunFailed, summarize
+from evaluator.policy.agreement import Rollout
+
+CHECKED_BATCHES = 64
+#: As a share of the largest output, or of 1.
+TOLERANCE = 1e-3
+
+
+def check_without_answers(engine: Engine, network: Model, rollout: Rollout, target: Target) -> None:
+    """It must run on the inputs, and in fp32 compute what ONNX Runtime does on the CPU."""
+    from evaluator.backends.onnx_engine import onnx_engines
+
+    plain = onnx_engines(network.as_onnx(None), network, Target("onnx"), None)(engine.batch)
+    for batch in rollout.batches(engine.batch, CHECKED_BATCHES):
+        try:
+            got, expected, again = engine.run(batch), plain.run(batch), plain.run(batch)
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise BadInput(
+                f"The network fails on its inputs: {summarize(error, 240)}\n"
+                "Give it valid ones with --observations. The shapes of its outputs must not vary."
+            ) from error
+        if any(output.size and np.isnan(output).all() for output in expected):
+            raise RunFailed(
+                "The network's outputs are all NaN, so it is no working policy.\n"
+                "Check its weights, or give it valid inputs with --observations."
+            )
+        is_random = not all(map(_close, expected, again))
+        if target.precision == "fp32" and not (is_random or all(map(_close, got, expected))):
+            raise RunFailed(
+                f"{target.backend} on {target.device} computes other outputs than ONNX Runtime on "
+                "the CPU.\nUse --backend onnx --device cpu."
+            )
+
+
+def _close(got: np.ndarray, expected: np.ndarray) -> bool:
+    if expected.dtype.kind != "f":  # rounding can flip a choice, but not most of them
+        return expected.size < 4 or bool(np.mean(got == expected) > 0.5)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    return bool(np.allclose(got, expected, rtol=0, atol=TOLERANCE * largest, equal_nan=True))

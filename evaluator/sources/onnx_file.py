@@ -1,0 +1,127 @@
+"""An ONNX file from anywhere: reading it, and finding its batch axis."""
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evaluator.checkpoint.files import read_bytes
+from evaluator.errors import BadInput, summarize
+from evaluator.notes import Note
+
+if TYPE_CHECKING:  # importing onnx takes a moment, which a checkpoint's command need not spend
+    from evaluator.sources.onnx_data import Signature
+
+#: An ONNX model in one piece cannot be larger.
+MAX_BYTES = 2**31 - 1
+COPY_AGAIN = "Copy it again, or export it anew."
+
+
+def is_onnx_file(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" and not path.is_dir()
+
+
+@dataclass
+class OnnxFile:
+    """A network that comes without a policy around it: no spaces, no env, no expected actions."""
+
+    path: Path
+    #: The model with all its weights.
+    data: bytes
+    inputs: list["Signature"]
+    outputs: list["Signature"]
+    precision: str
+    weights: dict[str, list[int]]
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def checkpoint(self) -> dict[str, Any]:
+        """What a result says about it."""
+        digest = hashlib.sha256(self.data).hexdigest()
+        return {"sha256": digest, "saved_as": "onnx", "precision": self.precision}
+
+    @property
+    def batch_name(self) -> str | None:
+        """The name of the batch axis, if that is free. An empty name means each first axis."""
+        free = [a for each in self.inputs for a in each.axes or () if isinstance(a, str)]
+        leading = [each.axes[0] for each in self.inputs if each.axes]
+        candidates = [name for name in free if "batch" in name.lower()] + leading
+        return next((axis for axis in candidates if isinstance(axis, str)), None)
+
+    @property
+    def batch(self) -> int | None:
+        """The one batch size at which it runs, or None if any will do."""
+        if self.batch_name is not None:
+            return None
+        # A fixed first axis is a batch if the outputs have it too. Else it is a single observation.
+        first = self.inputs[0].axes or ()
+        shared = all((each.axes or ())[:1] == first[:1] for each in self.outputs[:1])
+        return max(1, int(first[0])) if len(first) > 1 and shared else 1
+
+    def batch_axis(self, signature: "Signature") -> int | None:
+        """None for an input that is the same for the whole batch."""
+        axes, name = signature.axes or (), self.batch_name
+        if name is None:
+            return 0 if axes[:1] == (self.batch,) else None
+        if name and name in axes:
+            return axes.index(name)
+        return 0 if axes and isinstance(axes[0], str) else None
+
+    def describe(self) -> dict[str, Any]:
+        network = {
+            "inputs": [each.as_json() for each in self.inputs],
+            "outputs": [each.as_json() for each in self.outputs],
+            "batch_size": self.batch,
+            "parameters": sum(map(math.prod, self.weights.values())),
+            "layers": self.weights,
+        }
+        return {"network": network}
+
+
+def open_onnx_file(path: Path) -> OnnxFile:
+    from evaluator.sources import onnx_data
+
+    if not path.exists():
+        raise BadInput(f"{path} does not exist.\nCheck the path.")
+    try:
+        data = read_bytes(path)
+    except BadInput as error:
+        cause, _, fix = str(error).partition("\n")
+        raise BadInput(f"{cause}\n{COPY_AGAIN if 'checkpoint' in fix else fix}") from error
+    model = onnx_data.parse(data, str(path), COPY_AGAIN)
+    if external := onnx_data.external_tensors(model):
+        _take_in(external, path, MAX_BYTES - len(data))
+        data = model.SerializeToString()
+    inputs, outputs = onnx_data.signatures(model)
+    if not inputs:
+        raise BadInput(f"{path} has no input.\nGive a network that takes observations.")
+    precision, weights = onnx_data.precision_of(model), onnx_data.weight_shapes(model)
+    return OnnxFile(path, data, inputs, outputs, precision, weights)
+
+
+def _take_in(tensors: list[Any], path: Path, room: int) -> None:
+    """Weights in files beside the model. ONNX's own loader refuses any outside that folder."""
+    from onnx import external_data_helper
+
+    try:
+        for tensor in tensors:
+            info = external_data_helper.ExternalDataInfo(tensor)
+            file = path.parent / info.location
+            room -= info.length or (file.stat().st_size if file.is_file() else 0)
+            if room < 0:
+                raise BadInput(
+                    f"{path} with its external weights is over the limit of 2 GiB.\n"
+                    "Time a smaller network."
+                )
+        for tensor in tensors:
+            external_data_helper.load_external_data_for_tensor(tensor, str(path.parent))
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    except BadInput:
+        raise
+    except Exception as error:  # the model's entries can hold anything
+        raise BadInput(
+            f"{path} keeps weights in another file, which cannot be read "
+            f"({summarize(error, 200)}).\nPut that file in the same folder as the model."
+        ) from error

@@ -1,0 +1,119 @@
+"""`forward` and `inspect` on ONNX files that rleval did not write."""
+
+import random
+
+import numpy as np
+import onnx
+import pytest
+from helpers import TESTS, open_worker, play
+from onnx import parser
+
+import evaluator
+from evaluator import BadInput
+from evaluator.api.policies import open_saved
+from evaluator.errors import RlevalError
+from evaluator.scenarios import FORWARD, LATENCY
+
+OWN = TESTS / "cases/deploy/own.onnx"
+#: Each graph, with its fixed batch size and the shapes of its inputs at batch size 3 or that one.
+GRAPHS = {
+    "free": ("(float[N,4] x) => (float[N,4] y) {y = Relu(x)}", None, [(3, 4)]),
+    "unnamed": ("(float[?,4] x) => (float[?,4] y) {y = Relu(x)}", None, [(3, 4)]),
+    "fixed": ("(float[2,4] x) => (float[2,4] y) {y = Relu(x)}", 2, [(2, 4)]),
+    "unbatched": ("(float[4] x) => (float[4] y) {y = Relu(x)}", 1, [(4,)]),
+    "integers": (
+        "(int64[N] i, uint8[N,2] p, bool[N,2] m) => (float[N,2] y) "
+        "<float[2,2] table = {1,2,3,4}>"
+        "{e = Gather(table, i) f = Cast<to=1>(p) y = Where(m, e, f)}",
+        None,
+        [(3,), (3, 2), (3, 2)],
+    ),
+    "state and scalar": (
+        "(float[N,4] x, float[2,N,4] h, float t) => (float[2,N,4] y) {s = Add(x, h) y = Mul(s, t)}",
+        None,
+        [(3, 4), (2, 3, 4), ()],
+    ),
+    "time first": ("(float[T,batch,4] x) => (float[T,batch,4] y) {y = Relu(x)}", None, [(1, 3, 4)]),
+    "random": ("(float[N,4] x) => (float[N,4] y) {y = RandomNormalLike(x)}", None, [(3, 4)]),
+}
+
+
+def saved(tmp_path, graph):
+    model = parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> net {graph}')
+    onnx.save(model, tmp_path / "net.onnx")
+    return tmp_path / "net.onnx"
+
+
+def timed_batch(worker, size):
+    (recording,) = worker.source.record(1).values()
+    return recording.rollout.batches(size)[0]
+
+
+@pytest.mark.parametrize("kind", GRAPHS)
+def test_the_batch_axis_is_found_and_every_input_is_fed(kind, tmp_path):
+    graph, fixed, shapes = GRAPHS[kind]
+    worker, size = open_worker(saved(tmp_path, graph), "forward"), fixed or 3
+    assert worker.job.saved.batch == fixed
+    assert [array.shape for array in timed_batch(worker, size)] == shapes
+    assert play(worker, envs=size, steps=4).steps == 4 * size
+    assert worker.run.agreement is None
+    assert ("free-axis" in [note.code for note in worker.notes]) == (kind == "time first")
+
+
+def test_logged_arrays_feed_the_inputs_by_name_and_set_free_axes(tmp_path):
+    path = saved(tmp_path, "(float[N,T] x, float[N,1] b) => (float[N,T] y) {y = Add(x, b)}")
+    obs, bias = np.arange(15.0).reshape(3, 5), np.full((3, 1), 7.0)
+    np.savez(tmp_path / "log.npz", obs=obs, b=bias)
+    worker = open_worker(path, "forward", observations=tmp_path / "log.npz")
+    assert [each.tolist() for each in timed_batch(worker, 3)] == [obs.tolist(), bias.tolist()]
+    assert not worker.notes
+
+
+@pytest.mark.slow
+def test_a_fixed_batch_size_is_the_default_and_the_only_one(tmp_path):
+    path = saved(tmp_path, GRAPHS["fixed"][0])
+    result = evaluator.forward(path, steps=20, repeats=2)
+    assert [(run.backend, run.batch_size, run.env) for run in result.runs] == [("onnx", 2, None)]
+    assert "skipped" not in [finding.code for finding in result.findings]
+    with pytest.raises(BadInput, match="fixed batch size of 2"):
+        evaluator.forward(path, batch_size=8)
+
+
+def test_weights_are_taken_from_the_files_own_folder_only(tmp_path):
+    (tmp_path / "inner").mkdir()
+    path = tmp_path / "inner/net.onnx"
+    onnx.save(onnx.load(OWN), path, save_as_external_data=True, location="weights")
+    parameters = evaluator.inspect(OWN).details["network"]["parameters"]
+    assert evaluator.inspect(path).details["network"]["parameters"] == parameters > 1000
+    assert play(open_worker(path, "forward"), steps=2).steps == 2
+
+    (tmp_path / "inner/weights").rename(tmp_path / "ghts")
+    path.write_bytes(path.read_bytes().replace(b"weights", b"../ghts"))
+    with pytest.raises(BadInput, match="keeps weights in another file"):
+        open_saved(path, FORWARD)
+
+
+def test_a_bare_network_cannot_play_but_a_bundles_policy_can():
+    with pytest.raises(BadInput, match="rleval forward"):
+        open_saved(OWN, LATENCY)
+    assert open_saved(TESTS / "saved/bundle-1/policy.onnx", LATENCY).env == "CartPole-v1"
+
+
+def test_a_network_that_gives_only_nan_is_not_timed(tmp_path):
+    graph = "(float[N,4] x) => (float[N,4] y) {z = Sub(x, x) y = Div(z, z)}"
+    with pytest.raises(RlevalError, match="all NaN"):
+        open_worker(saved(tmp_path, graph), "forward").build()
+
+
+def test_a_damaged_file_runs_or_gives_a_named_error(tmp_path):
+    path, rng, refused = saved(tmp_path, GRAPHS["integers"][0]), random.Random(0), 0
+    intact = path.read_bytes()
+    for _ in range(60):
+        at = rng.randrange(len(intact))
+        path.write_bytes(intact[:at] + rng.choice([b"", rng.randbytes(1) + intact[at + 1 :]]))
+        try:
+            evaluator.render(evaluator.inspect(path))
+            open_worker(path, "forward").build()
+        except BadInput:
+            refused += 1
+    assert refused > 40

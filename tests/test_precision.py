@@ -3,12 +3,13 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import CORPUS, EXAMPLES, TESTS, case_input, open_worker, play
+from helpers import CORPUS, EXAMPLES, TESTS, case_input, open_worker
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from evaluator.backends import onnx_engine
 from evaluator.backends.precision import onnx_at
+from evaluator.policy.decoder import RANDOM_ACTION_NOISE
 
 
 @pytest.fixture
@@ -47,16 +48,13 @@ def test_fp16_leaves_the_filter_its_digits():
     assert worker.build().agreement.actions >= 0.99
 
 
-def test_fp16_leaves_dqn_its_random_actions(monkeypatch):
-    actions = {}
-    for precision in ("fp32", "fp16"):
-        worker = open_worker(
-            CORPUS / "new_dqn_cartpole/checkpoint", precision=precision, explore=True
-        )
-        recordings = worker.apply(lambda pipeline: pipeline.recordings)
-        recordings["default_policy"].lean.exploration.epsilon = 1.0
-        actions[precision] = [e.actions for e in play(worker, episodes=3).episodes]
-    assert actions["fp16"] == actions["fp32"] and {0, 1} == set(actions["fp16"][0])
+def test_fp16_leaves_dqn_its_random_actions(timed):
+    open_worker(CORPUS / "new_dqn_cartpole/checkpoint", precision="fp16", explore=True).build()
+    noise = np.array([[0.2, 0.7], [0.7, 0.2]], np.float32) * RANDOM_ACTION_NOISE
+    # On a CPU, ONNX Runtime would compute in fp32. The reference really rounds.
+    runtime = ReferenceEvaluator(onnx.load_from_string(timed[-1]))
+    (actions,) = runtime.run(["action"], {"obs": np.zeros((2, 4), np.float32), "noise": noise})
+    assert actions.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -69,7 +67,6 @@ def test_fp16_stores_half_weights_and_keeps_masks(case):
     onnx.checker.check_model(model, full_check=True)
     large = [w for w in model.graph.initializer if len(w.dims) > 1 and np.prod(w.dims) > 16]
     assert {weight.data_type for weight in large} == {TensorProto.FLOAT16}
-    # On a CPU, ONNX Runtime would compute in fp32. The reference really rounds.
     ports, rollout = recording.network.ports, recording.rollout
     feed = {port.name: values[:2] for port, values in zip(ports, rollout.inputs, strict=True)}
     outputs = ReferenceEvaluator(model).run(None, feed)

@@ -7,8 +7,10 @@ import os
 import random
 
 import lab
+import numpy as np
 import pytest
-from helpers import assert_same_actions, open_worker, play
+import tree
+from helpers import open_worker, play
 from lab import lab_envs
 
 DRAWS = int(os.environ.get("RLEVAL_DRAWS", 6))
@@ -79,4 +81,7 @@ def test_every_backend_acts_as_rllibs_own_sampler(seed, tmp_path):
     for command, backend in PATHS:
         print(command, backend)
         worker.switch(command, backend)
-        assert_same_actions(play(worker, steps=len(reference)).episodes[0].actions, reference)
+        actions = play(worker, steps=len(reference)).episodes[0].actions
+        tree.assert_same_structure(actions, reference)
+        # Relative too, since an unbounded action can be as large as its observations.
+        np.testing.assert_allclose(tree.flatten(actions), tree.flatten(reference), 1e-5, 1e-3)

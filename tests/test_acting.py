@@ -83,11 +83,23 @@ def test_every_path_plays_what_rllibs_sampler_played(name):
         assert_same_actions(play(worker, steps=len(reference)).episodes[0].actions, reference)
 
 
-def test_a_default_connector_that_the_user_placed_stays_in_its_place(tmp_path):
-    """The filter comes too late to change the batch, as it did in training."""
-    settings = lab.Settings("new", env={"obs": "offset", "act": "box"})
-    settings.connectors, settings.model = ("observations", "filter"), {"fcnet_activation": "relu"}
-    settings.config = {"normalize_actions": False}
+@pytest.mark.parametrize(
+    "settings",
+    [
+        # The user placed a default connector first, so the filter comes too late for the batch.
+        lab.Settings(
+            "new",
+            env={"obs": "offset", "act": "box"},
+            model={"fcnet_activation": "relu"},
+            config={"normalize_actions": False},
+            connectors=("observations", "filter"),
+        ),
+        lab.Settings("old", "SAC", env={"act": "ibox"}),
+        lab.Settings("old", env={"act": "scalar"}),
+    ],
+    ids=["connector order", "floats for integers", "a Box without dimensions"],
+)
+def test_rllibs_oddities_are_kept(settings, tmp_path):
     reference = lab.save_and_play(settings, tmp_path)
     for backend in ("rllib", "torch"):
         worker = open_worker(tmp_path, backend=backend, imports=LAB_ENVS)

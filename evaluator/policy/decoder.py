@@ -37,7 +37,9 @@ class Part(nn.Module):
         self.shape = (1,) if kind == "gaussian" and not space.shape else space.shape
         self.choices = np.ravel(space.choices).tolist() if kind == "categorical" else []
         self.width = sum(self.choices) or self.size * (2 if kind == "gaussian" else 1)
-        self.is_float = np.dtype(space.dtype).kind == "f"
+        self.in_integers = np.dtype(space.dtype).kind != "f"
+        #: SAC draws floats even for a Box of integers, and RLlib hands them to the env as they are.
+        self.is_float = kind == "gaussian" or not self.in_integers
         #: "unsquash", "clip" or None.
         self.scaling = scaling
         if scaling:
@@ -81,7 +83,7 @@ class Part(nn.Module):
         if self.scaling and self.space.dtype == "float64":
             action = action.double()
         if self.scaling == "unsquash":
-            if not self.is_float:
+            if self.in_integers:
                 return self.low + action
             action = self.low + (action + 1) * ((self.high - self.low) / 2)
         return torch.minimum(torch.maximum(action, self.low), self.high) if self.scaling else action

@@ -95,11 +95,7 @@ def make_decoder(
                 (c.__name__ for c in type(child).__mro__ if c.__name__ in DISTRIBUTIONS), ""
             )
             serves, kind = DISTRIBUTIONS.get(name, (None, ""))
-            if (
-                _is_rllibs(child)
-                and serves == leaf.kind
-                and (serves != "box" or is_float_box(leaf))
-            ):
+            if _is_rllibs(child) and serves == leaf.kind:
                 parts.append(
                     Part(leaf, kind, scaling.of(leaf), tanh if "Squashed" in name else "never")
                 )

@@ -17,6 +17,7 @@ from torch import nn
 import evaluator
 from evaluator.backends.engine import Port
 from evaluator.backends.graph import NetworkGraph
+from evaluator.backends.precision import to_int8
 from evaluator.backends.torch_model import TorchModel
 from evaluator.measure.samples import Work
 from evaluator.pipeline.profile import profile_policy
@@ -143,6 +144,20 @@ def test_a_bundle_needs_neither_torch_nor_ray(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("batch", ["any", 4])
+def test_an_onnx_file_is_counted_per_observation(batch, tmp_path):
+    model = onnx.load_from_string(as_model(nn.Sequential(nn.Linear(6, 9)), 6).as_onnx(1))
+    for entry in (*model.graph.input, *model.graph.output):
+        axis = entry.type.tensor_type.shape.dim[0]
+        setattr(axis, "dim_param" if batch == "any" else "dim_value", batch)
+    onnx.save(model, tmp_path / "own.onnx")
+    profile = open_worker(tmp_path / "own.onnx", "forward").apply(profile_policy)
+    assert profile.model.model_dump() == {"parameters": 63, "flops": 108, "bytes": 252}
+    assert [(layer.name, layer.flops) for layer in profile.layers] == [("model.0", 108)]
+    assert profile.memory_mb
+
+
+@pytest.mark.slow
 def test_every_backend_gives_the_same_model_size():
     worker = open_worker(EXAMPLES / "cartpole", backend="rllib")
     assert worker.build().model.model_dump() == CARTPOLE
@@ -248,6 +263,21 @@ def test_onnx_layers_keep_their_names_when_the_runtime_fuses_them():
         node.name = ""
     found = profile_onnx(nameless.SerializeToString(), [feed_for(model)]).layers
     assert max(found, key=lambda layer: layer.us).name == "Conv_0"
+
+
+@pytest.mark.slow
+def test_quantized_weights_count_for_their_layer():
+    model = as_model(nn.Sequential(nn.Linear(6, 9), nn.ReLU(), nn.Linear(9, 2)), 6)
+    feeds = [{"obs": np.ones((1, 6), np.float32)}]
+    found = profile_onnx(to_int8(model.as_onnx(1), feeds), feeds).layers
+    weighted = [(layer.name, layer.parameters) for layer in found if layer.parameters]
+    assert weighted == [("model.0", 63), ("model.2", 20)]
+
+
+def test_the_layer_to_shrink_is_one_that_multiplies():
+    layers = [Layer(name="clip", kind="Clip", us=9), Layer(name="fc", kind="Gemm", flops=8, us=5)]
+    text = " ".join(report(Profile(runtime="torch", layers=layers, forward_us=14)).split())
+    assert "slowest layer is clip" in text and "the one to shrink is fc" in text
 
 
 @pytest.mark.slow

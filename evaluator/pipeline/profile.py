@@ -13,7 +13,6 @@ from evaluator.pipeline.sizing import smallest_batch
 from evaluator.pipeline.steps import Pipeline
 from evaluator.policy.recording import Recording
 from evaluator.profiling.memory import bare_memory
-from evaluator.profiling.onnx_layers import profile_onnx
 from evaluator.result.profile import Profile
 from evaluator.sources import bundle
 
@@ -50,6 +49,8 @@ def _torch_layers(recording: Recording) -> Profile:
 
 
 def _onnx_layers(recording: Recording, rows: int) -> Profile:
+    from evaluator.profiling.onnx_layers import profile_onnx  # onnx would slow every start-up
+
     names = [port.name for port in recording.network.ports]
     batches = recording.rollout.batches(rows, OBSERVATIONS)
     feeds = [dict(zip(names, batch, strict=True)) for batch in batches]

@@ -6,6 +6,7 @@ from evaluator.backends.backend import Model
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.profiling.model_size import combined, size_in_onnx, size_in_torch
 from evaluator.result.model import ModelSize
+from evaluator.sources.onnx_file import OnnxFile
 from evaluator.sources.spec import Saved
 
 FP32_BYTES, FP16_BYTES = 4, 2
@@ -23,7 +24,7 @@ def size_of(
 
 def smallest_batch(saved: Saved) -> int:
     """An ONNX file may run at one batch size only."""
-    return getattr(saved, "batch", None) or 1
+    return (saved.batch or 1) if isinstance(saved, OnnxFile) else 1
 
 
 def _size(network: Model, saved: Saved, precision: str) -> ModelSize:

@@ -26,8 +26,9 @@ PARAMETER_INPUTS: dict[str, Sequence[int]] = {
     "QLinearMatMul": (3,),
     "BatchNormalization": (1, 2),
 }
-#: Only these read whole numbers as weights.
-QUANTIZED = {"DequantizeLinear", "MatMulInteger", "ConvInteger", "QLinearConv", "QLinearMatMul"}
+#: Their weights count for the node that uses the result. torch's exporter stores equal tensors
+#: once, and gives each further one through an Identity.
+HAND_WEIGHTS_ON = {"Identity", "DequantizeLinear"}
 
 
 def count_nodes(model: Any, feeds: Mapping[str, np.ndarray], rows: int) -> list[Counts]:
@@ -35,6 +36,7 @@ def count_nodes(model: Any, feeds: Mapping[str, np.ndarray], rows: int) -> list[
     graph, shapes = model.graph, _shapes(model, feeds)
     stored = {tensor.name: tensor for tensor in graph.initializer}
     in_layers = {name for node in graph.node if node.op_type in LAYERS for name in node.input}
+    quantized = in_layers | {n.output[0] for n in graph.node if n.op_type == "DequantizeLinear"}
     counted: set[str] = set()
     result = []
     for node in graph.node:
@@ -43,8 +45,7 @@ def count_nodes(model: Any, feeds: Mapping[str, np.ndarray], rows: int) -> list[
         counts.flops_known = node.op_type in LAYERS or not _hides_products(node)
         if node.op_type == "Constant" and node.output[0] in in_layers:
             stored[node.output[0]] = node.attribute[0].t
-        elif node.op_type == "Identity" and node.input[0] in stored:
-            # torch's exporter stores equal tensors once, and gives each further one this way.
+        elif node.op_type in HAND_WEIGHTS_ON and node.input[0] in stored:
             stored[node.output[0]] = stored[node.input[0]]
             continue
         positions = PARAMETER_INPUTS.get(node.op_type, range(len(node.input)))
@@ -52,7 +53,8 @@ def count_nodes(model: Any, feeds: Mapping[str, np.ndarray], rows: int) -> list[
         for name in names.intersection(stored) - counted:
             tensor = stored[name]
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-            if tensor.dims and (dtype.kind not in "iub" or node.op_type in QUANTIZED):
+            # Other whole numbers are shapes and indices.
+            if tensor.dims and (dtype.kind not in "iub" or name in quantized):
                 counted.add(name)
                 counts.parameters += math.prod(tensor.dims)
                 counts.bytes += math.prod(tensor.dims) * dtype.itemsize

@@ -66,6 +66,12 @@ def _network_advice(profile: Profile) -> str:
             f"{_share(between, total)} of the network's time is spent between its layers, which "
             f"an export for onnx or c avoids. The slowest layer is {slowest.name} ({share})."
         )
+    weighted = [layer for layer in named if layer.flops != 0]
+    if weighted and slowest not in weighted:
+        return (
+            f"The slowest layer is {slowest.name} ({share}). Of those that multiply matrices, the "
+            f"one to shrink is {_slowest(weighted).name}."
+        )
     return f"The layer to shrink is {slowest.name} ({share})."
 
 

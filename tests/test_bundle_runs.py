@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import pickle
 import shutil
 import zipfile
@@ -17,6 +18,7 @@ from helpers import CORPUS, EXAMPLES, TESTS, case_input, codes, expected, open_w
 import evaluator
 from evaluator import BadInput
 from evaluator.api import planning
+from evaluator.api.exporting import _move_in
 from evaluator.api.policies import open_policies
 from evaluator.backends.engine import Port, Target
 from evaluator.backends.graph import NetworkGraph
@@ -141,7 +143,7 @@ def test_two_bundles_are_compared_across_precisions():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["new_ppo_pendulum_filter", "old_ppo_lstm"])
+@pytest.mark.parametrize("case", ["new_ppo_pendulum_filter", "old_ppo_lstm", "new_ppo_pong"])
 def test_an_int8_bundle_acts_exactly_as_the_int8_run_did(case, tmp_path):
     path, options = case_input(case)
     manifest = export(path, tmp_path, "int8", **options).manifest
@@ -157,6 +159,7 @@ def test_an_int8_bundle_acts_exactly_as_the_int8_run_did(case, tmp_path):
 def test_logged_observations_serve_a_lower_precision(precision, tmp_path):
     manifest = export(CARTPOLE, tmp_path, precision, observations=RELEASED / "samples.npz").manifest
     assert (manifest["precision"], manifest["samples"]) == (precision, "observations")
+    assert planned("latency", tmp_path) == ([(0, "onnx", precision)], {})
     run = open_worker(tmp_path, precision=precision, env="CartPole-v1").build()
     assert run.agreement.actions > 0.9 and run.agreement.max_abs_error > 1e-6
 
@@ -202,11 +205,31 @@ def test_one_policy_of_several_agents_is_checked_in_the_order_of_its_steps(tmp_p
     assert "outputs" in np.load(tmp_path / "samples.npz")
     assert open_worker(tmp_path, no_env=True).build().agreement.actions == 1
 
+    # As the first release wrote it.
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    samples = dict(np.load(tmp_path / "samples.npz"))
+    del samples["outputs"], manifest["action_space"]
+    data = bundle_files.npz(samples)
+    manifest["sha256"]["samples.npz"] = hashlib.sha256(data).hexdigest()
+    (tmp_path / "samples.npz").write_bytes(data)
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    assert open_worker(tmp_path, no_env=True).build(2).agreement.actions == 1
+
 
 def test_a_batch_that_would_fill_the_memory_is_refused(monkeypatch):
     monkeypatch.setattr("evaluator.pipeline.network_loop.MAX_BATCH_BYTES", 1600)
     with pytest.raises(BadInput, match=r"--batch-size 101 (.*\n)*.* 100 or less"):
         open_worker(RELEASED, "forward").build(101)
+
+
+def test_a_new_bundle_leaves_none_of_the_earlier_ones_files_and_all_others(tmp_path):
+    folder, draft = changed(tmp_path), shutil.copytree(INT8, tmp_path / "draft")
+    (folder / "policy.c").write_text("my own")
+    with pytest.raises(BadInput, match="not the earlier bundle's"):
+        _move_in(draft, folder, {"sha256": {"policy.c": ""}})
+    _move_in(draft, folder, bundle.open_bundle(INT8).manifest)
+    assert {file.name for file in folder.iterdir()} == {"policy.c", *os.listdir(INT8)}
+    assert bundle.open_bundle(folder).precision == "int8"
 
 
 def test_assumed_spaces_are_not_exported(tmp_path):

@@ -40,7 +40,6 @@ CASES = [
     "old_appo_nested",
     "old_dqn_frozenlake",
     "old_ppo_filter",
-    "old_ppo_pong",
     "ray27_tf_free_std",
     "old_ppo_lstm",
     "old_sac_pendulum",

@@ -13,7 +13,7 @@ from evaluator.backends.engine import REWARD
 from evaluator.backends.graph import Graph
 from evaluator.backends.onnx_engine import BATCH_AXIS
 from evaluator.backends.onnx_export import free_lengths
-from evaluator.errors import Unsupported, summarize
+from evaluator.errors import Unsupported
 from evaluator.policy.agreement import Rollout
 from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.sources.bundle import NETWORK
@@ -64,7 +64,7 @@ def program(network: Graph) -> bytes:
                     node.meta.pop("stack_trace", None)  # it holds this machine's paths
             torch.export.save(captured, stream)
     except Exception as error:  # the user's network can raise anything
-        cause = summarize(error, 120)
+        cause = type(error).__name__  # its text runs to pages
         raise Unsupported(f"torch.export cannot capture the network ({cause}).") from error
     return stream.getvalue()
 

@@ -26,6 +26,9 @@ class ExportedPolicy:
     spans: Mapping[str, Any]
     #: The recorded steps before this one went into a calibration, so they prove nothing.
     checked_from: int = 0
+    #: False if the recorded outputs may be in another order than the steps. The first release
+    #: saved them so where several agents played.
+    in_order: bool = True
 
 
 def paths_in(names: Any, path: Path = ()) -> Iterator[tuple[str, Path]]:

@@ -71,6 +71,8 @@ def load_program(data: bytes, target: Target, trust: bool = False) -> torch.nn.M
 
 def _read(archive: zipfile.ZipFile, device: str) -> torch.nn.Module:
     root = archive.namelist()[0].partition("/")[0]
+    if f"{root}/data/weights/model_weights_config.json" not in archive.namelist():
+        raise NeedsTrust("its weights as a pickle, as earlier versions of torch save them")
     saved = json.loads(archive.read(f"{root}/models/model.json"))["graph_module"]
     tensors = _tensors(archive, f"{root}/data", "weights")
     tensors |= _tensors(archive, f"{root}/data", "constants")

@@ -9,7 +9,7 @@ from evaluator.backends.engine import MEMORY, NEXT, OUTPUTS, REWARD, Port
 from evaluator.errors import BadInput
 from evaluator.policy.agreement import Decision, Rollout
 from evaluator.policy.bundle_agent import filled
-from evaluator.policy.segments import decide
+from evaluator.policy.segments import Segment, decide
 from evaluator.sources import bundle
 from evaluator.sources.bundle import NETWORK
 from evaluator.sources.logged import Logged
@@ -50,8 +50,7 @@ class Samples:
         with self._saved.named_errors(bundle.SAMPLES):
             for row, decision in enumerate(decisions):
                 decision.outputs = [output[row] for output in outputs]
-                choices, _ = decide(self._saved.segments, decision.outputs[0])
-                decision.chosen = np.concatenate([np.ravel(choice) for choice in choices])
+                decision.chosen = chosen_from(self._saved.segments, decision.outputs[0])
                 decision.action = [self.arrays[name][row] for name in self.actions]
         return replace(network, decisions=decisions)
 
@@ -72,6 +71,11 @@ class Samples:
                 )
             inputs.append(logged.column(same[0]).astype(port.dtype).reshape(-1, *port.shape))
         return Rollout(inputs, [], "observations")
+
+
+def chosen_from(segments: list[Segment], outputs: np.ndarray) -> np.ndarray:
+    """The action's numbers before unsquashing, which a policy takes as its previous action."""
+    return np.concatenate([np.ravel(choice) for choice in decide(segments, outputs)[0]])
 
 
 def as_decisions(logged: Logged, ports: list[Port], observation: Any) -> list[Decision]:

@@ -163,7 +163,10 @@ class BundleSource(Source):
                 if leaf.kind == "box":
                     spans[name] = leaf.high - leaf.low
             model = BundlePolicy(saved, samples.observed)
-            exported = ExportedPolicy(model, self._observation, self._action, spans, self._held_out)
+            in_order = saved.action_space is not None  # the first release saved none
+            exported = ExportedPolicy(
+                model, self._observation, self._action, spans, self._held_out, in_order
+            )
         else:
             rollout = saved.rollout(slice(self._held_out, None))
             timed = self._samples.network_inputs(self._logged) if self._logged else None

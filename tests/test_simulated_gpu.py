@@ -115,6 +115,13 @@ def test_bundles_run_at_several_batch_sizes(gpu, name, backend, precision):
         assert ("half-weights" in run.accelerations) == (precision == "fp16")
 
 
+@pytest.mark.slow
+def test_a_bundles_whole_policy_plays_on_the_gpu(gpu):
+    worker = worker_on("cuda", BUNDLES / "lstm", "latency", "onnx", no_env=True)
+    assert play(worker, steps=10, episodes=None).steps == 10
+    assert (worker.run.agreement.actions, worker.run.accelerations) == (1, FAST)
+
+
 @pytest.mark.parametrize("backend", ["torch", "torch-compile", "onnx"])
 def test_one_engines_call_leaves_anothers_outputs_alone(gpu, backend):
     networks = [Network(), Network()]

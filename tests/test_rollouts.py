@@ -37,6 +37,7 @@ def test_every_path_reproduces_the_reference(case):
 def test_every_policy_acts_without_its_env(case):
     path, options = case_input(case)
     options.pop("env", None)
+    options.pop("map", None)
     policy = next(iter(load_checkpoint(path).policies))
     worker = open_worker(path, no_env=True, policy=policy, **options)
     assert play(worker, steps=5).steps == 5 and worker.run.agreement.inputs == "synthetic"

@@ -13,7 +13,7 @@ from evaluator.analysis.findings import findings_for
 from evaluator.analysis.rules import RULES
 from evaluator.measure.samples import Work
 from evaluator.option_types import read_limit
-from evaluator.result.model import Agreement
+from evaluator.result.model import Agreement, Finding
 
 QUIET = {"reset_us": 0}
 ENDLESS = QUIET | {"lengths": (10**9,)}
@@ -169,3 +169,14 @@ def test_the_docs_have_the_code_of_every_note():
     used = set(re.findall(r'(?:Note\(\s*|coded\(|code=)"([a-z-]+)"', source))
     documented = set(re.findall(r"`([a-z-]+)`", (TESTS.parent / "docs/findings.md").read_text()))
     assert len(used) > 15 and used <= documented
+
+
+def test_advice_names_nothing_that_was_tried_or_skipped():
+    def advice(made):
+        return next(f.message for f in findings_for(made) if f.code == "model-bound")
+
+    assert "--backend" not in advice(result(agent=SLOW))
+    made = result(agent=SLOW, backend="rllib")
+    assert "--backend rllib,onnx" in advice(made)
+    made.findings = [Finding(code="skipped", message="Skipped onnx cpu fp32: it branches.")]
+    assert "--backend" not in advice(made)

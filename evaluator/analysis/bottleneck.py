@@ -63,10 +63,14 @@ def _advice(part: str, run: Run, result: Result) -> str:
         idle_cores = max(1, *(r.workers for r in result.runs)) < result.machine.get("cores", 0)
         return "Try more --workers." if on_workers and idle_cores else "Only a faster env helps."
     ideas, tried = [], {setting for r in result.runs for setting in (r.backend, r.precision)}
-    if not (run.agreement or "onnx" in tried):  # only RLlib's own runs have no agreement
-        ideas.append("--backend rllib,onnx")
-    elif part == "model" and run.agreement and run.device == "cpu" and "int8" not in tried:
-        ideas.append("--precision fp32,int8" if "onnx" in tried else "--backend onnx")
+    skipped = " ".join(f.message for f in result.findings if f.code == "skipped")
+    if "onnx" not in tried:
+        if "onnx" not in skipped:
+            ideas.append(f"--backend {run.backend},onnx")
+    elif (
+        part == "model" and run.agreement and run.agreement.inputs == "env" and "int8" not in tried
+    ):
+        ideas.append("--precision fp32,int8")
     if on_workers:
         ideas.append("more --envs-per-worker")
     return f"Try {' or '.join(ideas)}." if ideas else "`rleval profile` shows what takes the time."

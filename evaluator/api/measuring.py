@@ -145,7 +145,8 @@ def carry_out(
         session.notes[run.policy] += planning.skip_notes({run: why})
     notes = _attributed(session.notes, [job.label for job in plan.jobs])
     notes += planning.skip_notes(skipped)
-    result.findings = findings_for(result) + result.findings + as_findings(notes)
+    result.findings += as_findings(notes)
+    result.findings = findings_for(result) + result.findings
     if failure:
         failure.result = result
         raise failure

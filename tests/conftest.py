@@ -16,15 +16,30 @@ def private_cache(tmp_path_factory):
     os.environ["RLEVAL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+def gymnasium_registry():
+    return getattr(sys.modules.get("gymnasium"), "registry", {})
+
+
+def file_of(module):
+    return str(getattr(module, "__dict__", {}).get("__file__"))
+
+
 @pytest.fixture(autouse=True)
 def fresh_user_code():
-    """Every corpus case calls its module user_code, and the CLI takes over signals."""
+    """Forget what a test imported and registered as a user's code, and the CLI's signals."""
     handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
-    path = list(sys.path)
+    path, modules = list(sys.path), set(sys.modules)
+    env_ids = set(gymnasium_registry())
     yield
     for number, handler in handlers.items():
         signal.signal(number, handler)
-    sys.modules.pop("user_code", None)
+    for name in sys.modules.keys() - modules:
+        if name in ("user_code", "toy_envs") or "/tests/cases/" in file_of(sys.modules[name]):
+            del sys.modules[name]
+    registry = gymnasium_registry()
+    for name in registry.keys() - env_ids:
+        if name.startswith("Toy"):
+            del registry[name]
     sys.path[:] = path
     if registry := sys.modules.get("ray.tune.registry"):
         registry._global_registry._to_flush.clear()

@@ -39,12 +39,15 @@ class FlipActions(ConnectorV2):
         return batch
 
 
-class Branching(DefaultPPOTorchRLModule):
-    """An export follows only the branch that it saw."""
+class Alternating(DefaultPPOTorchRLModule):
+    """It counts its calls in Python, which an export can neither follow nor notice."""
+
+    calls = 0
 
     def _forward(self, batch, **kwargs):
+        self.calls += 1
         logits = super()._forward(batch)["action_dist_inputs"]
-        return {"action_dist_inputs": -logits if float(batch["obs"][0, 2]) > 0 else logits}
+        return {"action_dist_inputs": -logits if self.calls % 2 else logits}
 
 
 class Choosing(DefaultPPOTorchRLModule):

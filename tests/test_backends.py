@@ -120,7 +120,7 @@ def test_a_module_may_return_actions(monkeypatch):
 
 def test_an_fp32_backend_that_disagrees_is_an_error(monkeypatch):
     with pytest.raises(RunFailed, match="onnx disagrees with rllib"):
-        play(with_module(monkeypatch, "Branching"), steps=1)
+        play(with_module(monkeypatch, "Alternating"), steps=1)
 
 
 @pytest.mark.slow

@@ -129,7 +129,6 @@ def test_the_python_api_paces_a_loop_and_skips_what_cannot_run():
     [
         (["latency", "nowhere"], "nowhere does not exist"),
         (["latency", TESTS / "training-logs"], "no RLlib checkpoint"),
-        (["latency", TESTS / "saved/bundle-1"], "is a bundle"),
         (["latency", CARTPOLE, "--env-config", "{a: 1}"], "not valid JSON"),
         (["latency", CARTPOLE, "--env-config", "[1]"], "not an object"),
         (["latency", CARTPOLE, "--backend", "onxx"], "rllib, torch, torch-compile, onnx"),

@@ -171,7 +171,7 @@ def test_logged_observations_give_the_logged_actions(case, tmp_path):
     path, options = case_input(case)
     reference, worker = expected(case)["rollout"]["actions"], open_worker(path, **options)
     seen = np.array(
-        [d.step[0] for d in worker.source.record(200)["default_policy"].rollout.decisions]
+        [d.step[0] for d in worker.source.record(201)["default_policy"].rollout.decisions]
     )
     seen = seen[: len(reference)]
     nested = isinstance(seen[0], dict)

@@ -44,7 +44,9 @@ def test_int8_is_one_model_for_every_batch_size_and_cpu(mode, timed):
 
 def test_fp16_leaves_the_filter_its_digits():
     path = TESTS / "cases/acting/old_filter_offset/checkpoint"
-    worker = open_worker(path, precision="fp16", imports=TESTS / "cases/acting/lab_envs.py")
+    worker = open_worker(
+        path, precision="fp16", imports=TESTS / "cases/acting/lab_envs.py", env="lab_envs:Lab"
+    )
     assert worker.build().agreement.actions >= 0.99
 
 

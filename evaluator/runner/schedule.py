@@ -10,9 +10,9 @@ from evaluator.measure.samples import Work
 from evaluator.runner.repeat import Turn
 from evaluator.runner.spec import Plan, RunSpec
 
-REPEAT_SECONDS = 2.0
+REPEAT_SECONDS = 1.7
 #: The largest batch gets at least this many calls in a repeat, and in a turn.
-MIN_BATCHES, MIN_TURN_BATCHES = 8, 6
+MIN_BATCHES, MIN_TURN_BATCHES = 8, 12
 #: The slowest run's turn. It grows up to the second figure for the fastest run to get the third.
 TURN_SECONDS, LONGEST_TURN_SECONDS, SHORTEST_TURN_SECONDS = 0.03, 0.08, 0.005
 #: After a switch, the replay warms the caches for this long, with a number of calls in this range.

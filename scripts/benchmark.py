@@ -25,6 +25,8 @@ SECTIONS = {
     "scaling": scaling.figures,
     "deployment": deployment.figures,
     "footprint": footprint.figures,
+    "growth": footprint.growth,
+    "timers": accuracy.timer_cost,
     "compare": calibration.figures,
 }
 

@@ -77,6 +77,10 @@ def against_stopwatches() -> Iterator[Figure]:
     with one_core():
         for name in ("cartpole", "pong"):
             yield _forward_as_it_is(name)
+
+
+def timer_cost() -> Iterator[Figure]:
+    with one_core():
         yield _timer_cost()
 
 

@@ -32,6 +32,8 @@ def figures() -> Iterator[Figure]:
     yield _under("peak memory with twelve Pong checkpoints", peak / 1e3, 3, "GB")
     yield _under("`rleval doctor`: pong", _seconds("doctor", PONG), 90, "s")
 
+
+def growth() -> Iterator[Figure]:
     once = ["--backend", "onnx", "--repeats", 1]
     yield _growth("throughput, 1 million CartPole steps", ["throughput", CARTPOLE, *once], 10**6)
     endless = ["--import", KNOWN_CODE, "--env", "user_code:KnownEnv", "--max-episode-steps", 10**9]

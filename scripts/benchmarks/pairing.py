@@ -10,6 +10,8 @@ from statistics import median
 from typing import Any
 from unittest import mock
 
+import pandas
+
 import evaluator
 from benchmarks import slowed
 from benchmarks.common import EXAMPLES, Figure, paired
@@ -55,13 +57,13 @@ def _invoke(paths: list[Path], work: int) -> list[Any]:
 
 
 def turns() -> Iterator[Figure]:
-    for name, steps, pairs in (("cartpole", 1500, 9), ("pong", 700, 5)):
+    for name, steps, pairs in (("cartpole", 320, 60), ("pong", 72, 30)):
         yield from _cost_of_turns(name, steps, pairs)
     yield from _model_time_alone()
 
 
 def _cost_of_turns(name: str, steps: int, pairs: int) -> Iterator[Figure]:
-    """Every other repeat of one command is played without a pause, so that neighbours compare."""
+    """Every other repeat is played without a pause. Many short ones keep each pair close in time."""
     play = Measurement._repeat
 
     def alternating(measurement: Measurement, schedule: Any, repeat: int) -> None:
@@ -70,13 +72,18 @@ def _cost_of_turns(name: str, steps: int, pairs: int) -> Iterator[Figure]:
         ):
             play(measurement, schedule, repeat)
 
-    with mock.patch.object(Measurement, "_repeat", alternating):
-        runs = evaluator.latency(EXAMPLES / name, steps=steps, repeats=2 * pairs).runs
-    for run in runs:
-        for statistic, limit in (("p50", 0.05), ("p99", 0.25)):
-            figures = [repeat.action_us[statistic] for repeat in run.repeats]
-            ratio = paired(figures[1::2], figures[::2])
-            label = f"action {statistic} in turns over uninterrupted: {name}, {run.backend}"
+    with (
+        mock.patch.object(Measurement, "_repeat", alternating),
+        tempfile.NamedTemporaryFile() as samples,
+    ):
+        evaluator.latency(EXAMPLES / name, steps=steps, repeats=2 * pairs, samples=samples.name)
+        table = pandas.read_csv(samples.name)
+    for backend, rows in table.groupby("backend", sort=False):
+        medians = rows.groupby("repeat").action_us.median().tolist()
+        whole, split = rows.groupby(rows.repeat % 2).action_us.quantile(0.99)
+        ratios = {"p50": paired(medians[1::2], medians[::2]), "p99": split / whole}
+        for (statistic, ratio), limit in zip(ratios.items(), (0.05, 0.25), strict=True):
+            label = f"action {statistic} in turns over uninterrupted: {name}, {backend}"
             yield Figure(label, f"{ratio:.2f}x", f"within {limit:.0%}", abs(ratio - 1) <= limit)
 
 

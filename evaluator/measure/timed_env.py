@@ -63,8 +63,8 @@ class TimedEnv:
         ledger.samples.first_resets_ns += self._clock() - start
         first = self._first[0]
         small = isinstance(first, np.ndarray) and first.ndim == 1 and first.size < SMALL_ARRAY
-        #: The shape of an observation that takes the quick check.
-        self._small = first.shape if small else None
+        #: The length of an observation that takes the quick check, or 0.
+        self._small = first.size if small else 0
 
     @property
     def seed(self) -> int:
@@ -99,9 +99,15 @@ class TimedEnv:
         self._reward += float(reward)
         if steps <= self._keep_until:
             self._keep(action)
-        if type(observation) is np.ndarray and observation.shape == self._small:
-            total = sum(observation.tolist())
-            if total - total:  # NaN, which is true, if any number is NaN or infinite
+        if self._small:
+            try:
+                numbers = observation.tolist()
+                total = sum(numbers)
+                # The difference is NaN, which is true, if any number is NaN or infinite.
+                suspect = total - total or len(numbers) != self._small
+            except (AttributeError, TypeError):  # no flat array this time
+                suspect = True
+            if suspect:
                 check_observation(observation, self._sizes)
         else:
             check_observation(observation, self._sizes)

@@ -63,7 +63,7 @@ def turns() -> Iterator[Figure]:
 
 
 def _cost_of_turns(name: str, steps: int, pairs: int) -> Iterator[Figure]:
-    """Every other repeat is played without a pause. Many short ones keep each pair close in time."""
+    """Every other repeat is played without a pause. Short ones keep each pair close in time."""
     play = Measurement._repeat
 
     def alternating(measurement: Measurement, schedule: Any, repeat: int) -> None:

@@ -40,7 +40,8 @@ def test_a_result_shows_itself():
     assert result.to_dataframe().action_p50_us.tolist() == [
         run.latency_us["action"].p50 for run in result.runs
     ]
-    assert result.figures()["phases"].axes
+    figure = result.figures()["phases"]
+    assert figure.axes and figure._repr_png_().startswith(b"\x89PNG")
 
 
 def test_an_env_may_be_a_factory_or_a_name_registered_here():

@@ -1,5 +1,7 @@
 """The Result that the API returns: the saved fields, with the ways to look at them in Python."""
 
+import io
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from evaluator.errors import BadInput
@@ -45,4 +47,12 @@ class Result(model.Result):
         """The result's plots by name, as matplotlib figures."""
         from evaluator.report.plots import figures
 
-        return figures(self)
+        drawn = figures(self)
+        for figure in drawn.values():  # a notebook draws figures by itself only once pyplot is used
+            vars(figure)["_repr_png_"] = partial(_png, figure)
+        return drawn
+
+
+def _png(figure: "Figure") -> bytes:
+    figure.savefig(stream := io.BytesIO(), format="png")
+    return stream.getvalue()

@@ -5,9 +5,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+from unittest import mock
 
 import pytest
-from helpers import CORPUS, EXAMPLES, TESTS, rleval, rleval_json
+from helpers import CORPUS, EXAMPLES, TESTS, invoke, invoke_json
+
+from evaluator.options import read_options
+from evaluator.runner.driver import DriverConnection
+from evaluator.runner.spec import Plan
 
 WITNESS = """
 import os
@@ -62,8 +67,8 @@ def test_workers_on_two_nodes_get_the_weights_and_the_users_code(tmp_path):
             1,
         ]
         command += ["--env-config", json.dumps({"folder": str(notes)}), "--envs-per-worker", 2]
-        result = rleval_json(*command, "--workers", 2, "--seed", 123, env=auth)
-        refusal = rleval(*command, "--workers", 3, code=2, env=auth).stderr
+        result = invoke_json(*command, "--workers", 2, "--seed", 123, env=auth)
+        refusal = invoke(*command, "--workers", 3, code=2, env=auth).stderr
         assert cluster.poll() is None
     for run in result["runs"]:
         assert len({worker["node"] for worker in run["per_worker"]}) == 2
@@ -79,5 +84,16 @@ def test_an_address_without_a_cluster_exits_2(address):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = address.format(unused.getsockname()[1])
-        done = rleval("throughput", EXAMPLES / "cartpole", "--address", address, code=2)
+        done = invoke("throughput", EXAMPLES / "cartpole", "--address", address, code=2)
     assert "Cannot join a Ray cluster" in done.stderr
+
+
+def test_the_driver_has_its_token_before_it_imports_ray():
+    """Ray 2.52 to 2.60 read the mode once, at import. Their cluster would not start otherwise."""
+    workspace, tokens = mock.Mock(), set()
+    for address in (None, None, "127.0.0.1:1"):
+        DriverConnection(workspace, Plan([], [], read_options("throughput", {"address": address})))
+        variables = workspace.spawn.call_args.args[2]
+        assert variables.get("RAY_AUTH_MODE") == (None if address else "token")
+        tokens.add(variables.get("RAY_AUTH_TOKEN"))
+    assert len(tokens) == 3, "a new one for each private cluster, and the user's own for theirs"

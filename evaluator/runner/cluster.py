@@ -1,8 +1,6 @@
 """Start a private Ray cluster on loopback, or join the user's, and reserve room on it."""
 
 import logging
-import os
-import secrets
 import socket
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,13 +16,10 @@ from evaluator.runner.spec import NICENESS
 
 OBJECT_STORE_BYTES = 100 * 2**20
 RESERVE_TIMEOUT_S = 15
-#: One per process, because Ray keeps the first token that it reads.
-LOCAL_TOKEN = secrets.token_hex(32)
 
 
 def start_local_ray(scratch: Path, cores: int, verbose: bool = False) -> None:
-    # Without a token of its own, Ray would create one in the user's home folder.
-    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=LOCAL_TOKEN)
+    """The process must have had `private_cluster_settings` since before it imported Ray."""
     with ray_internals.without_api_server():
         ray.init(
             address="local",

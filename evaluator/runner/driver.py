@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from evaluator.errors import RunFailed
 from evaluator.measure.samples import Samples
-from evaluator.offline import MULTI_NODE
+from evaluator.offline import MULTI_NODE, private_cluster_settings
 from evaluator.runner.child import PENDING, ChildDied, Workspace
 from evaluator.runner.groups import WorkerGroup
 from evaluator.runner.repeat import Turn
@@ -62,6 +62,8 @@ class DriverConnection:
         on_loopback = host == "localhost" or host.startswith("127.")
         variables = {MULTI_NODE: "0" if on_loopback else "1", "OPENBLAS_NUM_THREADS": "1"}
         variables[NICENESS] = "0"
+        if not plan.options.address:
+            variables |= private_cluster_settings()
         self._child = workspace.spawn(Driver, (plan, workspace.scratch), variables)
 
     def ask(self, request: Request[Driver, Reply], seconds: float = DRIVER_SECONDS) -> Reply:

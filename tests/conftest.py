@@ -1,4 +1,5 @@
 import gc
+import inspect
 import os
 import signal
 import sys
@@ -9,6 +10,13 @@ from evaluator.offline import stay_offline
 
 stay_offline()
 os.environ["RLEVAL_WARMUP_SECONDS"] = "0.05"
+# As in a worker. The tests already use every core.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+# Each RLlib connector calls inspect.stack(), which would search all modules anew for those frames
+# of the test runner that belong to none.
+for frame in inspect.stack(0):
+    inspect.modulesbyfile.setdefault(frame.filename, "")
+del frame
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -43,6 +51,14 @@ def fresh_user_code():
     sys.path[:] = path
     if registry := sys.modules.get("ray.tune.registry"):
         registry._global_registry._to_flush.clear()
+
+
+@pytest.fixture(autouse=True)
+def forked_workers(request, monkeypatch):
+    from forked import use_forked_workers
+
+    if not request.node.get_closest_marker("gpu"):
+        use_forked_workers(monkeypatch)
 
 
 @pytest.fixture

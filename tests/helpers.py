@@ -1,4 +1,4 @@
-"""Ways to run rleval: as a user does, or one worker in this process, which is much quicker."""
+"""Ways to run rleval: as a user does, as a command in this process, or as one worker in it."""
 
 import dataclasses
 import json
@@ -11,10 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tree
+from click.testing import CliRunner
 
 from evaluator.api.planning import make_job, make_setup
 from evaluator.api.policies import Named, open_saved
 from evaluator.backends.engine import Target
+from evaluator.cli import main
 from evaluator.options import read_options
 from evaluator.runner.repeat import Turn
 from evaluator.runner.requests import request
@@ -30,6 +32,7 @@ RLEVAL = [sys.executable, "-P", "-m", "evaluator"]
 
 
 def rleval(*args, code=0, env=None, cwd=None):
+    """The command in a new Python, with workers that start as a user's do."""
     environment = {**os.environ, **{key: str(value) for key, value in (env or {}).items()}}
     done = subprocess.run(
         [*RLEVAL, *map(str, args)],
@@ -46,6 +49,19 @@ def rleval(*args, code=0, env=None, cwd=None):
 
 def rleval_json(*args, **kwargs):
     return json.loads(rleval(*args, "--format", "json", **kwargs).stdout)
+
+
+def invoke(*args, code=0, env=None):
+    """The command in this process, with forked workers. It saves several seconds of imports."""
+    variables = {key: str(value) for key, value in (env or {}).items()}
+    done = CliRunner().invoke(main, list(map(str, args)), env=variables, catch_exceptions=False)
+    assert done.exit_code == code, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def invoke_json(*args, **kwargs):
+    return json.loads(invoke(*args, "--format", "json", **kwargs).stdout)
 
 
 def codes(result):

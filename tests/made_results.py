@@ -4,12 +4,8 @@ import itertools
 
 import fakes
 
-from evaluator.analysis.budget import apply_budget
-from evaluator.analysis.findings import findings_for
-from evaluator.analysis.policies import compare_policies
-from evaluator.analysis.verdicts import close_gate
+from evaluator.api.measuring import judge_runs
 from evaluator.measure.samples import Work
-from evaluator.option_types import read_limit
 from evaluator.options import Effect, read_options
 from evaluator.result.model import ModelSize
 
@@ -38,13 +34,7 @@ def judged(*logs, **given):
         for label in dict.fromkeys(run.label for run in result.runs)
     ]
     result.checkpoint = result.checkpoints[0]
-    failure = apply_budget(result, read_limit(options.budget)) if options.budget else None
-    if len(result.checkpoints) > 1:
-        result.options["min_effect"] = options.min_effect
-        result.comparisons, unjudged = compare_policies(result, options)
-        failure = close_gate(result, options, unjudged) or failure
-    result.findings = findings_for(result)
-    return result, failure
+    return result, judge_runs(result, options)
 
 
 def made(*logs, **given):

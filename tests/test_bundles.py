@@ -17,9 +17,9 @@ from helpers import (
     assert_same_actions,
     case_input,
     expected,
+    invoke,
     open_worker,
     play,
-    rleval,
     rleval_json,
 )
 
@@ -108,7 +108,7 @@ def test_a_custom_connector_is_refused_by_name(case, name, tmp_path):
 
 @pytest.mark.slow
 def test_the_documented_example_runs_with_onnxruntime_and_numpy_alone(tmp_path, blocked):
-    rleval("export", CORPUS / "old_ppo_lstm", "--out", tmp_path / "bundle", "--seed", 123)
+    invoke("export", CORPUS / "old_ppo_lstm", "--out", tmp_path / "bundle", "--seed", 123)
     code = re.search(
         r"```python\n(.*?)```", (TESTS.parent / "docs/deployment.md").read_text(), re.S
     )[1]
@@ -141,7 +141,7 @@ def test_export_keeps_off_other_files(tmp_path):
     (tmp_path / "thesis.tex").write_text("keep")
     assert (
         "holds other files"
-        in rleval("export", CORPUS / "old_ppo_lstm", "--out", tmp_path, code=2).stderr
+        in invoke("export", CORPUS / "old_ppo_lstm", "--out", tmp_path, code=2).stderr
     )
     assert [file.name for file in tmp_path.iterdir()] == ["thesis.tex"]
 

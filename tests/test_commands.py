@@ -7,11 +7,9 @@ import sys
 
 import pandas as pd
 import pytest
-from click.testing import CliRunner
-from helpers import CORPUS, EXAMPLES, KNOWN, TESTS, codes, expected, rleval, rleval_json
+from helpers import CORPUS, EXAMPLES, KNOWN, TESTS, codes, expected, invoke, invoke_json, rleval
 
 import evaluator
-from evaluator.cli import main
 from evaluator.machine import usable_cores
 
 CARTPOLE = EXAMPLES / "cartpole"
@@ -53,7 +51,7 @@ def test_latency_with_no_flags_saves_a_whole_result(tmp_path):
         assert own.action_us.median() == pytest.approx(
             run["latency_us"]["action"]["p50"], rel=0.006
         )
-    assert rleval("report", out).stdout == text
+    assert invoke("report", out).stdout == text
     assert (
         str(TESTS.parent) not in out.read_text()
         and f'"{socket.gethostname()}"' not in out.read_text()
@@ -65,9 +63,9 @@ def test_latency_with_no_flags_saves_a_whole_result(tmp_path):
 def test_every_layout_plays_the_same_episodes_and_leaves_home_alone(tmp_path):
     (home := tmp_path / "home").mkdir()
     common = [*KNOWN, *LENGTHS, "--episodes", 9, "--seed", 3, "--repeats", 2]
-    serial = rleval_json("latency", *common)
+    serial = invoke_json("latency", *common)
     layouts = ["--workers", "0,1,2", "--envs-per-worker", "1,8", "--oversubscribe"]
-    batched = rleval_json(
+    batched = invoke_json(
         "throughput",
         *common,
         *layouts,
@@ -93,13 +91,14 @@ def test_every_layout_plays_the_same_episodes_and_leaves_home_alone(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["old_ppo_lstm", "new_ppo_pendulum_filter"])
-def test_filters_and_memory_act_the_same_on_ray_workers(case):
+def test_filters_and_memory_act_the_same_on_ray_workers():
+    cases = ["old_ppo_lstm", "new_ppo_pendulum_filter"]
     flags = ["--workers", 1, "--envs-per-worker", 3, "--episodes", 3, "--seed", 121, "--repeats", 1]
-    for run in rleval_json("throughput", CORPUS / case, *flags)["runs"]:
-        assert run["episodes"][2]["return"] == pytest.approx(
-            expected(case)["rollout"]["episode_return"], rel=1e-3
-        )
+    runs = invoke_json("throughput", *(CORPUS / case for case in cases), *flags)["runs"]
+    assert len(runs) == 4
+    for run in runs:
+        wanted = expected(run["label"])["rollout"]["episode_return"]
+        assert run["episodes"][2]["return"] == pytest.approx(wanted, rel=1e-3)
 
 
 @pytest.mark.slow
@@ -153,14 +152,13 @@ def test_the_python_api_paces_a_loop_and_skips_what_cannot_run():
     ],
 )
 def test_bad_input_exits_2_with_cause_and_fix(arguments, message):
-    done = CliRunner().invoke(main, list(map(str, arguments)))
-    assert (done.exit_code, done.stdout) == (2, "")
-    assert message in done.stderr
+    done = invoke(*arguments, code=2)
+    assert message in done.stderr and not done.stdout
 
 
 @pytest.mark.slow
 def test_an_error_from_the_child_exits_2_as_well():
     assert (
         "does not fit"
-        in rleval("latency", CARTPOLE, "--env", "Pong", "--backend", "onnx", code=2).stderr
+        in invoke("latency", CARTPOLE, "--env", "Pong", "--backend", "onnx", code=2).stderr
     )

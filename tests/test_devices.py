@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 import torch
-from helpers import EXAMPLES, TESTS, rleval
+from helpers import EXAMPLES, TESTS, invoke
 
 from evaluator import BadInput
 from evaluator.analysis.findings import findings_for
@@ -129,7 +129,7 @@ def test_placement_is_read_as_onnx_runtime_really_reports_it():
     ],
 )
 def test_cuda_without_a_gpu_exits_2(command):
-    done = rleval(
+    done = invoke(
         command[0], EXAMPLES / "cartpole", *command[1:], code=2, env={"CUDA_VISIBLE_DEVICES": ""}
     )
     assert "--device cuda" in done.stderr and "--device cpu" in done.stderr and not done.stdout

@@ -3,16 +3,22 @@ import random
 import shutil
 
 import pytest
-from helpers import CORPUS, KNOWN, TESTS, codes, rleval_json
+from helpers import CORPUS, KNOWN, TESTS, codes, invoke_json
 
 import evaluator
 from evaluator.analysis.diagnosis import config_findings, driver_evaluation
+from evaluator.api import diagnose
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.training_log import find_log
 
 LOGS = TESTS / "training-logs"
 CASES = TESTS / "cases/opening"
 FAULTS = {"drift", "memory-growth", "callback-overhead", "gpu-unused", "endless-episode"}
+
+
+@pytest.fixture(autouse=True)
+def short_battery(monkeypatch):
+    monkeypatch.setattr(diagnose, "REPEAT_SECONDS", 0.25)
 
 
 @pytest.mark.parametrize("file", ["", "progress.csv"])
@@ -89,7 +95,7 @@ def test_evaluation_on_the_driver_is_named():
 
 @pytest.mark.slow
 def test_memory_tracking_callbacks_are_measured_and_tracemalloc_is_named():
-    result = rleval_json("doctor", CORPUS / "old_sac_memory_callbacks/checkpoint")
+    result = invoke_json("doctor", CORPUS / "old_sac_memory_callbacks/checkpoint")
     assert (
         codes(result)[0] == "callback-overhead"
         and "tracemalloc" in result["findings"][0]["message"]
@@ -104,7 +110,7 @@ def test_a_leak_and_an_endless_episode_are_found():
         "--max-episode-steps",
         3000,
     ]
-    found = set(codes(rleval_json("doctor", *KNOWN, *flags)))
+    found = set(codes(invoke_json("doctor", *KNOWN, *flags)))
     assert {"endless-episode", "memory-growth"} <= found and "long-episode" not in found
 
 

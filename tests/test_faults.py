@@ -11,7 +11,7 @@ import uuid
 
 import psutil
 import pytest
-from helpers import CORPUS, KNOWN, RLEVAL, TESTS, codes, rleval, rleval_json
+from helpers import CORPUS, KNOWN, RLEVAL, TESTS, codes, invoke, invoke_json, rleval
 
 from evaluator.api.planning import make_setup
 from evaluator.backends.engine import Target
@@ -20,22 +20,17 @@ from evaluator.options import read_options
 from evaluator.runner.supervision import Watch
 from evaluator.scenarios import LATENCY
 
-SERIAL = ["latency", *KNOWN, "--backend", "onnx"]
-ON_RAY = [
-    "throughput",
-    *KNOWN,
-    "--backend",
-    "rllib",
-    "--workers",
-    2,
-    "--envs-per-worker",
-    1,
-    "--oversubscribe",
-]
+#: A bundle in this env needs neither torch nor RLlib, so its workers start in a moment.
+BUNDLE = TESTS / "saved/bundle-1"
+ODD = ["--import", TESTS / "cases/faults/odd_env.py", "--env", "ToyOdd-v0"]
+TWO_WORKERS = ["--workers", 2, "--envs-per-worker", 1, "--oversubscribe"]
+SERIAL, ON_RAY = ["latency", BUNDLE, *ODD], ["throughput", BUNDLE, *ODD, *TWO_WORKERS]
+#: RLlib's sampler catches an env's errors itself.
+IN_RLLIB = ["throughput", CORPUS / "new_ppo_cartpole", *ODD, *TWO_WORKERS, "--backend", "rllib"]
 CAUSES = {
-    "raise": "lost its connection",
-    "hang": r"(?s)hangs.*user_code\.py.*_fail",
-    "segfault": "Segmentation fault",
+    "raise": "RuntimeError: lost",
+    "hang": r"(?s)hangs.*odd_env\.py.*step",
+    "segv": "Segmentation fault",
     "kill": "SIGKILL",
     "nan": "NaN",
 }
@@ -69,19 +64,14 @@ def wait_for(condition, seconds):
 @pytest.mark.parametrize(
     ("command", "fault"),
     [
-        *((SERIAL, fault) for fault in CAUSES),
-        *((ON_RAY, fault) for fault in ("raise", "hang", "segfault", "kill")),
+        *(pytest.param(SERIAL, fault, id=f"serial-{fault}") for fault in CAUSES),
+        *(pytest.param(ON_RAY, fault, id=f"ray-{fault}") for fault in ("hang", "segv", "kill")),
+        pytest.param(IN_RLLIB, "raise", id="ray-raise"),
     ],
-    ids=lambda value: value if isinstance(value, str) else value[0],
 )
 def test_a_fault_is_named_and_what_was_measured_is_saved(command, fault, tmp_path, marked):
     # At 1 ms a step, the fault comes after the check, the warm-up and a first snapshot.
-    config = {
-        "step_us": 1000,
-        "fault": fault,
-        "fault_at": 900,
-        "fault_marker": str(tmp_path / "once"),
-    }
+    config = {"step_ms": 1, "mode": fault, "at": 900, "once": str(tmp_path / "once")}
     flags = ["--env-config", json.dumps(config), "--steps", 10**6, "--stall-timeout", 3]
     done = rleval(*command, *flags, "--out", tmp_path / "r.json", code=1, env=marked)
     assert re.search(r"worker \d .*episode \d+, step \d+, phase env", done.stderr), done.stderr
@@ -93,9 +83,8 @@ def test_a_fault_is_named_and_what_was_measured_is_saved(command, fault, tmp_pat
 
 @pytest.mark.slow
 def test_a_fault_before_the_first_repeat_is_located_too():
-    done = rleval(
-        *SERIAL, "--env-config", '{"fault": "raise", "fault_at": 70}', "--format", "json", code=1
-    )
+    flags = ["--backend", "onnx", "--env-config", '{"fault": "raise", "fault_at": 70}']
+    done = invoke("latency", *KNOWN, *flags, "--format", "json", code=1)
     assert "episode 1, step 20, phase env (during the agreement check)" in done.stderr
     assert json.loads(done.stdout)["status"] == "partial"
 
@@ -110,7 +99,7 @@ def test_an_endless_episode_is_cut_and_flagged():
         "--episodes",
         2,
     ]
-    result = rleval_json("throughput", *KNOWN, *flags, "--workers", 0, "--repeats", 1)
+    result = invoke_json("throughput", *KNOWN, *flags, "--workers", 0, "--repeats", 1)
     for run in result["runs"]:
         assert [(e["steps"], e["complete"]) for e in run["episodes"]] == [(300, False)] * 2
     assert "endless-episode" in codes(result)
@@ -127,13 +116,7 @@ def start(command, tmp_path, marked, config):
 @pytest.mark.slow
 @pytest.mark.parametrize("command", [SERIAL, ON_RAY], ids=lambda command: command[0])
 def test_ctrl_c_saves_the_partial_result(command, tmp_path, marked):
-    # An unknown fault does nothing but create the marker, once measuring is under way.
-    config = {
-        "step_us": 1000,
-        "fault": "none",
-        "fault_at": 900,
-        "fault_marker": str(tmp_path / "on"),
-    }
+    config = {"step_ms": 1, "mark_at": 900, "mark": str(tmp_path / "on")}  # once it measures
     process = start(command, tmp_path, marked, config)
     wait_for((tmp_path / "on").exists, 180)
     os.killpg(process.pid, signal.SIGINT)
@@ -144,9 +127,7 @@ def test_ctrl_c_saves_the_partial_result(command, tmp_path, marked):
 
 @pytest.mark.slow
 def test_killing_rleval_leaves_no_process_even_of_a_hung_worker(tmp_path, marked):
-    process = start(
-        ON_RAY, tmp_path, marked, {"fault": "hang", "fault_marker": str(tmp_path / "on")}
-    )
+    process = start(ON_RAY, tmp_path, marked, {"mode": "hang", "once": str(tmp_path / "on")})
     wait_for((tmp_path / "on").exists, 180)
     started = psutil.Process(process.pid).children(recursive=True)
     listening = [c.laddr.ip for p in started for c in p.net_connections() if c.status == "LISTEN"]
@@ -157,7 +138,7 @@ def test_killing_rleval_leaves_no_process_even_of_a_hung_worker(tmp_path, marked
     assert {p.nice() for p in started if p.name().startswith("ray::Actor")} == {own}
 
     # A second run neither joins that cluster nor ends it.
-    rleval("throughput", *KNOWN, "--backend", "onnx", "--workers", 1, "--steps", 80, "--repeats", 1)
+    invoke("throughput", BUNDLE, "--workers", 1, "--steps", 80, "--repeats", 1)
     assert process.poll() is None
 
     process.kill()
@@ -165,15 +146,10 @@ def test_killing_rleval_leaves_no_process_even_of_a_hung_worker(tmp_path, marked
     wait_for(lambda: not [p for p in started if p.is_running() and p.status() != "zombie"], 15)
 
 
-def odd(command="latency"):
-    code = ["--import", TESTS / "cases/faults/odd_env.py", "--env", "odd_env:Odd"]
-    return [command, CORPUS / "new_ppo_cartpole", *code, "--backend", "onnx"]
-
-
 @pytest.mark.slow
 def test_a_hangup_and_further_signals_keep_the_result_and_close_the_env(tmp_path, marked):
     config = {"step_ms": 1, "mark_at": 900, "mark": str(tmp_path / "on"), "spawn": "daemon"}
-    process = start(odd(), tmp_path, marked, config | {"closed": str(tmp_path / "closed")})
+    process = start(SERIAL, tmp_path, marked, config | {"closed": str(tmp_path / "closed")})
     wait_for((tmp_path / "on").exists, 180)
     for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGTERM):
         process.send_signal(number)
@@ -184,13 +160,13 @@ def test_a_hangup_and_further_signals_keep_the_result_and_close_the_env(tmp_path
 
 @pytest.mark.slow
 def test_a_crashed_envs_simulator_is_ended(marked):
-    rleval(*odd(), "--env-config", '{"mode": "segv", "spawn": "session"}', code=1, env=marked)
+    rleval(*SERIAL, "--env-config", '{"mode": "segv", "spawn": "session"}', code=1, env=marked)
 
 
 @pytest.mark.slow
 def test_an_env_that_hangs_in_its_constructor_is_named(marked):
     flags = ["--env-config", '{"mode": "ctor_hang"}', "--stall-timeout", 2]
-    done = rleval(*odd(), *flags, code=1, env=marked)
+    done = rleval(*SERIAL, *flags, code=1, env=marked)
     assert re.search(r"(?s)hangs while creating the env.*odd_env\.py", done.stderr)
 
 

@@ -6,21 +6,15 @@ import shutil
 import fakes
 import numpy as np
 import pytest
-from click.testing import CliRunner
-from helpers import CORPUS, EXAMPLES, TESTS, codes, open_worker, play
+from helpers import CORPUS, EXAMPLES, TESTS, codes, invoke, open_worker, play
 
 import evaluator
 from evaluator import RunFailed
 from evaluator.analysis.findings import findings_for
-from evaluator.cli import main
 from evaluator.measure.samples import Work
 
 FAULTS, CARTPOLE = TESTS / "cases/faults", CORPUS / "new_ppo_cartpole/checkpoint"
 ODD = {"imports": FAULTS / "odd_env.py", "env": "odd_env:Odd"}
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)))
 
 
 @pytest.mark.slow
@@ -78,8 +72,8 @@ def test_actions_that_differ_late_are_reported():
 )
 def test_a_gate_that_cannot_judge_fails(base, new, flags, code, message):
     files = [FAULTS / f"gate/{name}.json" for name in (base, new)]
-    done = invoke("compare", *files, "--fail-if-slower", 10, "--format", "json", *flags)
-    assert done.exit_code == code and message in done.stderr
+    done = invoke("compare", *files, "--fail-if-slower", 10, "--format", "json", *flags, code=code)
+    assert message in done.stderr
     assert (json.loads(done.stdout)["details"]["gate"]["outcome"] == "passed") == (code == 0)
 
 
@@ -112,8 +106,7 @@ def test_an_output_never_replaces_an_input_or_a_log(tmp_path, monkeypatch):
         ["latency", CARTPOLE, "--env-config", "@env.json", "--samples", "link.json"],
         ["latency", CARTPOLE, "--out", "same", "--samples", "same"],
     ):
-        done = invoke(*arguments)
-        assert done.exit_code == 2 and "file name" in done.stderr, arguments
+        assert "file name" in invoke(*arguments, code=2).stderr, arguments
     assert {file: file.read_bytes() for file in trial.iterdir()} == before
 
 
@@ -121,7 +114,7 @@ def test_an_output_never_replaces_an_input_or_a_log(tmp_path, monkeypatch):
 def test_a_run_that_measured_nothing_leaves_an_earlier_result(tmp_path, inline_workers):
     earlier = shutil.copy(FAULTS / "gate/base.json", tmp_path / "result.json")
     flags = ["--import", ODD["imports"], "--env", ODD["env"], "--env-config", '{"mode": "raise"}']
-    assert invoke("latency", CARTPOLE, *flags, "--out", earlier).exit_code == 1
+    invoke("latency", CARTPOLE, *flags, "--out", earlier, code=1)
     assert earlier.read_bytes() == (FAULTS / "gate/base.json").read_bytes()
 
 
@@ -141,5 +134,4 @@ def test_a_full_disk_under_samples_keeps_the_result(inline_workers):
     ],
 )
 def test_absurd_flags_are_refused_at_once(flags):
-    done = invoke(*flags, EXAMPLES / "cartpole")
-    assert done.exit_code == 2 and "beyond the limit" in done.stderr
+    assert "beyond the limit" in invoke(*flags, EXAMPLES / "cartpole", code=2).stderr

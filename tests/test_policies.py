@@ -18,9 +18,9 @@ from helpers import (
     case_input,
     codes,
     expected,
+    invoke_json,
     open_worker,
     play,
-    rleval_json,
 )
 
 import evaluator
@@ -268,7 +268,7 @@ def test_forward_chooses_the_most_observations_that_agree_within_the_budget():
 @pytest.mark.slow
 def test_a_budget_that_no_run_meets_exits_1_with_the_result(tmp_path):
     flags = ["--backend", "onnx", "--batch-size", 4096, "--repeats", 2, "--budget", "p99=1us"]
-    result = rleval_json("forward", SMALL, *flags, "--out", tmp_path / "r.json", code=1)
+    result = invoke_json("forward", SMALL, *flags, "--out", tmp_path / "r.json", code=1)
     assert result == json.loads((tmp_path / "r.json").read_text())
     (run,) = result["runs"]
     assert (run["budget"]["met"], result["best"]) == (False, None)

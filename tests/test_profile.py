@@ -9,7 +9,16 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import CORPUS, EXAMPLES, TESTS, case_input, codes, open_worker, rleval_json
+from helpers import (
+    CORPUS,
+    EXAMPLES,
+    TESTS,
+    case_input,
+    codes,
+    invoke_json,
+    open_worker,
+    rleval_json,
+)
 from ray.rllib.connectors.agent.view_requirement import ViewRequirementAgentConnector
 from ray.rllib.connectors.module_to_env import GetActions
 from torch import nn
@@ -90,7 +99,7 @@ def test_it_finds_a_cost_planted_in_a_layer_a_connector_and_a_wrapper(
 
 @pytest.mark.slow
 def test_the_command_on_cartpole():
-    details = rleval_json("profile", EXAMPLES / "cartpole")["details"]
+    details = invoke_json("profile", EXAMPLES / "cartpole")["details"]
     dense = [layer for layer in details["layers"] if layer["kind"] == "Linear"]
     assert [(layer["name"], layer["output_shape"]) for layer in dense] == [
         ("encoder.actor_encoder.net.mlp.0", [1, 256]),

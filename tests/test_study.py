@@ -4,7 +4,7 @@ import shutil
 import pandas as pd
 import pytest
 import torch
-from helpers import CORPUS, TESTS, rleval
+from helpers import CORPUS, TESTS, invoke
 
 import evaluator
 from evaluator.api import studies
@@ -28,8 +28,9 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
         evaluator.study([good, bad], out, **FLAGS)
     (first,) = out.glob("results/new*")
     measured = first.read_bytes()
+    monkeypatch.setattr(studies, "measure", measure)
 
-    done = rleval(*shlex.split((out / "command.txt").read_text())[1:], code=1)
+    done = invoke(*shlex.split((out / "command.txt").read_text())[1:], code=1)
     assert "3 of 6 cells failed" in done.stderr and first.read_bytes() == measured
     table = pd.read_csv(out / "results.csv")
     assert table.status.tolist() == ["complete"] * 4 + ["partial"] * 3

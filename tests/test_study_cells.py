@@ -1,4 +1,4 @@
-"""What a study measures, keeps and refuses. Runs of exact cost stand in for the measuring."""
+"""What a study measures, keeps and refuses. Runs of exact cost stand in for the workers."""
 
 import shutil
 import subprocess
@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import CORPUS, TESTS
-from in_process import use_inline_workers
-from made_results import judged, log
+from made_results import MACHINE, log
 
 import evaluator
 from evaluator import BadInput, RunFailed
-from evaluator.api import studies
+from evaluator.analysis.summary import summarize_runs
+from evaluator.api import measuring, studies
 from evaluator.api.studying import folder
 from evaluator.api.studying.fingerprint import fingerprint
 from evaluator.api.studying.progress import StudyProgress
@@ -38,20 +38,20 @@ def calls(monkeypatch):
     class Calls(list):
         errors = {}  # noqa: RUF012
 
-    def measure(scenario, paths, options, progress):
-        made.append((scenario.name, *options.label))
-        for label in set(options.label) & made.errors.keys():
+    def carry_out(plan, result, skipped, progress):
+        command, labels = result.command, [job.label for job in plan.jobs]
+        made.append((command, *labels))
+        for label in set(labels) & made.errors.keys():
             raise made.errors[label]
-        pairs = zip(paths, options.label, strict=True)
-        logs = [log(COSTS.get(path.name, 70), scenario.name, label=label) for path, label in pairs]
-        result, failure = judged(*logs, fail_if_slower=options.fail_if_slower)
-        result.findings.append(Finding(code="horizon", message=f"{options.label[-1]}: A note."))
-        if failure:
-            raise RunFailed(failure).carrying(result)
+        costs = [COSTS.get(job.saved.path.parent.name, 70) for job in plan.jobs]
+        logs = [log(us, command, label=label) for us, label in zip(costs, labels, strict=True)]
+        result.runs = summarize_runs(logs)
+        result.findings.append(Finding(code="horizon", message=f"{labels[-1]}: A note."))
         return result
 
     made = Calls()
-    monkeypatch.setattr(studies, "measure", measure)
+    monkeypatch.setattr(measuring, "carry_out", carry_out)
+    monkeypatch.setattr(measuring, "describe_machine", lambda: dict(MACHINE))
     return made
 
 
@@ -234,8 +234,7 @@ def test_progress_comes_as_plain_lines_with_the_time_left(capsys):
 
 
 @pytest.mark.slow
-def test_real_checkpoints_are_paired_and_one_that_cannot_run_is_named(tmp_path, monkeypatch):
-    use_inline_workers(monkeypatch)
+def test_real_checkpoints_are_paired_and_one_that_cannot_run_is_named(tmp_path, inline_workers):
     paths, flags = [PPO, CORPUS / "new_bc", OLD], {"backend": "rllib", "steps": 20, "repeats": 2}
     with pytest.raises(RunFailed, match="1 of 3 cells") as failure:
         evaluator.study(paths, tmp_path, only="latency", **flags)

@@ -71,15 +71,20 @@ def measure(
         check_output(Path(options.samples), "--samples", inputs_of(paths, options.typed))
     plan, skipped = planning.make_plan(scenario, policies, options)
     result = carry_out(plan, new_result(scenario.name, policies, options), skipped, progress)
+    if failure := judge_runs(result, options):
+        raise RunFailed(failure).carrying(result)
+    return result
+
+
+def judge_runs(result: Result, options: Options) -> str | None:
+    """Adds the budget, the comparisons and the gate. Returns the message if one does not hold."""
     failures = [apply_budget(result, read_limit(options.budget))] if options.budget else []
-    if len(policies) > 1:
+    if len(result.checkpoints) > 1:
         result.options["min_effect"] = least_effect(options)
         result.comparisons, unjudged = compare_policies(result, options)
         failures.append(close_gate(result, options, unjudged))
     result.findings = _merged([*findings_for(result), *result.findings])
-    if message := "\n".join(filter(None, failures)):
-        raise RunFailed(message).carrying(result)
-    return result
+    return "\n".join(filter(None, failures)) or None
 
 
 def new_result(command: str, policies: Sequence[Named], options: Options) -> Result:

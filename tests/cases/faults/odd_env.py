@@ -1,4 +1,5 @@
-"""CartPole-shaped env that misbehaves as env_config {"mode": ..., "at": step} says."""
+"""CartPole-shaped env that misbehaves as env_config {"mode": ..., "at": step} says. With
+{"once": FILE}, only the first env to create that file does."""
 
 import os
 import subprocess
@@ -62,9 +63,16 @@ class Odd(gym.Env):
             return o[None]
         if m == "none":
             return None
-        if m == "inf":
-            o[:] = np.inf
+        if m in ("inf", "nan"):
+            o[:] = float(m)
         return o
+
+    def is_first(self):
+        try:
+            open(self.c.get("once", os.devnull), "x" if "once" in self.c else "w").close()
+        except FileExistsError:
+            return False
+        return True
 
     def step(self, action):
         self.age += 1
@@ -74,7 +82,11 @@ class Odd(gym.Env):
             time.sleep(self.c["step_ms"] / 1e3)
         if self.age == self.c.get("mark_at", -1):
             open(self.c["mark"], "w").write(str(os.getpid()))
-        if self.age == self.c.get("at", 20):
+        if self.age == self.c.get("at", 20) and self.is_first():
+            if m == "hang":
+                time.sleep(3600)
+            if m == "kill":
+                os.kill(os.getpid(), 9)
             if m == "exit":
                 sys.exit(0)
             if m == "os_exit":
@@ -100,3 +112,7 @@ class Odd(gym.Env):
             open(self.c["closed"], "w").close()
         if self.mode == "close_hang":
             time.sleep(3600)
+
+
+# By this name it needs no Ray. A class that takes a config gets RLlib's EnvContext.
+gym.register("ToyOdd-v0", lambda **config: Odd(config))

@@ -1,0 +1,58 @@
+"""What the release 3fdf8da saved opens whole, and its finished studies resume."""
+
+import json
+import shlex
+import shutil
+
+import pytest
+from helpers import CORPUS, TESTS, invoke, open_worker, play
+from test_reports import without_newer_fields
+
+import evaluator
+from evaluator.api import studies
+from evaluator.options import FORMATS
+from evaluator.report import plots
+
+SAVED, CASES = TESTS / "saved/3fdf8da", TESTS / "cases"
+RESULTS = sorted([*SAVED.glob("*.json"), *SAVED.glob("study-*/study.json")])
+#: What the studies' commands name.
+INPUTS = {
+    "cartpole": CORPUS / "new_ppo_cartpole/checkpoint",
+    "dqn": CORPUS / "new_dqn_cartpole/checkpoint",
+    "team_old": CASES / "verdicts/team_old",
+    "team_new": CASES / "verdicts/team_new",
+    "track_env.py": CASES / "inputs/track_env.py",
+    "ones.json": CASES / "inputs/ones.json",
+}
+
+
+@pytest.mark.parametrize("file", RESULTS, ids=lambda file: str(file.relative_to(SAVED)))
+def test_a_result_opens_whole_and_renders(file):
+    result, saved = evaluator.load(file), json.loads(file.read_text())
+    assert without_newer_fields(result.to_dict(), saved) == saved
+    for format in set(FORMATS) - {"html"}:  # that one draws figures, which takes seconds
+        assert evaluator.render(result, format, details=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [("bundle-int8", "int8"), ("bundle-lstm", "fp32"), ("bundle-long-config", "fp32")],
+)
+def test_a_bundle_acts_as_its_samples_say(name, precision):
+    worker = open_worker(SAVED / name, precision=precision, no_env=True)
+    assert play(worker, steps=5).steps == 5 and worker.run.agreement.actions > 0.9
+
+
+@pytest.mark.parametrize("name", ["study-gate", "study-teams", "study-long-config"])
+def test_a_finished_study_resumes(name, tmp_path, monkeypatch):
+    out = shutil.copytree(SAVED / name, tmp_path / name)
+    for input, source in INPUTS.items():
+        (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / input)
+    before = {file: file.read_bytes() for file in (out / "results").iterdir()}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plots, "figures", lambda *_: {})
+    monkeypatch.setattr(studies, "measure", lambda *_: pytest.fail("measured again"))
+    # That release abbreviated a long list in its command.txt.
+    command = (out / "command.txt").read_text().replace("""'{"waypoints": "..."}'""", "@ones.json")
+    invoke(*shlex.split(command)[1:])
+    assert {file: file.read_bytes() for file in (out / "results").iterdir()} == before

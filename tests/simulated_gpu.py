@@ -2,7 +2,8 @@
 
 Tensors of the two devices do not mix, and numpy cannot read the GPU's. A non-blocking copy from
 pinned memory lands only when someone waits. A CUDA graph replays operations on the memory that it
-recorded them on, with no Python. It says nothing about speed.
+recorded them on, with no Python, and freeing one breaks a recording that is under way. It says
+nothing about speed.
 """
 
 import contextlib
@@ -163,6 +164,9 @@ class CudaGraph(TorchDispatchMode):
             call = tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result))
             self.operations.append((func, *call))
         return result
+
+    def __del__(self):
+        self.device.failed_recordings += self.device.recording
 
     def capture_begin(self, capture_error_mode):
         self.device.recording = True

@@ -2,6 +2,8 @@
 
 import importlib
 import time
+import zipfile
+from types import SimpleNamespace
 
 import pytest
 from helpers import TESTS
@@ -36,3 +38,27 @@ def test_without_a_gpu_its_checks_are_not_run(script, tmp_path, monkeypatch):
     outcomes = [script.attempt(*step) for step in steps if step[0] == "cuda"]
     assert {outcome.status for outcome in outcomes} == {"not run"}
     assert all("--device cuda cannot be used" in outcome.detail for outcome in outcomes)
+
+
+@pytest.mark.parametrize("seconds", [0, 0.01], ids=["before its start", "while it runs"])
+def test_a_check_that_runs_out_of_time_fails(script, seconds, tmp_path):
+    checks = script.Checks(tmp_path, tmp_path, time.monotonic() + seconds)
+    late = script.attempt("cuda", "sweep", checks.sweep)
+    assert late.status == "FAILED" and "--minutes" in late.detail
+    assert script.conclude([script.Outcome("cuda", "", "passed", 0, ""), late])[0] == 1
+
+
+def test_one_archive_holds_every_result(script, tmp_path):
+    (tmp_path / "sweep.json").write_text("{}")
+    for status in ("not run", "passed"):
+        script.save([script.Outcome("cuda", "sweep", status, 0, "")], tmp_path)
+    with zipfile.ZipFile(tmp_path / script.ARCHIVE) as archive:
+        assert archive.namelist() == ["report.json", "report.txt", "sweep.json"]
+        assert archive.read("report.txt").startswith(b"passed")
+
+
+def test_the_stopwatch_makes_a_few_calls_at_any_batch_size(script):
+    stopwatch, calls = importlib.import_module("stopwatch"), []
+    engine = SimpleNamespace(batch=16, load=len, compute=lambda: calls.append(1), fetch=list)
+    stopwatch.rleval_us(engine)
+    assert len(calls) == stopwatch.CALLS

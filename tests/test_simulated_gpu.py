@@ -1,12 +1,13 @@
 """The CUDA path, run on the simulated device."""
 
+import gc
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from helpers import CORPUS, EXAMPLES, TESTS, InProcess, assert_same_actions, case_input, play
+from helpers import CORPUS, TESTS, InProcess, assert_same_actions, case_input, play
 from simulated_gpu import SIMULATED_BACKENDS, simulated_gpu
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -144,6 +145,20 @@ def test_a_network_that_waits_for_the_gpu_is_not_recorded(gpu):
     assert engine.accelerations == ["pinned-memory"] and not gpu.failed_recordings
 
 
+def test_no_discarded_engines_graph_is_freed_during_a_recording(gpu):
+    in_use = [engines_of(Network())(2)]
+
+    def discard(y):
+        if gpu.recording:
+            assert not gc.isenabled()
+            in_use.clear()
+            gc.collect()
+        return y
+
+    assert sorted(engines_of(Network(discard))(2).accelerations) == FAST
+    assert not in_use and not gpu.failed_recordings and gc.isenabled()
+
+
 def test_a_recording_that_gives_other_answers_is_not_used(gpu):
     def on_the_host(y):  # work that the recording does not see
         with torch._C.DisableTorchFunction():
@@ -230,7 +245,7 @@ def test_every_row_spreads_its_workers_over_the_gpus(gpu_in_workers, monkeypatch
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 2}')
     layout = {"workers": "2,3", "envs_per_worker": 1, "oversubscribe": True}
     result = evaluator.throughput(
-        EXAMPLES / "cartpole", backend="torch", device="cuda", steps=30, repeats=1, **layout
+        TESTS / "saved/bundle-1", device="cuda", steps=30, repeats=1, **layout
     )
     two, three = ([worker.gpu for worker in run.per_worker] for run in result.runs)
     assert len(set(two)) == 2 and three == [*two, two[0]]

@@ -1,7 +1,9 @@
 """Records a torch engine's work as CUDA graphs, which then launch it in one call per phase."""
 
 import contextlib
+import gc
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
@@ -14,6 +16,8 @@ from evaluator.backends.replay_check import first_faithful
 from evaluator.backends.torch_engine import TorchEngine
 
 Step = Callable[[], None]
+#: Every CUDA graph of this process that has not been freed yet.
+_GRAPHS: "weakref.WeakSet[torch.cuda.CUDAGraph]" = weakref.WeakSet()
 
 
 def fastest_engine(
@@ -77,7 +81,8 @@ class CapturedEngine(TorchEngine):
     def _record(self, step: Step) -> Step:
         recorded = torch.cuda.CUDAGraph()
         self._graphs.append(recorded)
-        with warnings.catch_warnings(record=True) as caught:
+        _GRAPHS.add(recorded)
+        with _nothing_freed(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             # torch.cuda.graph would stay on the recording stream after a failure.
             recorded.capture_begin(capture_error_mode="thread_local")
@@ -93,6 +98,19 @@ class CapturedEngine(TorchEngine):
 def _recording_stream() -> torch.cuda.Stream:
     """CUDA cannot record the default stream. One serves all, since each takes a workspace."""
     return torch.cuda.Stream()
+
+
+@contextlib.contextmanager
+def _nothing_freed() -> Iterator[None]:
+    """Freeing a discarded engine's graph or memory would break the recording that is under way."""
+    held, was_collecting = list(_GRAPHS), gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        held.clear()
+        if was_collecting:
+            gc.enable()
 
 
 @contextlib.contextmanager

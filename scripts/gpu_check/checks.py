@@ -32,11 +32,11 @@ except BadInput as refusal:
 
 
 class Failed(Exception):
-    pass
+    """The check gave a wrong answer, crashed or ran out of time."""
 
 
 class NotRun(Exception):
-    pass
+    """This machine lacks what the check needs."""
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Checks:
     def _python(self, *arguments: object) -> str:
         left = self.deadline - time.monotonic()
         if left <= 0:
-            raise NotRun("No time was left; --minutes gives more.")
+            raise Failed("No time was left; --minutes gives more.")
         command = [sys.executable, *map(str, arguments)]
         with (self.out / "log.txt").open("a+") as log:
             start = log.tell()
@@ -62,7 +62,7 @@ class Checks:
                     command, stdout=subprocess.PIPE, stderr=log, text=True, timeout=left
                 )
             except subprocess.TimeoutExpired:
-                raise NotRun("It did not end in time; --minutes gives more.") from None
+                raise Failed("It did not end in time; --minutes gives more.") from None
             if done.returncode:
                 log.seek(start)
                 raise Failed(f"Exit {done.returncode}. {done.stdout[-600:]} {log.read()[-400:]}")

@@ -1,6 +1,7 @@
 """Check rleval's CUDA path on this machine, with no install and no network.
 
-Exit 0: a GPU was checked, and nothing failed. 1: a check failed. 2: no GPU was checked.
+Exit 0: a GPU was checked, and nothing failed. 1: a check failed or ran out of time.
+2: no GPU was checked.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import platform
 import sys
 import tempfile
 import time
+import zipfile
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
@@ -20,6 +22,8 @@ import wheels
 from checks import ROOT, Checks, Failed, NotRun
 
 FOLDER = ROOT / ".gpu-check"
+#: Holds all the other results, for a machine from which only a few files can be brought back.
+ARCHIVE = "all-results.zip"
 PASSED, FAILED, NOT_RUN = "passed", "FAILED", "not run"
 
 
@@ -90,6 +94,9 @@ def save(outcomes: list[Outcome], out: Path) -> None:
     }
     (out / "report.json").write_text(json.dumps(report, indent=1) + "\n")
     (out / "report.txt").write_text("\n".join([*map(line, outcomes), summary, ""]))
+    with zipfile.ZipFile(out / ARCHIVE, "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in sorted([*out.glob("*.json"), *out.glob("*.txt")]):
+            archive.write(file, file.name)
 
 
 def lacking() -> str | None:
@@ -123,7 +130,7 @@ def run(out: Path, minutes: float, scratch: Path) -> int:
         print(line(outcomes[position]), flush=True)
     save(outcomes, out)
     code, summary = conclude(outcomes)
-    print(f"{summary} The results are in {out}.")
+    print(f"{summary} The results are in {out}, and {ARCHIVE} there holds them all.")
     return code
 
 

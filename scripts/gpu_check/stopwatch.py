@@ -59,7 +59,7 @@ def second_clock_us(call: Callable[[], object], on_gpu: bool) -> float:
 
 
 def rleval_us(engine: Engine) -> dict[str, float]:
-    ledger = Ledger(Work(steps=CALLS * engine.batch, envs=engine.batch))
+    ledger = Ledger(Work(steps=CALLS, envs=engine.batch))  # a step is one call on a whole batch
     forward_loop(engine, [[FRAMES.buffer(engine.batch)]], ledger)(None)
     histograms = ledger.close().histograms
     return {phase: histograms[phase].percentile(50) / 1e3 for phase in ACTION_PHASES}

@@ -1,12 +1,42 @@
-"""What is known to be wrong, or untested, in the libraries that rleval was installed beside."""
+"""What is missing, wrong or untested in the libraries that rleval was installed beside."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from importlib import metadata
 
+from evaluator.errors import BadInput, summarize
+
 OLDEST_RAY, NEWEST_RAY = (2, 49), (2, 61)
 TESTED_RAY = "Ray {}.{} to {}.{}".format(*OLDEST_RAY, *NEWEST_RAY)
 ONNX_RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
+_RLLIB = '"ray[rllib]>={}.{},<{}.{}"'.format(*OLDEST_RAY, NEWEST_RAY[0], NEWEST_RAY[1] + 1)
+#: The libraries that a plain install leaves out. By module: its name, and how to get it.
+OPTIONAL = {
+    "onnxruntime": (
+        "ONNX Runtime",
+        "Run `pip install onnxruntime`, or for an NVIDIA GPU `pip install onnxruntime-gpu`.",
+    ),
+    "ray": ("Ray", f"Run `pip install {_RLLIB} torch`."),
+    "torch": ("torch", "Run `pip install torch`."),
+    "gymnasium": ("Gymnasium", "Run `pip install gymnasium`."),
+}
+
+
+def missing_library(error: BaseException) -> BadInput | None:
+    """The error to show in its place, if this is the failed import of an optional library."""
+    if not (isinstance(error, ModuleNotFoundError) and error.name in OPTIONAL):
+        return None
+    name, fix = OPTIONAL[error.name]
+    return BadInput(f"This needs {name}, which is not installed.\n{fix}")
+
+
+def cannot_import_rllib(error: ImportError) -> BadInput:
+    """Ray may be there without the packages of its `rllib` extra."""
+    return BadInput(
+        "A checkpoint runs in RLlib and torch, which cannot be imported "
+        f"({summarize(error, 160)}).\n{OPTIONAL['ray'][1]}"
+    )
 
 
 def is_tested_ray(version: str) -> bool:
@@ -14,7 +44,12 @@ def is_tested_ray(version: str) -> bool:
 
 
 def installed_versions(*names: str) -> dict[str, str]:
-    return {name: found.version for name in names for found in metadata.distributions(name=name)}
+    """Of those that are installed. Where the path has two, the first is the one that runs."""
+    versions = {}
+    for name in names:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
 
 
 def fix_for_untested_ray() -> str | None:

@@ -4,7 +4,6 @@ import contextlib
 import platform
 import re
 import sys
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import loky
 import psutil
 
 from evaluator.errors import BadInput
+from evaluator.installation import installed_versions
 from evaluator.version import __version__
 
 LIBRARIES = ("ray", "torch", "onnxruntime-gpu", "onnxruntime", "gymnasium", "ale-py", "numpy")
@@ -32,9 +32,7 @@ def too_many_workers(workers: int, cores: int, where: str) -> BadInput:
 def describe_machine() -> dict[str, Any]:
     """Call before starting any work: it samples how busy the machine is without rleval."""
     versions = {"rleval": __version__, "python": platform.python_version()}
-    for name in LIBRARIES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
+    versions |= installed_versions(*LIBRARIES)
     return {
         "cpu": _processor(),
         "cores": usable_cores(),

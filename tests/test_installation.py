@@ -1,41 +1,76 @@
-"""rleval installs beside the user's libraries, and says when those are not the tested ones."""
+"""rleval installs beside the user's libraries, and says when those are missing or untested."""
 
-import runpy
+import tomllib
 
-from helpers import TESTS
+import pytest
+from helpers import EXAMPLES, TESTS, rleval
 from packaging.requirements import Requirement
 
+import evaluator
 from evaluator import installation
 
-SETUP = runpy.run_path(str(TESTS.parent / "setup.py"))
+PROJECT = tomllib.loads((TESTS.parent / "pyproject.toml").read_text())["project"]
+BUNDLE = TESTS / "saved/bundle-1"
 
 
-def requirements(installed, bundles_only=False):
-    lines = SETUP["adapted"](SETUP["declared"](), installed, bundles_only)
-    return {wanted.name: wanted for wanted in map(Requirement, lines)}
+def requirements(lines):
+    """By name, with rleval's own extras spelled out."""
+    found = {}
+    for wanted in map(Requirement, lines):
+        if wanted.name != "rleval":
+            found[wanted.name] = wanted
+            continue
+        for extra in wanted.extras:
+            found |= requirements(PROJECT["optional-dependencies"][extra])
+    return found
 
 
 def test_an_empty_environment_gets_all_that_the_headline_needs():
-    wanted = requirements({})
+    wanted = requirements(["rleval[all]"])
     assert wanted.keys() >= {"torch", "ale-py", "opencv-python-headless", "onnxruntime"}
-    assert wanted["ray"].extras == {"rllib"}
+    assert wanted["ray"].extras == {"rllib"} and "onnxruntime-gpu" not in wanted
     for minor in range(40, 70):
         version = f"2.{minor}.1"
         assert (version in wanted["ray"].specifier) == installation.is_tested_ray(version)
 
 
-def test_the_users_libraries_are_left_as_they_are():
-    installed = {"ray": "2.49.2", "gymnasium": "1.2.0", "torch": "2.99.0+cu130", "numpy": "1.26.4"}
-    wanted = requirements(installed | {"onnxruntime-gpu": "1.22", "opencv-python": "4.10"})
-    assert not wanted.keys() & {"torch", "onnxruntime", "opencv-python-headless"}
-    assert not wanted["ray"].extras and "2.0" not in wanted["numpy"].specifier
-    assert all(v in wanted[name].specifier for name, v in installed.items() if name in wanted)
-    assert "onnxruntime-gpu" not in requirements({"onnxruntime": "1.22"})
+def test_a_plain_install_asks_for_none_of_the_users_libraries():
+    assert PROJECT["dynamic"] == ["version"], "a wheel must not depend on where it was built"
+    wanted = requirements(PROJECT["dependencies"])
+    assert not [n for n in wanted if n.startswith(("ray", "torch", "gym", "onnxruntime", "opencv"))]
+    assert "1.26.4" in wanted["numpy"].specifier
 
 
-def test_a_machine_for_bundles_gets_no_training_library():
-    wanted = requirements({}, bundles_only=True)
-    assert "onnxruntime" in wanted and not wanted.keys() & {"ray", "torch", "gymnasium", "ale-py"}
+@pytest.mark.parametrize(("extra", "build"), [("cpu", "onnxruntime"), ("gpu", "onnxruntime-gpu")])
+def test_a_machine_for_bundles_gets_one_runtime_and_no_training_library(extra, build):
+    assert list(requirements([f"rleval[{extra}]"])) == [build]
+
+
+def test_results_do_not_name_the_version_that_two_releases_had():
+    assert evaluator.__version__ != "0.1.0"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("library", "arguments", "command"),
+    [
+        ("onnxruntime", ["latency", BUNDLE, "--no-env"], "pip install onnxruntime`"),
+        ("gymnasium", ["latency", BUNDLE], "pip install gymnasium"),
+        ("torch", ["forward", BUNDLE, "--backend", "torch"], "pip install torch"),
+        ("ray", ["throughput", BUNDLE, "--workers", 1], 'pip install "ray[rllib]>=2.49,<2.62"'),
+        ("ray", ["latency", EXAMPLES / "cartpole"], 'pip install "ray[rllib]>=2.49,<2.62" torch'),
+    ],
+)
+def test_a_missing_library_gets_the_command_that_installs_it(library, arguments, command, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules[{library!r}] = None")
+    assert command in rleval(*arguments, code=2, env={"PYTHONPATH": tmp_path}).stderr
+
+
+def test_of_two_versions_on_the_path_the_first_is_named(tmp_path, monkeypatch):
+    (tmp_path / "ray-2.55.1.dist-info").mkdir()
+    (tmp_path / "ray-2.55.1.dist-info/METADATA").write_text("Name: ray\nVersion: 2.55.1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert installation.installed_versions("ray", "absent") == {"ray": "2.55.1"}
 
 
 def test_an_untested_ray_is_named_as_the_likely_cause_of_an_error(monkeypatch):

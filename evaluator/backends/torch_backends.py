@@ -18,7 +18,7 @@ class TorchBackend(Backend):
         except ImportError as error:  # a machine that only runs bundles may lack it
             raise Unsupported(
                 f"torch cannot be imported ({summarize(error)}).\n"
-                "Install it, or use --backend onnx."
+                "Run `pip install torch`, or use --backend onnx."
             ) from error
         torch_engine.prepare(target)
 

@@ -13,6 +13,7 @@ from evaluator.backends.backend import Calibration, Engines, Model
 from evaluator.backends.engine import Engine
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.errors import BadInput
+from evaluator.installation import cannot_import_rllib
 from evaluator.measure.agent import Agent
 from evaluator.measure.heartbeat import Heartbeat
 from evaluator.measure.loops import Loop
@@ -53,9 +54,12 @@ class Built:
 
 def import_runtimes(job: Job, setup: Setup) -> None:
     """The slow part of start-up that all policies in a process share."""
-    setup.backend.prepare(setup.target)
     if isinstance(job.saved, Checkpoint):
-        importlib.import_module("evaluator.sources.rllib.source")
+        try:
+            importlib.import_module("evaluator.sources.rllib.source")
+        except ImportError as error:
+            raise cannot_import_rllib(error) from error
+    setup.backend.prepare(setup.target)
 
 
 def load(job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat) -> Source:

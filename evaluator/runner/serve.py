@@ -8,6 +8,7 @@ import traceback
 from typing import Any
 
 from evaluator.errors import RlevalError, RunFailed, summarize
+from evaluator.installation import missing_library
 
 
 def serve() -> None:
@@ -31,7 +32,8 @@ def serve() -> None:
         except RlevalError as error:
             reply = error
         except Exception as error:
-            reply = RunFailed(f"{summarize(error)}\nAdd --verbose to see the traceback.")
+            unexpected = RunFailed(f"{summarize(error)}\nAdd --verbose to see the traceback.")
+            reply = missing_library(error) or unexpected
             reply.details = traceback.format_exc()
         pickle.dump((number, reply), replies)
         replies.flush()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from evaluator.errors import RlevalError, RunFailed, summarize
-from evaluator.installation import fix_for_untested_ray
+from evaluator.installation import fix_for_untested_ray, missing_library
 from evaluator.measure import warmup
 from evaluator.measure.heartbeat import MEASURING, WARMING
 from evaluator.measure.ledger import Ledger
@@ -58,7 +58,7 @@ class Worker:
             error.details = traceback.format_exc()
             raise error from None
         except (Exception, SystemExit, KeyboardInterrupt, Stopped) as error:
-            raise self._fault(error) from None
+            raise missing_library(error) or self._fault(error) from None
         finally:
             self._heartbeat.rest()
 

@@ -10,6 +10,7 @@ import numpy as np
 from evaluator.backends.backend import Model
 from evaluator.backends.engine import OUTPUTS, REWARD, STATE, Port, Target
 from evaluator.errors import BadInput, Unsupported, summarize
+from evaluator.installation import missing_library
 from evaluator.measure.heartbeat import CREATING, Heartbeat
 from evaluator.measure.replay import ReplayEnv, Tape
 from evaluator.notes import Note
@@ -128,7 +129,8 @@ class BundleSource(Source):
             env = self._make_env(0)
         except ImportError as error:
             cause = f"Playing an env needs a package that is not installed ({summarize(error)})."
-            raise BadInput(f"{cause}\nInstall it. {WITHOUT_ENV}") from error
+            problem = missing_library(error) or f"{cause}\nInstall it."
+            raise BadInput(f"{problem} {WITHOUT_ENV}") from error
         except BadInput as error:
             message = str(error).replace("he checkpoint", "he bundle")
             error.args = (message if self._job.env else f"{message}\n{WITHOUT_ENV}",)

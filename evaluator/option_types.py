@@ -140,8 +140,20 @@ class Limit(NamedTuple):
 UNITS = {"us": 1, "ms": 10**3, "s": 10**6}
 
 
-def read_limit(value: Any, flag: str = "--budget") -> Limit:
-    typed = re.sub(r"\s", "", str(value).lower()).replace("\u00b5", "u").replace("\u03bc", "u")
+def read_limits(value: Any, flag: str = "--budget") -> list[Limit]:
+    """From one limit, several with commas between them, or a list of those."""
+    given = value if isinstance(value, list | tuple) else [value]
+    # A comma that no statistic follows is part of a number, which `_read_limit` refuses.
+    texts = [part for each in given for part in re.split(r",(?=\s*[pmPM])", str(each))]
+    return list(dict.fromkeys(_read_limit(flag, each) for each in texts or [""]))
+
+
+def shown_limits(limits: Iterable[Limit]) -> str:
+    return ",".join(map(str, limits))
+
+
+def _read_limit(flag: str, value: str) -> Limit:
+    typed = re.sub(r"\s", "", value.lower()).replace("\u00b5", "u").replace("\u03bc", "u")
     match = re.fullmatch(r"(p50|mean|p90|p99|max)(?:<?=|<|:)(.+?)(us|ms|s)", typed)
     if not (match and 0 < _number(match[2]) < math.inf):
         raise BadInput(
@@ -149,6 +161,21 @@ def read_limit(value: Any, flag: str = "--budget") -> Limit:
             "Name p50, mean, p90, p99 or max, and give the time in us, ms or s."
         )
     return Limit(match[1], float(match[2]) * UNITS[match[3]])
+
+
+def _switch(flag: str, value: Any) -> bool:
+    """Any text would count as true, "false" included."""
+    if isinstance(value, str) or value not in (True, False):
+        raise BadInput(
+            f"{flag.removeprefix('--').replace('-', '_')} is True or False, not {value!r}."
+        )
+    return bool(value)
+
+
+def _file(flag: str, value: Any) -> str:
+    if not os.fspath(value).strip():  # usually a shell variable that was not set
+        raise BadInput(f"{flag} is empty.\nGive it a file, or leave it out.")
+    return str(os.fspath(value))
 
 
 def _env(flag: str, value: Any) -> Any:
@@ -162,9 +189,11 @@ def _env(flag: str, value: Any) -> Any:
 
 ENV = OptionType("NAME", _env)
 LABELS = OptionType("A,B", _labels)
-LIMIT = OptionType("p99=2ms", lambda flag, value: str(read_limit(value, flag)))
-SWITCH = OptionType(None, lambda flag, value: bool(value))
-FILE = OptionType("FILE", lambda flag, value: os.fspath(value))
+LIMITS = OptionType(
+    "p99=2ms", lambda flag, value: shown_limits(read_limits(value, flag)), repeatable=True
+)
+SWITCH = OptionType(None, _switch)
+FILE = OptionType("FILE", _file)
 PERCENTAGE = OptionType("PERCENT", _percentage)
 JSON_OBJECT = OptionType("JSON", _json_object)
 MODULES = OptionType("FILE_OR_MODULE", _several, repeatable=True)

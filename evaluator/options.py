@@ -2,6 +2,7 @@
 resume check all follow from these declarations. `rleval --help` imports this, so keep it light."""
 
 import dataclasses
+import difflib
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -225,9 +226,10 @@ class Options:
     )
     budget: str | None = _option(
         None,
-        types.LIMIT,
+        types.LIMITS,
         ("latency", "forward"),
-        "A limit on the action's p50, mean, p90, p99 or max. Exit 1 if no run is shown to meet it.",
+        "A limit on the action's p50, mean, p90, p99 or max, counted from its due time under "
+        "--rate. Repeatable. Exit 1 if no run is shown to meet all.",
     )
 
     samples: str | None = _option(
@@ -243,6 +245,11 @@ class Options:
     @property
     def without_env(self) -> bool:
         return self.no_env or self.observations is not None
+
+    @property
+    def flags(self) -> list[str]:
+        """The names of those that were given, and that bear on the figures."""
+        return sorted(self.with_effect(Effect.RECORDED, Effect.IN_RUNS))
 
     def with_effect(self, *effects: Effect) -> dict[str, Any]:
         return {k: v for k, v in self.given.items() if DECLARATIONS[k].effect in effects}
@@ -271,7 +278,9 @@ def flag(name: str) -> str:
 def read_options(command: str, values: Mapping[str, Any]) -> Options:
     declared = declared_for(command)
     if unknown := values.keys() - declared.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        similar = difflib.get_close_matches(min(unknown), declared, n=1)
+        hint = f". Did you mean {similar[0]!r}?" if similar else ""
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}{hint}")
     given = {
         name: declared[name].type.parse(flag(name), value)
         for name, value in values.items()

@@ -76,6 +76,16 @@ def without_api_server() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def without_monitors(keep_logs: bool) -> Iterator[None]:
+    """A private cluster has nothing to scale, and no one to show its workers' output to. The two
+    processes for that would only take the cores from the workers."""
+    node = _imported("ray._private.node", "Node")
+    unneeded = ["start_monitor"] if keep_logs else ["start_monitor", "start_log_monitor"]
+    with mock.patch.multiple(node, create=True, **dict.fromkeys(unneeded, mock.DEFAULT)):
+        yield
+
+
 def loopback_options(temp_dir: Path) -> dict[str, str]:
     """For `ray.init`, which refuses a keyword that it does not know."""
     return {"_node_ip_address": "127.0.0.1", "_temp_dir": str(temp_dir)}

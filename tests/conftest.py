@@ -1,5 +1,4 @@
 import gc
-import inspect
 import os
 import signal
 import sys
@@ -7,16 +6,18 @@ import sys
 import pytest
 
 from evaluator.offline import stay_offline
+from evaluator.quick_import import without_collecting
 
 stay_offline()
 os.environ["RLEVAL_WARMUP_SECONDS"] = "0.05"
 # As in a worker. The tests already use every core.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-# Each RLlib connector calls inspect.stack(), which would search all modules anew for those frames
-# of the test runner that belong to none.
-for frame in inspect.stack(0):
-    inspect.modulesbyfile.setdefault(frame.filename, "")
-del frame
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with without_collecting():
+        return (yield)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -58,7 +59,19 @@ def forked_workers(request, monkeypatch):
     from forked import use_forked_workers
 
     if not request.node.get_closest_marker("gpu"):
+        import quick_stack  # noqa: F401
+
         use_forked_workers(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def short_check(request, monkeypatch):
+    """Most tests are about something else than the agreement check, which takes RLlib's time."""
+    if not (
+        request.node.get_closest_marker("whole_check") or request.node.get_closest_marker("gpu")
+    ):
+        monkeypatch.setattr("evaluator.pipeline.steps.CHECK_STEPS", 50)
+        monkeypatch.setattr("evaluator.pipeline.export.BUNDLE_STEPS", 210)
 
 
 @pytest.fixture

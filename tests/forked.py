@@ -14,18 +14,7 @@ from evaluator.runner import child
 from evaluator.runner.serve import serve
 
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(
-    [
-        "evaluator.runner.worker",
-        "evaluator.sources.rllib.source",
-        "evaluator.sources.rllib.new_stack",
-        "evaluator.sources.rllib.old_stack",
-        "evaluator.pipeline.bundle_writer",
-        "evaluator.profiling.torch_counts",
-        "torch._dynamo",
-        "torch.onnx",
-    ]
-)
+SERVER.set_forkserver_preload(["tests.preloaded"])
 
 
 def _serve(streams, environment):

@@ -44,15 +44,16 @@ def summary(samples):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["rllib", "onnx"])
 @pytest.mark.parametrize(
     "case", ["new_ppo_lstm", "old_ppo_lstm", "old_ppo_filter", "new_multi_agent"]
 )
-def test_state_is_kept_per_env_and_reset_per_episode(case, backend):
-    serial = summary(play(worker_for(case, backend="torch"), episodes=5))
-    batched = worker_for(case, "throughput", backend)
-    assert summary(play(batched, envs=2, episodes=5)) == serial
-    assert summary(play(batched, envs=2, episodes=5)) == serial, "a repeat replays the same work"
+def test_state_is_kept_per_env_and_reset_per_episode(case):
+    worker = worker_for(case, backend="torch")
+    serial = summary(play(worker, episodes=5))
+    for backend in ("onnx", "rllib"):
+        worker.switch("throughput", backend)
+        assert summary(play(worker, envs=2, episodes=5)) == serial
+        assert summary(play(worker, envs=2, episodes=5)) == serial, "a repeat replays the same work"
 
 
 @pytest.mark.slow

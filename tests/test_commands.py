@@ -7,7 +7,18 @@ import sys
 
 import pandas as pd
 import pytest
-from helpers import CORPUS, EXAMPLES, KNOWN, TESTS, codes, expected, invoke, invoke_json, rleval
+from helpers import (
+    CORPUS,
+    EXAMPLES,
+    KNOWN,
+    TESTS,
+    codes,
+    expected,
+    invoke,
+    invoke_json,
+    rleval,
+    rleval_json,
+)
 
 import evaluator
 from evaluator.machine import usable_cores
@@ -91,11 +102,13 @@ def test_every_layout_plays_the_same_episodes_and_leaves_home_alone(tmp_path):
 
 
 @pytest.mark.slow
-def test_filters_and_memory_act_the_same_on_ray_workers():
+def test_ray_workers_act_the_same_and_import_nothing_from_the_current_folder(tmp_path):
+    for name in ("tree", "tensorflow", "gymnasium", "lz4"):
+        (tmp_path / f"{name}.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     cases = ["old_ppo_lstm", "new_ppo_pendulum_filter"]
     flags = ["--workers", 1, "--envs-per-worker", 3, "--episodes", 3, "--seed", 121, "--repeats", 1]
-    runs = invoke_json("throughput", *(CORPUS / case for case in cases), *flags)["runs"]
-    assert len(runs) == 4
+    runs = rleval_json("throughput", *(CORPUS / c for c in cases), *flags, cwd=tmp_path)["runs"]
+    assert len(runs) == 4 and not (tmp_path / "ran").exists()
     for run in runs:
         wanted = expected(run["label"])["rollout"]["episode_return"]
         assert run["episodes"][2]["return"] == pytest.approx(wanted, rel=1e-3)

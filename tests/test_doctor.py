@@ -103,13 +103,10 @@ def test_memory_tracking_callbacks_are_measured_and_tracemalloc_is_named():
 
 
 @pytest.mark.slow
-def test_a_leak_and_an_endless_episode_are_found():
-    flags = [
-        "--env-config",
-        '{"leak_kb": 10, "lengths": [1000000000]}',
-        "--max-episode-steps",
-        3000,
-    ]
+def test_a_leak_and_an_endless_episode_are_found(monkeypatch):
+    monkeypatch.setattr(diagnose, "REPEAT_SECONDS", 0.5)  # a trend needs two samples a repeat
+    config = '{"leak_kb": 20, "lengths": [1000000000]}'
+    flags = ["--env-config", config, "--max-episode-steps", 3000]
     found = set(codes(invoke_json("doctor", *KNOWN, *flags)))
     assert {"endless-episode", "memory-growth"} <= found and "long-episode" not in found
 

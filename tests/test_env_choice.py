@@ -37,13 +37,13 @@ def test_the_evaluation_config_applies_and_the_flag_still_wins():
     assert act(rebuilt) == recorded("new_eval_config")
     assert "'level': 7" in notes["evaluation-config"]
     rebuilt, _ = in_env(ACTING / "new_eval_config", imports=LAB, env_config={"length": 5})
-    assert rebuilt.env_settings == {"level": 7, "length": 5}
+    assert rebuilt.description.settings == {"level": 7, "length": 5}
 
 
 def test_an_evaluation_config_can_name_another_env_and_settings_that_stay_trainings(tmp_path):
     overrides = {"env": "CartPole-v0", "observation_filter": "MeanStdFilter", "lr": 1}
     rebuilt, notes = in_env(with_config(tmp_path, evaluation_config=overrides))
-    assert rebuilt.env_name == "CartPole-v0"
+    assert rebuilt.description.name == "CartPole-v0"
     assert "sets observation_filter, but" in notes["evaluation-config"]
 
 
@@ -60,7 +60,7 @@ def test_the_users_class_gets_the_checkpoints_env_config():
 def test_an_env_config_that_is_not_passed_on_is_named(tmp_path):
     folder = with_config(tmp_path, env_config={"sutton_barto_reward": True})
     rebuilt, notes = in_env(folder, "CartPole-v0")
-    assert rebuilt.env_settings == {} and "sutton_barto_reward" in notes["env-config"]
+    assert rebuilt.description.settings == {} and "sutton_barto_reward" in notes["env-config"]
 
 
 def test_a_checkpoint_opens_no_window(tmp_path):
@@ -142,28 +142,28 @@ def test_an_env_that_cannot_be_had_offers_to_do_without(tmp_path):
 
 def test_a_gymnasium_env_gets_no_adapter():
     rebuilt, notes = in_env(CARTPOLE)
-    assert not notes and [wrapper.name for wrapper in rebuilt.env_wrappers] == ["TimeLimit"]
+    assert not notes and [wrapper.name for wrapper in rebuilt.description.wrappers] == ["TimeLimit"]
 
 
 def test_wrappers_are_listed_with_their_state():
     deploy = CASES / "deploy"
     rebuilt, _ = in_env(deploy / "wrappers-missing", imports=[deploy / "acme_rl/register.py"])
-    assert {wrapper.name: wrapper.state for wrapper in rebuilt.env_wrappers} == {
+    assert {wrapper.name: wrapper.state for wrapper in rebuilt.description.wrappers} == {
         "TimeLimit": None,
         "RescaleAction": None,
         "NormalizeObservation": "running statistics of the observations",
         "FrameStackObservation": "the last frames",
         "FlattenObservation": None,
     }
-    assert "wrappers" not in rebuilt.env_settings
+    assert "wrappers" not in rebuilt.description.settings
 
 
 def test_fast_env_is_recorded_or_said_to_change_nothing():
     rebuilt, notes = in_env(EXAMPLES / "pong", fast_env=True)
-    assert rebuilt.env_settings["fast_env"] is True and "fast-env-unused" not in notes
+    assert rebuilt.description.settings["fast_env"] is True and "fast-env-unused" not in notes
     assert is_sped_up(rebuilt.env(1))
     rebuilt, notes = in_env(CARTPOLE, fast_env=True)
-    assert rebuilt.env_settings == {} and "fast-env-unused" in notes
+    assert rebuilt.description.settings == {} and "fast-env-unused" in notes
 
 
 @pytest.mark.parametrize(("library", "package"), [("ale_py", "ale-py"), ("cv2", "opencv-python")])

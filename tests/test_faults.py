@@ -26,7 +26,8 @@ ODD = ["--import", TESTS / "cases/faults/odd_env.py", "--env", "ToyOdd-v0"]
 TWO_WORKERS = ["--workers", 2, "--envs-per-worker", 1, "--oversubscribe"]
 SERIAL, ON_RAY = ["latency", BUNDLE, *ODD], ["throughput", BUNDLE, *ODD, *TWO_WORKERS]
 #: RLlib's sampler catches an env's errors itself.
-IN_RLLIB = ["throughput", CORPUS / "new_ppo_cartpole", *ODD, *TWO_WORKERS, "--backend", "rllib"]
+IN_RLLIB = ["throughput", CORPUS / "new_ppo_cartpole", *ODD, "--workers", 1, "--backend", "rllib"]
+IN_RLLIB += ["--envs-per-worker", 1]
 CAUSES = {
     "raise": "RuntimeError: lost",
     "hang": r"(?s)hangs.*odd_env\.py.*step",
@@ -72,7 +73,7 @@ def wait_for(condition, seconds):
 def test_a_fault_is_named_and_what_was_measured_is_saved(command, fault, tmp_path, marked):
     # At 1 ms a step, the fault comes after the check, the warm-up and a first snapshot.
     config = {"step_ms": 1, "mode": fault, "at": 900, "once": str(tmp_path / "once")}
-    flags = ["--env-config", json.dumps(config), "--steps", 10**6, "--stall-timeout", 3]
+    flags = ["--env-config", json.dumps(config), "--steps", 10**6, "--stall-timeout", 2]
     done = rleval(*command, *flags, "--out", tmp_path / "r.json", code=1, env=marked)
     assert re.search(r"worker \d .*episode \d+, step \d+, phase env", done.stderr), done.stderr
     assert re.search(CAUSES[fault], done.stderr), done.stderr

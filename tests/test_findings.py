@@ -12,8 +12,8 @@ from evaluator.analysis.budget import apply_budget
 from evaluator.analysis.findings import findings_for
 from evaluator.analysis.rules import RULES
 from evaluator.measure.samples import Work
-from evaluator.option_types import read_limit
-from evaluator.result.model import Agreement, Finding
+from evaluator.option_types import read_limits
+from evaluator.result.model import RUN_KEYS, Agreement, Skipped
 
 QUIET = {"reset_us": 0}
 ENDLESS = QUIET | {"lengths": (10**9,)}
@@ -34,8 +34,8 @@ def changed(made, position=0, **fields):
     return made
 
 
-def rounded(actions):
-    agreement = Agreement(actions=actions, max_abs_error=0.1, inputs="env", samples=1000)
+def rounded(actions, **facts):
+    agreement = Agreement(actions=actions, max_abs_error=0.1, inputs="env", samples=1000, **facts)
     return result(precision="int8", agreement=agreement)
 
 
@@ -59,8 +59,19 @@ def traced(**settings):
 
 
 def budgeted(limit):
-    apply_budget(made := result(), read_limit(limit))
+    apply_budget(made := result(), read_limits(limit))
     return made
+
+
+def team(limit):
+    made = result(log(label="t/a"), log(label="t/b"))
+    made.checkpoints = [{"label": f"t/{id}", "policy_id": id, "part_of": "t"} for id in "ab"]
+    apply_budget(made, read_limits(limit))
+    return made
+
+
+def cut_short(**settings):
+    return result(work=Work(episodes=1, max_episode_steps=25), env=ENDLESS, **settings)
 
 
 def long_log(**settings):
@@ -89,7 +100,7 @@ CASES = {
             mode="throughput",
             workers=2,
             work=Work(episodes=2, workers=2),
-            env={"lengths": (10, 100)},
+            env=QUIET | {"lengths": (10, 100)},
         ),
         "wait 45%",
     ),
@@ -99,10 +110,14 @@ CASES = {
         "pip uninstall",
     ),
     "oversubscribed": (lambda: result(oversubscribed=True), "than cores"),
-    "endless-episode": (
-        lambda: result(work=Work(episodes=1, max_episode_steps=25), env=ENDLESS),
-        "cut at 25 steps",
+    "endless-episode": (cut_short, "cut at 25 steps"),
+    "cut-return": (lambda: cut_short(env_has_time_limit=True), "not that of a whole episode"),
+    "one-action": (lambda: rounded(1, commonest_action=1), "100% of the 1,000 steps"),
+    "falls-behind": (
+        lambda: result(work=Work(steps=50, rate_hz=20_000, deadline_ms=50)),
+        "cannot keep --rate 20000",
     ),
+    "policies-add-up": (lambda: team("p50=40us"), "as much as 56 us"),
     "long-episode": (lambda: result(env=ENDLESS, options={"seed": 0}), "after 100 steps"),
     "episodes-cut": (
         lambda: result(work=Work(episodes=10_001), env=QUIET | {"lengths": (1,)}, repeats=1),
@@ -171,12 +186,51 @@ def test_the_docs_have_the_code_of_every_note():
     assert len(used) > 15 and used <= documented
 
 
-def test_advice_names_nothing_that_was_tried_or_skipped():
-    def advice(made):
-        return next(f.message for f in findings_for(made) if f.code == "model-bound")
+def message(made, code):
+    return next((f.message for f in findings_for(made) if f.code == code), None)
 
-    assert "--backend" not in advice(result(agent=SLOW))
+
+def skipping(made, **settings):
+    fields = made.runs[0].model_dump(include=set(RUN_KEYS)) | settings
+    made.skipped = [Skipped(**fields, reason="It has convolutions.\nUse --backend onnx.")]
+    return made
+
+
+def test_advice_names_nothing_that_was_tried_or_skipped():
+    assert "--backend" not in message(result(agent=SLOW), "model-bound")
     made = result(agent=SLOW, backend="rllib")
-    assert "--backend rllib,onnx" in advice(made)
-    made.findings = [Finding(code="skipped", message="Skipped onnx cpu fp32: it branches.")]
-    assert "--backend" not in advice(made)
+    assert "--backend rllib,onnx" in message(made, "model-bound")
+    assert "--backend rllib,onnx" in message(skipping(made, backend="c"), "model-bound")
+    assert "--backend" not in message(skipping(made, backend="onnx"), "model-bound")
+    made = result(agent=SLOW, agreement=Agreement(actions=1, max_abs_error=0, inputs="env"))
+    assert "int8" in message(made, "model-bound")
+    assert "int8" not in message(skipping(made, precision="int8"), "model-bound")
+
+
+def test_advice_names_no_flag_that_was_given():
+    made = result(env_settings={"wrappers": ["MaxAndSkipEnv"]})
+    assert "--fast-env" in message(made, "env-bound")
+    made.flags = ["fast_env"]
+    assert "--fast-env" not in message(made, "env-bound")
+    made = CASES["stragglers"][0]()
+    assert "--steps" not in message(made, "stragglers")
+    made.flags = ["episodes"]
+    assert "--steps" in message(made, "stragglers")
+
+
+def test_no_time_limit_is_advised_for_an_episode_that_the_user_cut():
+    assert "TimeLimit" in message(cut_short(), "endless-episode")
+    assert "TimeLimit" not in message(
+        cut_short(options={"max_episode_steps": 25}), "endless-episode"
+    )
+    assert message(cut_short(env_has_time_limit=True), "endless-episode") is None
+
+
+def test_a_findings_own_figures_justify_it():
+    slow_leak = leaking()
+    for point in slow_leak.runs[0].series:
+        point.steps *= 1000
+    assert message(slow_leak, "memory-growth") is None
+    busy = result().model_copy(update={"machine": {"busy_percent": 90}})
+    assert message(busy, "noisy-machine").startswith("The CPUs were 90% busy")
+    assert "busy" not in message(CASES["noisy-machine"][0](), "noisy-machine")

@@ -20,14 +20,24 @@ from evaluator.sources.rllib.phase_timer import PhaseTimer
 def test_each_cost_goes_to_its_own_phase_and_they_sum_to_wall_time():
     samples = play(Work(episodes=3))
     per_step = {"preprocess": 3, "forward": 20, "postprocess": 5, "env": 50, "other": 1}
-    # The first reset lies outside the ledger, and none follows the last episode.
+    # Each episode pays for its reset, and none follows the last.
     assert samples.ns == {k: 30 * us * US for k, us in per_step.items()} | {
-        "reset": 1400 * US,
+        "reset": 2100 * US,
         "idle": 0,
     }
     assert sum(samples.ns.values()) == samples.wall_ns
-    assert samples.first_resets_ns == 700 * US
+    assert play(Work(steps=5)).first_resets_ns == 700 * US, "under --steps, it is start-up"
     assert [(e.action_ns, e.env_ns) for e in samples.episodes] == [(280 * US, 500 * US)] * 3
+
+
+@pytest.mark.parametrize(("workers", "envs"), [(1, 1), (1, 2), (1, 8), (2, 1), (2, 3)])
+def test_every_layout_pays_for_one_reset_an_episode(workers, envs):
+    work = Work(episodes=5, workers=workers, envs=envs)
+    log = fakes.log("throughput", work, repeats=1, env={"lengths": (3, 40)}, workers=workers)
+    (run,) = fakes.result(log).runs
+    assert run.seconds["reset"] == pytest.approx(5 * 700e-6)
+    assert sum(run.seconds.values()) == pytest.approx(run.wall_s * workers)
+    assert run.seconds["other"] == pytest.approx((run.steps + run.discarded_steps) * 1e-6)
 
 
 def test_a_batch_is_split_equally_among_its_envs():

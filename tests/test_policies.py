@@ -28,7 +28,7 @@ from evaluator import BadInput, RunFailed
 from evaluator.analysis.budget import apply_budget
 from evaluator.api.policies import labels_for
 from evaluator.measure.samples import Work
-from evaluator.option_types import read_limit
+from evaluator.option_types import read_limits
 from evaluator.result.model import Agreement
 from evaluator.sources.logged import read_logged
 
@@ -246,7 +246,7 @@ def costing(pattern, mode="latency", steps=400, envs=1, **settings):
 )
 def test_a_budget_is_met_only_if_the_upper_bound_is(limit, pattern, steps, met):
     result = fakes.result(costing(pattern, steps=steps))
-    failure = apply_budget(result, read_limit(limit))
+    failure = apply_budget(result, read_limits(limit))
     assert (result.runs[0].budget.met, result.best, failure is None) == (
         met,
         0 if met else None,
@@ -262,7 +262,7 @@ def test_forward_chooses_the_most_observations_that_agree_within_the_budget():
         costing([2000], "forward", envs=64),
         costing([500], "forward", envs=64, precision="int8", agreement=wrong),
     )
-    assert apply_budget(result, read_limit("p99=1ms")) is None and result.best == 1
+    assert apply_budget(result, read_limits("p99=1ms")) is None and result.best == 1
 
 
 @pytest.mark.slow

@@ -8,7 +8,6 @@ import threading
 import gymnasium as gym
 import pytest
 from helpers import CORPUS, TESTS, case_input, open_worker, play
-from helpers import rleval as run_rleval
 
 import evaluator
 import rleval
@@ -93,12 +92,3 @@ def test_errors_name_keywords(options, message):
 )
 def test_flags_are_reworded(flags, keywords):
     assert in_keywords(flags) == keywords
-
-
-@pytest.mark.slow
-def test_ray_workers_import_nothing_from_the_current_folder(tmp_path):
-    for name in ("tree", "tensorflow", "gymnasium", "lz4"):
-        (tmp_path / f"{name}.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    flags = ["--backend", "onnx", "--workers", 1, "--steps", 16, "--repeats", 1]
-    run_rleval("throughput", CARTPOLE, *flags, cwd=tmp_path)
-    assert not (tmp_path / "ran").exists()

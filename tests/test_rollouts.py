@@ -14,6 +14,7 @@ PATHS += [("latency", "rllib"), ("throughput", "rllib")]
 QUICK = {"new_ppo_pendulum_filter", "new_multi_agent", "old_ppo_lstm", "ray25_tf_ppo_cartpole"}
 
 
+@pytest.mark.whole_check
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES]
 )

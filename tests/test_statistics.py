@@ -95,7 +95,8 @@ def test_two_single_runs_pair_and_their_differences_are_listed():
     [
         (saved([120, 121, 119]), [], 0, ""),
         (saved([120, 121, 119]), ["--fail-if-slower", "10"], 1, "slower"),
-        (saved([90, 160, 120]), ["--fail-if-slower", "10"], 0, ""),
+        (saved([90, 160, 120]), ["--fail-if-slower", "10"], 1, "cannot judge"),
+        (saved([80, 130, 105]), ["--fail-if-slower", "10"], 0, ""),
         (saved([120]), ["--fail-if-slower", "10"], 1, "cannot judge"),
         (saved([100, 101], command="forward"), [], 2, "one command"),
         (saved([100, 101], env="B-v0"), [], 2, "different envs"),
@@ -157,7 +158,7 @@ def test_a_trend_is_neither_noise_nor_a_jump_nor_a_plateau():
                 "mode": "throughput",
                 "workers": 2,
                 "work": Work(episodes=2, workers=2),
-                "env": {"lengths": (10, 100)},
+                "env": {"lengths": (10, 100), "reset_us": 0},
             },
             {"stragglers"},
         ),

@@ -106,7 +106,7 @@ def test_a_ratio_to_another_first_checkpoint_is_not_shown(calls, tmp_path):
 
 def test_the_gate_fails_again_on_a_resume(calls, tmp_path):
     for _ in range(2):
-        with pytest.raises(RunFailed, match="b onnx is at least") as failure:
+        with pytest.raises(RunFailed, match="b onnx in forward is at least") as failure:
             evaluator.study([PPO, DQN], tmp_path, only="forward", label="a,b", fail_if_slower=10)
         assert failure.value.result.status == "complete"
         assert "FAILED: b onnx in forward" in " ".join(

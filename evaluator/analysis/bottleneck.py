@@ -54,22 +54,22 @@ def bound(
 
 
 def _advice(part: str, run: Run, result: Result) -> str:
-    """Only what this command can do, and has not done already."""
+    """Only what this command can do, and has not tried already."""
     on_workers = SCENARIOS[result.command].on_workers
     if part == "env":
         wrappers = run.env_settings.get("wrappers")
-        if isinstance(wrappers, list) and "MaxAndSkipEnv" in wrappers:
+        skips_frames = isinstance(wrappers, list) and "MaxAndSkipEnv" in wrappers
+        if skips_frames and "fast_env" not in result.flags:
             return "--fast-env speeds this env up."
         idle_cores = max(1, *(r.workers for r in result.runs)) < result.machine.get("cores", 0)
         return "Try more --workers." if on_workers and idle_cores else "Only a faster env helps."
-    ideas, tried = [], {setting for r in result.runs for setting in (r.backend, r.precision)}
-    skipped = " ".join(f.message for f in result.findings if f.code == "skipped")
+    ran = {setting for each in result.runs for setting in (each.backend, each.precision)}
+    tried = ran | {each.precision for each in result.skipped}
+    tried |= {each.backend for each in result.skipped if each.precision == "fp32"}
+    ideas, has_real_inputs = [], run.agreement and run.agreement.inputs == "env"
     if "onnx" not in tried:
-        if "onnx" not in skipped:
-            ideas.append(f"--backend {run.backend},onnx")
-    elif (
-        part == "model" and run.agreement and run.agreement.inputs == "env" and "int8" not in tried
-    ):
+        ideas.append(f"--backend {run.backend},onnx")
+    elif part == "model" and has_real_inputs and "onnx" in ran and "int8" not in tried:
         ideas.append("--precision fp32,int8")
     if on_workers:
         ideas.append("more --envs-per-worker")
@@ -103,10 +103,13 @@ for _part in PARTS:
 
 @rule("stragglers", Severity.LIMIT)
 def stragglers(result: Result) -> Iterator[Found]:
+    fix = "Their envs or their cores differ in speed: --details shows each worker."
+    if "episodes" in result.flags:
+        fix = "Play more episodes, or use --steps for the steady state."
     for name, run, others in _limited_by("stragglers", result):
         yield Found(
             f"The workers of {name} wait {idle_share(run):.0%} of the time for the slowest"
-            f"{others}. Play more episodes, or use --steps for the steady state.",
+            f"{others}. {fix}",
             idle=idle_share(run),
         )
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Any
 
+from evaluator.analysis.gate import SAME_SPEED
+from evaluator.analysis.pairing import Candidate, by_label, candidates, pair_runs
 from evaluator.analysis.ratios import separate_ratio
 from evaluator.analysis.rules import COMPARE, Found, Severity, rule
 from evaluator.analysis.verdicts import judge, least_effect, no_figure
@@ -13,8 +15,8 @@ from evaluator.result.model import Result, Run
 from evaluator.result.names import run_names
 from evaluator.scenarios import SCENARIOS
 
-#: Times of the fixed workload within this factor count as one machine speed.
-SAME_SPEED = 1.1
+#: What a result calls a checkpoint, which says nothing about the checkpoint.
+NAMING = ("name", "label", "part_of", "policy_id")
 
 
 def compare_results(base: Result, new: Result, options: Options) -> tuple[Result, list[str]]:
@@ -59,11 +61,10 @@ def _names(base: Result, new: Result) -> dict[int, str]:
     return dict(zip(map(id, runs), names, strict=True))
 
 
-def _counterparts(base: Result, new: Result) -> set[tuple[str, str]]:
-    """Policies pair by label, or in their order if they share none."""
-    before, after = (list(dict.fromkeys(run.label for run in side.runs)) for side in (base, new))
-    shared = {(label, label) for label in before if label in after}
-    return shared or set(zip(before, after, strict=False))
+def _counterparts(base: Result, new: Result) -> list[tuple[Candidate, Candidate]]:
+    """Policies pair by label. If the results share none, their checkpoints pair in order."""
+    shared = [(a, b) for a in by_label(base) for b in by_label(new) if a.label == b.label]
+    return shared or list(zip(candidates(base), candidates(new), strict=False))
 
 
 def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
@@ -72,16 +73,10 @@ def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
             f"These results come from `{base.command}` and `{new.command}`.\n"
             f"Compare two results of one command: {', '.join(SCENARIOS)}."
         )
-    if len(base.runs) == len(new.runs) == 1:
+    if len(base.runs) == len(new.runs) == 1:  # by naming the files, the user has paired them
         pairs = [(base.runs[0], new.runs[0])]
     else:
-        policies = _counterparts(base, new)
-        pairs = [
-            (a, b)
-            for a in base.runs
-            for b in new.runs
-            if a.matches(b) and (a.label, b.label) in policies
-        ]
+        pairs = [pair for both in _counterparts(base, new) for pair in pair_runs(*both).pairs]
     if not pairs:
         names = list(_names(base, new).values())
         raise BadInput(
@@ -132,9 +127,7 @@ def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[dict[
     def facts(result: Result, run: Run) -> dict[str, Any]:
         versions = result.machine.get("versions")
         groups = {
-            "checkpoint": {
-                k: v for k, v in result.checkpoint.items() if k not in ("name", "label")
-            },
+            "checkpoint": {k: v for k, v in result.checkpoint.items() if k not in NAMING},
             "machine": {k: result.machine.get(k) for k in ("cpu", "cores", "os", "gpu")},
             "version": versions if isinstance(versions, dict) else {},
             "env": run.env_settings,

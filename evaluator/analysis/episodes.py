@@ -56,7 +56,8 @@ def _mean_return(run: Run, parts: Sequence[Samples]) -> MeanReturn | None:
         total, squares = np.sum([part.ended_returns for part in parts], axis=0).tolist()
         mean = total / count
         half = t95(count - 1) * math.sqrt(max(squares / count - mean**2, 0) / (count - 1))
-        return MeanReturn(value=mean, low=mean - half, high=mean + half, n=count)
+        cut = int(run.episode_totals["capped"])
+        return MeanReturn(value=mean, low=mean - half, high=mean + half, n=count, cut=cut)
     count = next(index for index in range(len(ended) + 1) if index not in ended)
     if count != len(run.episodes):
         # Short episodes finish first, so count only the rounds that every env has finished.
@@ -65,7 +66,8 @@ def _mean_return(run: Run, parts: Sequence[Samples]) -> MeanReturn | None:
         if count < FEWEST_EPISODES or steps < LEAST_SHARE * run.episode_totals["steps"]:
             return None
     interval = mean_interval([ended[index].return_ for index in range(count)])
-    return MeanReturn(**interval.model_dump(), n=count)
+    cut = sum(ended[index].capped for index in range(count))
+    return MeanReturn(**interval.model_dump(), n=count, cut=cut)
 
 
 def share_alike(first: RunLog, second: RunLog) -> float | None:

@@ -1,43 +1,56 @@
 """Several policies in one command: each later one against the first."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from evaluator.analysis.pairing import by_label, candidates, pair_runs
 from evaluator.analysis.ratios import paired_ratio
 from evaluator.analysis.rules import Found, Severity, rule
 from evaluator.analysis.verdicts import judge, no_figure
 from evaluator.options import Options
-from evaluator.result.model import Comparison, Result
+from evaluator.result.model import Comparison, Result, Run
 from evaluator.result.names import run_names
+from evaluator.text import abbreviated
+
+#: Given a base run and a new run: their comparison, or why there is none.
+Compare = Callable[[Run, Run], Comparison | str]
 
 
-def compare_policies(result: Result, options: Options) -> tuple[list[Comparison], list[str]]:
-    """The comparisons, and why each pair of runs that has none could not be judged."""
-    first, *later = (checkpoint["label"] for checkpoint in result.checkpoints)
-    runs, names = result.runs, run_names(result.runs)
-    comparisons, unjudged = [], []
-    for label in later:
-        own = [i for i, run in enumerate(runs) if run.label in (first, label)]
-        # A bundle runs at the precision that it was saved in, and is compared as it is.
-        precisions = {(runs[i].label, runs[i].precision) for i in own}
-        apart_from = ["precision"] if len(precisions) == 2 else []
-        for i in own:
-            twins = [
-                j
-                for j in own
-                if runs[j].label != runs[i].label and runs[i].matches(runs[j], apart_from)
-            ]
-            if not twins:
-                other = label if runs[i].label == first else first
-                unjudged.append(f"{names[i]} has no match, since that run of {other} was skipped")
-            elif runs[i].label == label:
-                j = twins[0]
-                comparison = judge((runs[j], runs[i]), (names[j], names[i]), paired_ratio, options)
-                if comparison:
-                    comparison.base_run, comparison.new_run = j, i
-                    comparisons.append(comparison)
-                else:
-                    unjudged.append(no_figure(names[i], options.metric))
-    return comparisons, unjudged
+def compare_policies(result: Result, options: Options) -> list[str]:
+    """For runs that took turns. Returns why some could not be judged."""
+    names = dict(zip(map(id, result.runs), run_names(result.runs), strict=True))
+
+    def compare(base: Run, new: Run) -> Comparison | str:
+        both = names[id(base)], names[id(new)]
+        return judge((base, new), both, paired_ratio, options) or no_figure(both[1], options.metric)
+
+    return set_against_first(result, compare)
+
+
+def set_against_first(result: Result, compare: Compare, baseline: str | None = None) -> list[str]:
+    """Fills in the result's comparisons. Returns why some runs have none.
+
+    `baseline` is the label of the candidate to compare with, if that is not the first.
+    """
+    every = candidates(result)
+    if len(every) == 1:  # there is no other checkpoint, so its policies are set side by side
+        every, baseline = by_label(result), None
+    first = next((each for each in every if each.label == baseline), every[0])
+    places = {id(run): place for place, run in enumerate(result.runs)}
+    names, unjudged = run_names(result.runs), []
+    for later in (each for each in every if each is not first):
+        pairing = pair_runs(first, later)
+        for base, new in pairing.pairs:
+            comparison = compare(base, new)
+            if isinstance(comparison, str):
+                unjudged.append(comparison)
+                continue
+            comparison.base_run, comparison.new_run = places[id(base)], places[id(new)]
+            comparison.base, comparison.new = names[places[id(base)]], names[places[id(new)]]
+            result.comparisons.append(comparison)
+        for run in pairing.without_partner:
+            other = later if any(run is own for own in first.runs) else first
+            unjudged.append(f"{names[places[id(run)]]} has no match in {other.label}")
+    return list(dict.fromkeys(unjudged))
 
 
 @rule("policies-differ", Severity.CAVEAT)
@@ -52,7 +65,8 @@ def policies_differ(result: Result) -> Iterator[Found]:
             i for i, s in enumerate(settings) if any(s.get(k) != settings[0].get(k) for k in shown)
         )
         sides = [
-            f"{one_each[i].label} has {', '.join(f'{k}={settings[i].get(k)}' for k in shown)}"
+            f"{one_each[i].label} has "
+            + ", ".join(f"{key}={abbreviated(settings[i].get(key))}" for key in shown)
             for i in (0, odd)
         ]
         yield Found(

@@ -13,7 +13,8 @@ from evaluator.scenarios import SCENARIOS
 
 #: A phase drifts if it grows by this factor, and by this share of a whole step.
 DRIFT_FACTOR, DRIFT_SHARE = 1.5, 0.1
-MEMORY_GROWTH_MB = 3.0
+#: A leak grows this much in all, and at each step by more than the few numbers that rleval keeps.
+MEMORY_GROWTH_MB, LEAK_KB_PER_STEP = 3.0, 0.1
 #: A page fault costs a microsecond or more, so this many per microsecond are a tenth of the time.
 FAULTS_PER_US = 0.1
 RESET_SHARE = 0.05
@@ -31,37 +32,51 @@ TRACING = (
 )
 
 
-def _out_of_time(result: Result) -> Iterator[tuple[str, int]]:
-    """For each run whose one whole episode was cut by the clock: that news, and its steps."""
+def _out_of_time(result: Result) -> Iterator[tuple[Run, str, int]]:
+    """Each run whose one whole episode was cut by the clock, that news, and its steps."""
     if result.options.keys() & {"steps", "episodes"} or result.status != "complete":
         return
     for name, run in named_runs(result):
         first = run.episodes[0] if run.episodes and not run.per_worker else None
         if first and not (first.complete or first.capped):
             news = f"Episode 0 of {name} had not ended after {first.steps:,} steps"
-            yield f"{news}, when its time was up.", first.steps
+            yield run, f"{news}, when its time was up.", first.steps
+
+
+def _capped(result: Result) -> Iterator[tuple[Run, str]]:
+    """Each run with an episode that reached --max-episode-steps, and that news."""
+    for name, run in named_runs(result):
+        if capped := next((episode for episode in run.episodes if episode.capped), None):
+            where = f"at {capped.steps:,} steps by --max-episode-steps"
+            yield run, f"Episode {capped.index} of {name} was cut {where}."
 
 
 @rule("endless-episode", Severity.FAULT)
 def endless_episode(result: Result) -> Iterator[Found]:
     fix = "Give the env a time limit (gymnasium.wrappers.TimeLimit), or RLlib's evaluation hangs."
-    for name, run in named_runs(result):
-        if capped := next((episode for episode in run.episodes if episode.capped), None):
-            yield Found(
-                f"Episode {capped.index} of {name} was cut at {capped.steps:,} steps by "
-                f"--max-episode-steps. {fix}",
-                episodes=run.episode_totals["capped"],
-            )
-    for news, steps in _out_of_time(result):
-        if steps >= ENDLESS_STEPS:
+    for run, news in _capped(result):
+        if not run.env_has_time_limit:
+            unknown = "Raise that to see whether it ends by itself."
+            advice = unknown if "max_episode_steps" in result.options else fix
+            yield Found(f"{news} {advice}", episodes=run.episode_totals["capped"])
+    for run, news, steps in _out_of_time(result):
+        if steps >= ENDLESS_STEPS and not run.env_has_time_limit:
             yield Found(f"{news} {fix}", steps=steps)
+
+
+@rule("cut-return", Severity.CAVEAT)
+def cut_return(result: Result) -> Iterator[Found]:
+    for run, news in _capped(result):
+        if run.env_has_time_limit:
+            message = f"{news} Its return is not that of a whole episode."
+            yield Found(message, episodes=run.episode_totals["capped"])
 
 
 @rule("long-episode", Severity.NOTE)
 def long_episode(result: Result) -> Iterator[Found]:
     if not any(e.complete or e.capped for run in result.runs for e in run.episodes):
-        for news, steps in _out_of_time(result):
-            if steps < ENDLESS_STEPS:
+        for run, news, steps in _out_of_time(result):
+            if steps < ENDLESS_STEPS or run.env_has_time_limit:
                 serial = result.command in SCENARIOS and SCENARIOS[result.command].serial
                 yield Found(f"{news} --episodes 1 plays it out." if serial else news, steps=steps)
 
@@ -120,7 +135,9 @@ def _leak(run: Run, result: Result) -> Rise | None:
         return None
     steps = list(accumulate(point.steps for point in run.series))
     rise = steady_rise(steps, [point.rss_mb for point in run.series])
-    return rise if rise and rise.last - rise.first >= MEMORY_GROWTH_MB else None
+    if rise is None or rise.last - rise.first < MEMORY_GROWTH_MB:
+        return None
+    return rise if rise.slope * 1024 >= LEAK_KB_PER_STEP else None
 
 
 @rule("memory-growth", Severity.FAULT)
@@ -139,13 +156,14 @@ def memory_growth(result: Result) -> Iterator[Found]:
 def noisy_machine(result: Result) -> Iterator[Found]:
     spreads = [max(f) / min(f) for _, run in named_runs(result) if (f := run.figures())]
     busy = result.machine.get("busy_percent", 0)
-    if spreads and (max(spreads) > NOISY_SPREAD or busy > BUSY_PERCENT):
-        more = ", or raise --repeats" if result.command in SCENARIOS else ""
-        message = (
-            f"The slowest repeat took {max(spreads) - 1:.0%} longer than the fastest, and the CPUs "
-            f"were {busy:.0f}% busy before the start. Close other programs{more}."
-        )
-        yield Found(message, spread=max(spreads), busy_percent=busy)
+    signs, fix = [], "Close other programs"
+    if spreads and max(spreads) > NOISY_SPREAD:
+        signs.append(f"The slowest repeat took {max(spreads) - 1:.0%} longer than the fastest.")
+        fix += ", or raise --repeats" if result.command in SCENARIOS else ""
+    if spreads and busy > BUSY_PERCENT:
+        signs.append(f"The CPUs were {busy:.0f}% busy before the start.")
+    if signs:
+        yield Found(f"{' '.join(signs)} {fix}.", spread=max(spreads), busy_percent=busy)
 
 
 @rule("page-faults", Severity.CAVEAT)
@@ -180,6 +198,7 @@ def _rounded_runs(result: Result) -> Iterator[tuple[str, Agreement]]:
     for name, run in named_runs(result):
         if (agreement := run.agreement) and run.precision != "fp32":
             earned = f", and returned {run.mean_return.value:.4g}" if run.mean_return else ""
+            earned += " in episodes that were cut" if run.cut_episodes else ""
             share = f"{agreement.actions:.1%} of {agreement.samples} steps"
             yield f"{name} chose RLlib's action in {share}{earned}.", agreement
 
@@ -190,6 +209,31 @@ def low_agreement(result: Result) -> Iterator[Found]:
         if agreement.actions < LOW_AGREEMENT:
             advice = "That is a different policy: compare the returns before you use it."
             yield Found(f"{news} {advice}", agreement=agreement.actions)
+
+
+def is_one_sided(agreement: Agreement) -> bool:
+    """Whether a backend that always gave the same action would count as agreeing."""
+    return (agreement.commonest_action or 0) >= LOW_AGREEMENT
+
+
+def one_action_text(name: str, agreement: Agreement, precision: str) -> str:
+    still = "The network's outputs were compared too. " if precision == "fp32" else ""
+    return (
+        f"RLlib chose one and the same action in {agreement.commonest_action:.0%} of the "
+        f"{agreement.samples:,} steps that {name} was checked on, so a constant would agree as "
+        f"well. {still}Check it on inputs for which the action varies."
+    )
+
+
+@rule("one-action", Severity.CAVEAT, MEASURING)
+def one_action(result: Result) -> Iterator[Found]:
+    lower_precision_first = sorted(
+        named_runs(result), key=lambda named: named[1].precision == "fp32"
+    )
+    for name, run in lower_precision_first:
+        if run.agreement and is_one_sided(run.agreement):
+            message = one_action_text(name, run.agreement, run.precision)
+            yield Found(message, share=run.agreement.commonest_action)
 
 
 @rule("low-precision", Severity.NOTE, each=True)

@@ -159,6 +159,10 @@ def _latency(histogram: Histogram) -> Latency:
     )
 
 
+def _statistics(histogram: Histogram) -> dict[str, float]:
+    return _latency(histogram).model_dump(include=set(STATISTICS), exclude_none=True)
+
+
 def _seconds(part: Samples, wall_ns: int) -> dict[str, float]:
     """One worker's ledger, with its wait for the last worker booked as idle."""
     waited = Counter(idle=wall_ns - part.wall_ns)
@@ -172,13 +176,15 @@ def _wall_ns(parts: Sequence[Samples]) -> int:
 def _repeat(parts: Sequence[Samples], scenario: Scenario) -> Repeat:
     wall_ns, steps = _wall_ns(parts), sum(part.steps for part in parts)
     ledgers = [_seconds(part, wall_ns) for part in parts]
-    action = _latency(_merged(parts)["action"])
+    histograms = _merged(parts)
+    action = _latency(histograms["action"])
     return Repeat(
         steps=steps,
         wall_s=wall_ns / 1e9,
         steps_per_s=steps * 1e9 / wall_ns,
         time_us=wall_ns / steps / 1e3 if scenario.on_workers else action.p50,
-        action_us=action.model_dump(include=set(STATISTICS), exclude_none=True),
+        action_us=_statistics(histograms["action"]),
+        response_us=_statistics(histograms["response"]) if "response" in histograms else {},
         turns_us=[] if scenario.on_workers else [round(ns) / 1e3 for ns in parts[0].turn_p50_ns],
         seconds={phase: sum(ledger[phase] for ledger in ledgers) for phase in PHASES},
         reference_us=parts[0].fixed_workload_ns and parts[0].fixed_workload_ns / 1e3,

@@ -1,16 +1,18 @@
-"""From a ratio to a verdict, and from verdicts to the gate of --fail-if-slower."""
+"""From a pair of runs to their ratio and its verdict."""
 
 from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
 from typing import Literal
 
+from evaluator.analysis.gate import Gate
 from evaluator.analysis.ratios import figures
 from evaluator.analysis.rules import COMPARE, MEASURING, Found, Severity, rule
-from evaluator.options import Options
+from evaluator.options import DECLARATIONS, Options
 from evaluator.result.model import ENOUGH, Comparison, Interval, Result, Run
 
 #: A tail has grown if the interval of the p99 ratio lies beyond this.
 TAIL_FACTOR = 1.25
+USUAL_REPEATS = DECLARATIONS["repeats"].default
 
 Ratio = Callable[[Run, Run, str], Interval | None]
 
@@ -33,7 +35,7 @@ def judge(
         return None
     base_us, new_us = (geometric_mean(figures(run, options.metric)) for run in pair)
     tail = ratio_of(*pair, "p99")
-    comparison = Comparison(
+    return Comparison(
         base=names[0],
         new=names[1],
         base_us=base_us,
@@ -42,17 +44,10 @@ def judge(
         low=ratio.low,
         high=ratio.high,
         verdict=_verdict(ratio, machine, least_effect(options)),
+        machine_explains=None if machine == 1 else machine,
         p99_ratio=tail.value if tail else None,
         p99_low=tail.low / max(1, machine) if tail and tail.low else None,
     )
-    if (limit := options.fail_if_slower) is not None:
-        if _verdict(ratio, machine, limit) == "slower":
-            comparison.gate = "failed"
-        elif ratio.low is None or _verdict(ratio, 1, limit) == "slower":
-            comparison.gate = "cannot judge"
-        else:
-            comparison.gate = "passed"
-    return comparison
 
 
 def _verdict(
@@ -74,28 +69,13 @@ def no_figure(name: str, metric: str) -> str:
     return f"{name} has no finished repeat"
 
 
-def close_gate(result: Result, options: Options, unjudged: Sequence[str]) -> str | None:
-    """Records the gate's outcome in the result. Returns the message if it did not hold."""
-    if (limit := options.fail_if_slower) is None:
+def close_gate(result: Result, options: Options, unjudged: Sequence[str]) -> Gate | None:
+    """Judges the result's comparisons, and records the outcome. None without --fail-if-slower."""
+    if options.fail_if_slower is None:
         return None
-    reasons = list(unjudged)
-    for each in result.comparisons:
-        if each.gate == "cannot judge":
-            few = "has too few repeats for an interval"
-            why = few if each.low is None else "is slower, but so was the machine"
-            reasons.append(f"{each.new} {why}")
-    failed = next((each for each in result.comparisons if each.gate == "failed"), None)
-    message = None
-    if failed and failed.low:
-        message = (
-            f"{failed.new} is at least {failed.low - 1:.1%} slower, beyond "
-            f"--fail-if-slower {limit:g}."
-        )
-    elif reasons:
-        message = f"--fail-if-slower cannot judge: {'; '.join(reasons)}.\nMeasure again."
-    outcome = "failed" if failed else "cannot judge" if reasons else "passed"
-    result.details["gate"] = {"outcome": outcome, "reasons": reasons}
-    return message
+    gate = Gate.over(options.fail_if_slower, result.comparisons, unjudged)
+    result.details["gate"] = gate.as_json()
+    return gate
 
 
 @rule("tail-grew", Severity.FAULT, MEASURING + COMPARE, each=True)
@@ -115,4 +95,16 @@ def tail_grew(result: Result) -> Iterator[Found]:
 @rule("too-few-repeats", Severity.CAVEAT, MEASURING + COMPARE)
 def too_few_repeats(result: Result) -> Iterator[Found]:
     if any(comparison.low is None for comparison in result.comparisons):
-        yield Found("Too few repeats give no interval, and no verdict. Measure with --repeats 5.")
+        if (
+            result.command in COMPARE
+            or result.options.get("repeats", USUAL_REPEATS) >= USUAL_REPEATS
+        ):
+            yield Found(
+                "The repeats give no interval, and so no verdict: they are too few or too uneven. "
+                "Measure with more --repeats, on a quiet machine."
+            )
+        else:
+            yield Found(
+                "Too few repeats give no interval, and no verdict. "
+                f"Measure with --repeats {USUAL_REPEATS}."
+            )

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evaluator.analysis.run_rules import LOW_AGREEMENT
+from evaluator.analysis.run_rules import LOW_AGREEMENT, is_one_sided, one_action_text
 from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import as_findings, new_result
 from evaluator.api.planning import make_job, make_setup
@@ -18,7 +18,7 @@ from evaluator.notes import Note
 from evaluator.option_types import PathLike
 from evaluator.options import read_options
 from evaluator.pipeline.export import export_bundle
-from evaluator.result.model import Result
+from evaluator.result.model import Agreement, Result
 from evaluator.runner.progress import Progress
 from evaluator.runner.session import Session
 from evaluator.runner.spec import Plan, RunSpec
@@ -59,14 +59,19 @@ def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
 
 
 def _agreement_notes(manifest: dict[str, Any]) -> list[Note]:
-    share = manifest["agreement"][bundle.POLICY]["actions"]
-    if share >= LOW_AGREEMENT:
-        return []
-    message = (
-        f"At {manifest['precision']}, {bundle.POLICY} chose RLlib's action in {share:.1%} of the "
-        "steps. That is a different policy: check its returns with `rleval latency --episodes`."
-    )
-    return [Note("low-agreement", message)]
+    check, notes = Agreement(**manifest["agreement"][bundle.POLICY]), []
+    if check.actions < LOW_AGREEMENT:
+        message = (
+            f"At {manifest['precision']}, {bundle.POLICY} chose RLlib's action in "
+            f"{check.actions:.1%} of the steps. That is a different policy: check its returns with "
+            "`rleval latency --episodes`."
+        )
+        notes.append(Note("low-agreement", message))
+    if is_one_sided(check):
+        notes.append(
+            Note("one-action", one_action_text("the bundle", check, manifest["precision"]))
+        )
+    return notes
 
 
 def _move_in(draft: Path, folder: Path, manifest: dict[str, Any]) -> None:

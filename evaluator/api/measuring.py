@@ -15,12 +15,12 @@ from evaluator.api import planning
 from evaluator.api.keywords import takes_options
 from evaluator.api.outputs import check_output, inputs_of
 from evaluator.api.policies import Named, open_policies
+from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spec import Checkpoint
-from evaluator.checkpoint.stubs import plain
 from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed
 from evaluator.machine import describe_machine
 from evaluator.notes import Note
-from evaluator.option_types import PathLike, read_limit
+from evaluator.option_types import PathLike, read_limits
 from evaluator.options import Effect, Options, read_options
 from evaluator.result.model import Finding, Result
 from evaluator.runner.progress import Progress
@@ -62,9 +62,10 @@ def measure(
 ) -> Result:
     """Raises RunFailed, with the result, if a run fails, or a gate or a budget does not hold."""
     policies = open_policies(paths, scenario, options)
-    if options.fail_if_slower is not None and len(policies) < 2:
+    checkpoints = {each.part_of or each.label for each in policies}
+    if options.fail_if_slower is not None and len(checkpoints) < 2:
         raise BadInput(
-            "--fail-if-slower sets later policies against the first, and there is only one.\n"
+            "--fail-if-slower sets later checkpoints against the first, and there is only one.\n"
             "Name the baseline and then the new policy, or use `rleval compare` on saved results."
         )
     if options.samples:
@@ -78,11 +79,14 @@ def measure(
 
 def judge_runs(result: Result, options: Options) -> str | None:
     """Adds the budget, the comparisons and the gate. Returns the message if one does not hold."""
-    failures = [apply_budget(result, read_limit(options.budget))] if options.budget else []
+    failures = []
+    if options.budget:
+        gated = options.fail_if_slower is not None
+        failures.append(apply_budget(result, read_limits(options.budget), gated))
     if len(result.checkpoints) > 1:
         result.options["min_effect"] = least_effect(options)
-        result.comparisons, unjudged = compare_policies(result, options)
-        failures.append(close_gate(result, options, unjudged))
+        if gate := close_gate(result, options, compare_policies(result, options)):
+            failures.append(gate.failure())
     result.findings = _merged([*findings_for(result), *result.findings])
     return "\n".join(filter(None, failures)) or None
 
@@ -95,6 +99,7 @@ def new_result(command: str, policies: Sequence[Named], options: Options) -> Res
         checkpoints=[each.facts() for each in policies],
         machine=describe_machine(),
         options=plain({"seed": options.seed} | options.with_effect(Effect.RECORDED)),
+        flags=options.flags,
         findings=as_findings(_attributed(notes, [each.label for each in policies])),
     )
 
@@ -150,6 +155,7 @@ def carry_out(
         session.notes[run.policy] += planning.skip_notes({run: why})
     notes = _attributed(session.notes, [job.label for job in plan.jobs])
     notes += planning.skip_notes(skipped)
+    result.skipped = planning.as_skipped(skipped | session.skipped)
     result.findings += as_findings(notes)
     result.findings = findings_for(result) + result.findings
     if failure:

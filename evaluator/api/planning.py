@@ -14,23 +14,38 @@ from evaluator.api.policies import Named
 from evaluator.api.saved_runs import check_options, why_not_saved, with_defaults
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
+from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.errors import BadInput
 from evaluator.machine import too_many_workers, usable_cores
 from evaluator.measure.samples import Work
 from evaluator.notes import Note
-from evaluator.option_types import read_limit
+from evaluator.option_types import read_limits
 from evaluator.options import Options, flag
-from evaluator.result.model import ENOUGH
+from evaluator.result.model import ENOUGH, RUN_KEYS, Skipped
 from evaluator.runner.spec import Plan, RunSpec
 from evaluator.scenarios import Scenario
 from evaluator.sources import caller
-from evaluator.sources.logged import read_logged
+from evaluator.sources.logged import Logged, read_logged
 from evaluator.sources.onnx_file import OnnxFile
 from evaluator.sources.spec import Job, Saved, Setup
 
 
 def make_job(named: Named, options: Options) -> Job:
+    return make_jobs([named], options)[0]
+
+
+def make_jobs(policies: Sequence[Named], options: Options) -> list[Job]:
+    """They share one copy of the logged observations, here and in each worker."""
+    logged = None
+    if options.observations:
+        files = [each.saved for each in policies if isinstance(each.saved, OnnxFile)]
+        inputs = [each.name for file in files for each in file.inputs]
+        logged = read_logged(Path(options.observations).expanduser(), inputs)
+    return [_job(named, options, logged) for named in policies]
+
+
+def _job(named: Named, options: Options, logged: Logged | None) -> Job:
     saved = named.saved
     modules, env = [imports.resolve(entry) for entry in options.imports], options.env
     module, _, env_class = (env if isinstance(env, str) else "").rpartition(":")
@@ -59,7 +74,6 @@ def make_job(named: Named, options: Options) -> Job:
     code = caller.collect(saved, env, options.env_config or {})
     if code.classes:
         modules.append(imports.Import(caller.MODULE))
-    inputs = [each.name for each in saved.inputs] if isinstance(saved, OnnxFile) else []
     return Job(
         saved,
         named.label,
@@ -71,9 +85,7 @@ def make_job(named: Named, options: Options) -> Job:
         patterns=patterns,
         explore=options.explore,
         no_env=options.without_env,
-        logged=read_logged(Path(options.observations).expanduser(), inputs)
-        if options.observations
-        else None,
+        logged=logged,
         fast_env=options.fast_env,
         work=work,
     )
@@ -96,10 +108,9 @@ def make_plan(
     check_coverage(options, runs, skipped)
     least_calls = ENOUGH.get(options.metric, 1)
     if options.budget:
-        wanted = WANTED_CALLS[read_limit(options.budget).statistic]
+        wanted = max(WANTED_CALLS[limit.statistic] for limit in read_limits(options.budget))
         least_calls = max(least_calls, math.ceil(wanted / options.repeats))
-    jobs = [make_job(named, options) for named in policies]
-    plan = Plan(jobs, runs, options, least_calls=least_calls)
+    plan = Plan(make_jobs(policies, options), runs, options, least_calls=least_calls)
     check_policies(plan, runs, skipped)
     return plan, skipped
 
@@ -183,3 +194,10 @@ def skip_notes(skipped: Mapping[RunSpec, str]) -> list[Note]:
         name = f"{target.backend} {target.device} {target.precision}{extra}"
         notes.append(Note("skipped", f"Skipped {name}: {' '.join(why.split())}"))
     return notes
+
+
+def as_skipped(skipped: Mapping[RunSpec, str]) -> list[Skipped]:
+    return [
+        Skipped(**run.settings().model_dump(include=set(RUN_KEYS)), reason=plain(why))
+        for run, why in skipped.items()
+    ]

@@ -11,8 +11,8 @@ from typing import Any
 from evaluator.checkpoint.describe import summary
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.locate import locate, trials
+from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spec import Checkpoint
-from evaluator.checkpoint.stubs import plain
 from evaluator.errors import BadInput
 from evaluator.option_types import PathLike
 from evaluator.options import Options
@@ -33,12 +33,16 @@ class Named:
     path: Path
     saved: Saved
     label: str = ""
-    #: Which of a checkpoint's policies, where they are timed one by one.
+    #: Where a checkpoint's policies are timed one by one: which it is, and the checkpoint's label.
     policy: str | None = None
+    part_of: str | None = None
 
     def facts(self) -> dict[str, Any]:
         known = summary(self.saved) if isinstance(self.saved, Checkpoint) else self.saved.checkpoint
-        return known | {"name": name_of(self.path), "label": self.label or name_of(self.path)}
+        facts = known | {"name": name_of(self.path), "label": self.label or name_of(self.path)}
+        if self.policy is not None:
+            facts |= {"policy_id": plain(self.policy), "part_of": self.part_of}
+        return facts
 
 
 def name_of(path: PathLike) -> str:
@@ -107,7 +111,7 @@ def _one_by_one(named: Named, among_others: bool) -> Iterator[Named]:
         return
     for policy in ids:
         label = f"{named.label}/{policy}" if among_others else policy
-        yield dataclasses.replace(named, label=plain(label), policy=policy)
+        yield dataclasses.replace(named, label=plain(label), policy=policy, part_of=named.label)
 
 
 def labelled(named: Sequence[Named], given: Sequence[str]) -> list[Named]:

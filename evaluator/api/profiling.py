@@ -7,6 +7,7 @@ from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import as_findings, new_result
 from evaluator.api.planning import make_job, make_setup
 from evaluator.api.policies import Named, name_of, open_saved
+from evaluator.api.saved_runs import check_options
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.errors import BadInput
@@ -30,6 +31,7 @@ def profile(checkpoint: PathLike, **options: Any) -> Result:
     given = read_options("profile", options)
     named = Named(Path(checkpoint), open_saved(checkpoint, FORWARD), name_of(checkpoint))
     if not isinstance(named.saved, Checkpoint):
+        check_options(given, FORWARD, [named])
         return _profile(named, FORWARD, given)
     try:
         return _profile(named, UNTIMED, given)

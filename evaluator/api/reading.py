@@ -43,7 +43,8 @@ def compare(base: Result | PathLike, new: Result | PathLike, **options: Any) -> 
         names = labels_for(list(files.values()))  # a whole path would give away the user's name
         result.details["files"] = dict(zip(files, names, strict=True))
     result.findings = findings_for(result)
-    if message := close_gate(result, given, unjudged):
+    gate = close_gate(result, given, unjudged)
+    if gate and (message := gate.failure()):
         raise RunFailed(message).carrying(result)
     return result
 

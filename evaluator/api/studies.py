@@ -15,7 +15,7 @@ from evaluator.api.studying.conclusion import conclude
 from evaluator.api.studying.joining import part_of
 from evaluator.api.studying.progress import StudyProgress
 from evaluator.backends.backend import find_backend
-from evaluator.checkpoint.stubs import plain
+from evaluator.checkpoint.plain import plain
 from evaluator.errors import BadInput, Interrupted, NoGpu, RlevalError
 from evaluator.option_types import PathLike
 from evaluator.options import Options, read_options
@@ -45,8 +45,9 @@ def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: 
     every = entries(paths, given.label)
     with files.held(folder):
         index = files.open_index(folder, named, given)
+        results, first_config = folder / files.RESULTS, index.details[files.FIRST_CONFIG]
         cells = [
-            open_cell(entry, scenario, _options_for(scenario, given), folder / files.RESULTS)
+            open_cell(entry, scenario, _options_for(scenario, given), results, first_config)
             for entry in every
             for scenario in SCENARIOS.values()
         ]
@@ -133,7 +134,7 @@ def _measure(
     """What was measured, and the error that cut it short."""
     scenario, paths = group[0].scenario, [cell.entry.path for cell in group]
     labels = [label for cell in group for label in cell.labels]
-    limit = options.fail_if_slower if len(labels) > 1 else None
+    limit = options.fail_if_slower if len(group) > 1 else None
     own = dataclasses.replace(options, label=labels, fail_if_slower=limit)
     try:
         return measure(scenario, paths, own, progress), None

@@ -6,8 +6,9 @@ from typing import Any
 
 from evaluator.checkpoint.load import read_checkpoint
 from evaluator.checkpoint.needs import EnvNeed, needs, refusal_of_all
+from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
-from evaluator.checkpoint.stubs import label, plain
+from evaluator.checkpoint.stubs import label
 from evaluator.checkpoint.weights import is_acting
 from evaluator.notes import Note
 

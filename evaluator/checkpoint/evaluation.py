@@ -3,8 +3,9 @@
 from typing import Any
 
 from evaluator.checkpoint.config import merged, read_config
+from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spec import Checkpoint
-from evaluator.checkpoint.stubs import Call, plain, short_name
+from evaluator.checkpoint.stubs import Call, short_name
 from evaluator.notes import Note
 
 #: What `evaluation_config` may override here: RLlib's environment settings.

@@ -4,11 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-MAX_PLAIN_DEPTH = 8
-MAX_PLAIN_ITEMS = 200
-
 
 @dataclass(frozen=True)
 class Ref:
@@ -102,22 +97,3 @@ def parts_of(value: Any) -> Iterator[Any]:
     elif isinstance(value, Call):
         yield from (value.target, value.args, value.kwargs, value.state)
         yield from (value.entries, value.members, value.finisher)
-
-
-def plain(value: Any, depth: int = 0) -> Any:
-    """A short JSON-safe rendering, for showing settings to the user."""
-    if isinstance(value, np.ndarray | np.generic):
-        return plain(value.tolist(), depth) if value.size <= MAX_PLAIN_ITEMS else "..."
-    if isinstance(value, float) and not np.isfinite(value):
-        return str(value)
-    if isinstance(value, str):
-        return value.encode(errors="replace").decode()
-    if value is None or isinstance(value, bool | int | float):
-        return value
-    if isinstance(value, dict | list | tuple):
-        if depth >= MAX_PLAIN_DEPTH or len(value) > MAX_PLAIN_ITEMS:
-            return "..."
-        if isinstance(value, dict):
-            return {str(plain(key)): plain(item, depth + 1) for key, item in value.items()}
-        return [plain(item, depth + 1) for item in value]
-    return f"<{label(value) or type(value).__name__}>"

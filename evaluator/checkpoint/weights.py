@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from evaluator.checkpoint.arrays import counted
-from evaluator.checkpoint.stubs import fields_of, plain
+from evaluator.checkpoint.plain import plain
+from evaluator.checkpoint.stubs import fields_of
 
 TRAINING_ONLY = re.compile(
     r"(^|[./])(_?target_|_old_|qf\.|qf_|twin_q|q_net|log_alpha|critic_encoder|_curiosity_)"

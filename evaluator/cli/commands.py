@@ -7,6 +7,7 @@ import click
 
 import evaluator
 from evaluator.cli.output import Output, run
+from evaluator.cli.repeated_flags import last_values
 from evaluator.errors import BadInput
 from evaluator.options import FORMATS, declared_for, flag
 
@@ -35,7 +36,7 @@ def command(folder: str | None = None) -> Callable[[Command], click.Command]:
                 [flag(name), name],
                 is_flag=option.type.metavar is None,
                 metavar=option.type.metavar,
-                multiple=option.type.repeatable,
+                multiple=option.type.metavar is not None,  # so that a repeated flag is seen
                 help=option.help,
             )
             for name, option in declared.items()
@@ -60,6 +61,7 @@ def command(folder: str | None = None) -> Callable[[Command], click.Command]:
         def with_output(
             format: str, details: bool, verbose: bool, out: str | None = None, **given: Any
         ) -> None:
+            given = last_values(given)
             if "progress" in declared:
                 given |= {"progress": True, "verbose": verbose}
             function(Output(format, details, verbose, out, given), **given)

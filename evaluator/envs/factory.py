@@ -7,13 +7,14 @@ from typing import Any
 
 import gymnasium as gym
 
+from evaluator.checkpoint.plain import is_exact, plain
 from evaluator.checkpoint.spaces import Space
-from evaluator.checkpoint.stubs import plain
 from evaluator.envs import atari, names, old_api
 from evaluator.envs.horizon import with_horizon
 from evaluator.envs.wrappers import EnvWrapper, layers_of, wrappers_of
 from evaluator.errors import BadInput, summarize
 from evaluator.notes import Note
+from evaluator.text import abbreviated
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class EnvDescription:
     settings: dict[str, Any]
     wrappers: list[EnvWrapper]
     notes: list[Note] = field(default_factory=list)
+    #: The keys of `settings` whose values JSON cannot hold, such as objects.
+    inexact_settings: list[str] = field(default_factory=list)
+    #: Whether its episodes are known to end.
+    has_time_limit: bool = False
 
 
 @dataclass
@@ -49,7 +54,7 @@ class EnvFactory:
             raise
         except Exception as error:  # the user's code can raise anything
             raise BadInput(
-                f"Cannot create the env {self.name} with config {plain(self.config)}: "
+                f"Cannot create the env {self.name} with config {abbreviated(plain(self.config))}: "
                 f"{summarize(error)}\nCheck --env and --env-config."
             ) from error
         if not (hasattr(env, "step") and hasattr(env, "reset")):
@@ -116,4 +121,7 @@ class EnvFactory:
         if self.horizon:
             message = f"Episodes end after {self.horizon:,} steps, the checkpoint's `horizon`."
             notes.append(Note("horizon", message))
-        return EnvDescription(name, plain(settings), wrappers_of(env), notes)
+        inexact = [str(plain(key)) for key, value in settings.items() if not is_exact(value)]
+        limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))
+        limited = limited or atari.is_game(env) or bool(self.horizon)
+        return EnvDescription(name, plain(settings), wrappers_of(env), notes, inexact, limited)

@@ -52,6 +52,8 @@ class Ledger:
         self.started_at: int | None = None
         self._paused_at: int | None = None
         self.next_flush = self._start = 0
+        #: Added to the time on the clock, for resets that belong to the work or do not.
+        self._correction_ns = 0
         self._flushed = (0, tuple(self.samples.ns.values()))
         self._held_row = np.empty((0, len(SPOOL_COLUMNS)), np.int64)
         self._process = psutil.Process()
@@ -116,6 +118,22 @@ class Ledger:
         if self.turn_batches is not None:
             self.turn_batches -= 1
 
+    def book_first_reset(self, spent: int, counts: bool) -> None:
+        """It is made before the clock starts. But a number of episodes takes as many resets, so
+        there it counts: otherwise a layout with more envs would get more of them for free."""
+        if self.work.episodes and counts:
+            self.samples.ns["reset"] += spent
+            self._correction_ns += spent
+        else:
+            self.samples.first_resets_ns += spent
+
+    def book_reset(self, spent: int, counts: bool) -> None:
+        """An env that has played its episodes only keeps the batch full. Its resets are free."""
+        if self.work.episodes and not counts:
+            self._correction_ns -= spent
+        else:
+            self.samples.ns["reset"] += spent
+
     def book_policy(self, policy: str, agents: int, **phase_ns: int) -> None:
         """One policy's part in a multi-agent batch, which is already in the ledger as a whole."""
         self.samples.agent_steps[policy] += agents
@@ -152,7 +170,7 @@ class Ledger:
 
     def _fold(self) -> np.ndarray:
         samples = self.samples
-        samples.wall_ns = (self._paused_at or self.clock()) - self._start
+        samples.wall_ns = (self._paused_at or self.clock()) - self._start + self._correction_ns
         stamps = np.array(self.stamps, np.int64).reshape(-1, 4)
         phases, actions = np.diff(stamps), stamps[:, 3] - stamps[:, 0]
         env = np.array(self.env_ns, np.int64)

@@ -60,7 +60,7 @@ class TimedEnv:
 
         start = self._clock()
         self._first: tuple[Any, Any] | None = self._seeded_reset()
-        ledger.samples.first_resets_ns += self._clock() - start
+        ledger.book_first_reset(self._clock() - start, self._counting)
         first = self._first[0]
         small = isinstance(first, np.ndarray) and first.ndim == 1 and first.size < SMALL_ARRAY
         #: The length of an observation that takes the quick check, or 0.
@@ -80,7 +80,7 @@ class TimedEnv:
             return first
         start = self._clock()
         result = self._seeded_reset()
-        self.ledger.samples.ns["reset"] += self._clock() - start
+        self.ledger.book_reset(self._clock() - start, self._counting)
         return result
 
     def step(self, action: Any) -> Any:

@@ -20,7 +20,13 @@ class Ready:
 
 def describe(pipeline: Pipeline, settings: Run) -> Ready:
     source = pipeline.source
-    known = {"env": source.env_name, "env_settings": source.env_settings}
+    known = {
+        "env": source.env_name,
+        "env_settings": source.env_settings,
+        "env_has_time_limit": bool(
+            source.env_description and source.env_description.has_time_limit
+        ),
+    }
     return Ready(settings.model_copy(update=known), list(source.notes))
 
 

@@ -96,9 +96,15 @@ class BundleWriter:
             "left_out": self._left_out,
             "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
         }
+        text = json.dumps(manifest, indent=1) + "\n"
+        if len(text) > bundle.MAX_MANIFEST_BYTES:
+            raise BadInput(
+                "With this env config, the manifest is over the limit of 16 MiB.\n"
+                "Keep the env's data in a file, and put the file's path in its config."
+            )
         for name, data in files.items():
             (folder / name).write_bytes(data)
-        (folder / bundle.MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+        (folder / bundle.MANIFEST).write_text(text)
         return manifest
 
     def _add_onnx(

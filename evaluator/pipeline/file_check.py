@@ -1,5 +1,7 @@
 """Check an engine for an ONNX file, which comes without expected outputs."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from evaluator.backends.backend import Model
@@ -10,6 +12,9 @@ from evaluator.policy.agreement import Rollout
 CHECKED_BATCHES = 64
 #: As a share of the largest output, or of 1.
 TOLERANCE = 1e-3
+#: The share of whole-number outputs that must be equal.
+SAME_CHOICES = 0.95
+Outputs = Sequence[np.ndarray]
 
 
 def check_without_answers(engine: Engine, network: Model, rollout: Rollout, target: Target) -> None:
@@ -17,6 +22,8 @@ def check_without_answers(engine: Engine, network: Model, rollout: Rollout, targ
     from evaluator.backends.onnx_engine import onnx_engines
 
     plain = onnx_engines(network.as_onnx(None), network, Target("onnx"), None)(engine.batch)
+    #: Of each batch, the whole-number outputs: the engine's, the expected ones, and those again.
+    choices: tuple[list[np.ndarray], ...] = ([], [], [])
     for batch in rollout.batches(engine.batch, CHECKED_BATCHES):
         try:
             got, expected, again = engine.run(batch), plain.run(batch), plain.run(batch)
@@ -30,16 +37,35 @@ def check_without_answers(engine: Engine, network: Model, rollout: Rollout, targ
                 "The network's outputs are all NaN, so it is no working policy.\n"
                 "Check its weights, or give it valid inputs with --observations."
             )
-        is_random = not all(map(_close, expected, again))
-        if target.precision == "fp32" and not (is_random or all(map(_close, got, expected))):
-            raise RunFailed(
-                f"{target.backend} on {target.device} computes other outputs than ONNX Runtime on "
-                "the CPU.\nUse --backend onnx --device cpu."
-            )
+        _require_same(got, expected, again, target, _same_numbers)
+        for kept, outputs in zip(choices, (got, expected, again), strict=True):
+            kept += [output.ravel() for output in outputs if output.dtype.kind != "f"]
+    if choices[0]:  # rounding can flip one choice, so those of all batches count together
+        got, expected, again = ([np.concatenate(kept)] for kept in choices)
+        _require_same(got, expected, again, target, _same_choices)
 
 
-def _close(got: np.ndarray, expected: np.ndarray) -> bool:
-    if expected.dtype.kind != "f":  # rounding can flip a choice, but not most of them
-        return expected.size < 4 or bool(np.mean(got == expected) > 0.5)
+def _require_same(
+    got: Outputs,
+    expected: Outputs,
+    again: Outputs,
+    target: Target,
+    same: Callable[[np.ndarray, np.ndarray], bool],
+) -> None:
+    is_random = not all(map(same, expected, again))
+    if target.precision == "fp32" and not (is_random or all(map(same, got, expected))):
+        raise RunFailed(
+            f"{target.backend} on {target.device} computes other outputs than ONNX Runtime on "
+            "the CPU.\nUse --backend onnx --device cpu."
+        )
+
+
+def _same_numbers(got: np.ndarray, expected: np.ndarray) -> bool:
+    if expected.dtype.kind != "f":
+        return True
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
     return bool(np.allclose(got, expected, rtol=0, atol=TOLERANCE * largest, equal_nan=True))
+
+
+def _same_choices(got: np.ndarray, expected: np.ndarray) -> bool:
+    return not expected.size or bool(np.mean(got == expected) >= SAME_CHOICES)

@@ -22,6 +22,7 @@ from evaluator.notes import Note
 from evaluator.pipeline.sizing import size_of
 from evaluator.policy.agreement import CHECK_STEPS, LOW_PRECISION_STEPS, Rollout
 from evaluator.policy.recording import Recording
+from evaluator.quick_import import without_collecting
 from evaluator.result.model import Agreement, ModelSize
 from evaluator.sources import caller
 from evaluator.sources.bundle import Bundle
@@ -52,6 +53,7 @@ class Built:
     notes: list[Note] = field(default_factory=list)
 
 
+@without_collecting()
 def import_runtimes(job: Job, setup: Setup) -> None:
     """The slow part of start-up that all policies in a process share."""
     if isinstance(job.saved, Checkpoint):

@@ -54,10 +54,15 @@ class Rollout:
     def batches(self, size: int, limit: int | None = None) -> list[list[np.ndarray]]:
         """The rows as batches, wrapping round; views, so that large batches stay affordable."""
         rows = len(self.inputs[0])
-        order = np.arange(rows + size) % rows
-        pool = [array[order] for array in self.inputs]
         starts = range(0, rows, size if limit is None else max(1, rows // limit))
-        return [[array[start : start + size] for array in pool] for start in starts]
+        first_to_wrap = next((start for start in starts if start + size > rows), rows)
+        wrapped = [array[np.arange(first_to_wrap, rows + size) % rows] for array in self.inputs]
+        return [
+            [array[start : start + size] for array in self.inputs]
+            if start < first_to_wrap
+            else [array[start - first_to_wrap :][:size] for array in wrapped]
+            for start in starts
+        ]
 
 
 class Answer(NamedTuple):
@@ -85,11 +90,16 @@ class Tally:
     max_action_error: float | None = None
     beyond_tolerance: bool = False
     not_finite: int = 0
+    #: For each policy: the shape of its actions, and those that RLlib chose.
+    _expected: list[tuple[ActionShape, list[Sequence[Any]]]] = field(default_factory=list)
 
     def add(self, got: Answer, expected: Answer, shape: ActionShape, target: Target) -> None:
         if not all_finite(shape.segments, expected.outputs):
             raise not_finite_in_rllib()
         self.samples += 1
+        if not self._expected or self._expected[-1][0] is not shape:
+            self._expected.append((shape, []))
+        self._expected[-1][1].append(expected.action)
         errors = list(map(_largest_error, got.outputs, expected.outputs))
         if not (all_finite(shape.segments, got.outputs) and np.isfinite(errors).all()):
             self.not_finite += 1
@@ -139,7 +149,22 @@ class Tally:
             samples=self.samples,
             ties=self.ties,
             max_action_error=self.max_action_error,
+            commonest_action=max(_commonest_share(*each) for each in self._expected),
         )
+
+
+def _commonest_share(shape: ActionShape, actions: Sequence[Sequence[Any]]) -> float:
+    """How often one fixed action would agree. Where that is most of the time, it is the median."""
+    same = np.ones(len(actions), bool)
+    for column, span in zip(zip(*actions, strict=True), shape.spans, strict=True):
+        values = np.array(column)
+        usual = np.quantile(values.astype(float), 0.5, axis=0, method="lower")
+        if values.dtype.kind == "f":
+            errors = np.array([_share_of_range(usual, each, span) for each in values])
+            same &= errors <= ACTION_TOLERANCE
+        else:
+            same &= (values == usual).reshape(len(values), -1).all(1)
+    return float(same.mean())
 
 
 def _largest_error(mine: np.ndarray, theirs: np.ndarray) -> float:

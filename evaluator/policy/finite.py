@@ -27,8 +27,10 @@ def check_rllib_outputs(outputs: Iterable[np.ndarray]) -> None:
 def all_finite(segments: Sequence[Segment], outputs: Sequence[np.ndarray]) -> bool:
     """For one row of the network's outputs and memory. A choice needs one unmasked action."""
     scores, *memory = outputs
-    parts = np.split(scores, np.cumsum([segment.width for segment in segments])[:-1])
-    return all(np.isfinite(array).all() for array in memory) and all(
-        np.isfinite(part if segment.values else part.max()).all()
-        for segment, part in zip(segments, parts, strict=True)
-    )
+    start = 0
+    for segment in segments:
+        part = scores[start : start + segment.width]
+        start += segment.width
+        if not (np.isfinite(part).all() if segment.values else math.isfinite(part.max())):
+            return False
+    return all(np.isfinite(array).all() for array in memory)

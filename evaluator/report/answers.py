@@ -1,10 +1,12 @@
 """The sentences that answer a measuring command's question, from its result alone."""
 
+import math
 from collections.abc import Iterator, Sequence
 
+from evaluator.analysis.budget import candidates_over_budget, choices
 from evaluator.analysis.ratios import speedup
 from evaluator.analysis.run_rules import LOW_AGREEMENT
-from evaluator.option_types import Limit
+from evaluator.option_types import Limit, shown_limits
 from evaluator.report import columns
 from evaluator.report.numbers import counted, ends, figure, times, with_interval
 from evaluator.report.side_by_side import first_policy, judged_figure
@@ -156,21 +158,47 @@ def gate(result: Result) -> list[str]:
         slower = recorded.get("slower") or [c.new for c in result.comparisons if c.gate == "failed"]
         which = slower[0] + " is" if len(slower) == 1 else f"{len(slower)} runs are"
         return [f"{name} FAILED: {which} slower by more than that."]
-    return [f"{name} passed."]
+    if (highest := recorded.get("highest_ratio")) is None:
+        return [f"{name} passed."]
+    if highest <= 1:
+        return [f"{name} passed: the intervals rule out any slowdown."]
+    percent = math.ceil(round((highest - 1) * 1000, 6)) / 10  # a bound is never rounded down
+    return [f"{name} passed: the intervals leave open a slowdown of up to {percent:g}%."]
 
 
 def _budget(result: Result) -> list[str]:
     runs = measured(result)
-    budgets = [run.budget for run in runs if run.budget]
-    if not budgets:
+    first = next((run.budget for run in runs if run.budget), None)
+    if first is None:
         return []
-    limit, met = Limit(budgets[0].statistic, budgets[0].limit_us), sum(bool(b.met) for b in budgets)
-    for name, run in zip(run_names(runs), runs, strict=True):
-        if run.budget and result.best is not None and run is result.runs[result.best]:
-            return [
-                f"For the budget {limit}, choose {name}, whose {limit.statistic} is at most "
-                f"{figure(run.budget.upper_us)} us ({met} of {counted(len(runs), 'run')} met it)."
-            ]
-    if met:
-        return [f"The budget {limit} is met only by runs that do not act as RLlib does."]
-    return [f"No run is shown to meet the budget {limit}."]
+    limits = shown_limits(Limit(each.statistic, each.limit_us) for each in first.each_limit)
+    name = f"budget {limits}" + (" on the response" if first.of == "response" else "")
+    if result.best is not None:
+        sentences = [f"For the {name}, {_choice(result, result.runs[result.best])}."]
+        if over := candidates_over_budget(result):
+            sentences.append(f"No run of {', '.join(over)} is shown to meet it.")
+        return sentences
+    if any(choice.is_within_budget for choice in choices(result)):
+        return [f"The {name} is met only by runs that do not act as RLlib does."]
+    if any(run.budget and run.budget.met for run in runs):
+        return [f"No checkpoint is shown to meet the {name} with all of its policies."]
+    return [f"No run is shown to meet the {name}."]
+
+
+def _choice(result: Result, best: Run) -> str:
+    """`best` is the slowest policy of the choice, if that has several."""
+    every = choices(result)
+    chosen = next((each for each in every if any(run is best for run in each.runs)), None)
+    several = chosen is not None and len(chosen.runs) > 1
+    names = run_names(result.runs, without=["label"] if several else [])
+    name = names[result.best or 0]
+    members = chosen.runs if chosen else [best]
+    by_limit = zip(*(run.budget.each_limit for run in members if run.budget), strict=True)
+    bounds = " and ".join(
+        f"{own[0].statistic} is at most {figure(max(each.upper_us or 0 for each in own))} us"
+        for own in by_limit
+    )
+    if chosen and several:
+        return f"choose {chosen.candidate.label} on {name}: for each of its policies, the {bounds}"
+    met = sum(choice.is_within_budget for choice in every)
+    return f"choose {name}, whose {bounds} ({met} of {counted(len(every), 'run')} met it)"

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from evaluator.analysis.run_rules import LOW_AGREEMENT
 from evaluator.report import commands
 from evaluator.report.document import Table
 from evaluator.report.numbers import counted
 from evaluator.result.model import Result
+from evaluator.text import abbreviated
 
 
 def export_answer(result: Result) -> list[str]:
@@ -70,9 +72,10 @@ def _agreement(manifest: dict[str, Any]) -> str:
     if not check:
         return "policy.onnx was not checked."
     inputs = "random observations" if check["inputs"] == "synthetic" else "recorded steps"
-    return (
-        f"policy.onnx ({precision}) chose RLlib's action in {check['actions']:.1%} of the {inputs}."
-    )
+    share = f"{check['actions']:.1%} of the {inputs}"
+    if (check.get("commonest_action") or 0) >= LOW_AGREEMENT:
+        share += ", but RLlib's action hardly varied there, so that proves little"
+    return f"policy.onnx ({precision}) chose RLlib's action in {share}."
 
 
 def _origin(result: Result) -> Table:
@@ -118,7 +121,10 @@ def _surroundings(manifest: dict[str, Any]) -> Table:
             for each in manifest["env_wrappers"]
         ]
     rows = [["env", manifest["env"] or "none"]]
-    rows += [["" if i else "settings", f"{k}={v}"] for i, (k, v) in enumerate(settings.items())]
+    rows += [
+        ["" if i else "settings", f"{key}={abbreviated(value)}"]
+        for i, (key, value) in enumerate(settings.items())
+    ]
     rows += [["" if i else "wrappers", name] for i, name in enumerate(wrappers)]
     return Table("Its env, which is not in the bundle", ["field", "value"], rows, 2)
 

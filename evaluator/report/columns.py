@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from evaluator.analysis.run_rules import is_one_sided
 from evaluator.report.document import Table
 from evaluator.report.numbers import exact, figure, with_interval
 from evaluator.result.model import ENOUGH, Result, Run
@@ -48,7 +49,8 @@ def agreement(run: Run) -> str:
     if run.agreement is None:
         return ""
     share = run.agreement.lowest
-    return f"{min(share, 0.999) if share < 1 else share:.1%}"  # 100% means every action
+    shown = f"{min(share, 0.999) if share < 1 else share:.1%}"  # 100% means every action
+    return f"{shown} (one action)" if is_one_sided(run.agreement) else shown
 
 
 def parameters(run: Run) -> str:
@@ -66,9 +68,10 @@ def per_step(phase: str) -> Column:
 def _mean_return(run: Run) -> str:
     if run.mean_return is None:
         return "-" if run.episode_totals else ""
+    mark = " (cut)" if run.cut_episodes else ""
     if run.mean_return.low is None:
-        return exact(run.mean_return.value)
-    return with_interval(run.mean_return.value, run.mean_return)
+        return exact(run.mean_return.value) + mark
+    return with_interval(run.mean_return.value, run.mean_return) + mark
 
 
 def _episode_count(run: Run) -> str:
@@ -82,6 +85,8 @@ def return_notes(result: Result) -> list[str]:
     runs, scenario, notes = measured(result), scenario_of(result), []
     if any(run.mean_return and not run.mean_return.n for run in runs):
         notes.append("The release that saved this result did not keep the n of a mean return.")
+    if any(run.cut_episodes for run in runs):
+        notes.append("A return marked (cut) counts episodes that --max-episode-steps ended early.")
     if any(run.mean_return is None and run.episode_totals for run in runs):
         command = "" if scenario and scenario.closed_loop else "rleval latency "
         notes.append(

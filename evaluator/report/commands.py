@@ -9,6 +9,7 @@ from evaluator.report.document import Table
 from evaluator.report.numbers import counted, figure
 from evaluator.result.model import Result
 from evaluator.result.names import measured
+from evaluator.text import abbreviated
 
 #: Of a differing setting, in characters. JSON has it whole.
 LONGEST_VALUE = 40
@@ -19,6 +20,7 @@ def settings(values: dict[str, Any]) -> str:
 
 
 def shown(value: Any) -> str:
+    value = abbreviated(value)
     if isinstance(value, list):
         return " > ".join(map(str, value)) if all(isinstance(v, str) for v in value) else str(value)
     return "-" if value is None else json.dumps(value) if isinstance(value, dict) else str(value)
@@ -99,6 +101,8 @@ def compare_tables(result: Result) -> list[Table]:
 
 
 def study_setting(result: Result) -> list[str]:
+    if not result.details.get("has_report", True):
+        return [f"The cells that were measured are in {result.details['folder']}/results."]
     return [f"Every table and figure is in {result.details['folder']}/report.html."]
 
 

@@ -88,6 +88,7 @@ def returns(figure: Figure, result: Result) -> None:
         axes.vlines(speeds, *zip(*(bar(m.value, m) for m in means)), color=style["color"])  # noqa: B905
         for speed, mean, run in zip(speeds, means, group, strict=True):
             facts = [run.env if several_envs else None, f"n={mean.n}" if mean.n else None]
+            facts.append("episodes cut" if run.cut_episodes else None)
             about = ", ".join(filter(None, facts))
             points.append((speed, mean.value, f"{run.label} ({about})" if about else run.label))
     axes.set(xlabel=name, ylabel="Mean return")

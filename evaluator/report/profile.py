@@ -62,9 +62,10 @@ def _network_advice(profile: Profile) -> str:
     slowest, between = _slowest(named), total - _total(named)
     share = f"{figure(slowest.us)} us, {_share(slowest.us, total)} of the network"
     if between > slowest.us:
+        cure = ", which an export for onnx or c avoids" if profile.runtime == "torch" else ""
         return (
-            f"{_share(between, total)} of the network's time is spent between its layers, which "
-            f"an export for onnx or c avoids. The slowest layer is {slowest.name} ({share})."
+            f"{_share(between, total)} of the network's time is spent between its layers{cure}. "
+            f"The slowest layer is {slowest.name} ({share})."
         )
     weighted = [layer for layer in named if layer.flops != 0]
     if weighted and slowest not in weighted:

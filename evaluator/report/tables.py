@@ -1,5 +1,6 @@
 """The tables of one policy's runs. One that does not apply to a result has no rows."""
 
+from evaluator.analysis.budget import choices
 from evaluator.report import columns
 from evaluator.report.columns import Column, statistic, table_of
 from evaluator.report.document import Table
@@ -78,18 +79,26 @@ def phases(result: Result) -> Table:
 
 
 def budget(result: Result) -> Table:
+    """A row for each run and limit."""
     runs = measured(result)
-    if not (limit := next((run.budget for run in runs if run.budget), None)):
-        return Table("", [], [])
-    chosen = None if result.best is None else result.runs[result.best]
-    shown: dict[str, Column] = {
-        limit.statistic: statistic("action", limit.statistic, interval=False),
-        "at most": lambda run: figure(run.budget.upper_us) if run.budget else "",
-        "budget": lambda run: BUDGET_WORDS[run.budget.met] if run.budget else "",
-        "choose": lambda run: "this one" if run is chosen else "",
-    }
-    title = f"Against the budget of {exact(limit.limit_us)} us, by each estimate's upper bound (us)"
-    return table_of(title, runs, shown)
+    best = None if result.best is None else result.runs[result.best]
+    chosen = [run for c in choices(result) if any(r is best for r in c.runs) for run in c.runs]
+    rows, judged = [], "action"
+    for name, run in zip(run_names(runs), runs, strict=True):
+        judged = run.budget.of if run.budget else judged
+        for limit in run.budget.each_limit if run.budget else ():
+            estimate = statistic(judged, limit.statistic, interval=False)(run)
+            rows.append(
+                [
+                    *(name, limit.statistic, exact(limit.limit_us), estimate),
+                    *(figure(limit.upper_us), BUDGET_WORDS[limit.met]),
+                    "this one" if any(run is each for each in chosen) else "",
+                ]
+            )
+    what = "time from due time to action" if judged == "response" else "action"
+    title = f"The {what} against the budget, by each estimate's upper bound (us)"
+    headers = ["run", "figure", "limit", "estimate", "at most", "budget", "choose"]
+    return Table(title, headers, rows, 2)
 
 
 def deadline(result: Result) -> Table:

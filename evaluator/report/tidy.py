@@ -58,9 +58,16 @@ def _comparisons(result: Result) -> list[Row]:
 
 
 def _policies(result: Result) -> list[Row]:
-    facts = {key: result.checkpoint.get(key) for key in ("algorithm", "api_stack", "env")}
+    head = _head(result) | {k: result.checkpoint.get(k) for k in ("algorithm", "api_stack", "env")}
+    if manifest := result.details.get("manifest"):
+        check = manifest["agreement"].get("policy.onnx", {})
+        own = {"env": manifest["env"], "precision": result.checkpoint.get("precision")}
+        return [head | own | {"agreement": check.get("actions")}]
+    if network := result.details.get("network"):
+        own = {key: network[key] for key in ("parameters", "batch_size")}
+        return [head | own | {"precision": result.checkpoint.get("precision")}]
     return [
-        _head(result) | facts | {"policy": name} | {k: v for k, v in own.items() if k != "layers"}
+        head | {"policy": name} | {k: v for k, v in own.items() if k != "layers"}
         for name, own in result.checkpoint.get("policies", {}).items()
     ]
 
@@ -132,5 +139,7 @@ def _judgement(run: Run, result: Result) -> Row:
         **_fields(comparison, "", "base", "ratio"),
         **_fields(comparison, "ratio_", "low", "high"),
         **_fields(comparison, "", "verdict", "gate", "p99_ratio"),
-        **_fields(run.budget, "budget_", "met", "statistic", "limit_us", "upper_us"),
+        **_fields(run.budget, "budget_", "met", "statistic", "limit_us", "upper_us", "of"),
+        "mean_return_cut": run.cut_episodes if run.mean_return else None,
+        **_fields(run.agreement, "agreement_", "commonest_action"),
     }

@@ -24,6 +24,7 @@ class Check(TypedDict):
     actions: Amount
     max_abs_error: Amount
     inputs: str
+    commonest_action: NotRequired[Amount | None]
 
 
 class Wrapper(TypedDict):
@@ -37,6 +38,7 @@ class Manifest(TypedDict):
     checkpoint: dict[str, Any]
     env: str | None
     env_settings: dict[str, Any]
+    inexact_settings: NotRequired[list[str]]
     env_wrappers: NotRequired[list[Wrapper] | None]
     precision: NotRequired[str]
     policy: Interface

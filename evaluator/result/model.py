@@ -25,6 +25,7 @@ Amount = Annotated[float, Field(ge=0, le=1e18)]
 #: Small enough that sums and axes made from it do not overflow.
 Signed = Annotated[float, Field(ge=-1e100, le=1e100)]
 Count = Annotated[int, Field(ge=0, le=10**18)]
+GateOutcome = Literal["passed", "failed", "cannot judge"]
 
 
 class Record(BaseModel):
@@ -55,6 +56,8 @@ class Interval(Record):
 class MeanReturn(Interval):
     #: How many episodes it is the mean of. Earlier releases did not save that.
     n: Count | None = None
+    #: How many of those were cut by --max-episode-steps.
+    cut: Count | None = None
 
 
 class Speedup(Record):
@@ -98,6 +101,8 @@ class Repeat(Record):
     #: The action's mean and percentiles, and its median in each short turn.
     action_us: dict[str, Amount] = {}
     turns_us: list[Amount] = []
+    #: Where there is a deadline: the same figures from the moment that each action was due.
+    response_us: dict[str, Amount] = Field(default={}, exclude_if=lambda value: not value)
 
 
 class Worker(Record):
@@ -120,6 +125,8 @@ class Agreement(Record):
     max_action_error: float | None = None
     #: The share of timed actions that equal those of the policy's first greedy fp32 run.
     timed_actions: float | None = None
+    #: The share of RLlib's actions that were one and the same. A constant would agree that often.
+    commonest_action: float | None = None
 
     @property
     def lowest(self) -> float:
@@ -134,12 +141,27 @@ class ModelSize(Record):
     bytes: Count
 
 
-class Budget(Record):
+class JudgedLimit(Record):
+    """One --budget, for one run."""
+
     #: None if the samples cannot tell.
     met: bool | None
     statistic: str
     limit_us: Amount
     upper_us: Amount | None = None
+
+
+class Budget(JudgedLimit):
+    """Its own fields are those of the first limit that is not met, or else of the first limit."""
+
+    #: The key of `latency_us` that was judged.
+    of: str = "action"
+    limits: list[JudgedLimit] = []
+
+    @property
+    def each_limit(self) -> list[JudgedLimit]:
+        """Earlier releases had one limit, and no list."""
+        return self.limits or [self]
 
 
 class Point(Record):
@@ -177,6 +199,8 @@ class Run(Record):
     batch_size: Count
     env: str | None = None
     env_settings: dict[str, Any] = {}
+    #: Whether the env is known to end its episodes by itself.
+    env_has_time_limit: bool = False
     fused: list[str] = []
     startup_s: float = 0
     startup: dict[str, float] = {}
@@ -221,8 +245,29 @@ class Run(Record):
         """Whether both have the same settings, those named excepted. The policy is no setting."""
         return all(getattr(self, k) == getattr(other, k) for k in RUN_KEYS if k not in apart_from)
 
+    @property
+    def cut_episodes(self) -> int:
+        """Of those in the mean return. For an earlier release's result, of all that it played."""
+        if self.mean_return is None:
+            return 0
+        cut = self.mean_return.cut
+        return int(self.episode_totals.get("capped", 0)) if cut is None else cut
+
     def figures(self) -> list[float]:
         return [r.time_us for r in self.repeats if r.complete and r.time_us > 0]
+
+
+class Skipped(Record):
+    """A run that was asked for, and could not be made."""
+
+    backend: str
+    device: str
+    precision: str
+    threads: Count
+    workers: Count
+    envs_per_worker: Count
+    batch_size: Count
+    reason: str
 
 
 class Comparison(Record):
@@ -235,9 +280,11 @@ class Comparison(Record):
     high: float | None
     verdict: Literal["faster", "slower", "inconclusive"]
     machine_ratio: float | None = None
+    #: The ratio that the machine's own change of speed could have caused.
+    machine_explains: float | None = None
     p99_ratio: float | None = None
     p99_low: float | None = None
-    gate: Literal["passed", "failed", "cannot judge"] | None = None
+    gate: GateOutcome | None = None
     #: Within one command: the two runs' places in `runs`.
     base_run: int | None = None
     new_run: int | None = None
@@ -254,7 +301,10 @@ class Result(Record):
     checkpoints: list[dict[str, Any]] = []
     machine: dict[str, Any] = {}
     options: dict[str, Any] = {}
+    #: The names of the options that were given, so that no finding advises one of them.
+    flags: list[str] = Field(default=[], exclude_if=lambda value: not value)
     runs: list[Run] = []
+    skipped: list[Skipped] = Field(default=[], exclude_if=lambda value: not value)
     #: Under a budget: the place in `runs` of the one to choose.
     best: int | None = None
     findings: list[Finding] = []

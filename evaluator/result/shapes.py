@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from evaluator.result.manifest import Manifest, OnnxNetwork
-from evaluator.result.model import Amount, Result
+from evaluator.result.model import Amount, GateOutcome, Result
 from evaluator.result.profile import Profile
 
 #: The histogram's bucket for a duration of some centuries.
@@ -42,6 +42,8 @@ class Need(TypedDict):
 class Checkpoint(TypedDict, total=False):
     name: str
     label: str
+    policy_id: str
+    part_of: str
     sha256: str | None
     env_config: dict[str, Any]
     connectors: list[str]
@@ -64,9 +66,10 @@ class Difference(TypedDict):
 
 
 class Gate(TypedDict):
-    outcome: Literal["passed", "failed", "cannot judge"]
+    outcome: GateOutcome
     reasons: list[str]
     slower: NotRequired[list[str]]
+    highest_ratio: NotRequired[Amount | None]
 
 
 class Details(TypedDict, total=False):

@@ -20,7 +20,7 @@ RESERVE_TIMEOUT_S = 15
 
 def start_local_ray(scratch: Path, cores: int, verbose: bool = False) -> None:
     """The process must have had `private_cluster_settings` since before it imported Ray."""
-    with ray_internals.without_api_server():
+    with ray_internals.without_api_server(), ray_internals.without_monitors(keep_logs=verbose):
         ray.init(
             address="local",
             num_cpus=cores,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from evaluator.errors import RunFailed
 from evaluator.measure.samples import Samples
 from evaluator.offline import MULTI_NODE, private_cluster_settings
+from evaluator.quick_import import without_collecting
 from evaluator.runner.child import PENDING, ChildDied, Workspace
 from evaluator.runner.groups import WorkerGroup
 from evaluator.runner.repeat import Turn
@@ -37,7 +38,8 @@ class Driver:
 
     def connect(self) -> int:
         """Start or join the cluster, and place the workers. Returns its core count."""
-        from evaluator.runner.actors import place_workers
+        with without_collecting():
+            from evaluator.runner.actors import place_workers
 
         self._groups, cores = place_workers(self._plan, self._scratch)
         return cores

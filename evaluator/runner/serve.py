@@ -9,6 +9,7 @@ from typing import Any
 
 from evaluator.errors import RlevalError, RunFailed, summarize
 from evaluator.installation import missing_library
+from evaluator.quick_import import without_collecting
 
 
 def serve() -> None:
@@ -18,7 +19,8 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     paths, greeting = pickle.load(requests)
     sys.path += [path for path in paths if path not in sys.path]
-    cls, args = pickle.loads(greeting)  # only now can its modules be found
+    with without_collecting():
+        cls, args = pickle.loads(greeting)  # only now can its modules be found
     served = cls(*args)
     while True:
         try:

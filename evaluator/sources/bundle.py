@@ -15,8 +15,8 @@ import numpy as np
 
 from evaluator.backends.engine import Port
 from evaluator.checkpoint.files import read_bytes
+from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spaces import Space
-from evaluator.checkpoint.stubs import plain
 from evaluator.errors import BadInput, summarize
 from evaluator.notes import Note
 from evaluator.policy.agreement import Rollout
@@ -67,6 +67,10 @@ class Bundle:
     #: The first release recorded neither.
     action_space: Space | None
     env_wrappers: list[str] | None
+    #: The first two releases did not record it.
+    observation_space: Space | None
+    #: The keys of `env_settings` whose values the manifest does not hold.
+    inexact_settings: list[str]
     #: The intact files, and for each other one that the manifest lists, what is wrong with it.
     files: dict[str, bytes]
     faults: dict[str, str]
@@ -178,6 +182,9 @@ def _described_by(manifest: dict[str, Any], path: Path) -> Bundle:
     step_us, horizon = manifest["env_step_us"], manifest.get("horizon")
     spans = network.get("spans") or [None] * len(network["layout"])
     space, wrappers = manifest.get("action_space"), manifest.get("env_wrappers")
+    observed = manifest.get("observation_space")
+    # The first two releases saved a long list as three dots.
+    abbreviated = [k for k, v in manifest["env_settings"].items() if '"..."' in json.dumps(v)]
     files, faults = _read_files(path, manifest["sha256"])
     return Bundle(
         path=path,
@@ -202,6 +209,8 @@ def _described_by(manifest: dict[str, Any], path: Path) -> Bundle:
         policy_outputs=list(map(str, policy["outputs"])),
         action_space=space and space_from_json(space),
         env_wrappers=None if wrappers is None else [str(each["name"]) for each in wrappers],
+        observation_space=observed and space_from_json(observed),
+        inexact_settings=manifest.get("inexact_settings", abbreviated),
         files=files,
         faults=faults,
     )

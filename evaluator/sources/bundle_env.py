@@ -28,6 +28,11 @@ class BundleEnvChoice(EnvChoice):
     """Takes the env and its config from a manifest."""
 
     def __init__(self, saved: Bundle, observed: Sequence[Port], job: Job, seat: Seat) -> None:
+        if lacking := [key for key in saved.inexact_settings if key not in job.env_config]:
+            raise BadInput(
+                f"The bundle's manifest does not hold the value of the env setting {lacking[0]}.\n"
+                f"""Give it with --env-config '{{"{lacking[0]}": ...}}' or --env-config @FILE."""
+            )
         settings = dict(saved.env_settings)
         self._saved_settings, self._observed = saved.env_settings, observed
         if "wrapper_frameskip" in settings:

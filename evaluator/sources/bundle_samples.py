@@ -69,7 +69,9 @@ class Samples:
                     "ones cannot be given to it alone.\n"
                     "`rleval latency --observations` times the whole policy on them."
                 )
-            inputs.append(logged.column(same[0]).astype(port.dtype).reshape(-1, *port.shape))
+            inputs.append(
+                logged.column(same[0]).astype(port.dtype, copy=False).reshape(-1, *port.shape)
+            )
         return Rollout(inputs, [], "observations")
 
 
@@ -81,7 +83,7 @@ def chosen_from(segments: list[Segment], outputs: np.ndarray) -> np.ndarray:
 def as_decisions(logged: Logged, ports: list[Port], observation: Any) -> list[Decision]:
     """The steps alone, without what the policy made of them."""
     columns, decisions = {port.name: logged.column(port) for port in ports}, []
-    for row, reward in enumerate(logged.reward.tolist()):
+    for row, reward in enumerate(map(float, logged.reward)):
         first = bool(logged.first[row]) or row == 0
         step: Any = (filled(observation, columns, row), 0.0 if first else reward, False, False, {})
         decisions.append(Decision(step, first, [], np.empty(0), []))

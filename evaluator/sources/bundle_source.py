@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from evaluator.backends.engine import OUTPUTS, REWARD, STATE, Port, Target
 from evaluator.errors import BadInput, Unsupported, summarize
 from evaluator.installation import missing_library
 from evaluator.measure.heartbeat import CREATING, Heartbeat
-from evaluator.measure.replay import ReplayEnv, Tape
 from evaluator.notes import Note
 from evaluator.policy.agreement import Rollout
 from evaluator.policy.bundle_agent import ExportedPolicy, filled
@@ -20,6 +20,7 @@ from evaluator.policy.recording import Recording
 from evaluator.sources import bundle
 from evaluator.sources.bundle_samples import Samples, as_decisions
 from evaluator.sources.bundle_spaces import leaves, nested_names
+from evaluator.sources.logged_env import LoggedEnv, check_range
 from evaluator.sources.source import Source, needs_real_inputs
 from evaluator.sources.spec import Job, Seat, Setup
 
@@ -75,7 +76,6 @@ class BundleSource(Source):
         self.precision = saved.precision
         self._envs: dict[int, list[Any]] = {}
         self._make_env: Callable[[int], Any] | None = None
-        self._tape = Tape()
         if setup.scenario.whole_policy:
             # Without an env, nothing shows how the arrays nest, so they stand side by side.
             self._observation = _side_by_side([port.name for port in self._samples.observed])
@@ -83,6 +83,8 @@ class BundleSource(Source):
             if saved.action_space:
                 self._action = nested_names(saved.action_space, "action")
 
+        if job.logged and saved.observation_space:
+            self.notes += check_range(job.logged, leaves(saved.observation_space, "obs"))
         # int8 is calibrated on the first third of the steps, and checked and timed on the rest.
         self._logged, self._calibrated_on, self._held_out = job.logged, None, 0
         if self.must_calibrate(setup.target):
@@ -94,9 +96,7 @@ class BundleSource(Source):
 
         if not setup.scenario.closed_loop:
             self.env_name, self.env_settings = saved.env, saved.env_settings
-        elif job.no_env:
-            self._make_tape()
-        else:
+        elif not job.no_env:
             self._open_env(seat, heartbeat)
         if saved.source == "synthetic" and not (job.logged or self.can_play):
             note = "The bundle's samples are random ones; --observations takes logged ones."
@@ -109,14 +109,14 @@ class BundleSource(Source):
     def _samples(self) -> Samples:
         return Samples(self._saved)
 
-    def _make_tape(self) -> None:
+    def _stand_in(self) -> LoggedEnv:
         ports, steps = self._samples.observed, self._logged or self._samples.steps
 
         def assemble(arrays: list[Any]) -> Any:
             rows = {port.name: [array] for port, array in zip(ports, arrays, strict=True)}
             return filled(self._observation, rows, 0)
 
-        self._tape = steps.tape(ports, assemble)
+        return LoggedEnv(steps, ports, itemgetter(0) if len(ports) == 1 else assemble)
 
     def _open_env(self, seat: Seat, heartbeat: Heartbeat) -> None:
         saved, samples = self._saved, self._samples
@@ -137,8 +137,7 @@ class BundleSource(Source):
             raise
         self._envs[1] = [env]
         described = factory.describe(env)
-        self.env_name, self.env_settings = described.name, described.settings
-        self.env_wrappers = described.wrappers
+        self._play_in(described)
         for note in (*choice.notes, *described.notes):
             self.notes.append(replace(note, message=note.message.replace("checkpoint", "bundle")))
         arrays = samples.arrays
@@ -199,7 +198,7 @@ class BundleSource(Source):
 
     def envs(self, size: int) -> list[Any]:
         if not self._make_env:
-            return [ReplayEnv(self._tape) for _ in range(size)]
+            return [self._stand_in() for _ in range(size)]
         if size not in self._envs:
             self._envs[size] = [self._make_env(slot) for slot in range(size)]
         return self._envs[size]

@@ -1,18 +1,17 @@
 """Read the observations that --observations names."""
 
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from evaluator.backends.engine import REWARD, Port
 from evaluator.errors import BadInput, summarize
-from evaluator.measure.replay import Tape
 
 MAX_BYTES = 2**30
+MOST_CALIBRATION_STEPS = 5000
 SAVE_AS = "Save it with numpy.savez(file, obs=observations), one row per step."
 
 
@@ -27,27 +26,15 @@ class Logged:
     reward: np.ndarray
 
     def split(self) -> tuple["Logged", "Logged"]:
-        """The first third, to calibrate int8 on, and the rest, to check and time it on."""
+        """Up to a third, to calibrate int8 on, and the rest, to check and time it on."""
         if len(self.first) < 3:
             raise BadInput(f"{self.name} has too few steps to calibrate int8.\nLog hundreds.")
-        third = len(self.first) // 3
-        return self._rows(slice(third)), self._rows(slice(third, None))
+        count = min(len(self.first) // 3, MOST_CALIBRATION_STEPS)
+        return self._rows(slice(count)), self._rows(slice(count, None))
 
     def _rows(self, rows: slice) -> "Logged":
         arrays = {name: array[rows] for name, array in self.arrays.items()}
         return Logged(self.name, arrays, self.first[rows], self.reward[rows])
-
-    def tape(self, ports: Sequence[Port], assemble: Callable[[list[Any]], Any]) -> Tape:
-        """`assemble` makes one observation of the arrays that these ports take."""
-        columns, tape = [self.column(port) for port in ports], Tape()
-        for row, (first, reward) in enumerate(zip(self.first, self.reward.tolist(), strict=True)):
-            starts = first or not tape
-            if starts:
-                tape.append([])
-            observation = assemble([column[row] for column in columns])
-            tape[-1].append((observation, 0.0 if starts else reward, False, False, {}))
-        # The last action of an episode needs a step to end on.
-        return [[*episode, episode[-1]] for episode in tape]
 
     def column(self, port: Port) -> np.ndarray:
         wanted = f"The policy takes {port.name} as {port.dtype} {('steps', *port.shape)}."
@@ -59,9 +46,16 @@ class Logged:
         # An axis of length one, as from a vector env, changes nothing.
         if [n for n in array.shape[1:] if n != 1] != [n for n in port.shape if n != 1]:
             raise BadInput(f"{port.name} in {self.name} has the shape {array.shape}.\n{wanted}")
-        typed = array.astype(port.dtype)
+        with np.errstate(all="ignore"):
+            typed = array.astype(port.dtype, copy=False)
         if typed.dtype.kind != "f" and not np.array_equal(typed, array):
             raise BadInput(f"{port.name} in {self.name} does not fit {port.dtype}.\n{wanted}")
+        # One array of several may hold infinity, since action masks do.
+        if typed.size and len(self.arrays) == 1 and np.isinf([typed.min(), typed.max()]).any():
+            raise BadInput(
+                f"{port.name} in {self.name} holds numbers that are infinite as {port.dtype}.\n"
+                "Leave those steps out of the file."
+            )
         return typed.reshape(len(array), *port.shape)
 
 
@@ -91,10 +85,12 @@ def read_logged(path: Path, inputs: Sequence[str] = ()) -> Logged:
     if not arrays:
         raise BadInput(f"{path} has no array named obs; it has {names or 'none'}.\n{SAVE_AS}")
     steps = max(len(array) if array.ndim else 0 for array in arrays.values())
-    extras = [np.zeros(steps) if each is None else each.ravel() for each in (first, reward)]
+    extras = [np.zeros(steps, bool) if each is None else each.ravel() for each in (first, reward)]
     for name, array in (*arrays.items(), *zip(("first", REWARD), extras, strict=True)):
         if not steps or array.shape[:1] != (steps,):
             raise BadInput(f"{name} in {path} is not one row for each of {steps} steps.\n{SAVE_AS}")
         if array.dtype.kind not in "biuf" or np.isnan(array).any():
             raise BadInput(f"{name} in {path} holds NaN, or is not numbers.\n{SAVE_AS}")
-    return Logged(path.name, arrays, extras[0].astype(bool), extras[1].astype(float))
+    if np.isinf(extras[1]).any():
+        raise BadInput(f"{REWARD} in {path} holds infinity.\nLeave those steps out of the file.")
+    return Logged(path.name, arrays, extras[0].astype(bool), extras[1])

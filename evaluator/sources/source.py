@@ -15,7 +15,7 @@ from evaluator.policy.agreement import Rollout
 from evaluator.policy.recording import Recording
 
 if TYPE_CHECKING:  # it imports Gymnasium, which a bundle can do without
-    from evaluator.envs.wrappers import EnvWrapper
+    from evaluator.envs.factory import EnvDescription
 
 
 class Source(ABC):
@@ -24,7 +24,8 @@ class Source(ABC):
     def __init__(self) -> None:
         self.env_name: str | None = None
         self.env_settings: dict[str, Any] = {}
-        self.env_wrappers: list[EnvWrapper] = []
+        #: All that is known of the env that was made.
+        self.env_description: EnvDescription | None = None
         #: Whether the spaces are a guess from the weights: good for timing, but not for deploying.
         self.assumed_spaces = False
         self.multi_agent = False
@@ -35,6 +36,9 @@ class Source(ABC):
         self.chosen = ""
         #: That of the model as saved. Only an fp32 one is converted to a run's precision.
         self.precision = "fp32"
+
+    def _play_in(self, env: "EnvDescription") -> None:
+        self.env_description, self.env_name, self.env_settings = env, env.name, env.settings
 
     @abstractmethod
     def record(self, steps: int) -> dict[str, Recording]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from evaluator.api.policies import Named, labelled, labels_for, name_of, open_policies, open_saved
 from evaluator.api.studying.fingerprint import fingerprint
-from evaluator.checkpoint.stubs import plain
+from evaluator.checkpoint.plain import plain
 from evaluator.errors import BadInput
 from evaluator.options import Options
 from evaluator.report.document import slug
@@ -35,10 +35,26 @@ class Cell:
     scenario: Scenario
     file: Path
     fingerprint: str = ""
-    #: Of its runs. There are several where a checkpoint's policies are timed one by one.
-    labels: list[str] = field(default_factory=list)
+    #: The ids of the policies that are timed one by one. Otherwise it holds one None.
+    policies: list[str | None] = field(default_factory=list)
     #: None while it is still to be measured.
     result: Result | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        """Those of its runs."""
+        return [names["label"] for names in self.names]
+
+    @property
+    def names(self) -> list[dict[str, str]]:
+        """For each of `policies`, what a result's `checkpoints` call it."""
+        label = self.entry.label
+        return [
+            {"label": label}
+            if policy is None
+            else {"label": f"{label}/{policy}", "policy_id": policy, "part_of": label}
+            for policy in self.policies
+        ]
 
     @property
     def is_finished(self) -> bool:
@@ -103,17 +119,19 @@ def _labels(paths: Sequence[Path], given: Sequence[str]) -> list[str]:
     return _distinct(labels, "{} ({})")
 
 
-def open_cell(entry: Entry, scenario: Scenario, options: Options, folder: Path) -> Cell:
+def open_cell(
+    entry: Entry, scenario: Scenario, options: Options, folder: Path, first_config: str
+) -> Cell:
     """With its result if `folder` has it finished, or with its failure if it cannot be opened."""
     cell = Cell(entry, scenario, folder / f"{entry.stem}-unreadable-{scenario.name}.json")
     try:
         policies = open_policies([entry.path], scenario, dataclasses.replace(options, label=()))
-        cell.fingerprint = fingerprint(policies[0].saved, options)
+        cell.fingerprint = fingerprint(policies[0].saved, options, first_config)
     except BadInput as error:
         cell.result = cell.failure(str(error))
         return cell
     cell.file = folder / f"{entry.stem}-{cell.fingerprint}-{scenario.name}.json"
-    cell.labels = [plain("/".join(filter(None, (entry.label, p.policy)))) for p in policies]
+    cell.policies = [plain(each.policy) for each in policies]
     with contextlib.suppress(BadInput):
         saved = load(cell.file)
         if saved.status == "complete" and max(len(saved.checkpoints), 1) == len(cell.labels):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from evaluator.analysis.gate import Gate
 from evaluator.api.studying import folder as files
 from evaluator.api.studying.cells import Cell, by_command
 from evaluator.api.studying.joining import joined, part_of
@@ -18,23 +19,27 @@ ABOUT_RATIOS = ("no-ratio", "policies-differ")
 
 def conclude(folder: Path, index: Result, cells: Sequence[Cell], options: Options) -> Result:
     """Completes study.json, and writes what people read."""
-    commands, gates = [], []
+    commands: list[Result] = []
     parts: dict[Cell, Result] = {}
+    gate = None if options.fail_if_slower is None else Gate(options.fail_if_slower)
     for group in by_command(cells):
-        whole, message = joined(group, options)
+        whole, own_gate = joined(group, options)
         commands.append(whole)
         parts |= {cell: _as_reported(cell, whole) for cell in group}
-        if message:
-            gates.append(f"In {whole.command}, {message}")
+        if gate and own_gate:
+            gate.include(own_gate, whole.command)
+    if gate:
+        index.details["gate"] = gate.as_json()
     failed = sum(not cell.is_finished for cell in cells)
     index.status = "partial" if failed else "complete"
     if failed:
         index.error = f"{failed} of {len(cells)} cells failed. Run the same command to retry them."
     _summarize(index, commands)
-    index.save(folder / files.INDEX)
+    index.details["has_report"] = True
     files.write_reports(folder, index, commands, [parts[cell] for cell in cells])
-    if index.error or gates:
-        raise RunFailed(index.error or gates[0]).carrying(index)
+    index.save(folder / files.INDEX)
+    if message := index.error or (gate and gate.failure()):
+        raise RunFailed(message).carrying(index)
     return index
 
 
@@ -48,19 +53,10 @@ def _as_reported(cell: Cell, whole: Result) -> Result:
 
 
 def _summarize(index: Result, commands: Sequence[Result]) -> None:
-    """The overview is of the first command that has runs. The gate is over all of them."""
+    """The overview is of the first command that has runs."""
     if headline := next((result for result in commands if measured(result)), None):
         bulk: dict[str, Any] = {"episodes": [], "series": [], "distributions": {}}
         index.runs = [run.model_copy(update=bulk) for run in headline.runs]
         index.checkpoints, index.comparisons = headline.checkpoints, headline.comparisons
         index.machine, index.details["measured"] = headline.machine, headline.command
-        index.findings = [each for each in headline.findings if each.code in ABOUT_RATIOS]
-    gates = {r.command: r.details["gate"] for r in commands if "gate" in r.details}
-    if "fail_if_slower" in index.options:
-        slower = [
-            f"{c.new} in {r.command}" for r in commands for c in r.comparisons if c.gate == "failed"
-        ]
-        unjudged = [f"in {name}, {why}" for name, gate in gates.items() for why in gate["reasons"]]
-        unjudged += [f"{r.command} measured nothing" for r in commands if r.command not in gates]
-        outcome = "failed" if slower else "cannot judge" if unjudged else "passed"
-        index.details["gate"] = {"outcome": outcome, "reasons": unjudged, "slower": slower}
+        index.findings += [each for each in headline.findings if each.code in ABOUT_RATIOS]

@@ -4,12 +4,15 @@ name, so a cell is measured anew when any of that changes."""
 import contextlib
 import hashlib
 import importlib.util
+import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from evaluator import imports
 from evaluator.checkpoint.needs import needs
+from evaluator.checkpoint.plain import is_exact, plain
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import Ref
 from evaluator.errors import BadInput
@@ -22,13 +25,27 @@ LIBRARIES = {"ray", "torch", "gymnasium", "ale_py", "numpy", *sys.stdlib_module_
 CODE_SUFFIXES = (".py", ".so", ".pyd")
 
 
-def fingerprint(saved: Saved, options: Options) -> str:
+def config_digest(config: dict[str, Any] | None) -> str:
+    digest = hashlib.sha256(json.dumps(plain(config or {}), sort_keys=True).encode())
+    if not is_exact(config):
+        digest.update(_pickled(caller.CallerCode(env_config=config or {})))
+    return digest.hexdigest()
+
+
+def _pickled(code: caller.CallerCode) -> bytes:
+    from evaluator.api.studying.stable_pickle import stable_pickle  # cloudpickle is slow to import
+
+    caller.pack(code)  # it says what is wrong with code that cannot be pickled
+    return stable_pickle(code)
+
+
+def fingerprint(saved: Saved, options: Options, first_config: str | None = None) -> str:
     """`options` are those of the cell's command. What is absent adds nothing to the digest, which
     keeps the file names of studies that are already finished."""
     digest = hashlib.sha256(saved.sha256.encode() if isinstance(saved, Checkpoint) else b"")
     code = caller.collect(saved, options.env, {})
     if _objects(code):
-        digest.update(caller.pack(code))  # a notebook's classes have no file, so they go by value
+        digest.update(_pickled(code))  # a notebook's classes have no file, so they go by value
     for file in dict.fromkeys(_files(saved, options, code)):
         try:
             with file.open("rb") as opened:
@@ -36,6 +53,8 @@ def fingerprint(saved: Saved, options: Options) -> str:
         except OSError as error:
             raise BadInput(f"Cannot read {file}: {error.strerror}.\nCheck the path.") from error
     digest.update((options.address or "").encode())
+    if (config := config_digest(options.env_config)) != (first_config or config_digest(None)):
+        digest.update(config.encode())
     return digest.hexdigest()[:8]
 
 

@@ -5,9 +5,11 @@ import json
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+from evaluator.api.studying.fingerprint import config_digest
 from evaluator.checkpoint.locate import locate
-from evaluator.checkpoint.stubs import plain
+from evaluator.checkpoint.plain import plain
 from evaluator.errors import BadInput
 from evaluator.files import check_writable, refuse_inside, write_atomically
 from evaluator.option_types import PathLike
@@ -15,13 +17,15 @@ from evaluator.options import DECLARATIONS, Effect, Options, flag
 from evaluator.report import formats, latex, side_by_side, views
 from evaluator.report.document import slug
 from evaluator.report.page import to_html
-from evaluator.result.model import Result
+from evaluator.result.model import Finding, Result
 from evaluator.result.names import measured, policy_labels
 from evaluator.result.store import load
 from evaluator.scenarios import OVERVIEW
 from evaluator.sources.bundle import is_bundle
 
 INDEX, LOCK, RESULTS = "study.json", ".lock", "results"
+#: The key in study.json's details for the digest of the env config that the study began with.
+FIRST_CONFIG = "first_env_config"
 
 
 def refuse_inside_checkpoints(folder: Path, paths: Sequence[Path]) -> None:
@@ -62,20 +66,51 @@ def held(folder: Path) -> Iterator[None]:
 
 
 def open_index(folder: Path, paths: Sequence[PathLike], options: Options) -> Result:
-    """Starts study.json anew, unless it has flags that would give other figures."""
+    """Starts study.json anew, unless it has flags that would give other figures.
+
+    The env config may differ. Like the user's code, it is part of each cell's fingerprint.
+    """
     settings = plain(options.with_effect(Effect.RECORDED, Effect.IN_RUNS))
-    if (folder / INDEX).exists() and load(folder / INDEX).options != settings:
+    earlier = load(folder / INDEX) if (folder / INDEX).exists() else None
+    if earlier and earlier.options | {"env_config": None} != settings | {"env_config": None}:
         raise BadInput(
             f"{folder} holds a study with other flags.\n"
             f"Resume it with the command in {folder / 'command.txt'}, or give another --out."
         )
     check_writable(folder / INDEX, "--out")
     index = Result(command="study", status="partial", options=settings)
-    index.details = {"folder": plain(str(folder)), "cells": []}
+    index.details = {"folder": plain(str(folder)), "cells": [], "has_report": False}
+    _note_first_config(index, earlier, options.env_config)
     index.save(folder / INDEX)
     (folder / RESULTS).mkdir(exist_ok=True)
     write_atomically(folder / "command.txt", plain(_command(paths, folder, options)) + "\n")
     return index
+
+
+def _note_first_config(index: Result, earlier: Result | None, config: Any) -> None:
+    """The env config that a study began with adds nothing to its fingerprints. The first two
+    releases left it out of them, and did not record which it was unless it was short."""
+    digest = config_digest(config)
+    if earlier and FIRST_CONFIG in earlier.details:
+        digest = earlier.details[FIRST_CONFIG]
+    elif earlier and (saved := earlier.options.get("env_config")) != plain(config):
+        if _may_abbreviate(saved, plain(config)):
+            message = (
+                "The release that began this study did not save all of its env config, so its "
+                "cells are taken to have had this one. If they had another, give another --out."
+            )
+            index.findings.append(Finding(code="env-config", message=message))
+        else:
+            digest = config_digest(saved)
+    index.details[FIRST_CONFIG] = digest
+
+
+def _may_abbreviate(saved: Any, whole: Any) -> bool:
+    if isinstance(saved, dict) and isinstance(whole, dict) and saved.keys() == whole.keys():
+        return all(_may_abbreviate(saved[key], whole[key]) for key in saved)
+    if isinstance(saved, list) and isinstance(whole, list) and len(saved) == len(whole):
+        return all(map(_may_abbreviate, saved, whole))
+    return bool(saved == whole or (saved == "..." and isinstance(whole, dict | list)))
 
 
 def _command(paths: Sequence[PathLike], folder: Path, options: Options) -> str:

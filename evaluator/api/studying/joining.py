@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from evaluator.analysis.findings import findings_for
-from evaluator.analysis.policies import compare_policies
+from evaluator.analysis.gate import Gate
+from evaluator.analysis.policies import set_against_first
 from evaluator.analysis.rules import RULES
-from evaluator.analysis.verdicts import close_gate, least_effect
+from evaluator.analysis.verdicts import close_gate, least_effect, no_figure
 from evaluator.api.studying.cells import Cell
 from evaluator.options import Options
-from evaluator.result.model import Finding, Result
-from evaluator.result.names import measured, run_names
+from evaluator.result.model import Comparison, Finding, Result, Run
+from evaluator.result.names import measured
 
 
 def part_of(whole: Result, cell: Cell) -> Result:
@@ -49,8 +50,8 @@ def _notes_about(whole: Result, cell: Cell) -> Iterator[Finding]:
             yield note.model_copy(update={"message": note.message[about.end() :]})
 
 
-def joined(cells: Sequence[Cell], options: Options) -> tuple[Result, str | None]:
-    """One command's cells as one result, and the gate's message if it did not hold."""
+def joined(cells: Sequence[Cell], options: Options) -> tuple[Result, Gate | None]:
+    """One command's cells as one result, and its gate."""
     results = {cell: cell.result for cell in cells if cell.result}
     usable = {cell: _relabelled(each, cell) for cell, each in results.items() if measured(each)}
     whole = Result(command=cells[0].scenario.name)
@@ -58,23 +59,23 @@ def joined(cells: Sequence[Cell], options: Options) -> tuple[Result, str | None]
         causes = {cell: (each.error or "").partition("\n")[0] for cell, each in failed.items()}
         whole.status = "partial"
         whole.error = " ".join(f"{cell.entry.label}: {cause}" for cell, cause in causes.items())
+    unjudged = [f"{cell.entry.label} failed" for cell in failed]
     if not usable:
-        return whole, None
+        return whole, close_gate(whole, options, unjudged)
     first = next((cell for cell in usable if cell.is_finished), next(iter(usable)))
     whole.checkpoint, whole.machine = usable[first].checkpoint, _machine(list(usable.values()))
     whole.options = usable[first].options | {"min_effect": least_effect(options)}
     if options.fail_if_slower is not None:
         whole.options["fail_if_slower"] = options.fail_if_slower
     whole.checkpoints = [facts for each in usable.values() for facts in each.checkpoints]
+    whole.flags = options.flags
+    whole.skipped = [skipped for each in usable.values() for skipped in each.skipped]
     whole.runs = [run for each in usable.values() for run in each.runs]
-    unpaired = _place_comparisons(whole, usable, first)
+    saved = SavedRatios(usable, first, options.metric)
+    unjudged += set_against_first(whole, saved.compare, baseline=first.entry.label)
     whole.findings = [*findings_for(whole), *_merged_notes(usable)]
-    unjudged = [f"{cell.entry.label} failed" for cell in failed]
-    if unpaired:
-        whole.findings.append(_no_ratio(unpaired, first))
-        unjudged += [f"{cell.entry.label} has no ratio" for cell in unpaired]
-    if options.fail_if_slower is not None:
-        unjudged += compare_policies(whole, options)[1]
+    if saved.lacking:
+        whole.findings.append(_no_ratio(list(saved.lacking), first))
     return whole, close_gate(whole, options, unjudged)
 
 
@@ -84,8 +85,8 @@ def _relabelled(result: Result, cell: Cell) -> Result:
     saved = own.checkpoints or [own.checkpoint]
     labels = {facts.get("label", ""): new for facts, new in zip(saved, cell.labels, strict=True)}
     own.checkpoints = [
-        facts | {"name": cell.entry.name, "label": label}
-        for facts, label in zip(saved, cell.labels, strict=True)
+        facts | {"name": cell.entry.name} | names
+        for facts, names in zip(saved, cell.names, strict=True)
     ]
     own.checkpoint = own.checkpoints[0]
     for run in own.runs:
@@ -100,22 +101,32 @@ def _machine(results: Sequence[Result]) -> dict[str, object]:
     return machines[0] | {"cpu": " and ".join(cpus)}
 
 
-def _place_comparisons(whole: Result, usable: dict[Cell, Result], first: Cell) -> list[Cell]:
-    """A ratio holds only if its cell took turns with this first checkpoint. Returns the others."""
-    names, start, unpaired = run_names(whole.runs), 0, []
-    bases = [i for i, run in enumerate(whole.runs) if run.label == first.labels[0]]
-    for cell, result in usable.items():
-        is_paired = result.details.get("baseline") == first.fingerprint
-        if not is_paired and cell is not first:
-            unpaired.append(cell)
-        for each in result.comparisons if is_paired else ():
-            new = start + (each.new_run or 0)
-            base = next((i for i in bases if whole.runs[i].matches(whole.runs[new])), new)
-            if base != new:
-                places = {"base_run": base, "new_run": new, "base": names[base], "new": names[new]}
-                whole.comparisons.append(each.model_copy(update=places))
-        start += len(result.runs)
-    return unpaired
+class SavedRatios:
+    """The ratios that cells got while they took turns with the first checkpoint."""
+
+    def __init__(self, usable: dict[Cell, Result], first: Cell, metric: str) -> None:
+        self._usable, self._first, self._metric = usable, first, metric
+        #: The cells that were asked for a ratio which they do not have.
+        self.lacking: dict[Cell, None] = {}
+
+    def compare(self, base: Run, new: Run) -> Comparison | str:
+        cell = next(cell for cell in self._usable if new.label in cell.labels)
+        if not self._took_turns(cell, base):
+            self.lacking[cell] = None
+            return f"{cell.entry.label} has no ratio"
+        result = self._usable[cell]
+        for each in result.comparisons:
+            if each.new_run is not None and result.runs[each.new_run] is new:
+                return each.model_copy()
+        return no_figure(new.label, self._metric)
+
+    def _took_turns(self, cell: Cell, base: Run) -> bool:
+        assert cell.result
+        if cell.result.details.get("baseline") != self._first.fingerprint:
+            return False
+        # An earlier release saved no ids, and set every policy against the very first one.
+        paired_by_id = "policy_id" in cell.result.checkpoint
+        return paired_by_id or base.label == self._first.labels[0]
 
 
 def _no_ratio(unpaired: Sequence[Cell], first: Cell) -> Finding:

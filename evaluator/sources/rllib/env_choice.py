@@ -13,14 +13,16 @@ import gymnasium as gym
 
 from evaluator import ray_internals
 from evaluator.checkpoint import evaluation, needs
+from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spaces import Space, box
 from evaluator.checkpoint.spec import Checkpoint
-from evaluator.checkpoint.stubs import Ref, label, plain, short_name
+from evaluator.checkpoint.stubs import Ref, label, short_name
 from evaluator.envs import names
 from evaluator.envs.factory import EnvFactory
 from evaluator.errors import BadInput
 from evaluator.notes import Note
 from evaluator.sources.rllib.user_code import MissingCode, UserCode
+from evaluator.text import abbreviated
 
 
 @dataclass
@@ -89,7 +91,7 @@ class EnvChoice:
             return creator(EnvContext(config, self.worker_index, slot, num_workers=self.workers))
 
         if not self._is_saved(name) and (kept := self._not_overridden()):
-            note = f"{name} gets the checkpoint's env config, {plain(kept)}."
+            note = f"{name} gets the checkpoint's env config, {abbreviated(plain(kept))}."
             self.notes.append(Note("env-config", note))
         return EnvFactory(name, self._config(name, use_saved=True), create)
 
@@ -149,7 +151,7 @@ class EnvChoice:
             return {**self.code.data(kept, "env_config"), **self.overrides}
         if kept:
             note = (
-                f"The checkpoint's env config, {plain(kept)}, is for "
+                f"The checkpoint's env config, {abbreviated(plain(kept))}, is for "
                 f"{label(self.checkpoint.env) or 'another env'}, and is not given to {name}."
             )
             self.notes.append(Note("env-config", note))

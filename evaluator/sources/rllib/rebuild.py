@@ -15,8 +15,8 @@ from evaluator.checkpoint.spec import Checkpoint, PolicySpec
 from evaluator.checkpoint.stubs import Ref
 from evaluator.checkpoint.training_config import saved_callbacks
 from evaluator.envs import atari, names
+from evaluator.envs.factory import EnvDescription
 from evaluator.envs.spaces import SyntheticEnv
-from evaluator.envs.wrappers import EnvWrapper
 from evaluator.errors import BadInput, RlevalError, summarize
 from evaluator.notes import Note
 from evaluator.sources.rllib.agent_mapping import AgentMapping, map_agents, only_policy
@@ -38,10 +38,8 @@ class Rebuilt:
     make_env: Callable[[int], Any]
     #: Made once and reused by every run, since some take long to start.
     envs: list[Any]
-    env_name: str | None = None
-    env_settings: dict[str, Any] = field(default_factory=dict)
-    #: From the simulator outward.
-    env_wrappers: list[EnvWrapper] = field(default_factory=list)
+    #: None without an env.
+    description: EnvDescription | None = None
     #: Whether the spaces are a guess from the weights: good for timing, but not for deploying.
     assumed_spaces: bool = False
     notes: list[Note] = field(default_factory=list)
@@ -70,9 +68,7 @@ def in_env(
     _require_runnable(checkpoint, mapping.policies, whole_path=True)
     stack = _stack(checkpoint, mapping, choice.code, target, atari.is_game(env))
     notes = choice.notes + about.notes
-    return Rebuilt(
-        stack, factory.make, [env], about.name, about.settings, about.wrappers, notes=notes
-    )
+    return Rebuilt(stack, factory.make, [env], about, notes=notes)
 
 
 def without_env(

@@ -1,5 +1,7 @@
 """An RLlib checkpoint as a Source."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,21 +10,23 @@ from evaluator.backends.backend import Engines, Model
 from evaluator.backends.engine import Target
 from evaluator.backends.graph import NetworkGraph
 from evaluator.backends.torch_model import TorchModel
+from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.training_config import callback_names
-from evaluator.envs.factory import EnvFactory
+from evaluator.envs.factory import EnvDescription, EnvFactory
 from evaluator.errors import BadInput, Unsupported
 from evaluator.measure.agent import Agent
 from evaluator.measure.heartbeat import CHECKING, CREATING, Heartbeat
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import Loop
-from evaluator.measure.replay import ReplayEnv, Tape
+from evaluator.measure.replay import ReplayEnv
 from evaluator.measure.samples import Work
 from evaluator.notes import Note
 from evaluator.policy.agreement import CHECK_STEPS, Rollout
 from evaluator.policy.multi_agent import MultiAgentBatcher
 from evaluator.policy.recording import Recording
-from evaluator.sources.rllib import rebuild, stand_ins
+from evaluator.sources.logged_env import LoggedEnv, check_range
+from evaluator.sources.rllib import lean_parts, rebuild, stand_ins
 from evaluator.sources.rllib.agent_mapping import only_policy
 from evaluator.sources.rllib.env_choice import EnvChoice
 from evaluator.sources.rllib.recording_agent import RecordingAgent
@@ -62,6 +66,7 @@ class CheckpointSource(Source):
             checkpoint, self._code, job.env, job.env_config, seat.index, seat.workers
         )
         choice.heartbeat, choice.fast_env = heartbeat, job.fast_env
+        self._choice = choice
         # For a lean backend, RLlib only gives the expected actions, and does so on the CPU.
         target = Target("rllib") if setup.backend.lean else setup.target
         if job.no_env:
@@ -71,32 +76,55 @@ class CheckpointSource(Source):
         else:
             self.rebuilt = self._one_policy(choice, target)
         self._policies, self._mapping = self.rebuilt.stack, self.rebuilt.stack.mapping
-        self.env_name, self.env_settings = self.rebuilt.env_name, self.rebuilt.env_settings
+        if self.rebuilt.description:
+            self._play_in(self.rebuilt.description)
         self.multi_agent = self._mapping.multi_agent
-        self.env_wrappers = self.rebuilt.env_wrappers
         self.assumed_spaces = self.rebuilt.assumed_spaces
         self.notes += self.rebuilt.notes + self._policies.notes
         self._envs: dict[int, list[Any]] = {}
-        self._tape = self._calibration_tape = Tape()
+        #: Without an env: makers of what stands in for one, to act on and to calibrate on.
+        self._stand_in: Callable[[], Any] | None = None
+        self._calibration_stand_in: Callable[[], Any] | None = None
         if job.no_env:
-            self._make_tapes()
+            self._make_stand_ins()
 
     def _without_env(self, target: Target) -> rebuild.Rebuilt:
         self.chosen = only_policy(self._checkpoint, self._job.policy)
         whole = self._setup.scenario.whole_policy
         return rebuild.without_env(self._checkpoint, self._code, self.chosen, whole, target)
 
-    def _make_tapes(self) -> None:
+    def _make_stand_ins(self) -> None:
         logged, space = self._job.logged, self._mapping.spaces[None][0]
         if logged is None:
-            self._tape = stand_ins.random_tape(self.rebuilt.env(0), self._job.work.seed)
+            tape = stand_ins.random_tape(self.rebuilt.env(0), self._job.work.seed)
+            self._stand_in = partial(ReplayEnv, tape)
             note = "The inputs are seeded random ones; --observations takes logged ones."
             self.notes.append(Note("synthetic-inputs", note))
             return
+        if not self.assumed_spaces:
+            arrays = [(name, leaf) for name, _, leaf in lean_parts.named_leaves("obs", space)]
+            self.notes += check_range(logged, arrays)
         if self._setup.target.precision == "int8":
             held_out, logged = logged.split()
-            self._calibration_tape = stand_ins.logged_tape(held_out, space)
-        self._tape = stand_ins.logged_tape(logged, space)
+            self._calibration_stand_in = partial(stand_ins.logged_env, held_out, space)
+        self._stand_in = partial(stand_ins.logged_env, logged, space)
+
+    def saved_env(self) -> EnvDescription | None:
+        """The checkpoint's env, even if logged steps stand in for it. None if it cannot be made."""
+        if self.env_description or not self._job.logged:
+            return self.env_description
+        try:
+            factory = self._choice.factory()
+            self.rebuilt.envs.append(env := factory.make(0))
+        except BadInput:
+            return None
+        return factory.describe(env)
+
+    def observation_space(self) -> Space:
+        """That of the chosen policy, before any preprocessing."""
+        spaces = self._mapping.spaces_for(self.chosen)
+        assert spaces
+        return spaces[0]
 
     def _one_policy(self, choice: EnvChoice, target: Target) -> rebuild.Rebuilt:
         """In its env if that is at hand, and otherwise on random observations."""
@@ -127,15 +155,15 @@ class CheckpointSource(Source):
         }
 
     def calibration(self) -> dict[str, Rollout]:
-        if not (self.env_name or self._calibration_tape):
+        if not (self.env_name or self._calibration_stand_in):
             raise needs_real_inputs()
-        env = self._first_env() if self.env_name else ReplayEnv(self._calibration_tape)
+        env = (self._calibration_stand_in or self._first_env)()
         return self._watch_rllib(env, self._job.work.seed + CALIBRATION_SEED, CALIBRATION_STEPS)[0]
 
     def _watch_rllib(self, env: Any, seed: int, steps: int) -> tuple[dict[str, Rollout], float]:
         """What each policy saw and did, and the microseconds of an env step."""
         seconds = RECORDING_SECONDS if steps <= CHECK_STEPS else LONG_RECORDING_SECONDS
-        if isinstance(env, ReplayEnv):
+        if isinstance(env, ReplayEnv | LoggedEnv):
             steps = min(steps, env.steps)
         cap = self._job.work.max_episode_steps
         work = Work(seed, steps=steps, seconds=seconds, max_episode_steps=cap)
@@ -177,11 +205,11 @@ class CheckpointSource(Source):
         return self.env_name is not None
 
     def _first_env(self) -> Any:
-        return ReplayEnv(self._tape) if self._tape else self.rebuilt.env(0)
+        return self._stand_in() if self._stand_in else self.rebuilt.env(0)
 
     def envs(self, size: int) -> list[Any]:
-        if self._tape:
-            return [ReplayEnv(self._tape) for _ in range(size)]
+        if self._stand_in:
+            return [self._stand_in() for _ in range(size)]
         if size not in self._envs:
             make = self.rebuilt.make_env if self._envs else self.rebuilt.env
             self._envs[size] = [make(slot) for slot in range(size)]

@@ -24,6 +24,8 @@ Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 MODEL_FLAGS = ("_disable_preprocessor_api", "_disable_action_flattening")
 #: SAC's. Only a whole saved config has it, since nobody sets it by hand.
 BETA_FLAG = "_use_beta_distribution"
+#: What all of an old-stack Policy's ways to compute an action end in.
+ACTION_HELPER = "_compute_action_helper"
 #: Ray 2.49's MultiRLModule calls these on its modules; later versions call the public ones.
 INNER_FORWARD_METHODS = ("_forward_inference", "_forward_exploration")
 #: Where a pickled ConstantSchedule keeps its value.

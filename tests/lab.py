@@ -80,7 +80,7 @@ def _config(settings):
     return config
 
 
-def _spread_weights(network):
+def spread_weights(network):
     """Fresh output layers are nearly zero, which would hide every difference."""
     with torch.no_grad():
         for weight in network.parameters():
@@ -91,7 +91,7 @@ def _save_new(config, folder):
     runner = (MultiAgentEnvRunner if config.is_multi_agent else SingleAgentEnvRunner)(config=config)
     modules = runner.module if config.is_multi_agent else {"default_policy": runner.module}
     for name, module in modules.items():
-        _spread_weights(module)
+        spread_weights(module)
         module.save_to_path(folder / "learner_group/learner/rl_module" / name)
     runner.sample(num_episodes=1, explore=False)  # filters learn their statistics
     for connector in runner._env_to_module:
@@ -111,7 +111,7 @@ def _save_old(config, folder):
             default_policy_class=config.algo_class.get_default_policy_class(config),
         )
     for policy in worker.policy_map.values():
-        _spread_weights(policy.model)
+        spread_weights(policy.model)
     worker.sample()  # filters learn their statistics
     for name, policy in worker.policy_map.items():
         policy.agent_connectors.in_eval()

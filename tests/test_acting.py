@@ -1,4 +1,4 @@
-"""Settings that change how RLlib acts are honoured, or named in a finding."""
+"""Settings that change how RLlib acts are honoured."""
 
 import json
 import random
@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 from helpers import CORPUS, assert_same_actions, open_worker, play
 from lab import CASES, LAB_ENVS, lab_envs
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.examples.rl_modules.classes.custom_action_distribution_rlm import (
+    CustomActionDistributionRLModule,
+)
 from ray.rllib.utils.schedules import PiecewiseSchedule
 
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.load import load_checkpoint
-from evaluator.checkpoint.stubs import Ref
 from evaluator.errors import BadInput
 from evaluator.imports import resolve
 from evaluator.measure.ledger import Ledger
@@ -179,20 +182,12 @@ def test_a_noisy_network_runs_on_every_backend_and_is_named():
     assert note.code == "noisy-network" and "noisy=True" in note.message
 
 
-@pytest.mark.parametrize(
-    ("key", "value"),
-    [
-        ("env_runner_cls", Ref("mine", "Runner")),
-        ("torch_compile_worker", True),
-        ("observation_filter", Ref("mine", "Filter")),
-    ],
-)
-def test_a_setting_that_is_not_applied_is_named(key, value):
+def test_a_compiled_worker_is_named():
     checkpoint = load_checkpoint(CORPUS / "new_ppo_cartpole/checkpoint")
     assert not policies_of(checkpoint).stack.notes
-    checkpoint.config[key] = value
+    checkpoint.config["torch_compile_worker"] = True
     (note,) = policies_of(checkpoint).stack.notes
-    assert note.code == "setting-ignored" and key in note.message
+    assert note.code == "setting-ignored" and "torch_compile_worker" in note.message
 
 
 def test_a_dqn_whose_timestep_is_unknown_says_so():
@@ -219,3 +214,15 @@ def test_a_random_mapping_plays_every_policy(function, varies):
     mapping = map_agents(checkpoint, lab_envs.Multi(), "multi", code, None, [])
     assert [mapping.policy_of(agent) for agent in "ab"] == mapping.policies == ["pa", "pb"]
     assert [note.code for note in mapping.notes] == (["random-mapping"] if varies else [])
+
+
+def test_a_distribution_that_scales_its_inputs_in_place_runs_on_every_path(tmp_path):
+    spec = RLModuleSpec(CustomActionDistributionRLModule)
+    settings = lab.Settings(
+        "new", model={"action_dist_temperature": 2.0}, config={"_rl_module_spec": spec}
+    )
+    reference = lab.save_and_play(settings, tmp_path)
+    worker = open_worker(tmp_path, imports=LAB_ENVS)
+    for command, backend in PATHS:
+        worker.switch(command, backend)
+        assert_same_actions(play(worker, steps=len(reference)).episodes[0].actions, reference)

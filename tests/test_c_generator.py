@@ -176,13 +176,14 @@ def test_other_networks_are_refused_with_the_reason(network, reason):
         translate(exported(network), FLOATS)
 
 
-def test_an_input_whose_rows_are_not_the_batch_is_refused():
+def test_an_input_whose_rows_are_not_the_batch_takes_no_batches():
     class Shared(Port):
         def buffer(self, batch):
             return super().buffer(1)
 
-    with pytest.raises(Unsupported, match="first axis is not the batch"):
-        translate(exported(Network(lambda _, x: x + 1)), [Shared("obs", (6,))])
+    network = exported(Network(lambda _, x: x + 1))
+    assert translate(network, FLOATS).takes_batches
+    assert not translate(network, [Shared("obs", (6,))]).takes_batches
 
 
 def test_a_network_too_large_for_the_stack_is_refused():

@@ -40,11 +40,11 @@ def test_the_evaluation_config_applies_and_the_flag_still_wins():
     assert rebuilt.description.settings == {"level": 7, "length": 5}
 
 
-def test_an_evaluation_config_can_name_another_env_and_settings_that_stay_trainings(tmp_path):
-    overrides = {"env": "CartPole-v0", "observation_filter": "MeanStdFilter", "lr": 1}
+def test_an_evaluation_config_can_name_another_env_and_exploration_stays_trainings(tmp_path):
+    overrides = {"env": "CartPole-v0", "exploration_config": {"type": "Random"}, "lr": 1}
     rebuilt, notes = in_env(with_config(tmp_path, evaluation_config=overrides))
     assert rebuilt.description.name == "CartPole-v0"
-    assert "sets observation_filter, but" in notes["evaluation-config"]
+    assert "--explore uses training's" in notes["evaluation-config"]
 
 
 def test_an_evaluation_config_that_copies_the_config_is_no_finding():

@@ -1,20 +1,24 @@
 """`forward` and `inspect` on ONNX files that rleval did not write."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
-from helpers import TESTS, open_worker, play
+from helpers import TESTS, codes, open_worker, play
 from onnx import parser
 
 import evaluator
 from evaluator import BadInput
 from evaluator.api.policies import open_saved
+from evaluator.backends.engine import Target
 from evaluator.errors import RlevalError
+from evaluator.pipeline.file_check import check_without_answers
 from evaluator.scenarios import FORWARD, LATENCY
 
-OWN = TESTS / "cases/deploy/own.onnx"
+OWN, FILES = TESTS / "cases/deploy/own.onnx", TESTS / "cases/onnx"
+QUICK = {"steps": 20, "repeats": 1}
 #: Each graph, with its fixed batch size and the shapes of its inputs at batch size 3 or that one.
 GRAPHS = {
     "free": ("(float[N,4] x) => (float[N,4] y) {y = Relu(x)}", None, [(3, 4)]),
@@ -117,3 +121,53 @@ def test_a_damaged_file_runs_or_gives_a_named_error(tmp_path):
         except BadInput:
             refused += 1
     assert refused > 40
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "batch", "flops", "is_guess"),
+    [
+        ("fixed32_state_first", {}, 32, 768, True),
+        ("fixed32_state_first", {"batch_size": 1}, 1, 32 * 768, True),
+        ("lstm_20_1", {}, 1, 20 * 2 * 128 * 36, False),
+        ("unbatched_4frames_4actions", {}, 1, 2 * 64 * 68, False),
+    ],
+)
+def test_a_fixed_input_is_a_batch_only_if_the_graph_treats_it_so(
+    name, given, batch, flops, is_guess, inline_workers
+):
+    result = evaluator.forward(FILES / f"{name}.onnx", **QUICK, **given)
+    assert [(run.batch_size, run.model.flops) for run in result.runs] == [(batch, flops)]
+    assert ("guessed-batch" in codes(result)) == is_guess
+
+
+def test_a_batch_that_the_graph_rules_out_is_refused():
+    with pytest.raises(BadInput, match="fixed batch size of 1"):
+        evaluator.forward(FILES / "lstm_20_1.onnx", batch_size=20)
+
+
+@pytest.mark.parametrize("backend", ["onnx", "c"])
+def test_a_fixed_output_runs_at_batch_1_and_the_others_are_skipped(backend, inline_workers):
+    result = evaluator.forward(FILES / "fixed_output.onnx", backend=backend, **QUICK)
+    assert [run.batch_size for run in result.runs] == [1] and result.skipped
+
+
+def test_free_axes_that_need_a_length_are_named(tmp_path):
+    with pytest.raises(BadInput, match=r"(?s)H and W of x.*--observations"):
+        open_worker(FILES / "free_hw_k3.onnx", "forward")
+    np.savez(tmp_path / "log.npz", obs=np.zeros((2, 3, 5, 5), np.float32))
+    worker = open_worker(FILES / "free_hw_k3.onnx", "forward", observations=tmp_path / "log.npz")
+    assert play(worker, steps=2).steps == 2
+
+
+@pytest.mark.parametrize(("name", "size"), [("opset11", 3), ("no_batch_axis", 1)])
+def test_c_runs_an_early_opset_and_a_network_without_a_batch(name, size):
+    worker = open_worker(FILES / f"{name}.onnx", "forward", "c")
+    assert play(worker, envs=size, steps=2).steps == 2 * size
+
+
+def test_one_whole_number_that_differs_fails_the_check(tmp_path):
+    graph = "(float[N,4] x) => (int64[N] y) {y = ArgMax<axis=1, keepdims=0>(x)}"
+    (recording,) = open_worker(saved(tmp_path, graph), "forward").source.record(1).values()
+    always_zero = SimpleNamespace(batch=1, run=lambda _: [np.zeros(1, np.int64)])
+    with pytest.raises(RlevalError, match="computes other outputs"):
+        check_without_answers(always_zero, recording.network, recording.rollout, Target("c"))

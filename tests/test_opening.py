@@ -17,7 +17,6 @@ from opening_helpers import (
     EARLY,
     MODULE,
     OPENING,
-    POLICY,
     Replay,
     act,
     described,
@@ -366,12 +365,6 @@ def test_a_dqn_without_its_runner_keeps_its_timestep(tmp_path):
     stats = {"env_runners--num_env_steps_sampled_lifetime": {"lifetime_sum": 4000.0}}
     edit(folder / "algorithm_state.pkl", lambda s: s["metrics_logger"].update(stats=stats))
     assert load_checkpoint(folder).policies["default_policy"].timestep == 4000
-
-
-def test_a_policy_class_of_the_users_is_named(tmp_path):
-    folder = with_config(tmp_path)
-    edit(folder / POLICY, lambda saved: saved["policy_spec"].update(policy_class=Replay))
-    assert "Replay is replaced" in in_env(folder)[1]["setting-ignored"]
 
 
 def test_spaces_survive_their_pickles():

@@ -11,7 +11,9 @@ from helpers import CORPUS, TESTS, case_input, open_worker, play
 
 import evaluator
 import rleval
+from evaluator.api.held import as_path
 from evaluator.api.keywords import in_keywords
+from evaluator.api.policies import labels_for
 
 CARTPOLE = CORPUS / "new_ppo_cartpole/checkpoint"
 
@@ -92,3 +94,9 @@ def test_errors_name_keywords(options, message):
 )
 def test_flags_are_reworded(flags, keywords):
     assert in_keywords(flags) == keywords
+
+
+def test_objects_are_labelled_by_their_class_and_place():
+    module = open_worker(CARTPOLE).source.rebuilt.stack.modules["default_policy"]
+    with as_path([module, module]) as paths:
+        assert labels_for(paths) == [f"DefaultPPOTorchRLModule-{place}" for place in (1, 2)]

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from evaluator.analysis.agreement_rules import LOW_AGREEMENT
 from evaluator.analysis.pairing import Candidate, candidates
 from evaluator.analysis.rules import Found, Severity, named_runs, rule
-from evaluator.analysis.run_rules import LOW_AGREEMENT
 from evaluator.option_types import Limit, shown_limits
 from evaluator.result.model import ENOUGH, Budget, JudgedLimit, Result, Run
 from evaluator.result.names import run_names

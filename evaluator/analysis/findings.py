@@ -2,10 +2,12 @@
 
 # Importing a module of rules registers them.
 from evaluator.analysis import (  # noqa: F401
+    agreement_rules,
     bottleneck,
     budget,
     comparison,
     diagnosis,
+    episode_rules,
     gpu_verdict,
     installation_rules,
     policies,

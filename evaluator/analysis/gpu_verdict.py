@@ -6,8 +6,8 @@ from statistics import geometric_mean
 from typing import Any
 
 from evaluator.analysis import ratios
+from evaluator.analysis.agreement_rules import LOW_AGREEMENT
 from evaluator.analysis.rules import Found, Severity, rule
-from evaluator.analysis.run_rules import LOW_AGREEMENT
 from evaluator.result.model import ACTION_PHASES, Result, Run
 from evaluator.result.names import scenario_of
 from evaluator.scenarios import LATENCY, Scenario

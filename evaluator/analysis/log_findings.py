@@ -5,8 +5,9 @@ from itertools import pairwise
 from statistics import median
 
 from evaluator.analysis.bottleneck import bound, shares
+from evaluator.analysis.episode_rules import ENDLESS_STEPS
 from evaluator.analysis.rules import Found
-from evaluator.analysis.run_rules import DRIFT_FACTOR, DRIFT_SHARE, ENDLESS_STEPS
+from evaluator.analysis.run_rules import DRIFT_FACTOR, DRIFT_SHARE
 from evaluator.analysis.stats import steady_rise
 from evaluator.checkpoint.training_config import callback_names, envs_per_runner, number
 from evaluator.checkpoint.training_log import TrainingLog

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evaluator.analysis.run_rules import LOW_AGREEMENT, is_one_sided, one_action_text
+from evaluator.analysis.agreement_rules import LOW_AGREEMENT, is_one_sided, one_action_text
 from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import as_findings, new_result
 from evaluator.api.planning import make_job, make_setup

@@ -19,15 +19,19 @@ def is_own(checkpoint: Path) -> bool:
 
 
 @contextlib.contextmanager
-def as_path(held: Any) -> Iterator[Any]:
-    """Anything that is not one of RLlib's objects stays as it is. Ray is never imported here."""
+def as_path(held: Any, number: int | None = None) -> Iterator[Any]:
+    """Anything that is not one of RLlib's objects stays as it is. Ray is never imported here.
+
+    The folder's name becomes the label, so one of several objects has its `number` in it.
+    """
     kinds = {cls.__name__ for cls in type(held).__mro__ if cls.__module__.startswith("ray.")}
     with contextlib.ExitStack() as stack:
         if isinstance(held, list | tuple):
-            yield [stack.enter_context(as_path(each)) for each in held]
+            numbers = range(1, len(held) + 1) if len(held) > 1 else [None] * len(held)
+            yield [stack.enter_context(path) for path in map(as_path, held, numbers)]
         elif kinds & {"Algorithm", "RLModule", "Policy"}:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="rleval-"))
-            folder = Path(scratch, type(held).__name__)
+            folder = Path(scratch, type(held).__name__ + (f"-{number}" if number else ""))
             _save(held, kinds, folder)
             yield stack.enter_context(_owning(folder))
         elif "Checkpoint" in kinds:

@@ -96,11 +96,24 @@ def expanded(paths: Sequence[PathLike]) -> list[Path]:
 def open_policies(paths: Sequence[PathLike], scenario: Scenario, options: Options) -> list[Named]:
     if not paths:
         raise BadInput("No policy is given.\nName a checkpoint.")
-    named = [Named(path, open_saved(path, scenario)) for path in expanded(paths)]
+    named = [
+        Named(path, _as_asked(open_saved(path, scenario), options)) for path in expanded(paths)
+    ]
     named = labelled(named, ())
     if options.without_env and scenario.closed_loop and not options.policy:
         named = [each for whole in named for each in _one_by_one(whole, len(named) > 1)]
     return labelled(named, options.label) if options.label else named
+
+
+def _as_asked(saved: Saved, options: Options) -> Saved:
+    """One --batch-size says how to read an ONNX file whose batch had to be guessed."""
+    if (
+        isinstance(saved, OnnxFile)
+        and "batch_size" in options.given
+        and len(options.batch_size) == 1
+    ):
+        return saved.read_as_batch_of(options.batch_size[0])
+    return saved
 
 
 def _one_by_one(named: Named, among_others: bool) -> Iterator[Named]:

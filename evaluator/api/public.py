@@ -23,7 +23,7 @@ def public(function: Callable[Arguments, model.Result]) -> Callable[Arguments, R
     def call(*args: Any, **kwargs: Any) -> Result:
         try:
             with contextlib.ExitStack() as stack:
-                paths = stack.enter_context(as_path(args))
+                paths = [stack.enter_context(as_path(each)) for each in args]
                 named = {
                     k: stack.enter_context(as_path(kwargs[k])) for k in POLICIES if k in kwargs
                 }

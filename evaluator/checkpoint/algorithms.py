@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from evaluator.checkpoint.stubs import Ref, short_name
+from evaluator.checkpoint.stubs import Ref, is_stock, short_name
 from evaluator.errors import BadInput
 
 SUPPORTED = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL")
@@ -73,7 +73,7 @@ def _known(candidate: Any) -> str | None:
 def is_own_class(cls: Any) -> bool:
     """Whether this policy class is the user's. RLlib 1.x embedded its own, so the name decides."""
     if isinstance(cls, Ref):
-        return not cls.module.startswith("ray.")
+        return not is_stock(cls)
     return bool(short_name(cls)) and _known(cls) is None
 
 

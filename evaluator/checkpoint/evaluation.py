@@ -2,36 +2,18 @@
 
 from typing import Any
 
+from evaluator.checkpoint import bytecode, settings
 from evaluator.checkpoint.config import merged, read_config
 from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import Call, short_name
 from evaluator.notes import Note
 
-#: What `evaluation_config` may override here: RLlib's environment settings.
-APPLIED = (
-    "env",
-    "env_config",
-    "horizon",
-    "soft_horizon",
-    "normalize_actions",
-    "clip_actions",
-    "clip_rewards",
-)
-#: Its other settings that change actions. The saved weights and statistics are training's.
-NOT_APPLIED = (
-    "model",
-    "observation_filter",
-    "preprocessor_pref",
-    "exploration_config",
-    "policy_mapping_fn",
-    "_env_to_module_connector",
-    "_module_to_env_connector",
-)
-#: Training's code that changes the env or what a policy sees of it, and what it does there.
+#: `evaluation_config` cannot override these here: the saved weights and statistics are training's.
+FIXED_BY_TRAINING = (*settings.OF_AN_OLD_POLICY, *settings.OF_THE_ACTION_PATH, *settings.REFUSED)
+#: Training's code that changes the env, and what it does there.
 NOT_RUN = {
     "env_task_fn": "moves the env through a curriculum",
-    "observation_fn": "rewrites the agents' observations",
     "callbacks_on_environment_created": "can change each new env",
 }
 ENV_HOOKS = {"on_environment_created", "on_sub_environment_created"}
@@ -43,10 +25,12 @@ def apply_evaluation_config(checkpoint: Checkpoint) -> None:
     overrides = read_config(config.get("evaluation_config"))
     if short_name(overrides.get("env")) in ("", short_name(config.get("env"))):
         overrides.pop("env", None)
-    wanted = merged(config, {k: v for k, v in overrides.items() if k in APPLIED + NOT_APPLIED})
-    differing = [key for key in overrides if plain(wanted.get(key)) != plain(config.get(key))]
-    applied = {key: wanted[key] for key in APPLIED if key in differing}
-    ignored = [key for key in NOT_APPLIED if key in differing]
+    # A hand-written dict names a setting as the config's methods do, without the underscore.
+    overrides = {f"_{k}" if f"_{k}" in FIXED_BY_TRAINING else k: v for k, v in overrides.items()}
+    known = (*settings.OF_THE_ENV, *FIXED_BY_TRAINING, "exploration_config")
+    wanted = merged(config, {key: value for key, value in overrides.items() if key in known})
+    differing = [key for key in known if _content(wanted.get(key)) != _content(config.get(key))]
+    applied = {key: wanted[key] for key in differing if key in settings.OF_THE_ENV}
     sentences = []
     if applied:
         shown = ", ".join(f"{key}={plain(overrides[key])}" for key in applied)
@@ -54,14 +38,29 @@ def apply_evaluation_config(checkpoint: Checkpoint) -> None:
             f"As in RLlib's evaluation, evaluation_config applies: {shown}. "
             "--env and --env-config override it."
         )
-    if ignored:
-        sentences.append(f"evaluation_config sets {', '.join(ignored)}, but training's is used.")
+    if "exploration_config" in differing:
+        sentences.append("evaluation_config sets exploration_config; --explore uses training's.")
     if sentences:
         checkpoint.notes.append(Note("evaluation-config", " ".join(sentences)))
     config.update(applied)
     for policy in checkpoint.policies.values():
         if policy.config:
             policy.config.update(applied)
+        if refused := [key for key in differing if key in FIXED_BY_TRAINING]:
+            policy.network_only = (
+                f"The checkpoint's evaluation_config changes {refused[0].lstrip('_')}, so its "
+                "evaluation acted otherwise than the policy that was saved. That is not "
+                f"supported.\nSave it without that entry. {settings.ONLY_FORWARD}"
+            )
+
+
+def _content(value: Any) -> Any:
+    """Embedded functions are told apart by their code, since many are called <lambda>."""
+    code = [
+        [part if isinstance(part, bytes) else plain(part) for part in function.args]
+        for function in bytecode.code_in(value)
+    ]
+    return plain(value), code
 
 
 def horizon(config: dict[str, Any]) -> int | None:
@@ -73,7 +72,9 @@ def horizon(config: dict[str, Any]) -> int | None:
 
 def unplayed_settings(config: dict[str, Any]) -> list[Note]:
     """What training did to its env that no run here does."""
-    found = [f"{key} {effect}" for key, effect in NOT_RUN.items() if _is_set(config.get(key))]
+    found = [
+        f"{key} {effect}" for key, effect in NOT_RUN.items() if settings.is_set(config.get(key))
+    ]
     if hooks := ENV_HOOKS & _methods(config.get("callbacks_class")):
         found.append(f"the callbacks' {min(hooks)} can change each new env")
     if config.get("soft_horizon") is True and horizon({"horizon": config.get("horizon")}):
@@ -85,10 +86,6 @@ def unplayed_settings(config: dict[str, Any]) -> list[Note]:
         "Give --env an env that does it itself."
     )
     return [Note("env-setting-ignored", message)]
-
-
-def _is_set(value: Any) -> bool:
-    return value not in (None, -1, "None") if isinstance(value, int | str | None) else True
 
 
 def _methods(cls: Any) -> set[str]:

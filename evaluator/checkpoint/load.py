@@ -9,6 +9,7 @@ from evaluator.checkpoint import limits, needs, new_stack, old_stack, single_fil
 from evaluator.checkpoint.evaluation import apply_evaluation_config
 from evaluator.checkpoint.files import Files, glance, over_limit, unknown_layout
 from evaluator.checkpoint.locate import EARLY_CONSTRUCTOR, METADATA, locate
+from evaluator.checkpoint.settings import refuse_own_sampling
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
 from evaluator.checkpoint.stubs import fields_of
 from evaluator.checkpoint.weights import is_acting
@@ -41,6 +42,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
             checkpoint = READERS[location.saved_as](location.path, files)
             checkpoint.ray_version = checkpoint.ray_version or _ray_version(location.path)
             apply_evaluation_config(checkpoint)
+            refuse_own_sampling(checkpoint)
             for policy in checkpoint.policies.values():
                 _check_config(policy)
     except BadInput:
@@ -53,7 +55,8 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     if location.note:
         checkpoint.notes.append(Note("latest-checkpoint", location.note))
     for policy in checkpoint.policies.values():
-        policy.unsupported = policy.unsupported or _diverged(policy)
+        if not needs.refusal(policy):  # only a known algorithm's weights can be judged
+            policy.unsupported = _diverged(policy)
         if policy.from_tensorflow and not needs.refusal(policy):
             note = f"{policy.id} was trained in TensorFlow and rebuilt in torch: times are torch's."
             checkpoint.notes.append(Note("rebuilt-from-tensorflow", note))

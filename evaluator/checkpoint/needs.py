@@ -103,6 +103,9 @@ def _each_need(checkpoint: Checkpoint, env_need: EnvNeed) -> Iterator[Need]:
         if not connector.is_default:
             yield from _code_needs([connector.cls, connector.args, connector.kwargs])
             yield from _code_needs(connector.state)
+    if container := checkpoint.container:
+        yield from _code_needs([container.cls, container.kwargs, container.state])
+        yield Need("--backend rllib", f"the MultiRLModule {short_name(container.cls)}")
     for policy in checkpoint.policies.values():
         if why := refusal(policy):
             yield Need(f"{policy.id} cannot run", why.partition("\n")[0])
@@ -133,6 +136,7 @@ def _model_needs(policy: PolicySpec) -> Iterator[Need]:
     if policy.module_class:
         yield from _code_needs([policy.module_class, policy.catalog_class, policy.model_config])
         return
+    yield from _code_needs(policy.policy_class)
     for model in _old_stack_models(policy):
         custom = class_path(model.get("custom_model")) or model.get("custom_model")
         for role, name in (("model", custom), ("distribution", model.get("custom_action_dist"))):

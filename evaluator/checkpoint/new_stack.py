@@ -10,8 +10,8 @@ from evaluator.checkpoint.locate import CONSTRUCTOR, EARLY_CONSTRUCTOR
 from evaluator.checkpoint.needs import class_path
 from evaluator.checkpoint.pipelines import read_constructor, read_pipelines
 from evaluator.checkpoint.spaces import UnsupportedSpace, read_space
-from evaluator.checkpoint.spec import Checkpoint, PolicySpec
-from evaluator.checkpoint.stubs import fields_of, is_rllib, short_name
+from evaluator.checkpoint.spec import Checkpoint, ContainerSpec, PolicySpec
+from evaluator.checkpoint.stubs import fields_of, is_stock
 from evaluator.checkpoint.weights import read_weights
 from evaluator.errors import BadInput
 from evaluator.notes import Note
@@ -19,6 +19,7 @@ from evaluator.notes import Note
 SAMPLED_STEPS = "num_env_steps_sampled_lifetime"
 #: RLlib's curiosity learners save their model as one more module, which never acts.
 TRAINING_ONLY_MODULE = "_intrinsic_curiosity_model"
+CONTAINER_ARGUMENTS = ("observation_space", "action_space", "model_config")
 
 
 def read_algorithm(folder: Path, files: Files) -> Checkpoint:
@@ -34,13 +35,7 @@ def assemble(
     algorithm = algorithms.name_algorithm(*names)
     checkpoint = Checkpoint(folder, "algorithm", "new", algorithm, _modules(modules, files), config)
     read_pipelines(checkpoint, files)
-    container = glance(modules / CONSTRUCTOR).get("class")
-    if container and not is_rllib(container):
-        note = (
-            f"{short_name(container)} is replaced by RLlib's own MultiRLModule, which runs each "
-            "module by itself. If it changes how they act, the actions differ here."
-        )
-        checkpoint.notes.append(Note("setting-ignored", note))
+    _read_container(checkpoint, modules, files)
     timestep = _timestep(checkpoint, files)
     for policy in checkpoint.policies.values():
         policy.timestep = timestep
@@ -61,9 +56,42 @@ def read_module(folder: Path, files: Files) -> Checkpoint:
         "An RLModule saved alone holds no connectors. If training used a filter or other "
         "connectors, give the whole Algorithm checkpoint, or the actions will differ."
     )
-    return Checkpoint(
-        folder, "module", "new", algorithm, policies, notes=[Note("module-only", note)]
-    )
+    checkpoint = Checkpoint(folder, "module", "new", algorithm, policies)
+    checkpoint.notes.append(Note("module-only", note))
+    if inner:
+        _read_container(checkpoint, folder, files)
+    return checkpoint
+
+
+def _read_container(checkpoint: Checkpoint, folder: Path, files: Files) -> None:
+    """The MultiRLModule around the modules in `folder`, if it is the user's own."""
+    played = checkpoint.config.get("policies") or checkpoint.policies
+    if list(played) == ["default_policy"]:  # RLlib then samples with that module alone
+        return
+    spec = fields_of(checkpoint.config.get("_rl_module_spec"))
+    configured = spec.get("multi_rl_module_class") or spec.get("marl_module_class")
+    saved = glance(folder / CONSTRUCTOR)
+    cls = saved.get("class") or configured
+    if cls is None:
+        _refuse_unplayed_modules(checkpoint, folder / CONSTRUCTOR, played)
+    elif not is_stock(cls):
+        settings = read_constructor(folder, files)[2] if saved else spec
+        kwargs = {key: settings.get(key) for key in CONTAINER_ARGUMENTS}
+        state = files.state(folder, "module_state") if find_state(folder, "module_state") else {}
+        checkpoint.container = ContainerSpec(cls, kwargs, state)
+
+
+def _refuse_unplayed_modules(checkpoint: Checkpoint, missing: Path, played: Any) -> None:
+    """A module that is no policy is the sign of a MultiRLModule that uses it."""
+    modules = checkpoint.policies.values()
+    unplayed = [each.id for each in modules if each.id not in played and not each.learner_only]
+    if not unplayed:
+        return
+    for policy in modules:
+        policy.unsupported = (
+            f"The module {unplayed[0]} is no agent's policy, and {missing}, which says how it "
+            f"takes part in acting, is missing or damaged.\n{COPY_AGAIN}"
+        )
 
 
 def with_todays_head(model: dict[str, Any]) -> dict[str, Any]:
@@ -101,6 +129,7 @@ def _module(folder: Path, files: Files) -> PolicySpec:
         folder.name, algorithms.ACTS_LIKE.get(family, family), {}, None, None, model
     )
     policy.module_class, policy.catalog_class = cls, settings.get("catalog_class")
+    policy.learner_only = settings.get("learner_only") is True
     try:
         policy.observation_space = read_space(settings["observation_space"])
         policy.action_space = read_space(settings["action_space"])

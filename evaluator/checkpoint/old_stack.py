@@ -11,6 +11,7 @@ from evaluator.checkpoint import algorithms, new_stack
 from evaluator.checkpoint.config import as_class, merged, read_config, read_model
 from evaluator.checkpoint.files import COPY_AGAIN, Files, find_state, subfolders
 from evaluator.checkpoint.filters import read_filter
+from evaluator.checkpoint.settings import ONLY_FORWARD
 from evaluator.checkpoint.spaces import UnsupportedSpace, read_space
 from evaluator.checkpoint.spec import Checkpoint, ConnectorSpec, PolicySpec
 from evaluator.checkpoint.stubs import Call, Ref, fields_of, short_name
@@ -119,11 +120,7 @@ def assemble(
         _read_connectors(policy, state, fields_of(worker.get("filters")).get(name))
         checkpoint.policies[policy.id] = policy
         if algorithms.is_own_class(cls):
-            note = (
-                f"{short_name(cls)} is replaced by RLlib's own {policy.family} policy. If it "
-                "changes how actions are chosen, they differ here."
-            )
-            checkpoint.notes.append(Note("setting-ignored", note))
+            _keep_own_class(policy, cls)
     if not checkpoint.policies:
         raise BadInput(
             f"{path} holds no policy with weights.\nGive the checkpoint of a trained policy."
@@ -131,6 +128,16 @@ def assemble(
     if config.get("_enable_rl_module_api") is True or config.get("_enable_new_api_stack") is True:
         _as_modules(checkpoint)
     return checkpoint
+
+
+def _keep_own_class(policy: PolicySpec, cls: Any) -> None:
+    if policy.from_tensorflow:
+        policy.network_only = (
+            f"The policy {policy.id} is of the TensorFlow class {short_name(cls)}, which can "
+            f"change how actions are chosen and cannot be rebuilt in torch.\n{ONLY_FORWARD}"
+        )
+    else:
+        policy.policy_class = cls
 
 
 def _policy(
@@ -168,6 +175,9 @@ def _read_weights(policy: PolicySpec, saved: Any) -> None:
     elif isinstance(saved, dict) and "mixer" in saved:
         policy.weights = read_weights(saved["model"])
         policy.unsupported = str(algorithms.unsupported("QMIX"))
+    elif isinstance(saved, dict) and isinstance(saved.get("_state"), list):
+        policy.weights, policy.from_tensorflow = read_weights(saved["_state"]), True
+        policy.unsupported = str(algorithms.unsupported("MADDPG"))  # only it saves them so
     elif saved:
         policy.weights = _with_todays_names(read_weights(saved), policy.model_config)
         policy.from_tensorflow = any("/" in key or key.isdigit() for key in policy.weights)

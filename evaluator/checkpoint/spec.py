@@ -90,12 +90,25 @@ class PolicySpec:
     noise_stddev: float | None = None
     module_class: Any = None
     catalog_class: Any = None
+    #: New stack: a module that only training uses, such as a central critic.
+    learner_only: bool = False
+    #: Old stack: the user's own Policy class. None for RLlib's.
+    policy_class: Any = None
     #: Why reading found that it cannot run: a cause and a fix. `needs.refusal` has all reasons.
     unsupported: str | None = None
     #: Why only its network can run, as in `forward`: a step of its action path was not saved.
     network_only: str | None = None
     #: Where only params.json tells of the action space: its printed form, such as "Box(2,)".
     action_space_text: str = ""
+
+
+@dataclass
+class ContainerSpec:
+    """A user's own MultiRLModule: how it was made, and any state beside that of its modules."""
+
+    cls: Any
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -114,6 +127,8 @@ class Checkpoint:
     module_to_env: list[ConnectorSpec] = field(default_factory=list)
     #: New stack: the env's observation space, before the connectors.
     connector_input: Space | None = None
+    #: New stack: None where RLlib's own MultiRLModule runs each policy by itself.
+    container: ContainerSpec | None = None
     #: What the user should know about how this was read.
     notes: list[Note] = field(default_factory=list)
 

@@ -80,6 +80,11 @@ def is_rllib(value: Any) -> bool:
     return isinstance(value, Ref) and value.module.startswith("ray.rllib.")
 
 
+def is_stock(value: Any) -> bool:
+    """RLlib's own code. Its examples stand for a user's."""
+    return is_rllib(value) and not value.module.startswith("ray.rllib.examples.")
+
+
 def fields_of(value: Any) -> dict[str, Any]:
     """A dict as it is, or an object's attributes."""
     if isinstance(value, Call):

@@ -1,11 +1,13 @@
 """One click command per API function. Its flags come from the options' declarations."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 import evaluator
+from evaluator.cache import cache_folder
 from evaluator.cli.output import Output, run
 from evaluator.cli.repeated_flags import last_values
 from evaluator.errors import BadInput
@@ -24,6 +26,8 @@ def main() -> None:
     Name several policies to compare each with the first.
     A LIST is comma-separated; every combination becomes one run.
     """
+    if cache := cache_folder():  # else matplotlib would keep its font cache in the user's home
+        os.environ.setdefault("MPLCONFIGDIR", str(cache / "matplotlib"))
 
 
 def command(folder: str | None = None) -> Callable[[Command], click.Command]:

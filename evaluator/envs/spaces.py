@@ -96,11 +96,11 @@ class SyntheticEnv(gym.Env[Any, Any]):
             # Bounds such as 3e38 stand for "unbounded"; sampling up to them overflows a network.
             low = np.maximum(space.low, np.minimum(space.high, 3) - 6)
             high = np.minimum(space.high, low + 6)
-            return self.np_random.uniform(low, high).astype(space.dtype)
+            return np.asarray(self.np_random.uniform(low, high), space.dtype)
         if isinstance(space, gym.spaces.Box) and np.dtype(space.dtype).itemsize > 2:
             low = np.maximum(
                 space.low, np.minimum(space.high, WIDEST_INTEGER) - 2.0 * WIDEST_INTEGER
             )
             high = np.minimum(space.high, low + 2 * WIDEST_INTEGER)
-            return self.np_random.uniform(low, high).round().astype(space.dtype)
+            return np.asarray(np.round(self.np_random.uniform(low, high)), space.dtype)
         return space.sample()

@@ -6,7 +6,7 @@ import numpy as np
 
 from evaluator.backends.backend import Model
 from evaluator.backends.engine import Engine, Target
-from evaluator.errors import BadInput, RunFailed, summarize
+from evaluator.errors import BadInput, RunFailed, Unsupported, summarize
 from evaluator.policy.agreement import Rollout
 
 CHECKED_BATCHES = 64
@@ -28,6 +28,11 @@ def check_without_answers(engine: Engine, network: Model, rollout: Rollout, targ
         try:
             got, expected, again = engine.run(batch), plain.run(batch), plain.run(batch)
         except Exception as error:  # ONNX Runtime's errors share no base class
+            if engine.batch > 1:
+                raise Unsupported(
+                    f"The network fails on a batch of {engine.batch}: {summarize(error, 240)}\n"
+                    "Use --batch-size 1, or export it with a free batch axis in every output."
+                ) from error
             raise BadInput(
                 f"The network fails on its inputs: {summarize(error, 240)}\n"
                 "Give it valid ones with --observations. The shapes of its outputs must not vary."

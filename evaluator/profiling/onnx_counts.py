@@ -1,63 +1,31 @@
 """Count an ONNX graph's parameters and FLOPs, node by node, without torch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 
+from evaluator.backends.onnx_weights import CONVOLUTIONS, LAYERS, RECURRENT, parameters_by_node
 from evaluator.profiling.counts import Counts
 
 Shape = tuple[int, ...]
-#: By operator, the input that holds its weights.
-CONVOLUTIONS = {"Conv": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
-PRODUCTS = {"MatMul", "MatMulInteger", "QLinearMatMul", "Gemm", "FusedGemm"}
-RECURRENT = {"LSTM", "GRU", "RNN"}
-LAYERS = {*CONVOLUTIONS, *PRODUCTS, *RECURRENT, "ConvTranspose"}
-#: The inputs that hold parameters, where the others are scales, statistics, limits or sizes.
-PARAMETER_INPUTS: dict[str, Sequence[int]] = {
-    **dict.fromkeys(("DequantizeLinear", "QuantizeLinear", "Clip", "Pad", "Resize"), (0,)),
-    **dict.fromkeys(("MatMulInteger", "ConvInteger"), (1,)),
-    **dict.fromkeys(RECURRENT, (1, 2, 3)),
-    **dict.fromkeys(("Max", "Min", "Where"), ()),
-    "QLinearConv": (3, 8),
-    "QLinearMatMul": (3,),
-    "BatchNormalization": (1, 2),
-}
-#: Their weights count for the node that uses the result. torch's exporter stores equal tensors
-#: once, and gives each further one through an Identity.
-HAND_WEIGHTS_ON = {"Identity", "DequantizeLinear"}
 
 
 def count_nodes(model: Any, feeds: Mapping[str, np.ndarray], rows: int) -> list[Counts]:
     """For each node of the graph, in order. `feeds` is a batch of `rows` observations."""
     graph, shapes = model.graph, _shapes(model, feeds)
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    in_layers = {name for node in graph.node if node.op_type in LAYERS for name in node.input}
-    quantized = in_layers | {n.output[0] for n in graph.node if n.op_type == "DequantizeLinear"}
-    counted: set[str] = set()
     result = []
-    for node in graph.node:
+    for node, parameters in zip(graph.node, parameters_by_node(graph), strict=True):
         shape = next((list(shapes[name]) for name in node.output if name in shapes), None)
         result.append(counts := Counts(flops=_flops(node, shapes) // rows, output_shape=shape))
         counts.flops_known = node.op_type in LAYERS or not _hides_products(node)
-        if node.op_type == "Constant" and node.output[0] in in_layers:
-            stored[node.output[0]] = node.attribute[0].t
-        elif node.op_type in HAND_WEIGHTS_ON and node.input[0] in stored:
-            stored[node.output[0]] = stored[node.input[0]]
-            continue
-        positions = PARAMETER_INPUTS.get(node.op_type, range(len(node.input)))
-        names = {node.input[i] for i in positions if i < len(node.input)}
-        for name in names.intersection(stored) - counted:
-            tensor = stored[name]
+        for tensor in parameters.values():
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-            # Other whole numbers are shapes and indices.
-            if tensor.dims and (dtype.kind not in "iub" or name in quantized):
-                counted.add(name)
-                counts.parameters += math.prod(tensor.dims)
-                counts.bytes += math.prod(tensor.dims) * dtype.itemsize
+            counts.parameters += math.prod(tensor.dims)
+            counts.bytes += math.prod(tensor.dims) * dtype.itemsize
     return result
 
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from evaluator.analysis.agreement_rules import LOW_AGREEMENT
 from evaluator.analysis.budget import candidates_over_budget, choices
 from evaluator.analysis.ratios import speedup
-from evaluator.analysis.run_rules import LOW_AGREEMENT
 from evaluator.option_types import Limit, shown_limits
 from evaluator.report import columns
 from evaluator.report.numbers import counted, ends, figure, times, with_interval

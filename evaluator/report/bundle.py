@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from evaluator.analysis.run_rules import LOW_AGREEMENT
+from evaluator.analysis.agreement_rules import LOW_AGREEMENT
 from evaluator.report import commands
 from evaluator.report.document import Table
 from evaluator.report.numbers import counted

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from evaluator.analysis.run_rules import is_one_sided
+from evaluator.analysis.agreement_rules import is_one_sided
 from evaluator.report.document import Table
 from evaluator.report.numbers import exact, figure, with_interval
 from evaluator.result.model import ENOUGH, Result, Run

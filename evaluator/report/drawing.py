@@ -1,22 +1,17 @@
 """What all figures share: matplotlib itself, the style, and each backend's colour."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
-
-from evaluator.backends import BACKENDS
-from evaluator.cache import cache_folder
-from evaluator.report.numbers import ends
-from evaluator.result.model import Interval, Run
-from evaluator.result.names import run_names
-from evaluator.text import printable
-
-if (_cache := cache_folder()) and "MPLCONFIGDIR" not in os.environ:
-    os.environ["MPLCONFIGDIR"] = str(_cache / "matplotlib")  # not the user's home folder
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from evaluator.backends import BACKENDS
+from evaluator.report.numbers import ends
+from evaluator.result.model import Interval, Run
+from evaluator.result.names import run_names
+from evaluator.text import printable
 
 __all__ = ["Figure"]
 

@@ -1,6 +1,5 @@
 """What can be read off an ONNX model without running it."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import onnx
 from onnx import TensorProto
 
+from evaluator.backends.onnx_weights import parameters_by_node
 from evaluator.errors import BadInput, summarize
 
 INTEGER_OPERATORS = ("QLinear", "QuantizeLinear", "Integer", "QGemm", "DynamicQuantize")
@@ -59,11 +59,11 @@ def external_tensors(model: Any) -> list[Any]:
 def signatures(model: Any) -> tuple[list[Signature], list[Signature]]:
     """The inputs and the outputs. Early versions of ONNX also list the weights as inputs."""
     weights = {weight.name for weight in model.graph.initializer}
-    inputs = [_signature(value) for value in model.graph.input if value.name not in weights]
-    return inputs, [_signature(value) for value in model.graph.output]
+    inputs = [signature_of(value) for value in model.graph.input if value.name not in weights]
+    return inputs, [signature_of(value) for value in model.graph.output]
 
 
-def _signature(value: Any) -> Signature:
+def signature_of(value: Any) -> Signature:
     array, dtype, axes = value.type.tensor_type, None, None
     if array.elem_type in onnx.helper.get_all_tensor_dtypes():
         numpy_type = onnx.helper.tensor_dtype_to_np_dtype(array.elem_type)
@@ -86,9 +86,10 @@ def precision_of(model: Any) -> str:
 
 
 def weight_shapes(model: Any) -> dict[str, list[int]]:
-    """Without the single numbers and the 64-bit integers that steer the operators."""
-    return {
-        str(weight.name): list(weight.dims)
-        for weight in model.graph.initializer
-        if weight.data_type != TensorProto.INT64 and math.prod(weight.dims) > 1
-    }
+    """Of its parameters, by the names that they are stored under."""
+    shapes: dict[str, list[int]] = {}
+    for parameters in parameters_by_node(model.graph):
+        for used_as, tensor in parameters.items():
+            name = tensor.name if tensor.name and tensor.name not in shapes else used_as
+            shapes[str(name)] = list(tensor.dims)
+    return shapes

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,9 @@ class OnnxFile:
     outputs: list["Signature"]
     precision: str
     weights: dict[str, list[int]]
+    #: The one batch size at which it runs, or None if any will do.
+    batch: int | None = None
+    batch_is_guess: bool = False
     notes: list[Note] = field(default_factory=list)
 
     @property
@@ -49,21 +52,19 @@ class OnnxFile:
         candidates = [name for name in free if "batch" in name.lower()] + leading
         return next((axis for axis in candidates if isinstance(axis, str)), None)
 
-    @property
-    def batch(self) -> int | None:
-        """The one batch size at which it runs, or None if any will do."""
-        if self.batch_name is not None:
-            return None
-        # A fixed first axis is a batch if the outputs have it too. Else it is a single observation.
-        first = self.inputs[0].axes or ()
-        shared = all((each.axes or ())[:1] == first[:1] for each in self.outputs[:1])
-        return max(1, int(first[0])) if len(first) > 1 and shared else 1
+    def read_as_batch_of(self, size: int) -> "OnnxFile":
+        """With the user's reading of a fixed input in place of a guess, if its shape allows it."""
+        if self.batch_is_guess and size in (1, *(self.inputs[0].axes or ())[:-1][:2]):
+            return replace(self, batch=size)
+        return self
 
     def batch_axis(self, signature: "Signature") -> int | None:
         """None for an input that is the same for the whole batch."""
         axes, name = signature.axes or (), self.batch_name
         if name is None:
-            return 0 if axes[:1] == (self.batch,) else None
+            # A batch can follow an axis of time or of layers. Any axis of 1 need be no batch.
+            leading = axes[:1] if self.batch == 1 else axes[:2]
+            return leading.index(self.batch) if self.batch in leading else None
         if name and name in axes:
             return axes.index(name)
         return 0 if axes and isinstance(axes[0], str) else None
@@ -80,7 +81,7 @@ class OnnxFile:
 
 
 def open_onnx_file(path: Path) -> OnnxFile:
-    from evaluator.sources import onnx_data
+    from evaluator.sources import onnx_batch, onnx_data
 
     if not path.exists():
         raise BadInput(f"{path} does not exist.\nCheck the path.")
@@ -96,8 +97,14 @@ def open_onnx_file(path: Path) -> OnnxFile:
     inputs, outputs = onnx_data.signatures(model)
     if not inputs:
         raise BadInput(f"{path} has no input.\nGive a network that takes observations.")
-    precision, weights = onnx_data.precision_of(model), onnx_data.weight_shapes(model)
-    return OnnxFile(path, data, inputs, outputs, precision, weights)
+    try:
+        weights = onnx_data.weight_shapes(model)
+        saved = OnnxFile(path, data, inputs, outputs, onnx_data.precision_of(model), weights)
+        if saved.batch_name is None:
+            saved.batch, saved.batch_is_guess = onnx_batch.fixed_batch(model, inputs[0], outputs)
+    except Exception as error:  # the model's nodes can hold anything
+        raise BadInput(f"{path} is damaged ({summarize(error, 120)}).\n{COPY_AGAIN}") from error
+    return saved
 
 
 def _take_in(tensors: list[Any], path: Path, room: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from evaluator.backends.backend import Model
 from evaluator.backends.engine import REWARD, Port, Target
-from evaluator.errors import BadInput, Unsupported
+from evaluator.errors import BadInput, Unsupported, summarize
 from evaluator.notes import Note
 from evaluator.policy.agreement import Rollout
 from evaluator.policy.recording import Recording
@@ -73,7 +73,12 @@ class OnnxSource(Source):
         self._columns = _match_columns(saved, job.logged) if job.logged else {}
         if job.logged and self.must_calibrate(setup.target):
             self._held_out, self._logged = job.logged.split()
+        #: The free axes beside the batch whose length nothing gives.
+        self._unknown_axes: list[str] = []
         self._ports = [self._port(signature) for signature in saved.inputs]
+        self._require_runs()
+        if saved.batch_is_guess:
+            self.notes.append(_guessed_batch(saved))
         if drawn := [port.name for port in self._ports if port.name not in self._columns]:
             note = "The inputs are seeded random ones; --observations takes logged ones."
             if job.logged:
@@ -96,7 +101,8 @@ class OnnxSource(Source):
             sizes = self._logged.arrays[self._columns[name]].shape[1:]
         if len(sizes) != len(axes):
             sizes = [1] * len(axes)
-            if any(isinstance(axis, str) for axis in axes):
+            if free := [axis or "unnamed" for axis in axes if isinstance(axis, str)]:
+                self._unknown_axes.append(f"{' and '.join(free)} of {name}")
                 note = (
                     f"The input {name} has a free axis besides the batch, which is timed at length "
                     "1. --observations sets it."
@@ -109,6 +115,30 @@ class OnnxSource(Source):
                 f"{MAX_NUMBERS:,} numbers.\nCheck the shape that it was exported with."
             )
         return FilePort(name, shape, signature.dtype, batch_axis=batch_axis)
+
+    def _require_runs(self) -> None:
+        """One call on the CPU, so that the error blames the file or its inputs, not a backend."""
+        from evaluator.backends.onnx_engine import open_session
+
+        saved = self._saved
+        try:
+            session = open_session(saved.data, Target("onnx"), None)
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise BadInput(
+                f"ONNX Runtime cannot load {saved.path}: {summarize(error, 240)}\n"
+                "Export it again with standard operators, or install a newer ONNX Runtime."
+            ) from error
+        (arrays,) = self._rollout(self._logged).batches(saved.batch or 1, 1)
+        try:
+            session.run(None, {port.name: a for port, a in zip(self._ports, arrays, strict=True)})
+        except Exception as error:
+            inputs = "on its inputs"
+            if self._unknown_axes:
+                inputs = f"with its free axes ({'; '.join(self._unknown_axes)}) at length 1"
+            raise BadInput(
+                f"The network fails {inputs}: {summarize(error, 240)}\n"
+                "Give it inputs as it gets them in use, with --observations."
+            ) from error
 
     def record(self, steps: int) -> dict[str, Recording]:
         network = FileNetwork(self._saved, self._ports)
@@ -136,6 +166,20 @@ class OnnxSource(Source):
             for port in self._ports
         ]
         return FileRollout(inputs, [], "observations" if logged else "synthetic", ports=self._ports)
+
+
+def _guessed_batch(saved: OnnxFile) -> Note:
+    first = saved.inputs[0]
+    axes = first.axes or ()
+    if saved.batch == 1:
+        reading, other = "one observation", f"a batch of {axes[0]}, give --batch-size {axes[0]}"
+    else:
+        reading, other = f"a batch of {saved.batch}", "one observation, give --batch-size 1"
+    return Note(
+        "guessed-batch",
+        f"The input {first.name} has the fixed shape {axes}, and the graph does not say if that "
+        f"holds a batch. It is counted as {reading}. If it is {other}.",
+    )
 
 
 def _match_columns(saved: OnnxFile, logged: Logged) -> dict[str, str]:

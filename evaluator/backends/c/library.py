@@ -101,10 +101,15 @@ class CEngine(Engine):
         batch: int,
     ) -> None:
         super().__init__(ports, batch)
-        outputs = zip(translation.output_names, translation.program.outputs, strict=True)
-        self._results = {
-            name: np.zeros((batch, *output.shape[1:]), output.dtype) for name, output in outputs
-        }
+        if batch > 1 and not translation.takes_batches:
+            raise Unsupported(
+                f"C cannot run this network on a batch of {batch}: the first axis of an input or "
+                "output is not the batch.\nUse --backend onnx."
+            )
+        self._results = {}
+        for name, output in zip(translation.output_names, translation.program.outputs, strict=True):
+            shape = output.shape if batch == 1 else (batch, *output.shape[1:])
+            self._results[name] = np.zeros(shape, output.dtype)
         self.outputs = {name: self._results[name] for name in wanted}
         buffers = [self.inputs[port.name] for port in translation.inputs]
         buffers += [self._results[name] for name in translation.output_names]

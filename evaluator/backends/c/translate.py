@@ -38,6 +38,8 @@ class Translation:
     program: Program
     inputs: list[Port]
     output_names: list[str]
+    #: Whether every input and output has the batch as its first axis. Else it runs one call only.
+    takes_batches: bool
 
 
 def translate(model: bytes, ports: Sequence[Port]) -> Translation:
@@ -63,19 +65,29 @@ def _translate(model: Any, ports: Sequence[Port]) -> Translation:
         raise NotTranslatable("has convolutions")
     # The exporter drops inputs that the graph does not read.
     used = [port for port in ports if port.name in {entry.name for entry in graph.input}]
-    if any(port.buffer(n).shape != (n, *port.shape) for port in used for n in (1, 2)):
-        raise NotTranslatable("has an input whose first axis is not the batch")
     values: dict[str, Value] = {
-        port.name: program.add_input(np.dtype(port.dtype), (1, *port.shape)) for port in used
+        port.name: program.add_input(np.dtype(port.dtype), port.buffer(1).shape) for port in used
     }
     opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     for output in _walk(graph, program, values, opset):
-        if output.shape[:1] != (1,):
-            raise NotTranslatable("has an output whose first axis is not the batch")
         program.add_output(output)
     if (weights := sum(table.size for table in program.tables.values())) > MAX_WEIGHTS:
         raise NotTranslatable(f"has {weights:,} weights (the limit is {MAX_WEIGHTS:,})")
-    return Translation(program, used, [entry.name for entry in graph.output])
+    names = [entry.name for entry in graph.output]
+    return Translation(program, used, names, _is_batch_first(graph, used, program))
+
+
+def _is_batch_first(graph: Any, ports: Sequence[Port], program: Program) -> bool:
+    def fixed_length(entry: Any) -> int:
+        return next((axis.dim_value for axis in entry.type.tensor_type.shape.dim), 0)
+
+    # At batch size 1, only what the graph declares tells a batch from another axis of 1.
+    lengths = {0, *(fixed_length(entry) for entry in graph.input[:1])}
+    return (
+        all(port.buffer(2).shape == (2, *port.shape) for port in ports)
+        and all(output.shape[:1] == (1,) for output in program.outputs)
+        and all(fixed_length(entry) in lengths for entry in graph.output)
+    )
 
 
 def _walk(graph: Any, program: Program, given: dict[str, Value], opset: int) -> list[Value]:
@@ -123,8 +135,11 @@ def _evaluate(proto: Any, node: Node, inputs: Sequence[Any]) -> list[np.ndarray]
         if isinstance(attribute, onnx.TensorProto):
             _numbers(attribute)
     feeds = {name: value for name, value in zip(proto.input, inputs, strict=True) if name}
+    # Given a node alone, the evaluator ignores `opsets` and follows the newest rules.
+    ins, outs = ([onnx.ValueInfoProto(name=n) for n in names] for names in (feeds, proto.output))
+    graph = onnx.helper.make_graph([proto], "node", ins, outs)
     with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(proto, opsets={proto.domain: node.opset}).run(None, feeds)
+        results = ReferenceEvaluator(graph, opsets={proto.domain: node.opset}).run(None, feeds)
     return [np.asarray(result) for result in results]
 
 

@@ -1,5 +1,6 @@
 """New API stack: RLlib's serial action path, connectors and `forward_inference`, unimproved."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from evaluator.measure.agent import Agent, Step
 from evaluator.policy.finite import check_rllib_outputs
 from evaluator.sources.rllib.agent_mapping import AgentMapping
 from evaluator.sources.rllib.episodes import Episodes
-from evaluator.sources.rllib.modules import ModuleNetwork
+from evaluator.sources.rllib.modules import LatestQValues, ModuleNetwork
 from evaluator.sources.rllib.phase_timer import PhaseTimer, waiting
 from evaluator.sources.rllib.policies import StepLog
 
@@ -40,7 +41,10 @@ class ActionPath:
 class ConnectorAgent(Agent):
     """Does what an EnvRunner does for each step, in the three stages of the timing loop."""
 
-    def __init__(self, path: ActionPath, explore: bool) -> None:
+    def __init__(
+        self, path: ActionPath, explore: bool, q_values: LatestQValues | None = None
+    ) -> None:
+        self._q_values = q_values
         self._path, self._module, self._explore = path, path.module, explore
         self._multi_agent, self._episodes = path.mapping.multi_agent, path.episodes
         self._to_module, self._to_env = path.to_module, path.to_env
@@ -96,6 +100,8 @@ class ConnectorAgent(Agent):
         if Columns.ACTION_DIST_INPUTS in self._batch:
             outputs = self._batch[Columns.ACTION_DIST_INPUTS][slot]
             check_rllib_outputs(outputs.values() if self._multi_agent else (outputs,))
+        if self._q_values:
+            check_rllib_outputs(self._q_values.take())
         self._episodes.add(slot, step, self._chosen[slot], self._extra_outputs(slot))
 
     def _by_policy(self, infer: Callable[[str, dict[str, Any]], dict[str, Any]]) -> None:
@@ -122,8 +128,8 @@ class LoggingConnectorAgent(ConnectorAgent):
             result = dict(network.module.forward_inference(batch))
             if network.gives_q:
                 outputs = network(*map(torch.from_numpy, inputs))
-            else:
-                outputs = network.outputs_of(result)
+            else:  # on copies, since a custom distribution may scale its inputs in place
+                outputs = network.outputs_of(copy.deepcopy(result))
         self.log.calls.append((policy, inputs, [output.numpy().copy() for output in outputs]))
         # As one more column, the outputs come out of the connectors sorted by agent.
         result[OUTPUTS] = outputs[0].unsqueeze(1) if network.recurrent else outputs[0]

@@ -1,9 +1,9 @@
-"""Name the saved settings that can change what RLlib does, and that the rebuilt policy lacks."""
+"""Name the saved settings of speed and exploration that are not applied."""
 
 from collections.abc import Iterator
 
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
-from evaluator.checkpoint.stubs import is_rllib, short_name
+from evaluator.checkpoint.stubs import short_name
 from evaluator.notes import Note
 
 
@@ -23,21 +23,10 @@ def ignored_settings(checkpoint: Checkpoint, policies: list[str]) -> list[Note]:
 
 
 def _of_checkpoint(checkpoint: Checkpoint) -> Iterator[str]:
-    config = checkpoint.config
-    if (runner := config.get("env_runner_cls")) and not is_rllib(runner):
-        yield (
-            f"Training sampled with env_runner_cls={short_name(runner)}, and this plays as "
-            "RLlib's own sampler does. Whatever that class does to actions is missing."
-        )
-    if config.get("torch_compile_worker") is True:
+    if checkpoint.config.get("torch_compile_worker") is True:
         yield (
             "torch_compile_worker is on in the config, but rllib runs uncompiled here. "
             "The torch-compile backend times the compiled network."
-        )
-    if not isinstance(config.get("observation_filter"), str | None):
-        yield (
-            f"The config's own observation_filter {short_name(config['observation_filter'])} is "
-            "not applied, so the actions may differ from training. Move its work into the env."
         )
 
 

@@ -106,4 +106,5 @@ def make_decoder(
 
 def _is_rllibs(distribution: Any) -> bool:
     modules = [cls.__module__ for cls in type(distribution).__mro__]
-    return all(module.startswith(("ray.rllib.", "abc", "builtins")) for module in modules)
+    is_example = any(module.startswith("ray.rllib.examples.") for module in modules)
+    return not is_example and all(m.startswith(("ray.rllib.", "abc", "builtins")) for m in modules)

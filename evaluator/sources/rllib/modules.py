@@ -1,7 +1,8 @@
 """New API stack: rebuild an RLModule, and expose its acting network as a function of tensors."""
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.models.catalog import Catalog
 from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.utils.numpy import convert_to_numpy
 
 from evaluator import ray_internals
 from evaluator.checkpoint import algorithms
@@ -36,37 +38,47 @@ def is_standard(saved: Any) -> bool:
 
 
 def build_module(spec: PolicySpec, code: UserCode) -> Any:
-    assert spec.observation_space and spec.action_space
-    standard, weights = is_standard(spec.module_class), spec.weights
-    config = code.data(spec.model_config, "model_config")
-    check_sizes(spec, config)
-    # The default has changed between Ray versions, and the config may hold overrides only.
-    if any(name.startswith("encoder.actor_encoder.") for name in weights):
-        config["vf_share_layers"] = False
-    elif any(name.startswith("encoder.encoder.") for name in weights):
-        config["vf_share_layers"] = True
-    if standard:
-        cls = _default_module(spec)
-        if spec.family == "BC":
-            weights = {_renamed(name): array for name, array in weights.items()}
-    else:
-        cls = code.find(spec.module_class, "RLModule", RLModule)
-    catalog = spec.catalog_class and code.find(spec.catalog_class, "catalog", Catalog)
-    module = cls(
-        observation_space=to_gym(spec.observation_space),
-        action_space=to_gym(spec.action_space),
-        inference_only=True,
-        model_config=config,
-        catalog_class=catalog,
-    )
+    cls, arguments = module_arguments(spec, code)
+    module = cls(**arguments)
     if not isinstance(module, torch.nn.Module):
         raise BadInput(
             f"The module of {spec.id}, {cls.__name__}, is not a torch module.\n"
             "Map its agents to another policy with --map."
         )
+    load_module(module, spec)
+    return module
+
+
+def module_arguments(spec: PolicySpec, code: UserCode) -> tuple[Any, dict[str, Any]]:
+    """The module's class, and the arguments that build it for acting."""
+    config = code.data(spec.model_config, "model_config")
+    check_sizes(spec, config)
+    # The default has changed between Ray versions, and the config may hold overrides only.
+    if any(name.startswith("encoder.actor_encoder.") for name in spec.weights):
+        config["vf_share_layers"] = False
+    elif any(name.startswith("encoder.encoder.") for name in spec.weights):
+        config["vf_share_layers"] = True
+    if is_standard(spec.module_class):
+        cls = _default_module(spec)
+    else:
+        cls = code.find(spec.module_class, "RLModule", RLModule)
+    return cls, {
+        "observation_space": spec.observation_space and to_gym(spec.observation_space),
+        "action_space": spec.action_space and to_gym(spec.action_space),
+        "inference_only": True,
+        "model_config": config,
+        "catalog_class": spec.catalog_class and code.find(spec.catalog_class, "catalog", Catalog),
+    }
+
+
+def load_module(module: Any, spec: PolicySpec) -> None:
+    if not (spec.weights or isinstance(module, torch.nn.Module)):  # a scripted opponent
+        return
+    standard, weights = is_standard(spec.module_class), spec.weights
+    if standard and spec.family == "BC":
+        weights = {_renamed(name): array for name, array in weights.items()}
     not_built: list[str] = getattr(module, "get_non_inference_attributes", list)()
     load_weights(module, weights, spec, standard, not_built)
-    return module
 
 
 def _default_module(spec: PolicySpec) -> Any:
@@ -80,6 +92,25 @@ def _default_module(spec: PolicySpec) -> Any:
 def _renamed(name: str) -> str:
     first, dot, rest = name.partition(".")
     return BC_RENAMES.get(first + dot, first + dot) + rest
+
+
+class LatestQValues:
+    """Keeps the Q-values of DQN modules. They return only the argmax, which would hide a NaN."""
+
+    def __init__(self, modules: dict[str, Any]) -> None:
+        self._results: dict[str, Any] = {}
+        for name, module in modules.items():
+            if isinstance(module, DefaultDQNTorchRLModule):
+                module.compute_q_values = partial(self._keep, name, module.compute_q_values)
+
+    def _keep(self, name: str, compute: Callable[..., Any], batch: Any) -> Any:
+        result = self._results[name] = compute(batch)
+        return result
+
+    def take(self) -> list[np.ndarray]:
+        """One array for each observation."""
+        results, self._results = self._results.values(), {}
+        return [row for result in results for row in convert_to_numpy(result["qf_preds"])]
 
 
 def _fill(template: Any, leaves: Iterator[Any]) -> Any:

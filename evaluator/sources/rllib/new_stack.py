@@ -2,9 +2,11 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 import tree
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import NumpyToTensor
@@ -19,7 +21,7 @@ from evaluator import ray_internals
 from evaluator.backends import torch_engine
 from evaluator.backends.engine import Engine
 from evaluator.checkpoint.spec import ConnectorSpec
-from evaluator.checkpoint.stubs import is_rllib, short_name
+from evaluator.checkpoint.stubs import is_stock, short_name
 from evaluator.measure.agent import Agent
 from evaluator.measure.heartbeat import FORWARD
 from evaluator.measure.ledger import Ledger
@@ -33,9 +35,10 @@ from evaluator.sources.rllib.connector_agent import (
     EngineInConnectors,
     LoggingConnectorAgent,
 )
+from evaluator.sources.rllib.container import build_container, only_as_a_whole
 from evaluator.sources.rllib.episodes import FRAGMENT_STEPS, Episodes, env_spaces
 from evaluator.sources.rllib.hooks import SamplerHooks, env_creator, intercept
-from evaluator.sources.rllib.modules import ModuleNetwork, build_module, is_standard
+from evaluator.sources.rllib.modules import LatestQValues, ModuleNetwork, build_module, is_standard
 from evaluator.sources.rllib.phase_timer import PhaseTimer, waiting
 from evaluator.sources.rllib.policies import RllibPolicies
 
@@ -48,13 +51,19 @@ class NewStack(RllibPolicies):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         checkpoint, mapping = self.checkpoint, self.mapping
-        specs = {name: checkpoint.policies[name] for name in mapping.policies}
-        self.modules = {name: build_module(spec, self.code) for name, spec in specs.items()}
-        self.timestep = specs[mapping.policies[0]].timestep
+        self._container = None
+        if checkpoint.container:
+            self._container = build_container(checkpoint, checkpoint.container, self.code)
+            self.modules = dict(self._container.items())
+        else:
+            specs = [checkpoint.policies[name] for name in mapping.policies]
+            self.modules = {spec.id: build_module(spec, self.code) for spec in specs}
+        self.timestep = checkpoint.policies[mapping.policies[0]].timestep
         self._networks: dict[str, ModuleNetwork] = {}
         self._wait = torch_engine.synchronizer(self.target)
         for module in self.modules.values():
-            torch_engine.move(module, self.target)
+            if isinstance(module, torch.nn.Module):
+                torch_engine.move(module, self.target)
             if schedule := getattr(module, "epsilon_schedule", None):
                 schedule.update(self.timestep)
                 schedule.update = lambda _: None  # frozen where training left it
@@ -121,7 +130,11 @@ class NewStack(RllibPolicies):
             self._networks[policy] = ModuleNetwork(self.modules[policy], batch, space, scaling)
         return self._networks[policy]
 
-    def _joined(self, modules: dict[str, Any]) -> Any:
+    def _joined(self, timer: PhaseTimer | None) -> Any:
+        """What a sampler calls. With a timer, each policy's share of the time is booked."""
+        if self._container:  # it calls its modules as it likes, so only the whole can be timed
+            return copy.copy(self._container)
+        modules = self._timed_modules(timer) if timer else self.modules
         if not self.mapping.multi_agent:
             return modules[self.mapping.policies[0]]
         joined = MultiRLModule(rl_module_specs={})
@@ -140,18 +153,24 @@ class NewStack(RllibPolicies):
                 setattr(stand_ins[policy], name, call)
         return stand_ins
 
+    @cached_property
+    def _q_values(self) -> LatestQValues:
+        return LatestQValues(self.modules)
+
     def _path(self, size: int, time_each_policy: bool = False) -> ActionPath:
         (to_module, to_env), timer = self.pipelines(), PhaseTimer(self._wait)
-        module = self._joined(self._timed_modules(timer) if time_each_policy else self.modules)
+        module = self._joined(timer if time_each_policy else None)
         episodes = self.episodes(size)
         return ActionPath(
             self.mapping, to_module, module, to_env, episodes, timer, self.timestep, self.network
         )
 
     def agent(self, size: int, explore: bool) -> Agent:
-        return ConnectorAgent(self._path(size, self.mapping.multi_agent), explore)
+        return ConnectorAgent(self._path(size, self.mapping.multi_agent), explore, self._q_values)
 
     def logging_agent(self) -> LoggingConnectorAgent:
+        if self.checkpoint.container:
+            raise only_as_a_whole(self.checkpoint.container)
         return LoggingConnectorAgent(self._path(1), explore=False)
 
     def around(
@@ -193,7 +212,7 @@ class NewStack(RllibPolicies):
         elif not network.direct:
             lean.exploration = Exploration()
         lean.standard = is_standard(spec.module_class) and (
-            spec.catalog_class is None or is_rllib(spec.catalog_class)
+            spec.catalog_class is None or is_stock(spec.catalog_class)
         )
         return lean
 
@@ -218,10 +237,11 @@ class NewStack(RllibPolicies):
         return prepare
 
     def _env_runner(self, hooks: SamplerHooks, size: int, callbacks: dict[str, Any]) -> Any:
-        module = self._joined(self._timed_modules(hooks.timer))
+        module = self._joined(hooks.timer)
         if self.mapping.multi_agent:  # handing each module its batch counts as forward too
             for name in FORWARD_METHODS:
-                setattr(module, name, hooks.timer.timed(getattr(module, name), FORWARD))
+                call = waiting(getattr(module, name), self._wait if self._container else None)
+                setattr(module, name, hooks.timer.timed(call, FORWARD))
         config = self._config().environment(
             ray_internals.as_env_class(env_creator(hooks, self.mapping))
         )
@@ -241,12 +261,13 @@ class NewStack(RllibPolicies):
                 ray_internals.set_tensor_device(piece, self.target.device)
         connectors.restore([*to_module, *to_env], self.code)
         intercept(to_module, lambda call: hooks.opening(waiting(call, self._wait)))
-        intercept(to_env, lambda call: hooks.closing(call, _network_outputs))
+        q_values = self._q_values
+
+        def network_outputs(_: Any, batch: dict[str, Any]) -> Any:
+            return [batch.get(Columns.ACTION_DIST_INPUTS, []), q_values.take()]
+
+        intercept(to_env, lambda call: hooks.closing(call, network_outputs))
         return runner
-
-
-def _network_outputs(_: Any, batch: dict[str, Any]) -> Any:
-    return batch.get(Columns.ACTION_DIST_INPUTS, [])
 
 
 def _rows(batch: dict[str, Any]) -> int:

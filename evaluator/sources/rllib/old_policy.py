@@ -14,11 +14,13 @@ from ray.rllib.connectors.agent.synced_filter import SyncedFilterAgentConnector
 from ray.rllib.connectors.util import create_connectors_for_policy
 from ray.rllib.models import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.models.modelv2 import ModelV2
+from ray.rllib.policy.policy import Policy
 from ray.tune.registry import RLLIB_ACTION_DIST, RLLIB_MODEL
 
 from evaluator import ray_internals
 from evaluator.backends import torch_engine
 from evaluator.backends.engine import Target
+from evaluator.checkpoint import settings
 from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.spec import PolicySpec
 from evaluator.checkpoint.stubs import Ref
@@ -30,23 +32,17 @@ from evaluator.sources.rllib.user_code import MissingCode, UserCode
 from evaluator.sources.rllib.weights import check_sizes, load_filter, load_weights
 
 #: Only these are taken from a saved config. Others can name code that RLlib would import.
-ACTING_KEYS = [
-    "normalize_actions",
-    "clip_actions",
-    "clip_rewards",
-    "preprocessor_pref",
-    *ray_internals.MODEL_FLAGS,
-    "hiddens",
-    "dueling",
-    "num_atoms",
-    "noisy",
-    "sigma0",
-    "v_min",
-    "v_max",
-    "categorical_distribution_temperature",
-    "twin_q",
-    ray_internals.BETA_FLAG,
-]
+ACTING_KEYS = ("normalize_actions", "clip_actions", "clip_rewards", *settings.OF_AN_OLD_POLICY)
+#: The methods by which a Policy chooses its action. The lean backends know only RLlib's own.
+ACTING_METHODS = (
+    "compute_single_action",
+    "compute_actions",
+    "compute_actions_from_input_dict",
+    ray_internals.ACTION_HELPER,
+    "action_sampler_fn",
+    "action_distribution_fn",
+    "get_initial_state",
+)
 STANDARD_VIEWS = ("obs", "prev_actions", "prev_rewards", "seq_lens", "infos", "t")
 
 
@@ -67,7 +63,7 @@ class OldPolicy:
 
     @property
     def is_custom(self) -> bool:
-        return _is_custom(self.config)
+        return _is_custom(self.spec, self.config)
 
     @property
     def wants(self) -> tuple[bool, ...]:
@@ -120,12 +116,12 @@ def build_policy(
     if not (raw or ray_internals.skips_preprocessor(config) or config.preprocessor_pref is None):
         preprocessor = ModelCatalog.get_preprocessor_for_space(observations, config.model)
         observations = preprocessor.observation_space
-    cls = config.algo_class.get_default_policy_class(config)
+    cls = _policy_class(spec, config, code)
     with _plain_lstm_sizes():
         policy = cls(observations, actions, config.to_dict() | {"worker_index": 0})
     _refuse_other_views(spec, policy)
 
-    standard = not _is_custom(config)
+    standard = not _is_custom(spec, config)
     weights = tensorflow.as_torch(spec, policy.model) if spec.from_tensorflow else spec.weights
     load_weights(policy.model, weights, spec, standard)
     policy.global_timestep = spec.timestep
@@ -139,7 +135,24 @@ def build_policy(
     return rebuilt
 
 
-def _is_custom(config: Any) -> bool:
+def _policy_class(spec: PolicySpec, config: Any, code: UserCode) -> Any:
+    """The user's class will do if it acts as RLlib's does, as one with its own loss would."""
+    stock = config.algo_class.get_default_policy_class(config)
+    if spec.policy_class is None:
+        return stock
+    own = code.find(spec.policy_class, "policy class", Policy)
+    for method in ACTING_METHODS:
+        if getattr(own, method, None) is not getattr(stock, method, None):
+            raise BadInput(
+                f"The policy class {own.__name__} has its own {method}, which is not supported.\n"
+                f"Move its work into the model or the action distribution. {settings.ONLY_FORWARD}"
+            )
+    return own
+
+
+def _is_custom(spec: PolicySpec, config: Any) -> bool:
+    if spec.policy_class:
+        return True
     models = (config.model, getattr(config, "policy_model_config", {}))
     return any(model.get("custom_model") or model.get("custom_action_dist") for model in models)
 

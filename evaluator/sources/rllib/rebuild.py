@@ -20,6 +20,7 @@ from evaluator.envs.spaces import SyntheticEnv
 from evaluator.errors import BadInput, RlevalError, summarize
 from evaluator.notes import Note
 from evaluator.sources.rllib.agent_mapping import AgentMapping, map_agents, only_policy
+from evaluator.sources.rllib.container import only_as_a_whole
 from evaluator.sources.rllib.env_choice import EnvChoice
 from evaluator.sources.rllib.policies import RllibPolicies
 from evaluator.sources.rllib.tensorflow import has_separate_value_branch
@@ -65,6 +66,8 @@ def in_env(
         raise
     about = factory.describe(env)
     mapping = map_agents(checkpoint, env, about.name, choice.code, policy, patterns)
+    if checkpoint.container and not mapping.multi_agent:
+        raise only_as_a_whole(checkpoint.container)
     _require_runnable(checkpoint, mapping.policies, whole_path=True)
     stack = _stack(checkpoint, mapping, choice.code, target, atari.is_game(env))
     notes = choice.notes + about.notes
@@ -79,11 +82,13 @@ def without_env(
     target: Target = ON_THE_CPU,
 ) -> Rebuilt:
     """One policy on seeded random observations. The network alone needs no connector's code."""
+    if checkpoint.container:
+        raise only_as_a_whole(checkpoint.container)
     name = only_policy(checkpoint, policy)
     _require_runnable(checkpoint, [name], whole_path=keep_connectors)
     is_atari = isinstance(checkpoint.env, str) and names.is_atari(checkpoint.env)
     if not keep_connectors:
-        checkpoint = dataclasses.replace(checkpoint, env_to_module=[], module_to_env=[], config={})
+        checkpoint = _network_alone(checkpoint, name)
     observations, actions = checkpoint.env_spaces(name)
     notes = []
     if not (observations and actions):
@@ -101,6 +106,13 @@ def without_env(
         return SyntheticEnv(observations, actions)
 
     return Rebuilt(stack, make_env, [], assumed_spaces=bool(notes), notes=notes)
+
+
+def _network_alone(checkpoint: Checkpoint, policy: str) -> Checkpoint:
+    policies = {policy: dataclasses.replace(checkpoint.policies[policy], policy_class=None)}
+    return dataclasses.replace(
+        checkpoint, policies=policies, env_to_module=[], module_to_env=[], config={}
+    )
 
 
 def _require_runnable(checkpoint: Checkpoint, policies: list[str], whole_path: bool) -> None:
@@ -136,8 +148,9 @@ def _as_trained(spec: PolicySpec, spaces: tuple[Space, Space] | None) -> PolicyS
 def _stack(
     checkpoint: Checkpoint, mapping: AgentMapping, code: UserCode, target: Target, is_atari: bool
 ) -> RllibPolicies:
+    built = checkpoint.policies if checkpoint.container else mapping.policies
     try:
-        with within_saved_size(checkpoint.policies[name] for name in mapping.policies):
+        with within_saved_size(checkpoint.policies[name] for name in built):
             return _build(checkpoint, mapping, code, target, is_atari)
     except RlevalError:
         raise

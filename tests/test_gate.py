@@ -1,0 +1,167 @@
+"""--fail-if-slower judges the same runs in the same way in a command, `compare` and `study`."""
+
+import random
+
+import pytest
+from helpers import CORPUS, TESTS, invoke
+from made_results import MACHINE, log
+
+import evaluator
+from evaluator import RunFailed
+from evaluator.analysis.summary import summarize_runs
+from evaluator.api import measuring
+from evaluator.report import plots
+
+VERDICTS = TESTS / "cases/verdicts"
+BASE, NEW = CORPUS / "new_ppo_cartpole", CORPUS / "old_ppo_cartpole"
+OLD_TEAM, NEW_TEAM = VERDICTS / "team_old", VERDICTS / "team_new"
+LIMIT = 10
+
+
+@pytest.fixture
+def costs(monkeypatch):
+    """Runs of exact cost stand in for the workers.
+
+    By (checkpoint's name, policy id, backend): the microseconds of an action in each repeat.
+    """
+
+    def carry_out(plan, result, skipped, progress):
+        logs = []
+        for job in plan.jobs:
+            for (name, policy, backend), repeats in planted.items():
+                if name in job.saved.path.parts and policy == job.policy:
+                    facts = {"label": job.label, "backend": backend, "steps": 12, "repeats": 1}
+                    first, *later = (log(us, result.command, **facts) for us in repeats)
+                    first.repeats += [each.repeats[0] for each in later]
+                    logs.append(first)
+        result.runs = summarize_runs(logs)
+        return result
+
+    planted = {}
+    monkeypatch.setattr(measuring, "carry_out", carry_out)
+    monkeypatch.setattr(measuring, "describe_machine", lambda: dict(MACHINE))
+    monkeypatch.setattr(plots, "figures", lambda *_: {})
+    return planted
+
+
+def judged(command):
+    """The gate's outcome and the result. Only a pass returns without an error."""
+    try:
+        result, passed = command(), True
+    except RunFailed as error:
+        result, passed = error.result, False
+    outcome = result.details["gate"]["outcome"]
+    assert (outcome == "passed") == passed
+    return outcome, result
+
+
+def three_ways(base, new, folder):
+    flags = {"no_env": True, "fail_if_slower": LIMIT}
+    apart = [evaluator.latency(path, no_env=True) for path in (base, new)]
+    return [
+        judged(lambda: evaluator.latency(base, new, **flags)),
+        judged(lambda: evaluator.compare(*apart, fail_if_slower=LIMIT)),
+        judged(lambda: evaluator.study([base, new], folder, only="latency", **flags)),
+    ]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_gate_passes_only_what_is_paired_and_within_the_limit(seed, costs, tmp_path):
+    rng = random.Random(seed)
+    base, new, policies = rng.choice(
+        [(BASE, NEW, [None]), (OLD_TEAM, NEW_TEAM, ["a_manager", "b_worker"])]
+    )
+    factors = []
+    for policy in policies:
+        for backend in ("onnx", "torch"):
+            us = rng.uniform(20, 500)
+            factors.append(factor := rng.choice([0.5, 1.0, 1.05] * 3 + [1.15, 2.0]))
+            for path, typical in ((base, us), (new, us * factor)):
+                repeats = [typical * rng.uniform(0.995, 1.005) for _ in range(4)]
+                costs[path.name, policy, backend] = repeats
+    if lonely := seed % 4 == 0:
+        del costs[rng.choice(list(costs))]
+    outcomes = [outcome for outcome, _ in three_ways(base, new, tmp_path)]
+    assert len(set(outcomes)) == 1
+    assert (outcomes[0] == "passed") == (max(factors) < 1.1 and not lonely)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_noise_lets_an_estimate_beyond_the_limit_pass(seed, costs, tmp_path):
+    rng = random.Random(seed)
+    for path, typical in ((BASE, 100), (NEW, rng.uniform(100, 160))):
+        for backend in ("onnx", "torch"):
+            costs[path.name, None, backend] = [typical * rng.lognormvariate(0, 0.3) for _ in "abc"]
+    for outcome, result in three_ways(BASE, NEW, tmp_path):
+        if outcome == "passed":
+            assert max(each.ratio for each in result.comparisons) <= 1 + LIMIT / 100
+            assert result.details["gate"]["highest_ratio"] == max(
+                each.high for each in result.comparisons
+            )
+        else:
+            assert any(each.ratio > 1.1 or each.high is None for each in result.comparisons)
+
+
+def test_namesakes_pair_although_another_policy_is_slower_than_both(costs, tmp_path):
+    for team, worker_us in ((OLD_TEAM, 20), (NEW_TEAM, 40)):
+        costs[team.name, "a_manager", "torch"] = [300, 301, 302]
+        costs[team.name, "b_worker", "torch"] = [worker_us + each for each in (0, 0.1, 0.2)]
+    for outcome, result in three_ways(OLD_TEAM, NEW_TEAM, tmp_path):
+        assert outcome == "failed"
+        assert [round(each.ratio) for each in result.comparisons] == [1, 2]
+
+
+def test_a_result_twice_as_slow_with_a_wide_interval_cannot_be_judged():
+    files = VERDICTS / "steady.json", VERDICTS / "slow_with_a_stall.json"
+    assert "cannot judge" in invoke("compare", *files, "--fail-if-slower", 10, code=1).stderr
+
+
+def test_a_study_pairs_bundles_of_two_precisions_as_a_command_does(costs, tmp_path, monkeypatch):
+    exact, rounded = TESTS / "saved/bundle-1", TESTS / "saved/3fdf8da/bundle-int8"
+    costs[exact.name, None, "onnx"] = [100, 101, 102]
+    costs[rounded.name, None, "onnx"] = [152, 153, 154]
+    fake = measuring.carry_out
+
+    def at_saved_precision(plan, *rest):
+        result = fake(plan, *rest)
+        for job, run in zip(plan.jobs, result.runs, strict=True):
+            run.precision = job.saved.precision
+        return result
+
+    monkeypatch.setattr(measuring, "carry_out", at_saved_precision)
+    assert [outcome for outcome, _ in three_ways(exact, rounded, tmp_path)] == ["failed"] * 3
+
+
+def test_a_budget_holds_for_all_of_a_checkpoints_policies_or_for_none(costs):
+    costs[OLD_TEAM.name, "a_manager", "torch"] = [300, 301, 302]
+    costs[OLD_TEAM.name, "b_worker", "torch"] = [20, 21, 22]
+    with pytest.raises(RunFailed, match="with all of its policies") as failure:
+        evaluator.latency(OLD_TEAM, no_env=True, budget="p50=100us")
+    assert failure.value.result.best is None
+    assert evaluator.latency(OLD_TEAM, no_env=True, budget="p50=1ms").best == 0
+
+
+def test_a_budget_that_only_the_first_meets_names_the_second_and_fails_a_gate(costs):
+    costs[BASE.name, None, "onnx"] = [100, 100.1, 100.2]
+    costs[NEW.name, None, "onnx"] = [107, 107.1, 107.2]
+    flags = {"no_env": True, "budget": "p50=104us", "label": "old,new"}
+    answer = " ".join(evaluator.render(evaluator.latency(BASE, NEW, **flags)).split())
+    assert "No run of new" in answer
+    with pytest.raises(RunFailed, match="No run of new is shown to meet"):
+        evaluator.latency(BASE, NEW, fail_if_slower=LIMIT, **flags)
+
+
+def test_every_budget_is_judged_and_no_other_limit_is_dropped(costs):
+    costs[BASE.name, None, "onnx"] = [100, 101, 102]
+    command = ["latency", BASE, "--no-env"]
+    assert "p50=1" in invoke(*command, "--budget", "p50=1us", "--budget", "mean=1s", code=1).stderr
+    invoke(*command, "--budget", "p50=1ms", "--budget", "mean=1s")
+    twice = invoke(*command, NEW, "--fail-if-slower", 5, "--fail-if-slower", 50, code=2)
+    assert "--fail-if-slower is given 2 times" in twice.stderr
+
+
+@pytest.mark.slow
+def test_under_a_rate_the_budget_judges_the_response():
+    flags = ["--rate", 200_000, "--deadline-ms", 5, "--budget", "p90=2ms", "--steps", 600]
+    done = invoke("latency", TESTS / "saved/bundle-1", "--no-env", *flags, "--repeats", 2, code=1)
+    assert "No run is shown to meet" in done.stderr and "Lower --rate" in done.stderr

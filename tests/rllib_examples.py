@@ -6,6 +6,7 @@ On every path, an example must give the actions of RLlib's own sampler, or be re
 It takes a few minutes, so it is no part of scripts/test. Run it after a change of Ray.
 """
 
+import copy
 import importlib
 import os
 import sys
@@ -18,7 +19,6 @@ stay_offline()
 
 import gymnasium as gym
 import lab
-import numpy as np
 import torch
 from gymnasium import spaces
 from helpers import assert_same_actions, open_worker, play
@@ -29,7 +29,7 @@ from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from evaluator.errors import BadInput
+from evaluator.errors import BadInput, summarize
 from evaluator.measure.timed_env import as_json
 from evaluator.runner.cluster import start_local_ray
 
@@ -231,19 +231,26 @@ def train_and_play(config, folder):
     config.learners(num_learners=0, num_aggregator_actors_per_learner=0)
     algorithm = config.reporting(min_time_s_per_iteration=0).debugging(seed=0).build_algo()
     algorithm.train()
-    for each in algorithm.learner_group._learner.module.values():
-        if isinstance(each, torch.nn.Module):
-            lab.spread_weights(each)  # so that the actions vary
-    algorithm.save_to_path(folder)
-    weights = algorithm.learner_group._learner.module.get_state(inference_only=True)
-    algorithm.env_runner.module.set_state(weights.get("default_policy", weights))
-    # Filters stay frozen, as in an evaluation.
-    for connector in algorithm.env_runner._env_to_module:
-        connector._update_stats = False
-    lab_envs.LOG.clear()
-    algorithm.env_runner.sample(num_episodes=1, explore=False)
-    algorithm.stop()
-    return as_json(max(lab_envs.LOG, key=len))
+    learned, sampler = algorithm.learner_group._learner.module, algorithm.env_runner
+    trained = copy.deepcopy(learned.get_state())
+    for connector in sampler._env_to_module:
+        connector._update_stats = False  # filters stay frozen, as in an evaluation
+    # A policy that always gives the same action would agree with a wrong rebuild too.
+    for _ in range(100):
+        weights = learned.get_state(inference_only=True)
+        sampler.module.set_state(weights.get("default_policy", weights))
+        lab_envs.LOG.clear()
+        sampler.sample(num_episodes=1, explore=False)
+        actions = as_json(max(lab_envs.LOG, key=len))
+        if len(set(map(str, actions))) > 1:
+            algorithm.save_to_path(folder)
+            algorithm.stop()
+            return actions
+        learned.set_state(copy.deepcopy(trained))
+        for each in learned.values():
+            if isinstance(each, torch.nn.Module):
+                lab.spread_weights(each)
+    raise AssertionError("Its actions never vary.")
 
 
 def outcome(name, folder, reference, command, backend):
@@ -253,7 +260,7 @@ def outcome(name, folder, reference, command, backend):
     except BadInput as error:
         return "refused by name" if name in str(error) else f"FAILED: {error}"
     except Exception as error:
-        return f"FAILED: {error!r}"
+        return f"FAILED: {summarize(error)}"
     return "same actions"
 
 
@@ -265,7 +272,7 @@ def main(names):
         for name in names:
             folder = Path(scratch, name)
             reference = train_and_play(EXAMPLES[name](), folder)
-            varied = len(np.unique([str(action) for action in reference]))
+            varied = len(set(map(str, reference)))
             print(f"{name}: {len(reference)} steps, {varied} different actions")
             for command, backend in PATHS:
                 found = outcome(name, folder, reference, command, backend)

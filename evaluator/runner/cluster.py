@@ -24,6 +24,7 @@ def start_local_ray(scratch: Path, cores: int, verbose: bool = False) -> None:
         ray.init(
             address="local",
             num_cpus=cores,
+            resources={"TPU": 0},  # Ray asks a cloud metadata address about any TPU it finds
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
             log_to_driver=verbose,

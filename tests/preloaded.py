@@ -6,6 +6,10 @@ from evaluator.quick_import import without_collecting
 
 MODULES = [
     "evaluator.runner.worker",
+    "evaluator.runner.actors",
+    "evaluator.backends.onnx_engine",
+    "evaluator.backends.onnx_export",
+    "evaluator.sources.onnx_data",
     "evaluator.sources.rllib.source",
     "evaluator.sources.rllib.new_stack",
     "evaluator.sources.rllib.old_stack",

@@ -67,6 +67,7 @@ def test_workers_on_two_nodes_get_the_weights_and_the_users_code(tmp_path):
             1,
         ]
         command += ["--env-config", json.dumps({"folder": str(notes)}), "--envs-per-worker", 2]
+        command += ["--backend", "onnx"]  # which rebuilds the policy in RLlib too
         result = invoke_json(*command, "--workers", 2, "--seed", 123, env=auth)
         refusal = invoke(*command, "--workers", 3, code=2, env=auth).stderr
         assert cluster.poll() is None

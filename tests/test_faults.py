@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 import uuid
+from multiprocessing import forkserver
 
 import psutil
 import pytest
@@ -40,6 +41,7 @@ CAUSES = {
 @pytest.fixture
 def marked():
     """Environment variables that mark every process of a run; none may be left at the end."""
+    forkserver.ensure_running()  # now, or it would get the mark too
     mark = uuid.uuid4().hex
     yield {"TEST_MARK": mark}
     wait_for(lambda: not processes(mark), 15)
@@ -74,7 +76,9 @@ def test_a_fault_is_named_and_what_was_measured_is_saved(command, fault, tmp_pat
     # At 1 ms a step, the fault comes after the check, the warm-up and a first snapshot.
     config = {"step_ms": 1, "mode": fault, "at": 900, "once": str(tmp_path / "once")}
     flags = ["--env-config", json.dumps(config), "--steps", 10**6, "--stall-timeout", 2]
-    done = rleval(*command, *flags, "--out", tmp_path / "r.json", code=1, env=marked)
+    # Ray's workers take seconds to start, so only one of its cases goes the whole way.
+    run = rleval if command is SERIAL or fault == "kill" else invoke
+    done = run(*command, *flags, "--out", tmp_path / "r.json", code=1, env=marked)
     assert re.search(r"worker \d .*episode \d+, step \d+, phase env", done.stderr), done.stderr
     assert re.search(CAUSES[fault], done.stderr), done.stderr
     result = json.loads((tmp_path / "r.json").read_text())

@@ -1,5 +1,6 @@
 """--fail-if-slower judges the same runs in the same way in a command, `compare` and `study`."""
 
+import functools
 import random
 
 import pytest
@@ -9,13 +10,14 @@ from made_results import MACHINE, log
 import evaluator
 from evaluator import RunFailed
 from evaluator.analysis.summary import summarize_runs
-from evaluator.api import measuring
+from evaluator.api import measuring, policies
 from evaluator.report import plots
 
 VERDICTS = TESTS / "cases/verdicts"
 BASE, NEW = CORPUS / "new_ppo_cartpole", CORPUS / "old_ppo_cartpole"
 OLD_TEAM, NEW_TEAM = VERDICTS / "team_old", VERDICTS / "team_new"
 LIMIT = 10
+read_once = functools.cache(policies.load_checkpoint)
 
 
 @pytest.fixture
@@ -38,6 +40,7 @@ def costs(monkeypatch):
         return result
 
     planted = {}
+    monkeypatch.setattr(policies, "load_checkpoint", read_once)
     monkeypatch.setattr(measuring, "carry_out", carry_out)
     monkeypatch.setattr(measuring, "describe_machine", lambda: dict(MACHINE))
     monkeypatch.setattr(plots, "figures", lambda *_: {})
@@ -68,11 +71,11 @@ def three_ways(base, new, folder):
 @pytest.mark.parametrize("seed", range(24))
 def test_the_gate_passes_only_what_is_paired_and_within_the_limit(seed, costs, tmp_path):
     rng = random.Random(seed)
-    base, new, policies = rng.choice(
+    base, new, ids = rng.choice(
         [(BASE, NEW, [None]), (OLD_TEAM, NEW_TEAM, ["a_manager", "b_worker"])]
     )
     factors = []
-    for policy in policies:
+    for policy in ids:
         for backend in ("onnx", "torch"):
             us = rng.uniform(20, 500)
             factors.append(factor := rng.choice([0.5, 1.0, 1.05] * 3 + [1.15, 2.0]))

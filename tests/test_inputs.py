@@ -13,6 +13,8 @@ from helpers import CORPUS, EXAMPLES, TESTS, codes, invoke, open_worker, play
 
 import evaluator
 from evaluator import BadInput
+from evaluator.report import overview_plots
+from evaluator.report.drawing import Figure
 
 INPUTS, BUNDLE = TESTS / "cases/inputs", TESTS / "saved/bundle-1"
 CARTPOLE, PONG = CORPUS / "new_ppo_cartpole/checkpoint", EXAMPLES / "pong"
@@ -91,11 +93,14 @@ def test_a_study_measures_again_when_a_long_list_changes(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_return_from_cut_episodes_is_marked_wherever_a_study_shows_it(tmp_path):
+def test_a_return_from_cut_episodes_is_marked_wherever_a_study_shows_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("evaluator.report.plots.figures", lambda *_: {})
     flags = {"episodes": 3, "max_episode_steps": 50, "repeats": 2, "backend": "onnx"}
     result = evaluator.study([BUNDLE, BUNDLE], tmp_path, only="latency", **flags)
     assert result.runs[0].mean_return.value == 50 and "cut" in evaluator.render(result)
     assert pd.read_csv(tmp_path / "results.csv").mean_return_cut.tolist() == [3, 3]
+    overview_plots.returns(figure := Figure(), result)
+    assert sum("episodes cut" in text.get_text() for text in figure.axes[0].texts) == 2
     for file in (tmp_path / "report.html", *tmp_path.glob("tables/*.tex")):
         text = file.read_text()
         assert "cut" in text or "eturn" not in text, file.name

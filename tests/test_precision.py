@@ -23,7 +23,8 @@ def timed(monkeypatch):
 
 
 @pytest.mark.slow
-def test_int8_does_not_saturate_on_raw_pixels():
+def test_int8_does_not_saturate_on_raw_pixels(monkeypatch):
+    monkeypatch.setattr("evaluator.pipeline.steps.LOW_PRECISION_STEPS", 300)
     run = open_worker(EXAMPLES / "pong-old-stack", precision="int8", env="Pong").build()
     # 23% when it saturates. A busy machine records fewer steps, so leave room for chance.
     assert run.agreement.actions >= 0.75

@@ -5,7 +5,30 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from evaluator.errors import BadInput
+from evaluator.errors import BadFile, BadInput
+
+
+def read_file(path: Path, most_bytes: int, if_damaged: str, if_too_large: str) -> bytes:
+    """The last two are the fixes to advise, which depend on what the file belongs to."""
+    try:
+        if not path.is_file():
+            raise BadFile.of(path, "is missing", if_damaged)
+        if (size := path.stat().st_size) > most_bytes:
+            problem = f"is {size / 2**30:.1f} GiB, over the limit of 2 GiB per file"
+            raise BadFile.of(path, problem, if_too_large)
+        data = path.read_bytes()
+    except OSError as error:
+        problem = f"cannot be read: {error.strerror}"
+        raise BadFile.of(path, problem, "Check its permissions.") from error
+    if not data:
+        raise BadFile.of(path, "is empty", if_damaged)
+    if data.startswith(b"version https://git-lfs"):
+        raise BadFile.of(
+            path,
+            "is a Git LFS pointer, not the file itself",
+            "Run `git lfs install && git lfs pull` in its repository.",
+        )
+    return data
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -26,15 +49,15 @@ def check_writable(path: Path, flag: str) -> None:
     """Refuse before measuring what could not be saved afterwards."""
     try:
         if path.is_dir():
-            raise BadInput(f"{flag} {path} is a folder.\nGive a file name.")
+            raise BadInput(f"{flag} {path} is a folder.", "Give a file name.")
         if path.exists() and not os.access(path, os.W_OK):
-            raise BadInput(f"{flag} {path} is read-only.\nGive another file name.")
+            raise BadInput(f"{flag} {path} is read-only.", "Give another file name.")
         if path.is_file() or not path.exists():
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
         raise BadInput(
-            f"Cannot write {flag} {path}: {error.strerror}.\n"
-            "Give a file in a folder that exists and is writable."
+            f"Cannot write {flag} {path}: {error.strerror}.",
+            "Give a file in a folder that exists and is writable.",
         ) from error
 
 
@@ -42,6 +65,6 @@ def refuse_inside(output: Path, checkpoint: Path, flag: str) -> None:
     folder = checkpoint if checkpoint.is_dir() else checkpoint.parent
     if output.resolve().is_relative_to(folder.resolve()):
         raise BadInput(
-            f"{flag} {output} lies inside the checkpoint, which rleval never writes to.\n"
-            "Give a path outside it."
+            f"{flag} {output} lies inside the checkpoint, which rleval never writes to.",
+            "Give a path outside it.",
         )

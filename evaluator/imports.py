@@ -27,7 +27,7 @@ def resolve(given: str | os.PathLike[str], flag: str = "--import") -> Import:
         while (root / "__init__.py").is_file():
             root, parts = root.parent, [root.name, *parts]
         if parts[0] in sys.stdlib_module_names or any("." in part for part in parts):
-            raise BadInput(f"Python cannot import {name} under that name.\nRename the file.")
+            raise BadInput(f"Python cannot import {name} under that name.", "Rename the file.")
         return Import(".".join(parts), str(root))
     package = name.partition(".")[0]
     if all(part.isidentifier() for part in name.split(".")) and not name.endswith(".py"):
@@ -38,8 +38,8 @@ def resolve(given: str | os.PathLike[str], flag: str = "--import") -> Import:
             installed = "-packages" in str(origin) or package in sys.stdlib_module_names
             return Import(name, None if installed else str(origin.parent))
     raise BadInput(
-        f"{flag} {name}: there is no such Python file or module.\n"
-        "Give --import the path of a .py file, or the name of a module that Python can import."
+        f"{flag} {name}: there is no such Python file or module.",
+        "Give --import the path of a .py file, or the name of a module that Python can import.",
     )
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from importlib import metadata
 
-from evaluator.errors import BadInput, summarize
+from evaluator.errors import BadInput, Unsupported, summarize
 
 OLDEST_RAY, NEWEST_RAY = (2, 49), (2, 61)
 TESTED_RAY = "Ray {}.{} to {}.{}".format(*OLDEST_RAY, *NEWEST_RAY)
@@ -28,14 +28,15 @@ def missing_library(error: BaseException) -> BadInput | None:
     if not (isinstance(error, ModuleNotFoundError) and error.name in OPTIONAL):
         return None
     name, fix = OPTIONAL[error.name]
-    return BadInput(f"This needs {name}, which is not installed.\n{fix}")
+    return BadInput(f"This needs {name}, which is not installed.", fix)
 
 
 def cannot_import_rllib(error: ImportError) -> BadInput:
     """Ray may be there without the packages of its `rllib` extra."""
     return BadInput(
         "A checkpoint runs in RLlib and torch, which cannot be imported "
-        f"({summarize(error, 160)}).\n{OPTIONAL['ray'][1]}"
+        f"({summarize(error, 160)}).",
+        f"{OPTIONAL['ray'][1]}",
     )
 
 
@@ -63,12 +64,12 @@ def fix_for_untested_ray() -> str | None:
     )
 
 
-def onnxruntime_clash(versions: Mapping[str, str]) -> str | None:
-    """The cause and the fix, if both builds are among these installed versions."""
+def onnxruntime_clash(versions: Mapping[str, str]) -> Unsupported | None:
+    """The error to raise or report, if both builds are among these installed versions."""
     if not all(name in versions for name in ONNX_RUNTIMES):
         return None
-    return (
+    return Unsupported(
         "Both onnxruntime and onnxruntime-gpu are installed. They share one folder, so each has "
-        "overwritten part of the other.\nRun `pip uninstall onnxruntime onnxruntime-gpu`, then "
-        "install one of them."
+        "overwritten part of the other.",
+        "Run `pip uninstall onnxruntime onnxruntime-gpu`, then install one of them.",
     )

@@ -24,8 +24,8 @@ def usable_cores() -> int:
 
 def too_many_workers(workers: int, cores: int, where: str) -> BadInput:
     return BadInput(
-        f"--workers {workers} needs {workers} cores, but {where} has {cores}.\n"
-        "Lower --workers, or add --oversubscribe to let workers share cores."
+        f"--workers {workers} needs {workers} cores, but {where} has {cores}.",
+        "Lower --workers, or add --oversubscribe to let workers share cores.",
     )
 
 

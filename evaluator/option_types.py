@@ -29,7 +29,7 @@ def count(least: int, metavar: str = "N", most: int = 10**18) -> OptionType:
             raise BadInput(f"{flag} takes whole numbers from {least}, not {value!r}.")
         if int(value) > most:
             raise BadInput(
-                f"{flag} {value} is beyond the limit of {most:,}.\nGive a smaller number."
+                f"{flag} {value} is beyond the limit of {most:,}.", "Give a smaller number."
             )
         return int(value)
 
@@ -81,7 +81,7 @@ def list_of(item: OptionType) -> OptionType:
 def text(metavar: str) -> OptionType:
     def parse(flag: str, value: Any) -> str:
         if not str(value).strip():  # usually a shell variable that was not set
-            raise BadInput(f"{flag} is empty.\nGive it a value, or leave it out.")
+            raise BadInput(f"{flag} is empty.", "Give it a value, or leave it out.")
         return str(value).strip()
 
     return OptionType(metavar, parse)
@@ -94,11 +94,13 @@ def _json_object(flag: str, value: Any) -> dict[str, Any]:
             value = Path(value[1:]).expanduser().read_bytes()
         config = json.loads(value) if isinstance(value, str | bytes) else value
     except OSError as error:
-        raise BadInput(f"Cannot read {flag} {value}: {error.strerror}.\nCheck the path.") from error
+        raise BadInput(
+            f"Cannot read {flag} {value}: {error.strerror}.", "Check the path."
+        ) from error
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{flag} is not valid JSON: {error}.\n{example}") from error
+        raise BadInput(f"{flag} is not valid JSON: {error}.", example) from error
     if not isinstance(config, Mapping):
-        raise BadInput(f"{flag} is a {type(config).__name__}, not an object.\n{example}")
+        raise BadInput(f"{flag} is a {type(config).__name__}, not an object.", example)
     return dict(config)
 
 
@@ -157,8 +159,8 @@ def _read_limit(flag: str, value: str) -> Limit:
     match = re.fullmatch(r"(p50|mean|p90|p99|max)(?:<?=|<|:)(.+?)(us|ms|s)", typed)
     if not (match and 0 < _number(match[2]) < math.inf):
         raise BadInput(
-            f"{flag} takes a limit such as p99=2ms, not {value!r}.\n"
-            "Name p50, mean, p90, p99 or max, and give the time in us, ms or s."
+            f"{flag} takes a limit such as p99=2ms, not {value!r}.",
+            "Name p50, mean, p90, p99 or max, and give the time in us, ms or s.",
         )
     return Limit(match[1], float(match[2]) * UNITS[match[3]])
 
@@ -174,15 +176,15 @@ def _switch(flag: str, value: Any) -> bool:
 
 def _file(flag: str, value: Any) -> str:
     if not os.fspath(value).strip():  # usually a shell variable that was not set
-        raise BadInput(f"{flag} is empty.\nGive it a file, or leave it out.")
+        raise BadInput(f"{flag} is empty.", "Give it a file, or leave it out.")
     return str(os.fspath(value))
 
 
 def _env(flag: str, value: Any) -> Any:
     if not (callable(value) or isinstance(value, str)):
         raise BadInput(
-            f"{flag} is a {type(value).__name__} object, but each worker makes envs of its own.\n"
-            "Give its class, a function that makes one, or its name."
+            f"{flag} is a {type(value).__name__} object, but each worker makes envs of its own.",
+            "Give its class, a function that makes one, or its name.",
         )
     return value if callable(value) else text("").parse(flag, value)
 

@@ -287,11 +287,11 @@ def read_options(command: str, values: Mapping[str, Any]) -> Options:
         if value is not None and value is not False and not (isinstance(value, tuple) and not value)
     }
     if "steps" in given and "episodes" in given:
-        raise BadInput("--episodes and --steps both set how much to play.\nGive one of them.")
+        raise BadInput("--episodes and --steps both set how much to play.", "Give one of them.")
     replacing = [flag(name) for name in ("observations", "no_env") if name in given]
     if replacing and (about_env := given.keys() & {"env", "env_config", "map", "fast_env"}):
         raise BadInput(
-            f"{replacing[0]} takes the env's place, so {flag(min(about_env))} has no effect.\n"
-            "Give one of them."
+            f"{replacing[0]} takes the env's place, so {flag(min(about_env))} has no effect.",
+            "Give one of them.",
         )
     return Options(given, values, **given)

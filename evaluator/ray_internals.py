@@ -40,8 +40,8 @@ def _gone(name: str) -> RayMismatch:
     import ray
 
     return RayMismatch(
-        f"rleval cannot work with Ray {ray.__version__}, which has no {name}.\n"
-        "Install a version of Ray that docs/install.md lists."
+        f"rleval cannot work with Ray {ray.__version__}, which has no {name}.",
+        "Install a version of Ray that docs/install.md lists.",
     )
 
 

@@ -101,7 +101,7 @@ def test_convolutions_are_refused():
     ],
 )
 def test_it_says_what_it_cannot_run(target, cause):
-    assert cause in find_backend("c").why_not(target)
+    assert cause in find_backend("c").why_not(target).cause
 
 
 @pytest.mark.slow

@@ -116,9 +116,9 @@ def test_the_gate_fails_again_on_a_resume(calls, tmp_path):
 
 
 @pytest.mark.parametrize("bad", ["a", "b"])
-@pytest.mark.parametrize("prefix", ["{}: ", ""])
-def test_one_bad_checkpoint_does_not_sink_the_others(bad, prefix, calls, tmp_path):
-    calls.errors = {bad: RunFailed(f"{prefix.format(bad)}It broke.")}
+@pytest.mark.parametrize("is_named", [True, False])
+def test_one_bad_checkpoint_does_not_sink_the_others(bad, is_named, calls, tmp_path):
+    calls.errors = {bad: RunFailed("It broke.").changed(policy=bad if is_named else None)}
     with pytest.raises(RunFailed, match="1 of 3 cells") as failure:
         evaluator.study([PPO, DQN, OLD], tmp_path, only="latency", label="a,b,c")
     result = failure.value.result

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from evaluator.analysis.agreement_rules import LOW_AGREEMENT
 from evaluator.analysis.pairing import Candidate, candidates
 from evaluator.analysis.rules import Found, Severity, named_runs, rule
+from evaluator.errors import RunFailed
 from evaluator.option_types import Limit, shown_limits
 from evaluator.result.model import ENOUGH, Budget, JudgedLimit, Result, Run
 from evaluator.result.names import run_names
@@ -51,8 +52,8 @@ def candidates_over_budget(result: Result) -> list[str]:
     return [each.label for each in candidates(result) if each.label not in usable]
 
 
-def apply_budget(result: Result, limits: Sequence[Limit], gated: bool = False) -> str | None:
-    """Marks the runs and sets `best`. Returns the error's message if the budget does not hold.
+def apply_budget(result: Result, limits: Sequence[Limit], gated: bool = False) -> RunFailed | None:
+    """Marks the runs and sets `best`. Returns the error to raise if the budget does not hold.
 
     One choice within it is enough. But a gate is there to approve the later candidates, so each
     of those then needs one.
@@ -75,16 +76,20 @@ def apply_budget(result: Result, limits: Sequence[Limit], gated: bool = False) -
         baseline = candidates(result)[0].label
         over = [label for label in candidates_over_budget(result) if label != baseline]
         if gated and over:
-            return f"No run of {', '.join(over)} is shown to meet {budget}.\n{_fix(result)}"
+            return RunFailed(
+                f"No run of {', '.join(over)} is shown to meet {budget}.", f"{_fix(result)}"
+            )
         return None
     if within:
-        return (
-            f"Only runs that do not act as RLlib does meet {budget}.\n"
-            "Shrink the network, or raise the budget."
+        return RunFailed(
+            f"Only runs that do not act as RLlib does meet {budget}.",
+            "Shrink the network, or raise the budget.",
         )
     if any(run.budget and run.budget.met for run in result.runs):
-        return f"No checkpoint is shown to meet {budget} with all of its policies.\n{_fix(result)}"
-    return f"No run is shown to meet {budget}.\n{_fix(result)}"
+        return RunFailed(
+            f"No checkpoint is shown to meet {budget} with all of its policies.", f"{_fix(result)}"
+        )
+    return RunFailed(f"No run is shown to meet {budget}.", f"{_fix(result)}")
 
 
 def _fix(result: Result) -> str:

@@ -38,7 +38,7 @@ def compare_results(base: Result, new: Result, options: Options) -> tuple[Result
         else:
             unjudged.append(no_figure(both[1], options.metric))
     if not result.comparisons and options.fail_if_slower is None:
-        raise BadInput(f"Nothing can be compared: {unjudged[-1]}.\nMeasure again.")
+        raise BadInput(f"Nothing can be compared: {unjudged[-1]}.", "Measure again.")
     paired = {id(run) for pair in pairs for run in pair}
     unjudged += [
         f"{name} is in only one result" for key, name in names.items() if key not in paired
@@ -70,8 +70,8 @@ def _counterparts(base: Result, new: Result) -> list[tuple[Candidate, Candidate]
 def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
     if base.command != new.command or base.command not in SCENARIOS:
         raise BadInput(
-            f"These results come from `{base.command}` and `{new.command}`.\n"
-            f"Compare two results of one command: {', '.join(SCENARIOS)}."
+            f"These results come from `{base.command}` and `{new.command}`.",
+            f"Compare two results of one command: {', '.join(SCENARIOS)}.",
         )
     if len(base.runs) == len(new.runs) == 1:  # by naming the files, the user has paired them
         pairs = [(base.runs[0], new.runs[0])]
@@ -81,16 +81,16 @@ def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
         names = list(_names(base, new).values())
         raise BadInput(
             f"No run matches. The base has {', '.join(names[: len(base.runs)]) or 'none'}; the new "
-            f"result has {', '.join(names[len(base.runs) :]) or 'none'}.\n"
-            "Measure both with the same flags, or save a single run in each file."
+            f"result has {', '.join(names[len(base.runs) :]) or 'none'}.",
+            "Measure both with the same flags, or save a single run in each file.",
         )
     before, after = next((pair for pair in pairs if pair[0].env != pair[1].env), pairs[0])
     if before.env != after.env and (
         SCENARIOS[base.command].closed_loop or (before.env and after.env)
     ):
         raise BadInput(
-            f"The results are of different envs, {before.env} and {after.env}.\n"
-            "Measure both with the same --env."
+            f"The results are of different envs, {before.env} and {after.env}.",
+            "Measure both with the same --env.",
         )
     return pairs
 

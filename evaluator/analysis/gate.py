@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from evaluator.errors import RunFailed
 from evaluator.result.model import Comparison, GateOutcome
 
 #: Times of the machine's fixed workload within this factor count as one machine speed.
@@ -73,17 +74,17 @@ class Gate:
             "highest_ratio": self.highest_ratio if self.outcome == "passed" else None,
         }
 
-    def failure(self) -> str | None:
-        """The error's message, unless the gate passed."""
+    def failure(self) -> RunFailed | None:
+        """The error to raise, unless the gate passed."""
         for name, low in self.slower.items():
-            return (
+            return RunFailed(
                 f"{name} is at least {low - 1:.1%} slower, beyond --fail-if-slower {self.limit:g}."
             )
         if self.outcome == "passed":
             return None
-        return (
-            f"--fail-if-slower cannot judge: {'; '.join(self._why_not_judged())}.\n"
-            "Measure again on a quiet machine with more --repeats, and give every run a partner."
+        return RunFailed(
+            f"--fail-if-slower cannot judge: {'; '.join(self._why_not_judged())}.",
+            "Measure again on a quiet machine with more --repeats, and give every run a partner.",
         )
 
     def _why_not_judged(self) -> list[str]:

@@ -21,4 +21,4 @@ def untested_ray(result: Result) -> Iterator[Found]:
 @rule("two-onnxruntimes", Severity.CAVEAT)
 def two_onnxruntimes(result: Result) -> Iterator[Found]:
     if clash := onnxruntime_clash(result.machine.get("versions", {})):
-        yield Found(clash.replace("\n", " "))
+        yield Found(clash.on_one_line())

@@ -15,7 +15,7 @@ from evaluator.checkpoint.load import load_checkpoint, read_checkpoint
 from evaluator.checkpoint.locate import NoCheckpoint, locate
 from evaluator.checkpoint.training_config import saved_callbacks
 from evaluator.checkpoint.training_log import TrainingLog, find_log, read_log
-from evaluator.errors import BadInput, RunFailed
+from evaluator.errors import BadFile, BadInput, RunFailed
 from evaluator.notes import Note
 from evaluator.option_types import PathLike
 from evaluator.options import Options, read_options
@@ -39,8 +39,8 @@ def doctor(path: PathLike, **options: Any) -> Result:
     log = _read_own_log(place, checkpoint, notes)
     if not (checkpoint or log):
         raise BadInput(
-            f"{path} has no RLlib checkpoint, and no result.json or progress.csv.\n"
-            "Give a checkpoint, or the folder of one Tune trial."
+            f"{path} has no RLlib checkpoint, and no result.json or progress.csv.",
+            "Give a checkpoint, or the folder of one Tune trial.",
         )
     result, failure = Result(command="doctor", checkpoint={"name": name_of(path)}), None
     config, new_stack = (log.config, log.new_stack) if log else ({}, False)
@@ -54,10 +54,7 @@ def doctor(path: PathLike, **options: Any) -> Result:
     except BadInput as error:
         if not log:
             raise
-        cause, _, fix = str(error).partition("\n")
-        notes.append(
-            Note("not-played", f"Nothing was played. {cause} {fix.splitlines()[0] if fix else ''}")
-        )
+        notes.append(Note("not-played", f"Nothing was played. {error.on_one_line()}"))
     except RunFailed as error:
         result, failure = error.result or result, error
     if log:
@@ -74,11 +71,10 @@ def _read_own_log(place: Path, checkpoint: Path | None, notes: list[Note]) -> Tr
     file = find_log(place, checkpoint)
     try:
         return read_log(file) if file else None
-    except BadInput as error:
+    except BadFile as error:
         if checkpoint is None or file == place:
             raise
-        cause = str(error).partition("\n")[0].replace(str(file), file.name if file else "")
-        notes.append(Note("log-unused", cause))
+        notes.append(Note("log-unused", error.cause_without_folder))
         return None
 
 

@@ -34,11 +34,14 @@ def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
     if others or precision not in bundle.PRECISIONS:
         raise BadInput(
             f"--precision {','.join(given.precision)}: a bundle is {', '.join(bundle.PRECISIONS)}, "
-            "and only one of them.\nExport once for each. tf32 is a way to run an fp32 bundle."
+            "and only one of them.",
+            "Export once for each. tf32 is a way to run an fp32 bundle.",
         )
     named = Named(Path(checkpoint), open_saved(checkpoint, UNTIMED), name_of(checkpoint))
     if not isinstance(named.saved, Checkpoint):
-        raise BadInput(f"{checkpoint} is exported already.\nGive the checkpoint that it came from.")
+        raise BadInput(
+            f"{checkpoint} is exported already.", "Give the checkpoint that it came from."
+        )
     refuse_inside(folder, named.saved.path, "--out")
     result = new_result("export", [named], given)
     run = RunSpec(make_setup(UNTIMED, Target("onnx", precision=precision)))
@@ -81,8 +84,8 @@ def _move_in(draft: Path, folder: Path, manifest: dict[str, Any]) -> None:
     owned = [name for name in bundle.FILES if earlier and earlier.lists(name)]
     if others := [name for name in written if name not in owned and (folder / name).exists()]:
         raise BadInput(
-            f"{folder / others[0]} is not the earlier bundle's, and would be replaced.\n"
-            "Move it away, or give --out another folder."
+            f"{folder / others[0]} is not the earlier bundle's, and would be replaced.",
+            "Move it away, or give --out another folder.",
         )
     folder.mkdir(exist_ok=True)
     for name in (*written, bundle.MANIFEST):
@@ -98,12 +101,12 @@ def _draft_for(folder: Path) -> tempfile.TemporaryDirectory[str]:
                 bundle.open_bundle(folder)
             except BadInput:
                 raise BadInput(
-                    f"--out {folder} holds other files.\nGive a new or empty folder, or a bundle."
+                    f"--out {folder} holds other files.", "Give a new or empty folder, or a bundle."
                 ) from None
         folder.resolve().parent.mkdir(parents=True, exist_ok=True)
         place = folder if folder.exists() else folder.parent
         return tempfile.TemporaryDirectory(prefix=".rleval-", dir=place.resolve())
     except OSError as error:
         raise BadInput(
-            f"Cannot write --out {folder}: {error.strerror}.\nGive another folder."
+            f"Cannot write --out {folder}: {error.strerror}.", "Give another folder."
         ) from error

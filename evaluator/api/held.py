@@ -43,8 +43,8 @@ def as_path(held: Any, number: int | None = None) -> Iterator[Any]:
             yield stack.enter_context(_owning(folder)) if saved_here else folder
         elif kinds:
             raise BadInput(
-                f"A {type(held).__name__} is no policy, and holds no checkpoint.\n"
-                "Give an Algorithm, an RLModule, a Checkpoint, the result of save(), or a path."
+                f"A {type(held).__name__} is no policy, and holds no checkpoint.",
+                "Give an Algorithm, an RLModule, a Checkpoint, the result of save(), or a path.",
             )
         else:
             yield held
@@ -57,8 +57,8 @@ def _save(held: Any, kinds: set[str], folder: Path) -> None:
         getattr(held, method or "save_to_path")(os.fspath(folder))
     except Exception as error:  # pickling the user's classes can raise anything
         raise BadInput(
-            f"RLlib cannot save this {type(held).__name__}: {summarize(error)}\n"
-            "rleval times a saved copy, so make its own saving work first."
+            f"RLlib cannot save this {type(held).__name__}: {summarize(error)}",
+            "rleval times a saved copy, so make its own saving work first.",
         ) from error
 
 

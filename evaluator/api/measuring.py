@@ -17,7 +17,7 @@ from evaluator.api.outputs import check_output, inputs_of
 from evaluator.api.policies import Named, open_policies
 from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spec import Checkpoint
-from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed
+from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed, Unsupported
 from evaluator.machine import describe_machine
 from evaluator.notes import Note
 from evaluator.option_types import PathLike, read_limits
@@ -65,20 +65,20 @@ def measure(
     checkpoints = {each.part_of or each.label for each in policies}
     if options.fail_if_slower is not None and len(checkpoints) < 2:
         raise BadInput(
-            "--fail-if-slower sets later checkpoints against the first, and there is only one.\n"
-            "Name the baseline and then the new policy, or use `rleval compare` on saved results."
+            "--fail-if-slower sets later checkpoints against the first, and there is only one.",
+            "Name the baseline and then the new policy, or use `rleval compare` on saved results.",
         )
     if options.samples:
         check_output(Path(options.samples), "--samples", inputs_of(paths, options.typed))
     plan, skipped = planning.make_plan(scenario, policies, options)
     result = carry_out(plan, new_result(scenario.name, policies, options), skipped, progress)
     if failure := judge_runs(result, options):
-        raise RunFailed(failure).carrying(result)
+        raise failure.carrying(result)
     return result
 
 
-def judge_runs(result: Result, options: Options) -> str | None:
-    """Adds the budget, the comparisons and the gate. Returns the message if one does not hold."""
+def judge_runs(result: Result, options: Options) -> RunFailed | None:
+    """Adds the budget, the comparisons and the gate. Returns the error if one does not hold."""
     failures = []
     if options.budget:
         gated = options.fail_if_slower is not None
@@ -88,7 +88,10 @@ def judge_runs(result: Result, options: Options) -> str | None:
         if gate := close_gate(result, options, compare_policies(result, options)):
             failures.append(gate.failure())
     result.findings = _merged([*findings_for(result), *result.findings])
-    return "\n".join(filter(None, failures)) or None
+    failed = [failure for failure in failures if failure]
+    if not failed:
+        return None
+    return RunFailed(" ".join(each.cause for each in failed), failed[0].fix)
 
 
 def new_result(command: str, policies: Sequence[Named], options: Options) -> Result:
@@ -127,7 +130,10 @@ def _merged(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def carry_out(
-    plan: Plan, result: Result, skipped: dict[RunSpec, str], progress: Progress | None = None
+    plan: Plan,
+    result: Result,
+    skipped: dict[RunSpec, Unsupported],
+    progress: Progress | None = None,
 ) -> Result:
     """Fill in the result. A failure or Ctrl-C carries the partial result on its exception."""
     failure: RlevalError | Interrupted | None = None

@@ -32,16 +32,16 @@ def inputs_of(paths: Sequence[PathLike], options: Mapping[str, Any]) -> list[Pat
 def check_output(output: Path, flag: str, inputs: Sequence[Path]) -> None:
     for given in inputs:
         if _same_file(output, given):
-            raise BadInput(f"{flag} {output} is also an input.\nGive another file name.")
+            raise BadInput(f"{flag} {output} is also an input.", "Give another file name.")
         if is_bundle(given) and output.exists() and output.resolve().parent == given.resolve():
-            raise BadInput(f"{flag} {output} is a file of the bundle.\nGive another file name.")
+            raise BadInput(f"{flag} {output} is a file of the bundle.", "Give another file name.")
         checkpoints = []
         with contextlib.suppress(BadInput):
             checkpoints = [locate(trial).path for trial in trials(given)]
         for checkpoint in checkpoints:
             refuse_inside(output, checkpoint, flag)
     if _is_tunes(output):
-        raise BadInput(f"{flag} {output} would replace a log of Tune's.\nGive another file name.")
+        raise BadInput(f"{flag} {output} would replace a log of Tune's.", "Give another file name.")
     check_writable(output, flag)
 
 

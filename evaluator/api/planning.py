@@ -16,7 +16,7 @@ from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spec import Checkpoint
-from evaluator.errors import BadInput
+from evaluator.errors import BadInput, Unsupported
 from evaluator.machine import too_many_workers, usable_cores
 from evaluator.measure.samples import Work
 from evaluator.notes import Note
@@ -61,7 +61,7 @@ def _job(named: Named, options: Options, logged: Logged | None) -> Job:
         for name in filter(None, (options.policy, *(policy for _, policy in patterns))):
             if name not in saved.policies:
                 known = ", ".join(saved.policies)
-                raise BadInput(f"The checkpoint has no policy {name!r}.\nIts policies: {known}.")
+                raise BadInput(f"The checkpoint has no policy {name!r}.", f"Its policies: {known}.")
     work = Work(
         seed=options.seed,
         episodes=options.episodes,
@@ -93,7 +93,7 @@ def _job(named: Named, options: Options, logged: Logged | None) -> Job:
 
 def make_plan(
     scenario: Scenario, policies: Sequence[Named], options: Options
-) -> tuple[Plan, dict[RunSpec, str]]:
+) -> tuple[Plan, dict[RunSpec, Unsupported]]:
     """Also gives the combinations that cannot run, with the reasons."""
     check_options(options, scenario, policies)
     runs, skipped = [], {}
@@ -148,12 +148,16 @@ def combinations(scenario: Scenario, options: Options) -> list[RunSpec]:
     ]
 
 
-def why_not(run: RunSpec, saved: Saved) -> str | None:
+def why_not(run: RunSpec, saved: Saved) -> Unsupported | None:
     setup = run.setup
     if not (setup.backend.lean or setup.scenario.closed_loop):
-        return "`forward` times the network without RLlib.\nUse --backend torch or onnx."
+        return Unsupported(
+            "`forward` times the network without RLlib.", "Use --backend torch or onnx."
+        )
     if run.workers and setup.target.gpu_index:
-        return "Ray assigns the workers' GPUs.\nUse --device cuda, with CUDA_VISIBLE_DEVICES."
+        return Unsupported(
+            "Ray assigns the workers' GPUs.", "Use --device cuda, with CUDA_VISIBLE_DEVICES."
+        )
     target = setup.target
     if not isinstance(saved, Checkpoint) and saved.precision == target.precision == "fp16":
         target = replace(target, precision="fp32")  # a CPU gains nothing by it, but runs it
@@ -164,10 +168,12 @@ def _value(run: RunSpec, option: str) -> Any:
     return run.setup.callbacks if option == "callbacks" else getattr(run.settings(), option)
 
 
-def check_coverage(options: Options, runs: list[RunSpec], skipped: Mapping[RunSpec, str]) -> None:
+def check_coverage(
+    options: Options, runs: list[RunSpec], skipped: Mapping[RunSpec, Unsupported]
+) -> None:
     """Every value that the user asked for must yield a run."""
     if options.callbacks and not any(run.setup.callbacks for run in (*runs, *skipped)):
-        raise BadInput("--callbacks applies to RLlib's own workers.\nAdd rllib to --backend.")
+        raise BadInput("--callbacks applies to RLlib's own workers.", "Add rllib to --backend.")
     axes = "precision", "backend", "device", "workers", "envs_per_worker", "batch_size", "callbacks"
     for name in axes:
         asked = options.given.get(name, [])
@@ -175,29 +181,31 @@ def check_coverage(options: Options, runs: list[RunSpec], skipped: Mapping[RunSp
             if not any(_value(run, name) == value for run in runs):
                 reasons = [why for run, why in skipped.items() if _value(run, name) == value]
                 shown = flag(name) if value is True else f"{flag(name)} {value}"
-                raise BadInput(f"{shown} yields no run: {reasons[-1]}")
+                raise BadInput(f"{shown} yields no run: {reasons[-1].cause}", reasons[-1].fix)
     if not runs:
-        raise BadInput(f"Nothing can run: {list(skipped.values())[-1]}")
+        why = list(skipped.values())[-1]
+        raise BadInput(f"Nothing can run: {why.cause}", why.fix)
 
 
-def check_policies(plan: Plan, runs: list[RunSpec], skipped: Mapping[RunSpec, str]) -> None:
+def check_policies(plan: Plan, runs: list[RunSpec], skipped: Mapping[RunSpec, Unsupported]) -> None:
     """Every policy must have a run."""
     for run, why in skipped.items():
         if all(other.policy != run.policy for other in runs):
-            raise BadInput(f"{plan.jobs[run.policy].label} yields no run: {why}")
+            error = BadInput(f"Nothing can run: {why.cause}", why.fix)
+            raise error.changed(policy=plan.jobs[run.policy].label)
 
 
-def skip_notes(skipped: Mapping[RunSpec, str]) -> list[Note]:
+def skip_notes(skipped: Mapping[RunSpec, Unsupported]) -> list[Note]:
     notes = []
     for run, why in skipped.items():
         target, extra = run.setup.target, " with callbacks" if run.setup.callbacks else ""
         name = f"{target.backend} {target.device} {target.precision}{extra}"
-        notes.append(Note("skipped", f"Skipped {name}: {' '.join(why.split())}"))
+        notes.append(Note("skipped", f"Skipped {name}: {why.on_one_line()}"))
     return notes
 
 
-def as_skipped(skipped: Mapping[RunSpec, str]) -> list[Skipped]:
+def as_skipped(skipped: Mapping[RunSpec, Unsupported]) -> list[Skipped]:
     return [
-        Skipped(**run.settings().model_dump(include=set(RUN_KEYS)), reason=plain(why))
+        Skipped(**run.settings().model_dump(include=set(RUN_KEYS)), reason=plain(str(why)))
         for run, why in skipped.items()
     ]

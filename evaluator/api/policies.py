@@ -76,8 +76,8 @@ def open_saved(path: PathLike, scenario: Scenario) -> Saved:
     if saved.path.name == POLICY and (saved.path.parent / MANIFEST).is_file():
         return open_bundle(saved.path.parent)
     raise BadInput(
-        f"{path} is a bare ONNX file, which does not say how its outputs become actions.\n"
-        "Time it with `rleval forward`, or give a checkpoint or a bundle."
+        f"{path} is a bare ONNX file, which does not say how its outputs become actions.",
+        "Time it with `rleval forward`, or give a checkpoint or a bundle.",
     )
 
 
@@ -95,7 +95,7 @@ def expanded(paths: Sequence[PathLike]) -> list[Path]:
 
 def open_policies(paths: Sequence[PathLike], scenario: Scenario, options: Options) -> list[Named]:
     if not paths:
-        raise BadInput("No policy is given.\nName a checkpoint.")
+        raise BadInput("No policy is given.", "Name a checkpoint.")
     named = [
         Named(path, _as_asked(open_saved(path, scenario), options)) for path in expanded(paths)
     ]
@@ -130,8 +130,8 @@ def _one_by_one(named: Named, among_others: bool) -> Iterator[Named]:
 def labelled(named: Sequence[Named], given: Sequence[str]) -> list[Named]:
     if given and not len(given) == len(set(given)) == len(named):
         raise BadInput(
-            f"--label has {len(set(given))} different names for {len(named)} policies.\n"
-            "Give one for each, in their order. An experiment counts as its trials."
+            f"--label has {len(set(given))} different names for {len(named)} policies.",
+            "Give one for each, in their order. An experiment counts as its trials.",
         )
     labels = given or _by_settings(named) or labels_for([each.path for each in named])
     pairs = zip(named, labels, strict=True)

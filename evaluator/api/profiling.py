@@ -38,7 +38,7 @@ def profile(checkpoint: PathLike, **options: Any) -> Result:
     except BadInput as error:
         if given.env or given.env_config or given.map:
             raise
-        why = " ".join(str(error).split())
+        why = error.on_one_line()
     # Where a connector's code is missing, for one, the network alone still runs.
     result = _profile(named, FORWARD, given)
     note = Note("network-only", f"Only the network is profiled. {why}")

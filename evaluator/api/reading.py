@@ -12,7 +12,7 @@ from evaluator.api.measuring import as_findings
 from evaluator.api.policies import labels_for, name_of, open_exported
 from evaluator.checkpoint.describe import describe_path
 from evaluator.envs.names import env_need
-from evaluator.errors import BadInput, RunFailed
+from evaluator.errors import BadInput
 from evaluator.option_types import PathLike
 from evaluator.options import FORMATS, read_options
 from evaluator.report import formats
@@ -44,8 +44,8 @@ def compare(base: Result | PathLike, new: Result | PathLike, **options: Any) -> 
         result.details["files"] = dict(zip(files, names, strict=True))
     result.findings = findings_for(result)
     gate = close_gate(result, given, unjudged)
-    if gate and (message := gate.failure()):
-        raise RunFailed(message).carrying(result)
+    if gate and (failure := gate.failure()):
+        raise failure.carrying(result)
     return result
 
 
@@ -68,6 +68,6 @@ def render(
             save_figures(listed, Path(figures))
         except OSError as error:
             raise BadInput(
-                f"Cannot write to {figures}: {error.strerror}.\nGive another folder."
+                f"Cannot write to {figures}: {error.strerror}.", "Give another folder."
             ) from error
     return formats.render(listed, format, details)

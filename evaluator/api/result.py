@@ -40,7 +40,7 @@ class Result(model.Result):
         try:
             import pandas
         except ImportError as error:
-            raise BadInput("to_dataframe() needs pandas.\nRun `pip install pandas`.") from error
+            raise BadInput("to_dataframe() needs pandas.", "Run `pip install pandas`.") from error
         return pandas.DataFrame(rows(self))
 
     def figures(self) -> "dict[str, Figure]":

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from evaluator.api.policies import Named
 from evaluator.checkpoint.spec import Checkpoint
-from evaluator.errors import BadInput
+from evaluator.errors import BadInput, Unsupported
 from evaluator.options import Options, flag
 from evaluator.runner.spec import RunSpec
 from evaluator.scenarios import Scenario
@@ -38,21 +38,23 @@ def _is_onnx_only(saved: Saved, scenario: Scenario) -> bool:
     return isinstance(saved, OnnxFile)
 
 
-def why_not_saved(run: RunSpec, named: Named) -> str | None:
+def why_not_saved(run: RunSpec, named: Named) -> Unsupported | None:
     saved, target = named.saved, run.setup.target
     if isinstance(saved, Checkpoint):
         return None
     if not run.setup.backend.lean:
-        return f"{named.label} is no checkpoint, so RLlib cannot run it.\nUse --backend onnx."
+        return Unsupported(
+            f"{named.label} is no checkpoint, so RLlib cannot run it.", "Use --backend onnx."
+        )
     if saved.precision not in ("fp32", target.precision):
-        return (
-            f"{named.label} was saved as {saved.precision}, and runs only as that.\n"
-            f"Leave out --precision, or give the checkpoint for {target.precision}."
+        return Unsupported(
+            f"{named.label} was saved as {saved.precision}, and runs only as that.",
+            f"Leave out --precision, or give the checkpoint for {target.precision}.",
         )
     if isinstance(saved, OnnxFile) and saved.batch not in (None, run.size):
-        return (
-            f"{named.label} has a fixed batch size of {saved.batch}.\n"
-            "Leave out --batch-size, or export it with a dynamic batch axis."
+        return Unsupported(
+            f"{named.label} has a fixed batch size of {saved.batch}.",
+            "Leave out --batch-size, or export it with a dynamic batch axis.",
         )
     return None
 
@@ -62,12 +64,12 @@ def check_options(options: Options, scenario: Scenario, everyone: Sequence[Named
     exported = [each for each in everyone if not isinstance(each.saved, Checkpoint)]
     if exported and options.explore:
         raise BadInput(
-            f"{exported[0].label} is a bundle, which holds the greedy policy only.\n"
-            "Leave out --explore, or give the checkpoint."
+            f"{exported[0].label} is a bundle, which holds the greedy policy only.",
+            "Leave out --explore, or give the checkpoint.",
         )
     unused = ["map", "policy"] + ([] if scenario.closed_loop else ["env", "env_config", "fast_env"])
     if len(exported) == len(everyone) and (given := options.given.keys() & unused):
         what = (
             "one policy" if scenario.closed_loop else "one network, which is timed without an env"
         )
-        raise BadInput(f"{exported[0].label} holds {what}.\nLeave out {flag(min(given))}.")
+        raise BadInput(f"{exported[0].label} holds {what}.", f"Leave out {flag(min(given))}.")

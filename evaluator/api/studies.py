@@ -35,11 +35,11 @@ def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: 
     given, folder, named = read_options("study", options), Path(out), listed(checkpoints)
     chosen, paths = _chosen(given), expanded(named)
     if not paths:
-        raise BadInput("No checkpoint is given.\nName one.")
+        raise BadInput("No checkpoint is given.", "Name one.")
     if given.fail_if_slower is not None and len(paths) < 2:
         raise BadInput(
-            "--fail-if-slower sets later checkpoints against the first, and there is only one.\n"
-            "Name the baseline and then the new checkpoint."
+            "--fail-if-slower sets later checkpoints against the first, and there is only one.",
+            "Name the baseline and then the new checkpoint.",
         )
     files.refuse_inside_checkpoints(folder, paths)
     every = entries(paths, given.label)
@@ -69,7 +69,7 @@ def _chosen(options: Options) -> list[Scenario]:
     possible = [s for s in SCENARIOS.values() if not (s.on_workers and options.without_env)]
     if impossible := set(options.only or ()) - {scenario.name for scenario in possible}:
         raise BadInput(
-            f"--only {min(impossible)} needs an env.\nLeave out --no-env and --observations."
+            f"--only {min(impossible)} needs an env.", "Leave out --no-env and --observations."
         )
     chosen = [s for s in possible if not options.only or s.name in options.only]
     for scenario in chosen:  # a bad flag is refused before anything is written
@@ -115,7 +115,7 @@ def _fill_command(cells: Sequence[Cell], options: Options, progress: StudyProgre
         for cell in new:
             part = part_of(result, cell) if result else cell.failure(str(error))
             if error:
-                part.error = _cause(error, cell)
+                part.error = _text_for(cell, error)
             part.details["baseline"] = first.fingerprint
             _keep(cell, part, progress)
         progress.finish(len(new))
@@ -124,8 +124,7 @@ def _fill_command(cells: Sequence[Cell], options: Options, progress: StudyProgre
 def _keep(cell: Cell, result: Result, progress: StudyProgress) -> None:
     cell.keep(result)
     if result.error:
-        cause = result.error.partition("\n")[0]
-        progress.say(f"{cell.scenario.name} of {cell.entry.label} failed: {cause}")
+        progress.say(f"{cell.scenario.name} of {cell.entry.label} failed: {result.error_cause}")
 
 
 def _measure(
@@ -146,7 +145,7 @@ def _measure(
         on_cpu = options.for_command(scenario.name, device=["cpu"], precision=precisions)
         result, later_error = _measure(group, on_cpu, progress)
         if result and not later_error:
-            cause = _cause(error, _blamed(error, group) or group[0])
+            cause = _text_for(_blamed(error, group) or group[0], error)
             result.status, result.error = "partial", f"Measured on the CPU only: {cause}"
         return result, later_error
     except RlevalError as error:
@@ -156,13 +155,10 @@ def _measure(
 
 
 def _blamed(error: RlevalError, group: Sequence[Cell]) -> Cell | None:
-    """Among several policies, an error starts with the label of the one that caused it."""
-    for cell in sorted(group, key=lambda cell: -len(cell.entry.label)):
-        starts = [f"{label}{end}" for label in cell.labels for end in (": ", " yields no run")]
-        if str(error).startswith(tuple(starts)):
-            return cell
-    return None
+    return next((cell for cell in group if error.policy in cell.labels), None)
 
 
-def _cause(error: RlevalError, cell: Cell) -> str:
-    return str(plain(str(error).removeprefix(f"{cell.entry.label}: ")))
+def _text_for(cell: Cell, error: RlevalError) -> str:
+    """A cell's own file need not name the cell."""
+    own = error.changed(policy=None) if error.policy == cell.entry.label else error
+    return str(plain(str(own)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from evaluator.backends import BACKENDS
 from evaluator.backends.engine import Engine, Port, Target
+from evaluator.errors import Unsupported
 
 if TYPE_CHECKING:
     from evaluator.backends.graph import Graph
@@ -53,16 +54,18 @@ class Backend(ABC):
     def lean(self) -> bool:
         return self.lean_twin is None
 
-    def why_not(self, target: Target) -> str | None:
-        """The cause and the fix, if this device and precision cannot run."""
+    def why_not(self, target: Target) -> Unsupported | None:
+        """Why this device and precision cannot run, if so."""
         precision = target.precision
         if precision in (self.gpu_precisions if target.on_gpu else self.cpu_precisions):
             return None
         if precision in self.gpu_precisions:
-            return f"{precision} needs a GPU.\nUse --device cuda."
+            return Unsupported(f"{precision} needs a GPU.", "Use --device cuda.")
         if precision in self.cpu_precisions:
-            return f"{target.backend} runs {precision} on a CPU only.\nUse --device cpu."
-        return f"{target.backend} does not run in {precision}.\nUse --backend onnx."
+            return Unsupported(
+                f"{target.backend} runs {precision} on a CPU only.", "Use --device cpu."
+            )
+        return Unsupported(f"{target.backend} does not run in {precision}.", "Use --backend onnx.")
 
     def prepare(self, target: Target) -> None:  # noqa: B027  (most backends need nothing)
         """Set the worker's process up, and refuse a missing device before any slow work."""

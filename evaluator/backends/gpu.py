@@ -18,11 +18,12 @@ def require_tf32(target: Target, capability: int) -> None:
     if capability < FIRST_WITH_TF32:
         raise Unsupported(
             f"{target.device} has no tf32: that needs compute capability {FIRST_WITH_TF32} "
-            f"(Ampere) or later, and this card has {capability}.\nUse --precision fp32 or fp16."
+            f"(Ampere) or later, and this card has {capability}.",
+            "Use --precision fp32 or fp16.",
         )
     if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
         raise Unsupported(
-            "NVIDIA_TF32_OVERRIDE=0 switches tf32 off.\nUnset it, or use --precision fp32."
+            "NVIDIA_TF32_OVERRIDE=0 switches tf32 off.", "Unset it, or use --precision fp32."
         )
 
 

@@ -22,8 +22,8 @@ HEAVY_OPERATORS = ("Conv", "Gemm", "MatMul", "LSTM", "GRU", "Attention", "Normal
 
 def no_gpu(target: Target, why: str) -> NoGpu:
     return NoGpu(
-        f"--device {target.device} cannot be used with onnx: {why}.\n"
-        "Use --device cpu, or a machine with an NVIDIA GPU, CUDA 13 and cuDNN 9."
+        f"--device {target.device} cannot be used with onnx: {why}.",
+        "Use --device cpu, or a machine with an NVIDIA GPU, CUDA 13 and cuDNN 9.",
     )
 
 
@@ -179,6 +179,6 @@ def _runtime_errors() -> Iterator[None]:
         raise
     except Exception as error:  # its errors share no base class
         raise Unsupported(
-            f"ONNX Runtime cannot run this network: {summarize(error)}\n"
-            "Leave onnx out of --backend."
+            f"ONNX Runtime cannot run this network: {summarize(error)}",
+            "Leave onnx out of --backend.",
         ) from error

@@ -43,8 +43,8 @@ def export_onnx(graph: Graph, batch: int) -> bytes:
     if isinstance(failures[0], FrozenValue):
         raise failures[0] from failures[-1]
     raise Unsupported(
-        f"The network cannot be exported to ONNX: {summarize(failures[0])}\n"
-        "Use --backend rllib,torch, or rewrite that part with plain torch operations."
+        f"The network cannot be exported to ONNX: {summarize(failures[0])}",
+        "Use --backend rllib,torch, or rewrite that part with plain torch operations.",
     ) from failures[-1]
 
 
@@ -91,9 +91,9 @@ def _trace(graph: Graph, example: tuple[torch.Tensor, ...]) -> bytes:
         if watch.frozen:
             raise (FrozenBranch if watch.branches else FrozenValue)(
                 f"The network cannot be exported to ONNX: {watch.frozen[0]} takes a value from the "
-                "observation into Python, and an export would freeze its outcome.\n"
+                "observation into Python, and an export would freeze its outcome.",
                 "Rewrite that line with tensor operations such as torch.where, or use "
-                "--backend rllib,torch."
+                "--backend rllib,torch.",
             )
     return _without_traces(stream.getvalue())
 

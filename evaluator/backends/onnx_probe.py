@@ -39,15 +39,14 @@ def _require_gpu_build(target: Target) -> None:
     """Another backend may still reach the GPU, so only this one's runs are skipped."""
     start = f"--device {target.device} cannot be used with onnx"
     if CUDA not in ort.get_available_providers():
-        raise Unsupported(
-            onnxruntime_clash(installed_versions(*ONNX_RUNTIMES))
-            or f"{start}: this onnxruntime is the CPU build.\nUse --device cpu, or run "
-            "`pip uninstall onnxruntime && pip install onnxruntime-gpu`."
+        raise onnxruntime_clash(installed_versions(*ONNX_RUNTIMES)) or Unsupported(
+            f"{start}: this onnxruntime is the CPU build.",
+            "Use --device cpu, or run `pip uninstall onnxruntime && pip install onnxruntime-gpu`.",
         )
     if not hasattr(ort.InferenceSession, "get_provider_graph_assignment_info"):
         raise Unsupported(
-            f"{start}: ONNX Runtime {ort.__version__} cannot say where it put each layer.\n"
-            "Use --device cpu, or run `pip install --upgrade onnxruntime-gpu`."
+            f"{start}: ONNX Runtime {ort.__version__} cannot say where it put each layer.",
+            "Use --device cpu, or run `pip install --upgrade onnxruntime-gpu`.",
         )
 
 

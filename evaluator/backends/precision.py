@@ -74,13 +74,13 @@ def to_int8(model: bytes, feeds: Iterable[Feed]) -> bytes:
             )
         except Exception as error:  # its errors share no base class
             raise Unsupported(
-                f"The network cannot be quantized: {summarize(error)}\nUse --precision fp32."
+                f"The network cannot be quantized: {summarize(error)}", "Use --precision fp32."
             ) from error
         finally:
             logging.disable(logging.NOTSET)
         result = onnx.load(quantized)
     if not any(node.op_type == "QuantizeLinear" for node in result.graph.node):
-        raise Unsupported("The network has no hidden layer to quantize.\nUse --precision fp32.")
+        raise Unsupported("The network has no hidden layer to quantize.", "Use --precision fp32.")
     return bytes(result.SerializeToString())
 
 
@@ -130,7 +130,7 @@ def to_fp16(model: bytes) -> bytes:
         node.output[:] = [halves.get(name, name) for name in node.output]
         nodes += [node, *(_cast(halves[name], name, TensorProto.FLOAT) for name in results)]
     if not from_layers:
-        raise Unsupported("The network has no layer that can run in fp16.\nUse --precision fp32.")
+        raise Unsupported("The network has no layer that can run in fp16.", "Use --precision fp32.")
     _keep_needed(graph, nodes)
     return bytes(folded.SerializeToString())
 

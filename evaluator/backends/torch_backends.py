@@ -17,8 +17,8 @@ class TorchBackend(Backend):
             from evaluator.backends import torch_engine
         except ImportError as error:  # a machine that only runs bundles may lack it
             raise Unsupported(
-                f"torch cannot be imported ({summarize(error)}).\n"
-                "Run `pip install torch`, or use --backend onnx."
+                f"torch cannot be imported ({summarize(error)}).",
+                "Run `pip install torch`, or use --backend onnx.",
             ) from error
         torch_engine.prepare(target)
 

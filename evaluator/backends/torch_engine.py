@@ -31,11 +31,11 @@ def prepare(target: Target) -> None:
             else "torch finds no CUDA GPU or driver"
         )
         raise NoGpu(
-            f"--device {target.device} cannot be used: {why}.\n"
-            "Use --device cpu, or a machine with an NVIDIA GPU and a CUDA build of torch."
+            f"--device {target.device} cannot be used: {why}.",
+            "Use --device cpu, or a machine with an NVIDIA GPU and a CUDA build of torch.",
         )
     if target.gpu_index >= (count := torch.cuda.device_count()):
-        raise NoGpu(f"There is no {target.device}: torch sees {count} GPUs.\nUse cuda:0.")
+        raise NoGpu(f"There is no {target.device}: torch sees {count} GPUs.", "Use cuda:0.")
     torch.cuda.set_device(target.gpu_index)
     if target.precision == "tf32":
         require_tf32(target, torch.cuda.get_device_capability(target.gpu_index)[0])
@@ -55,7 +55,8 @@ def move(module: torch.nn.Module, target: Target) -> None:
     if stray := [name for name, p in module.named_parameters() if p.device.type != kind]:
         raise RunFailed(
             f"The parameter {stray[0]} did not move to {target.device}, so this would not be a "
-            "GPU timing.\nRemove the model's own device handling, or use --device cpu."
+            "GPU timing.",
+            "Remove the model's own device handling, or use --device cpu.",
         )
 
 
@@ -64,8 +65,8 @@ def compiled(network: Any, dynamic: bool) -> Callable[..., Any]:
     compiler = os.environ.get("CXX", default)
     if not shutil.which(compiler):
         raise Unsupported(
-            f"torch-compile needs a C++ compiler, and {compiler} is not on the PATH.\n"
-            "Install one, or name it in the CXX environment variable."
+            f"torch-compile needs a C++ compiler, and {compiler} is not on the PATH.",
+            "Install one, or name it in the CXX environment variable.",
         )
     # Past its limit of variants, torch would fall back to eager without a word.
     torch._dynamo.config.recompile_limit = 256
@@ -81,8 +82,8 @@ def network_errors(target: Target, batch: int) -> Iterator[None]:
         yield
     except Exception as error:  # the user's network or the compiler can raise anything
         raise Unsupported(
-            f"{target.backend} cannot run this network at batch size {batch}: "
-            f"{summarize(error)}\nLeave {target.backend} out of --backend."
+            f"{target.backend} cannot run this network at batch size {batch}: {summarize(error)}",
+            f"Leave {target.backend} out of --backend.",
         ) from error
 
 

@@ -130,6 +130,6 @@ def _shown_by(config: dict[str, Any], weights: Collection[str]) -> str | None:
 
 def unsupported(algorithm: str) -> BadInput:
     return BadInput(
-        f"The algorithm {algorithm} is not supported.\n"
-        f"Use a checkpoint of {', '.join((*SUPPORTED, *ACTS_LIKE))}."
+        f"The algorithm {algorithm} is not supported.",
+        f"Use a checkpoint of {', '.join((*SUPPORTED, *ACTS_LIKE))}.",
     )

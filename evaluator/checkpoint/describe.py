@@ -25,13 +25,14 @@ def describe_path(
     names = [label(connector.cls) for connector in connectors]
     if any(policy.filter for policy in checkpoint.policies.values()):
         names.append("MeanStdFilter")
+    refusal = refusal_of_all(checkpoint)
     description = summary(checkpoint) | {
         "env": plain(label(checkpoint.env)) or None,
         "env_config": plain(checkpoint.env_config),
         "connectors": plain(names),
         "policies": {plain(k): _policy(policy) for k, policy in checkpoint.policies.items()},
         "needs": [plain(asdict(need)) for need in needs(checkpoint, env_need)],
-        "refused": plain(refusal_of_all(checkpoint)),
+        "refused": plain(str(refusal)) if refusal else None,
     }
     return description, checkpoint.notes
 

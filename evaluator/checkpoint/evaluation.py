@@ -7,6 +7,7 @@ from evaluator.checkpoint.config import merged, read_config
 from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import Call, short_name
+from evaluator.errors import BadInput
 from evaluator.notes import Note
 
 #: `evaluation_config` cannot override these here: the saved weights and statistics are training's.
@@ -47,10 +48,11 @@ def apply_evaluation_config(checkpoint: Checkpoint) -> None:
         if policy.config:
             policy.config.update(applied)
         if refused := [key for key in differing if key in FIXED_BY_TRAINING]:
-            policy.network_only = (
+            policy.network_only = BadInput(
                 f"The checkpoint's evaluation_config changes {refused[0].lstrip('_')}, so its "
                 "evaluation acted otherwise than the policy that was saved. That is not "
-                f"supported.\nSave it without that entry. {settings.ONLY_FORWARD}"
+                "supported.",
+                f"Save it without that entry. {settings.ONLY_FORWARD}",
             )
 
 

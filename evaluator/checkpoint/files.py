@@ -9,47 +9,32 @@ from typing import Any
 import msgpack
 
 from evaluator.checkpoint import arrays, limits, unpickle
-from evaluator.errors import BadInput, summarize
+from evaluator.errors import BadFile, BadInput, summarize
+from evaluator.files import read_file
 
 STATE_SUFFIXES = (".pkl", ".pt", ".msgpack", ".msgpck")
 COPY_AGAIN = "Copy the whole checkpoint again from where it was written."
 SAVE_LESS = "Save the policy or RLModule alone, without a replay buffer."
 
 
-class OverLimit(BadInput):
+class OverLimit(BadFile):
     """Reading on would take more memory than any real checkpoint does."""
 
 
 def over_limit(path: Path, error: limits.LimitExceeded) -> OverLimit:
-    return OverLimit(f"{path} is refused: {error}.\n{SAVE_LESS}")
+    return OverLimit.of(path, f"is refused: {error}", SAVE_LESS)
 
 
-def unknown_layout(path: Path, error: Exception) -> BadInput:
-    return BadInput(
-        f"{path} is complete, but not in a layout that rleval knows ({summarize(error, 120)}).\n"
-        "Give a checkpoint as `algorithm.save()` wrote it; docs/checkpoints.md lists what loads."
+def unknown_layout(path: Path, error: Exception) -> BadFile:
+    return BadFile.of(
+        path,
+        f"is complete, but not in a layout that rleval knows ({summarize(error, 120)})",
+        "Give a checkpoint as `algorithm.save()` wrote it; docs/checkpoints.md lists what loads.",
     )
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
-        if not path.is_file():
-            raise BadInput(f"{path} is missing.\n{COPY_AGAIN}")
-        if (size := path.stat().st_size) > limits.MAX_FILE_BYTES:
-            raise BadInput(
-                f"{path} is {size / 2**30:.1f} GiB, over the limit of 2 GiB per file.\n{SAVE_LESS}"
-            )
-        data = path.read_bytes()
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.\nCheck its permissions.") from error
-    if not data:
-        raise BadInput(f"{path} is empty.\n{COPY_AGAIN}")
-    if data.startswith(b"version https://git-lfs"):
-        raise BadInput(
-            f"{path} is a Git LFS pointer, not the file itself.\n"
-            "Run `git lfs install && git lfs pull` in its repository."
-        )
-    return data
+    return read_file(path, limits.MAX_FILE_BYTES, COPY_AGAIN, SAVE_LESS)
 
 
 def find_state(folder: Path, stem: str) -> Path | None:
@@ -139,6 +124,6 @@ def parse(path: Path, parser: Callable[[bytes], Any], data: bytes) -> Any:
     except Exception as error:  # a parser fed arbitrary bytes can raise anything
         if data.startswith(b"\x80") and unpickle.is_complete(data):
             raise unknown_layout(path, error) from error
-        raise BadInput(
-            f"{path} is truncated or damaged ({summarize(error, 120)}).\n{COPY_AGAIN}"
+        raise BadFile.of(
+            path, f"is truncated or damaged ({summarize(error, 120)})", COPY_AGAIN
         ) from error

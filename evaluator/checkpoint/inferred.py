@@ -150,12 +150,13 @@ def assume_spaces(policy: PolicySpec) -> tuple[Space, Space]:
     if custom := policy.model_config.get("custom_model"):
         raise BadInput(
             f"The policy {policy.id} has the custom model {label(custom)}, and its spaces were "
-            "not saved.\nAdd --import with the model's file, and give its env with --env."
+            "not saved.",
+            "Add --import with the model's file, and give its env with --env.",
         )
     if not found:
         raise BadInput(
-            f"The spaces of {policy.id} were not saved, and its weights do not tell them.\n"
-            "Give its env with --env."
+            f"The spaces of {policy.id} were not saved, and its weights do not tell them.",
+            "Give its env with --env.",
         )
     observation = policy.observation_space or _observations(policy, found)
     width = (_nameless_output(policy, found) if nameless else _output(found)).width
@@ -184,7 +185,8 @@ def _image_size(policy: PolicySpec, found: list[Layer]) -> tuple[int, int]:
             return default[0]
         raise BadInput(
             f"The image size of {policy.id} is unknown: neither its spaces nor its conv_filters "
-            "were saved.\nGive its env with --env."
+            "were saved.",
+            "Give its env with --env.",
         )
     last = [int(side) for side in np.broadcast_to(filters[-1][1], 2)]
     strides = [np.broadcast_to(stride, 2).tolist() for _, _, stride in filters[:-1]]

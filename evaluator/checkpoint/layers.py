@@ -46,9 +46,9 @@ class Layer:
 
 def not_standard(policy: PolicySpec, why: str) -> BadInput:
     return BadInput(
-        f"The TensorFlow policy {policy.id} cannot be rebuilt in torch: {why}.\n"
+        f"The TensorFlow policy {policy.id} cannot be rebuilt in torch: {why}.",
         "Only RLlib's default fully connected, vision and LSTM networks are supported. "
-        'Train with framework="torch".'
+        'Train with framework="torch".',
     )
 
 

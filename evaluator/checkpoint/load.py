@@ -30,7 +30,7 @@ def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     """A checkpoint in which at least one policy can run."""
     checkpoint = read_checkpoint(path)
     if why := needs.refusal_of_all(checkpoint):
-        raise BadInput(why)
+        raise why
     return checkpoint
 
 
@@ -78,12 +78,12 @@ def _check_config(policy: PolicySpec) -> None:
             if is_layers and len(value) > most:
                 raise BadInput(
                     f"The config of {policy.id} is over the limit: {key} lists {len(value):,} "
-                    f"layers, and only {len(policy.weights):,} weights are saved.\n"
-                    "Give a checkpoint whose config belongs to its weights."
+                    f"layers, and only {len(policy.weights):,} weights are saved.",
+                    "Give a checkpoint whose config belongs to its weights.",
                 )
 
 
-def _diverged(policy: PolicySpec) -> str | None:
+def _diverged(policy: PolicySpec) -> BadInput | None:
     """A custom model may keep an infinite constant for masking, so only its layers count."""
     is_custom = policy.model_config.get("custom_model") or (
         policy.module_class and not str(policy.module_class).startswith("ray.rllib.algorithms")
@@ -94,9 +94,10 @@ def _diverged(policy: PolicySpec) -> str | None:
         has_nan = np.isnan(array).any()
         is_layer = name.rpartition(".")[2].startswith(("weight", "bias"))
         if has_nan or is_layer or not is_custom:
-            return (
+            return BadInput(
                 f"The weight {name} of {policy.id} holds {'NaN' if has_nan else 'infinity'}: "
-                "training diverged.\nUse an earlier checkpoint."
+                "training diverged.",
+                "Use an earlier checkpoint.",
             )
     return None
 

@@ -41,9 +41,10 @@ class Location:
 def locate(given: str | os.PathLike[str]) -> Location:
     found = list(_latest_by_trial(given).values())
     if len(found) > 1:
-        listed = "".join(f"\n  {location.path}" for location in found[:MAX_LISTED])
-        more = f"\n  and {len(found) - MAX_LISTED} more" if len(found) > MAX_LISTED else ""
-        raise BadInput(f"{given} holds {len(found)} trials or checkpoints. Give one:{listed}{more}")
+        listed = [f"  {location.path}" for location in found[:MAX_LISTED]]
+        if len(found) > MAX_LISTED:
+            listed.append(f"  and {len(found) - MAX_LISTED} more")
+        raise BadInput(f"{given} holds {len(found)} trials or checkpoints:", "Give one.", listed)
     return found[0]
 
 
@@ -61,9 +62,11 @@ def _latest_by_trial(given: str | os.PathLike[str]) -> dict[Path, Location]:
     path = Path(given).expanduser()
     try:
         if not path.exists():
-            raise BadInput(f"{path} does not exist.\nGive the folder that RLlib saved.")
+            raise BadInput(f"{path} does not exist.", "Give the folder that RLlib saved.")
         if path.is_file() and ARCHIVE.fullmatch(path.name):
-            raise BadInput(f"{path} is an archive.\nUnpack it, and give the folder that comes out.")
+            raise BadInput(
+                f"{path} is an archive.", "Unpack it, and give the folder that comes out."
+            )
         if enclosing := _enclosing(path):
             return {path: enclosing}
         folder = path.parent if path.name in TRIAL_FILES else path
@@ -71,7 +74,7 @@ def _latest_by_trial(given: str | os.PathLike[str]) -> dict[Path, Location]:
         if not found:
             raise _nothing_in(path)
     except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.\nCheck the path.") from error
+        raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     by_trial: dict[Path, list[Location]] = {}
     for location in found:
         by_trial.setdefault(_trial_of(location.path), []).append(location)
@@ -81,13 +84,13 @@ def _latest_by_trial(given: str | os.PathLike[str]) -> dict[Path, Location]:
 def _nothing_in(path: Path) -> NoCheckpoint:
     if archives := sorted(p.name for p in path.glob("[!.]*") if ARCHIVE.fullmatch(p.name)):
         return NoCheckpoint(
-            f"There is no RLlib checkpoint in {path}, but there is the archive {archives[0]}.\n"
-            "Unpack it, and give the folder that comes out."
+            f"There is no RLlib checkpoint in {path}, but there is the archive {archives[0]}.",
+            "Unpack it, and give the folder that comes out.",
         )
     return NoCheckpoint(
         f"There is no RLlib checkpoint in {path}: algorithm_state.pkl, policy_state.pkl, "
-        "module_state.pkl and checkpoint-N are all missing.\n"
-        "Give the folder that `algorithm.save()` or Tune wrote."
+        "module_state.pkl and checkpoint-N are all missing.",
+        "Give the folder that `algorithm.save()` or Tune wrote.",
     )
 
 
@@ -161,7 +164,7 @@ def _search(root: Path) -> list[Location]:
     found = []
     for visited, folder in enumerate(_folders(root, tuple(root.resolve().parents))):
         if visited > MAX_FOLDERS:
-            raise BadInput(f"{root} has over {MAX_FOLDERS} folders.\nGive the checkpoint's own.")
+            raise BadInput(f"{root} has over {MAX_FOLDERS} folders.", "Give the checkpoint's own.")
         if saved_as := _saved_as(folder):
             found.append(Location(saved_as, folder))
         files = (file for file in folder.glob("[!.]*") if not file.is_dir())

@@ -53,14 +53,14 @@ def class_path(name: Any) -> Ref | None:
     return Ref(path[1], path[2]) if path else None
 
 
-def refusal(policy: PolicySpec) -> str | None:
-    """Why no flag can make this policy run: the cause, and on a second line the fix."""
+def refusal(policy: PolicySpec) -> BadInput | None:
+    """Why no flag can make this policy run, if so."""
     if policy.unsupported:
         return policy.unsupported
     if policy.family in algorithms.UNSUPPORTED:
-        return str(algorithms.unsupported(policy.family))
+        return algorithms.unsupported(policy.family)
     if is_library(policy.module_class) and "Tf" in short_name(policy.module_class):
-        return str(layers.not_standard(policy, "it is an RLModule"))
+        return layers.not_standard(policy, "it is an RLModule")
     if policy.module_class:
         return None
     for model in _old_stack_models(policy):
@@ -70,18 +70,18 @@ def refusal(policy: PolicySpec) -> str | None:
         ):
             if model.get(key):
                 cause = f"The policy {policy.id} uses {part} of the old API stack"
-                return f"{cause}, which is not supported.\n{SEE_DOCS}"
+                return BadInput(f"{cause}, which is not supported.", SEE_DOCS)
         if policy.from_tensorflow and (custom := model.get("custom_model")):
-            return str(layers.not_standard(policy, f"it has the custom model {label(custom)}"))
+            return layers.not_standard(policy, f"it has the custom model {label(custom)}")
     if policy.from_tensorflow:
         try:
             (layers.nameless_layers if layers.is_nameless(policy) else layers.acting_layers)(policy)
         except BadInput as error:
-            return str(error)
+            return error
     return None
 
 
-def refusal_of_all(checkpoint: Checkpoint) -> str | None:
+def refusal_of_all(checkpoint: Checkpoint) -> BadInput | None:
     """Why nothing in the checkpoint can run, if so."""
     reasons = [refusal(policy) for policy in checkpoint.policies.values()]
     return reasons[0] if all(reasons) else None
@@ -90,7 +90,7 @@ def refusal_of_all(checkpoint: Checkpoint) -> str | None:
 def needs(checkpoint: Checkpoint, env_need: EnvNeed) -> list[Need]:
     """What `latency` and `throughput` take, one entry for each flag."""
     if why := refusal_of_all(checkpoint):
-        return [Need("cannot run", why.partition("\n")[0])]
+        return [Need("cannot run", why.cause)]
     reasons: dict[str, list[str]] = {}
     for need in _each_need(checkpoint, env_need):
         reasons.setdefault(need.flag, []).append(need.reason)
@@ -108,9 +108,9 @@ def _each_need(checkpoint: Checkpoint, env_need: EnvNeed) -> Iterator[Need]:
         yield Need("--backend rllib", f"the MultiRLModule {short_name(container.cls)}")
     for policy in checkpoint.policies.values():
         if why := refusal(policy):
-            yield Need(f"{policy.id} cannot run", why.partition("\n")[0])
+            yield Need(f"{policy.id} cannot run", why.cause)
         elif policy.network_only:
-            yield Need("only `rleval forward`", policy.network_only.partition("\n")[0])
+            yield Need("only `rleval forward`", policy.network_only.cause)
         yield from _model_needs(policy)
     if len(checkpoint.policies) > 1:
         mapping = checkpoint.config.get("policy_mapping_fn")

@@ -88,9 +88,10 @@ def _refuse_unplayed_modules(checkpoint: Checkpoint, missing: Path, played: Any)
     if not unplayed:
         return
     for policy in modules:
-        policy.unsupported = (
+        policy.unsupported = BadInput(
             f"The module {unplayed[0]} is no agent's policy, and {missing}, which says how it "
-            f"takes part in acting, is missing or damaged.\n{COPY_AGAIN}"
+            "takes part in acting, is missing or damaged.",
+            COPY_AGAIN,
         )
 
 
@@ -106,7 +107,7 @@ def _modules(folder: Path, files: Files) -> dict[str, PolicySpec]:
     modules = {path.name: _module(path, files) for path in subfolders(folder)}
     modules.pop(TRAINING_ONLY_MODULE, None)
     if not modules:
-        raise BadInput(f"The weights are missing: no module is saved in {folder}.\n{COPY_AGAIN}")
+        raise BadInput(f"The weights are missing: no module is saved in {folder}.", COPY_AGAIN)
     return modules
 
 
@@ -134,7 +135,7 @@ def _module(folder: Path, files: Files) -> PolicySpec:
         policy.observation_space = read_space(settings["observation_space"])
         policy.action_space = read_space(settings["action_space"])
     except UnsupportedSpace as error:
-        policy.unsupported = str(error)
+        policy.unsupported = error
     policy.from_tensorflow = (weights / "module_state.index").exists()  # TensorFlow's own format
     if not policy.from_tensorflow:
         policy.weights = read_weights(files.state(weights, "module_state"))

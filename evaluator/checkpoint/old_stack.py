@@ -51,11 +51,11 @@ def read_algorithm(folder: Path, files: Files) -> Checkpoint:
         return new_stack.assemble(folder, modules, names, config, files)
     if "algorithm_class" in state and not worker.get("policy_ids"):
         raise BadInput(
-            f"{folder} holds a config of {algorithms.name_algorithm(*names)} and no policy.\n"
-            "Give a checkpoint with a policies/ or learner/ folder."
+            f"{folder} holds a config of {algorithms.name_algorithm(*names)} and no policy.",
+            "Give a checkpoint with a policies/ or learner/ folder.",
         )
     expected = folder / "policies" / str(next(iter(worker.get("policy_ids") or "*")))
-    raise BadInput(f"{expected / 'policy_state.pkl'} is missing.\n{COPY_AGAIN}")
+    raise BadInput(f"{expected / 'policy_state.pkl'} is missing.", COPY_AGAIN)
 
 
 def read_policy(folder: Path, files: Files) -> Checkpoint:
@@ -123,7 +123,7 @@ def assemble(
             _keep_own_class(policy, cls)
     if not checkpoint.policies:
         raise BadInput(
-            f"{path} holds no policy with weights.\nGive the checkpoint of a trained policy."
+            f"{path} holds no policy with weights.", "Give the checkpoint of a trained policy."
         )
     if config.get("_enable_rl_module_api") is True or config.get("_enable_new_api_stack") is True:
         _as_modules(checkpoint)
@@ -132,9 +132,10 @@ def assemble(
 
 def _keep_own_class(policy: PolicySpec, cls: Any) -> None:
     if policy.from_tensorflow:
-        policy.network_only = (
+        policy.network_only = BadInput(
             f"The policy {policy.id} is of the TensorFlow class {short_name(cls)}, which can "
-            f"change how actions are chosen and cannot be rebuilt in torch.\n{ONLY_FORWARD}"
+            "change how actions are chosen and cannot be rebuilt in torch.",
+            ONLY_FORWARD,
         )
     else:
         policy.policy_class = cls
@@ -160,24 +161,24 @@ def _policy(
         )
         policy.action_space = read_space(actions)
     except UnsupportedSpace as error:
-        policy.unsupported = str(error)
+        policy.unsupported = error
     return policy
 
 
 def _read_weights(policy: PolicySpec, saved: Any) -> None:
     if isinstance(saved, np.ndarray):
         policy.weights, policy.from_tensorflow = read_weights({"all": saved}), True
-        policy.unsupported = (
+        policy.unsupported = BadInput(
             f"The weights of {policy.id} are one flat vector without names or shapes, the format "
-            "of Ray 0.7 and earlier, which is not supported.\n"
-            "Load it in the Ray that wrote it, and train or save it again with Ray 0.8 or later."
+            "of Ray 0.7 and earlier, which is not supported.",
+            "Load it in the Ray that wrote it, and train or save it again with Ray 0.8 or later.",
         )
     elif isinstance(saved, dict) and "mixer" in saved:
         policy.weights = read_weights(saved["model"])
-        policy.unsupported = str(algorithms.unsupported("QMIX"))
+        policy.unsupported = algorithms.unsupported("QMIX")
     elif isinstance(saved, dict) and isinstance(saved.get("_state"), list):
         policy.weights, policy.from_tensorflow = read_weights(saved["_state"]), True
-        policy.unsupported = str(algorithms.unsupported("MADDPG"))  # only it saves them so
+        policy.unsupported = algorithms.unsupported("MADDPG")  # only it saves them so
     elif saved:
         policy.weights = _with_todays_names(read_weights(saved), policy.model_config)
         policy.from_tensorflow = any("/" in key or key.isdigit() for key in policy.weights)
@@ -208,16 +209,18 @@ def _read_connectors(policy: PolicySpec, state: dict[str, Any], filter_on_worker
     for _, connectors in fields_of(state.get("connector_configs")).values():
         for name, params in connectors:
             if name not in KNOWN_CONNECTORS:
-                policy.network_only = (
+                policy.network_only = BadInput(
                     f"The policy {policy.id} uses the old-stack connector {name}, which is not "
-                    "supported.\nMove its work into the env or the model."
+                    "supported.",
+                    "Move its work into the env or the model.",
                 )
             elif "MeanStd" in name:
                 filters.append(params)
     if not filters and "MeanStd" in str(policy.config.get("observation_filter")):
-        policy.network_only = (
+        policy.network_only = BadInput(
             f"The policy {policy.id} was trained with a MeanStdFilter, whose statistics are not "
-            "in this checkpoint.\nGive the whole Algorithm checkpoint."
+            "in this checkpoint.",
+            "Give the whole Algorithm checkpoint.",
         )
     policy.filter = max(map(read_filter, filters), key=lambda found: found.count, default=None)
 
@@ -226,12 +229,10 @@ def _as_modules(checkpoint: Checkpoint) -> None:
     """Ray 2.6 to 2.2x saved RLModules in the old layout, and made that PPO's default for a time."""
     checkpoint.api_stack = "new"
     for policy in checkpoint.policies.values():
-        cause = "This is an early RLModule checkpoint (Ray 2.6 to 2.2x) with"
-        fix = "which is not supported.\nTrain with `_enable_rl_module_api=False`."
         if policy.from_tensorflow:
-            policy.unsupported = f"{cause} TensorFlow, {fix}"
+            policy.unsupported = _early_module_with("TensorFlow")
         if policy.filter:
-            policy.network_only = f"{cause} a filter, {fix}"
+            policy.network_only = _early_module_with("a filter")
         policy.model_config = new_stack.with_todays_head(policy.model_config)
         spec = fields_of(
             policy.config.get("rl_module_spec") or policy.config.get("_rl_module_spec")
@@ -244,3 +245,11 @@ def _as_modules(checkpoint: Checkpoint) -> None:
             checkpoint.env_to_module = [ConnectorSpec(flatten)]
             checkpoint.connector_input = policy.observation_space.original
             policy.observation_space.original = None
+
+
+def _early_module_with(part: str) -> BadInput:
+    return BadInput(
+        f"This is an early RLModule checkpoint (Ray 2.6 to 2.2x) with {part}, which is not "
+        "supported.",
+        "Train with `_enable_rl_module_api=False`.",
+    )

@@ -12,6 +12,7 @@ from evaluator.checkpoint.locate import CONSTRUCTOR
 from evaluator.checkpoint.spaces import BYTES_PER_FLAT_VALUE, Space, UnsupportedSpace, read_space
 from evaluator.checkpoint.spec import Checkpoint, ConnectorSpec
 from evaluator.checkpoint.stubs import is_rllib, short_name
+from evaluator.errors import BadInput
 from evaluator.notes import Note
 
 #: Arguments of RLlib's connectors that multiply the size of an observation.
@@ -73,10 +74,10 @@ def _folder(checkpoint: Checkpoint, side: str) -> Path | None:
         if folder.exists():
             return folder
     for policy in checkpoint.policies.values():
-        policy.network_only = (
+        policy.network_only = BadInput(
             f"The policy was trained with its own {side}, which this checkpoint does not hold: "
-            f"env_runner/{side} is missing.\n"
-            "If the original has that folder, copy it too. `rleval forward` runs without it."
+            f"env_runner/{side} is missing.",
+            "If the original has that folder, copy it too. `rleval forward` runs without it.",
         )
     return None
 
@@ -117,7 +118,7 @@ def _work_out_arguments(checkpoint: Checkpoint, connector: ConnectorSpec, seen: 
         connector.kwargs = {"num_frames": taken.flat_size // given.flat_size}
     elif name != "WriteObservationsToEpisodes":
         for policy in checkpoint.policies.values():
-            policy.network_only = (
-                f"The Ray that wrote this checkpoint did not save the arguments of {name}.\n"
-                "`rleval forward` runs without it."
+            policy.network_only = BadInput(
+                f"The Ray that wrote this checkpoint did not save the arguments of {name}.",
+                "`rleval forward` runs without it.",
             )

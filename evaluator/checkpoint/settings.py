@@ -10,6 +10,7 @@ from evaluator.checkpoint.config import as_class
 from evaluator.checkpoint.needs import class_path
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import is_stock, short_name
+from evaluator.errors import BadInput
 
 #: They decide which env is played, and how its actions and rewards are scaled.
 OF_THE_ENV = (
@@ -76,9 +77,10 @@ def refuse_own_sampling(checkpoint: Checkpoint) -> None:
         config = checkpoint.config | policy.config
         for key, effect in REFUSED.items():
             if code := _own_code(config.get(key)):
-                policy.network_only = (
+                policy.network_only = BadInput(
                     f"The policy {policy.id} was trained with {key}={code}, which {effect} and is "
-                    f"not supported.\nMove its work into the env or the model. {ONLY_FORWARD}"
+                    "not supported.",
+                    f"Move its work into the env or the model. {ONLY_FORWARD}",
                 )
 
 

@@ -12,7 +12,7 @@ from evaluator.checkpoint.locate import METADATA
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
 from evaluator.checkpoint.stubs import fields_of
 from evaluator.checkpoint.weights import read_weights
-from evaluator.errors import BadInput
+from evaluator.errors import BadFile, BadInput
 from evaluator.notes import Note
 
 COPY_PARAMS = "Copy params.json or params.pkl from the trial folder to beside the checkpoint."
@@ -70,8 +70,8 @@ class _TrialFiles:
             return self._files.load(path) if path.exists() else None
         except OverLimit:
             raise
-        except BadInput as error:
-            cause = str(error).partition("\n")[0].replace(str(path), path.name)
+        except BadFile as error:
+            cause = error.cause_without_folder
             self.notes.append(Note("assumed-config", f"{cause} Its settings are left out."))
             return None
 
@@ -93,12 +93,13 @@ def _complete(checkpoint: Checkpoint, policy: PolicySpec, has_config: bool) -> N
         if not (has_config or is_custom or inferred.is_default_network(policy)):
             raise BadInput(
                 f"{checkpoint.path} holds no config, and the weights of {policy.id} alone do not "
-                f"tell its network.\n{COPY_PARAMS}"
+                "tell its network.",
+                COPY_PARAMS,
             )
         inferred.fill_in_layers(policy)
     except BadInput as error:
         if not policy.model_config.get("use_attention"):  # which `needs` names better
-            policy.unsupported = str(error)
+            policy.unsupported = error
         return
     if not has_config:
         pixels = any(array.ndim == 4 for array in policy.weights.values())

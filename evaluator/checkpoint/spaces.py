@@ -153,8 +153,8 @@ def _from_fields(kind: str, fields: dict[str, Any]) -> Space:
             child = _read(fields["child_space"])
             return _paid_for(Space("repeated", choices=int(fields["max_len"]), children={0: child}))
     raise UnsupportedSpace(
-        f"The checkpoint uses a {kind} space, which is not supported.\n"
-        "Supported: Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple and Repeated."
+        f"The checkpoint uses a {kind} space, which is not supported.",
+        "Supported: Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple and Repeated.",
     )
 
 

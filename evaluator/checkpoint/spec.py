@@ -8,6 +8,7 @@ import numpy as np
 
 from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.stubs import is_rllib, short_name
+from evaluator.errors import BadInput
 from evaluator.notes import Note
 
 #: RLlib appends these by itself; today's versions replace the saved ones.
@@ -94,10 +95,10 @@ class PolicySpec:
     learner_only: bool = False
     #: Old stack: the user's own Policy class. None for RLlib's.
     policy_class: Any = None
-    #: Why reading found that it cannot run: a cause and a fix. `needs.refusal` has all reasons.
-    unsupported: str | None = None
+    #: Why reading found that it cannot run. `needs.refusal` has all reasons.
+    unsupported: BadInput | None = None
     #: Why only its network can run, as in `forward`: a step of its action path was not saved.
-    network_only: str | None = None
+    network_only: BadInput | None = None
     #: Where only params.json tells of the action space: its printed form, such as "Box(2,)".
     action_space_text: str = ""
 

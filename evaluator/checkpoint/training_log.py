@@ -12,7 +12,7 @@ from typing import Any
 
 from evaluator.checkpoint.config import read_config
 from evaluator.checkpoint.files import read_bytes
-from evaluator.errors import BadInput, summarize
+from evaluator.errors import BadFile, summarize
 
 LOG_FILES = ("result.json", "progress.csv")
 
@@ -70,9 +70,10 @@ def _is_log_name(name: str) -> bool:
 
 def read_log(path: Path) -> TrainingLog:
     if not path.stat().st_size:
-        raise BadInput(
-            f"{path} is empty: the trial has not finished an iteration.\n"
-            "Wait for one, or look in the trial's error.txt."
+        raise BadFile.of(
+            path,
+            "is empty: the trial has not finished an iteration",
+            "Wait for one, or look in the trial's error.txt.",
         )
     data = read_bytes(path)
     try:
@@ -84,9 +85,10 @@ def read_log(path: Path) -> TrainingLog:
         config = entries[-1].get("config") or _params(path.with_name("params.json"))
         return TrainingLog(path.name, rows, read_config(config))
     except (ValueError, TypeError, csv.Error, RecursionError) as error:
-        raise BadInput(
-            f"{path} is damaged, or not a Tune log ({summarize(error, 120)}).\n"
-            "Give the trial folder with the result.json or progress.csv that Tune wrote."
+        raise BadFile.of(
+            path,
+            f"is damaged, or not a Tune log ({summarize(error, 120)})",
+            "Give the trial folder with the result.json or progress.csv that Tune wrote.",
         ) from error
 
 

@@ -141,7 +141,9 @@ def report(output: Output, files: tuple[str, ...], figures: str | None) -> None:
 
     def action() -> Any:
         if output.file is not None and len(files) > 1:
-            raise BadInput("--out saves one result as JSON.\nRedirect stdout to keep this report.")
+            raise BadInput(
+                "--out saves one result as JSON.", "Redirect stdout to keep this report."
+            )
         results = [evaluator.load(file) for file in files]
         return results[0] if len(results) == 1 else results
 

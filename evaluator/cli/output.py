@@ -14,6 +14,7 @@ import click
 
 import evaluator
 from evaluator.errors import (
+    SEE_TRACEBACK,
     TYPED_AS_FLAGS,
     BadInput,
     Interrupted,
@@ -86,7 +87,7 @@ def _check_out(out: Path, inputs: Sequence[str], flags: Mapping[str, Any]) -> No
 
     check_output(out, "--out", inputs_of(inputs, flags))
     if flags.get("samples") and Path(flags["samples"]).resolve() == out.resolve():
-        raise BadInput(f"--out and --samples are both {out}.\nGive two file names.")
+        raise BadInput(f"--out and --samples are both {out}.", "Give two file names.")
 
 
 def _deliver(result: Any, output: Output) -> None:
@@ -99,7 +100,7 @@ def _deliver(result: Any, output: Output) -> None:
                 result.save(output.file)
     except OSError as error:
         raise RunFailed(
-            f"Cannot save {output.file}: {error.strerror}.\nThe result is on stdout."
+            f"Cannot save {output.file}: {error.strerror}.", "The result is on stdout."
         ) from error
     finally:
         text = evaluator.render(
@@ -139,7 +140,7 @@ def _explain(error: BaseException, verbose: bool) -> int:
         _say(str(error) or "Interrupted.")
         return INTERRUPTED
     known = isinstance(error, RlevalError)
-    message = str(error) if known else f"{summarize(error)}\nAdd --verbose to see the traceback."
+    message = str(error) if known else f"{summarize(error)}\n{SEE_TRACEBACK}"
     lines = [line if line.isprintable() else printable(line) for line in message.split("\n")]
     _say("Error: " + "\n".join(lines))
     return error.exit_code if isinstance(error, RlevalError) else 1

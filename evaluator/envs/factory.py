@@ -55,12 +55,13 @@ class EnvFactory:
         except Exception as error:  # the user's code can raise anything
             raise BadInput(
                 f"Cannot create the env {self.name} with config {abbreviated(plain(self.config))}: "
-                f"{summarize(error)}\nCheck --env and --env-config."
+                f"{summarize(error)}",
+                "Check --env and --env-config.",
             ) from error
         if not (hasattr(env, "step") and hasattr(env, "reset")):
             raise BadInput(
-                f"{self.name} gave a {type(env).__name__}, which has no step() and reset().\n"
-                "Give --env a Gymnasium env or an RLlib MultiAgentEnv."
+                f"{self.name} gave a {type(env).__name__}, which has no step() and reset().",
+                "Give --env a Gymnasium env or an RLlib MultiAgentEnv.",
             )
         env = old_api.adapt(env)
         if atari.is_game(env):

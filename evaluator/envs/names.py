@@ -29,6 +29,9 @@ class UnknownEnv(BadInput):
 class MissingLibrary(BadInput):
     """An env needs a library that rleval does not install."""
 
+    #: What to type to install it.
+    command = ""
+
 
 @dataclass(frozen=True)
 class EnvId:
@@ -89,7 +92,11 @@ def is_stock(env_id: str) -> bool:
 
 def require(env: str, library: str, command: str) -> None:
     if not importlib.util.find_spec(library):
-        raise MissingLibrary(f"{env} needs {library}, which is not installed.\nRun `{command}`.")
+        error = MissingLibrary(
+            f"{env} needs {library}, which is not installed.", f"Run `{command}`."
+        )
+        error.command = command
+        raise error
 
 
 def require_simulator(env_id: str) -> None:
@@ -104,8 +111,7 @@ def env_need(name: str) -> Need | None:
     try:
         require_simulator(resolve(name, name).id)
     except MissingLibrary as error:
-        cause, _, fix = str(error).partition("\n")
-        return Need(fix.split("`")[1], cause)
+        return Need(error.command, error.cause)
     except (UnknownEnv, ImportError):
         return Need("--env NAME or --import FILE", f"no installed env is named {name!r}")
     return None
@@ -142,9 +148,9 @@ def resolve(name: str, trained_on: str | None = None) -> EnvId:
             return EnvId(latest, short=True)
     atari = "" if _games() else f" For an Atari game, run `{SIMULATORS['ale_py'][1]}`."
     raise UnknownEnv(
-        f"There is no env named {name!r}.{_near_matches(name)}\n"
+        f"There is no env named {name!r}.{_near_matches(name)}",
         "Give --env a Gymnasium id or module:Class, or --import the file that registers this name."
-        + atari
+        + atari,
     )
 
 

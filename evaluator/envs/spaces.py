@@ -52,8 +52,8 @@ def from_gym(space: Any) -> Space:
     if hasattr(space, "child_space"):
         return Space("repeated", choices=space.max_len, children={0: from_gym(space.child_space)})
     raise BadInput(
-        f"The env's space {space!r} is not a supported Gymnasium space.\n"
-        "Use gymnasium.spaces: Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+        f"The env's space {space!r} is not a supported Gymnasium space.",
+        "Use gymnasium.spaces: Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple.",
     )
 
 
@@ -61,10 +61,10 @@ def check_fit(env_name: str, kind: str, trained: Space | None, offered: Space | 
     # Observation bounds changed between Gymnasium versions; action bounds change the actions.
     if trained and offered and not trained.fits(offered, same_bounds=kind == "action"):
         raise BadInput(
-            f"The {kind} space of {env_name} does not fit the policy.\n"
-            f"  policy: {trained}\n  env:    {offered}\n"
+            f"The {kind} space of {env_name} does not fit the policy.",
             "Give the env that it was trained on with --env, with its wrappers (--import) and "
-            "settings (--env-config)."
+            "settings (--env-config).",
+            [f"  policy: {trained}", f"  env:    {offered}"],
         )
 
 

@@ -138,8 +138,8 @@ class TimedEnv:
         result = self.env.reset(seed=self.seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise BadInput(
-                "The env's reset() does not return (observation, info): it has the old gym API.\n"
-                "Port it to Gymnasium, or wrap it with the shimmy package."
+                "The env's reset() does not return (observation, info): it has the old gym API.",
+                "Port it to Gymnasium, or wrap it with the shimmy package.",
             )
         check_observation(result[0], self._sizes)
         self.steps, self._reward, self._env_ns = 0, 0.0, 0

@@ -45,8 +45,8 @@ class BundleWriter:
         self._recording, self._lean, self._rollout = recording, recording.lean, recording.rollout
         if self._lean.custom:
             raise BadInput(
-                f"The connector {', '.join(self._lean.custom)} cannot be expressed in ONNX.\n"
-                "Move its work into the env or the model. `rleval latency` times it as it is."
+                f"The connector {', '.join(self._lean.custom)} cannot be expressed in ONNX.",
+                "Move its work into the env or the model. `rleval latency` times it as it is.",
             )
         self._target, self._calibration = Target("onnx", precision=precision), calibration
         self._policy = policy_graph(self._lean, explore=False, stack_on_host=False)
@@ -99,8 +99,8 @@ class BundleWriter:
         text = json.dumps(manifest, indent=1) + "\n"
         if len(text) > bundle.MAX_MANIFEST_BYTES:
             raise BadInput(
-                "With this env config, the manifest is over the limit of 16 MiB.\n"
-                "Keep the env's data in a file, and put the file's path in its config."
+                "With this env config, the manifest is over the limit of 16 MiB.",
+                "Keep the env's data in a file, and put the file's path in its config.",
             )
         for name, data in files.items():
             (folder / name).write_bytes(data)
@@ -124,9 +124,9 @@ class BundleWriter:
             check(name, onnx_engines(data, model, target, None))
         except Unsupported as error:
             raise BadInput(
-                f"{name} does not run at every batch size. {_cause(error)}\n"
+                f"{name} does not run at every batch size. {error.cause}",
                 "Where the network needs the batch size, use x.shape[0] as it is: int() or a "
-                "Python loop over the batch fixes it."
+                "Python loop over the batch fixes it.",
             ) from error
         return [Port(key, value.shape[1:], value.dtype.name) for key, value in outputs.items()]
 
@@ -137,11 +137,11 @@ class BundleWriter:
         try:
             add()
         except (Unsupported, RunFailed) as error:
-            self._left_out[name] = _cause(error)
+            self._left_out[name] = error.cause
             self._agreement.pop(name, None)
             if name == bundle.NETWORK_TORCH:
                 message = f"The bundle has no {name}, which only the torch backends need. "
-                self.notes.append(Note("no-torch-program", message + _cause(error)))
+                self.notes.append(Note("no-torch-program", message + error.cause))
 
     def _add_program(self) -> None:
         data = bundle_files.program(self._network)
@@ -156,7 +156,7 @@ class BundleWriter:
         try:
             engines = CBackend().compile(whole, Target("c"), None, None)
         except Unsupported as error:
-            message = f"{SOURCE_FILE} was not checked against RLlib here. {_cause(error)}"
+            message = f"{SOURCE_FILE} was not checked against RLlib here. {error.cause}"
             self.notes.append(Note("c-unchecked", message))
         else:
             self._check_policy(SOURCE_FILE, engines)
@@ -179,16 +179,11 @@ class BundleWriter:
         try:
             agreement = tally.report(replace(self._target, backend=name), self._rollout.source)
         except RunFailed as error:
-            fix = (
-                "The network may be random, or keep state in Python, which an export cannot follow."
-            )
-            exact = self._target.precision == "fp32"
-            raise RunFailed(f"{_cause(error)}\n{fix}" if exact else str(error)) from error
+            if self._target.precision != "fp32":
+                raise
+            fix = "The network may be random, or keep state in Python, which no export can follow."
+            raise error.changed(fix=fix) from None
         return agreement.model_dump()
-
-
-def _cause(error: Exception) -> str:
-    return str(error).partition("\n")[0]
 
 
 def _describe(port: Port) -> dict[str, Any]:

@@ -36,7 +36,8 @@ def export_bundle(pipeline: Pipeline, folder: Path, checkpoint: dict[str, Any]) 
     if source.assumed_spaces:
         raise BadInput(
             "This checkpoint does not hold the policy's spaces, and a bundle would turn the "
-            "network's outputs into actions by a guess.\nGive its env with --env."
+            "network's outputs into actions by a guess.",
+            "Give its env with --env.",
         )
     # A lower precision is checked on the very steps that the measuring commands check it on.
     recordings = source.record(BUNDLE_STEPS) if precision == "fp32" else pipeline.recordings

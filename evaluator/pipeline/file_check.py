@@ -30,17 +30,17 @@ def check_without_answers(engine: Engine, network: Model, rollout: Rollout, targ
         except Exception as error:  # ONNX Runtime's errors share no base class
             if engine.batch > 1:
                 raise Unsupported(
-                    f"The network fails on a batch of {engine.batch}: {summarize(error, 240)}\n"
-                    "Use --batch-size 1, or export it with a free batch axis in every output."
+                    f"The network fails on a batch of {engine.batch}: {summarize(error, 240)}",
+                    "Use --batch-size 1, or export it with a free batch axis in every output.",
                 ) from error
             raise BadInput(
-                f"The network fails on its inputs: {summarize(error, 240)}\n"
-                "Give it valid ones with --observations. The shapes of its outputs must not vary."
+                f"The network fails on its inputs: {summarize(error, 240)}",
+                "Give it valid ones with --observations. The shapes of its outputs must not vary.",
             ) from error
         if any(output.size and np.isnan(output).all() for output in expected):
             raise RunFailed(
-                "The network's outputs are all NaN, so it is no working policy.\n"
-                "Check its weights, or give it valid inputs with --observations."
+                "The network's outputs are all NaN, so it is no working policy.",
+                "Check its weights, or give it valid inputs with --observations.",
             )
         _require_same(got, expected, again, target, _same_numbers)
         for kept, outputs in zip(choices, (got, expected, again), strict=True):
@@ -61,7 +61,8 @@ def _require_same(
     if target.precision == "fp32" and not (is_random or all(map(same, got, expected))):
         raise RunFailed(
             f"{target.backend} on {target.device} computes other outputs than ONNX Runtime on "
-            "the CPU.\nUse --backend onnx --device cpu."
+            "the CPU.",
+            "Use --backend onnx --device cpu.",
         )
 
 

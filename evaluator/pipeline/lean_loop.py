@@ -24,7 +24,7 @@ def build_lean_loop(pipeline: Pipeline, size: int) -> Built:
     source, recordings, tally = pipeline.source, pipeline.recordings, Tally()
     policies = [recording.lean for recording in recordings.values() if recording.lean]
     if pipeline.job.explore and not all(lean.exploration for lean in policies):
-        raise Unsupported("This policy explores in a way that only rllib can.\nDrop --explore.")
+        raise Unsupported("This policy explores in a way that only rllib can.", "Drop --explore.")
     first, fused = next(iter(recordings)), []
     needs_connectors = any(lean.custom and not lean.custom_preprocessor for lean in policies)
     if needs_connectors:

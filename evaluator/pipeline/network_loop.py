@@ -50,8 +50,8 @@ def _check_batch_size(network: Model, size: int) -> None:
     if size > 1 and size * row_bytes > MAX_BATCH_BYTES:
         raise BadInput(
             f"--batch-size {size} takes {size * row_bytes / 2**20:,.0f} MiB for its inputs alone, "
-            f"and the limit is {MAX_BATCH_BYTES // 2**20} MiB.\n"
-            f"For this network, give {max(1, MAX_BATCH_BYTES // row_bytes)} or less."
+            f"and the limit is {MAX_BATCH_BYTES // 2**20} MiB.",
+            f"For this network, give {max(1, MAX_BATCH_BYTES // row_bytes)} or less.",
         )
 
 

@@ -36,7 +36,7 @@ def profile_policy(pipeline: Pipeline) -> Profile:
         memory = bare_memory(exported)
         profile.memory_mb, profile.runtime_memory_mb = memory.peak_mb, memory.runtime_mb
     except Unsupported as error:
-        profile.memory_remark = "Not measured. " + str(error).partition("\n")[0]
+        profile.memory_remark = f"Not measured. {error.cause}"
     return profile
 
 

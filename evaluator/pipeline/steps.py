@@ -105,7 +105,7 @@ class Pipeline:
     def chosen(self, recordings: dict[str, Recording]) -> Recording:
         policy = self.source.chosen
         if policy not in recordings:
-            raise BadInput(f"{policy} never acted in this env.\nGive it an agent with --map.")
+            raise BadInput(f"{policy} never acted in this env.", "Give it an agent with --map.")
         return recordings[policy]
 
     @cached_property

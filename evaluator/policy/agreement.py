@@ -131,16 +131,17 @@ class Tally:
             fix = f"Leave {target.backend} out of --backend" if exact else "Use --precision fp32"
             raise RunFailed(
                 f"{target.backend} at {target.precision} gives NaN or infinite outputs on "
-                f"{self.not_finite} of {self.samples} steps, where RLlib's are finite.\n{fix}."
+                f"{self.not_finite} of {self.samples} steps, where RLlib's are finite.",
+                f"{fix}.",
             )
         wrong = self.samples - self.same - self.ties
         if target.precision == "fp32" and (wrong or self.beyond_tolerance):
             raise RunFailed(
                 f"{target.backend} disagrees with rllib: {wrong} of {self.samples} actions differ, "
                 f"and outputs by up to {self.max_abs_error:.2g} (the limit is "
-                f"{OUTPUT_TOLERANCE}).\n"
+                f"{OUTPUT_TOLERANCE}).",
                 "The network may be random, or branch on its input in Python, which an export "
-                f"cannot follow. Leave {target.backend} out of --backend."
+                f"cannot follow. Leave {target.backend} out of --backend.",
             )
         return Agreement(
             actions=self.same / self.samples,

@@ -11,9 +11,9 @@ from evaluator.policy.segments import Segment
 
 def not_finite_in_rllib() -> RunFailed:
     return RunFailed(
-        "The network's outputs in RLlib are NaN or infinite, so its actions mean nothing.\n"
+        "The network's outputs in RLlib are NaN or infinite, so its actions mean nothing.",
         "Check that the env's observations are finite. If they are, training diverged: use an "
-        "earlier checkpoint."
+        "earlier checkpoint.",
     )
 
 

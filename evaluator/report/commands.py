@@ -111,7 +111,7 @@ def study_tables(result: Result, details: bool = True) -> list[Table]:
     rows = [
         [
             *(cell["checkpoint"], cell["command"], cell["status"]),
-            " ".join((cell["error"] or cell["file"]).split("\n")[:2]),  # the cause and the fix
+            cell["error"] or cell["file"],
         ]
         for cell in result.details["cells"]
         if details or cell["error"] or not result.runs

@@ -120,8 +120,7 @@ def context(result: Result) -> str:
 def answer(result: Result) -> list[Block]:
     lines = [" ".join(view_of(result).answer(result))]
     if result.status == "partial":
-        cause = (result.error or "unfinished").partition("\n")[0]
-        lines.insert(0, f"PARTIAL RESULT: {cause}")
+        lines.insert(0, f"PARTIAL RESULT: {result.error_cause}")
     return [Answer(line) for line in lines if line]
 
 

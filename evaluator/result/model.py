@@ -312,6 +312,11 @@ class Result(Record):
     #: What only one command has: compare's differences, export's files, a study's cells.
     details: dict[str, Any] = Field(default={}, exclude_if=lambda value: not value)
 
+    @property
+    def error_cause(self) -> str:
+        """The format gives the cause the first line of `error`, and the fix the last."""
+        return (self.error or "unfinished").partition("\n")[0]
+
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 

@@ -18,20 +18,22 @@ def load(path: str | os.PathLike[str]) -> Result:
             data = file.read(MAX_RESULT_BYTES)
         saved = json.loads(data)
     except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.\n{SAVE_AGAIN}") from error
+        raise BadInput(f"Cannot read {path}: {error.strerror}.", SAVE_AGAIN) from error
     except (ValueError, RecursionError) as error:
         cause = f"is cut short, damaged or not JSON ({summarize(error)})" if data else "is empty"
-        raise BadInput(f"{path} {cause}.\n{SAVE_AGAIN}") from error
+        raise BadInput(f"{path} {cause}.", SAVE_AGAIN) from error
     if not isinstance(saved, dict) or not isinstance(saved.get("schema"), int | float):
-        raise BadInput(f'{path} is not an rleval result: it has no "schema" number.\n{SAVE_AGAIN}')
+        raise BadInput(
+            f'{path} is not an rleval result: it has no "schema" number.', f"{SAVE_AGAIN}"
+        )
     if saved["schema"] > SCHEMA:
         raise BadInput(
-            f"{path} has schema {saved['schema']}, from a newer rleval; this one reads {SCHEMA}.\n"
-            "Upgrade rleval."
+            f"{path} has schema {saved['schema']}, from a newer rleval; this one reads {SCHEMA}.",
+            "Upgrade rleval.",
         )
     if "runs" not in saved:
-        raise BadInput(f'{path} is damaged: it has no "runs".\n{SAVE_AGAIN}')
+        raise BadInput(f'{path} is damaged: it has no "runs".', f"{SAVE_AGAIN}")
     try:
         return checked(saved)
     except Damage as error:
-        raise BadInput(f"{path} is damaged at {error}.\n{SAVE_AGAIN}") from error
+        raise BadInput(f"{path} is damaged at {error}.", SAVE_AGAIN) from error

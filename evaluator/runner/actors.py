@@ -201,8 +201,8 @@ class ActorGroup(WorkerGroup):
             ray.get(self._folders[worker], timeout=ANSWER_SECONDS)
         except ray.exceptions.RayError as error:
             raise RunFailed(
-                f"Ray could not start worker {worker + 1}: {str(error).strip()[-400:]}\n"
-                "Every node needs the same Python, and rleval's dependencies."
+                f"Ray could not start worker {worker + 1}: {str(error).strip()[-400:]}",
+                "Every node needs the same Python, and rleval's dependencies.",
             ) from None
 
     def _read(self, worker: int, method: Callable[..., Any], *args: Any) -> Any:

@@ -37,8 +37,8 @@ def join_ray(address: str, modules: Sequence[Path], verbose: bool) -> None:
     """Join a running cluster, and ship `modules` to the workers that this job starts."""
     if "://" in address:
         raise BadInput(
-            f"--address {address} is a URL, but rleval joins as a driver, not through Ray Client.\n"
-            "Run it on a machine of the cluster, with the HOST:PORT that `ray start` printed."
+            f"--address {address} is a URL, but rleval joins as a driver, not through Ray Client.",
+            "Run it on a machine of the cluster, with the HOST:PORT that `ray start` printed.",
         )
     host, _, port = address.rpartition(":")
     try:
@@ -57,9 +57,9 @@ def join_ray(address: str, modules: Sequence[Path], verbose: bool) -> None:
         )
     except Exception as error:  # a bad address, version or token each raise their own kind
         raise BadInput(
-            f"Cannot join a Ray cluster at {address!r} ({summarize(error, 800)}).\n"
+            f"Cannot join a Ray cluster at {address!r} ({summarize(error, 800)}).",
             "Give --address the HOST:PORT that `ray start --head` printed, on a machine of that "
-            "cluster, or leave it out to run locally."
+            "cluster, or leave it out to run locally.",
         ) from error
 
 
@@ -75,8 +75,8 @@ def reserve(workers: int, threads: int, on_gpu: bool, oversubscribe: bool) -> tu
         raise too_many_workers(workers, cores, "the cluster")
     if on_gpu and not gpus:
         raise NoGpu(
-            "--device cuda needs 1 GPU or more, but the Ray cluster has 0.\n"
-            "Use --device cpu, or --address of a cluster with GPUs."
+            "--device cuda needs 1 GPU or more, but the Ray cluster has 0.",
+            "Use --device cpu, or --address of a cluster with GPUs.",
         )
     each = min(threads, _share(cores, workers))
     bundles = [{"CPU": each}] * workers
@@ -89,8 +89,8 @@ def reserve(workers: int, threads: int, on_gpu: bool, oversubscribe: bool) -> tu
         raise BadInput(
             f"{workers} workers need {len(bundles)} places with up to {bundles[0]}, but the "
             f"cluster has {free.get('CPU', 0):g} of {cores} cores and {free.get('GPU', 0):g} of "
-            f"{gpus} GPUs free.\n"
-            "Wait for its other jobs to end, or lower --workers or --threads."
+            f"{gpus} GPUs free.",
+            "Wait for its other jobs to end, or lower --workers or --threads.",
         )
     return group, cores
 

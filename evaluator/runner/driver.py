@@ -77,7 +77,7 @@ class DriverConnection:
                     raise ChildDied(f"it did not answer for {seconds:.0f} s")
         except ChildDied as death:
             raise RunFailed(
-                f"Ray's driver failed: {death}.\nCheck the cluster, or use --workers 0."
+                f"Ray's driver failed: {death}.", "Check the cluster, or use --workers 0."
             ) from None
         return reply
 

@@ -35,8 +35,8 @@ class SampleFile:
             self._write(f"{prefix},%d,%.6f" + ",%.3f" * len(TIMES) + f",{label}", read)
         except OSError as error:
             raise RunFailed(
-                f"Cannot write --samples {self._path}: {error.strerror}.\n"
-                "Free some space, or give another file."
+                f"Cannot write --samples {self._path}: {error.strerror}.",
+                "Free some space, or give another file.",
             ) from error
 
     def _write(self, row_format: str, read: Callable[[int], bytes]) -> None:

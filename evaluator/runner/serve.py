@@ -7,7 +7,7 @@ import time
 import traceback
 from typing import Any
 
-from evaluator.errors import RlevalError, RunFailed, summarize
+from evaluator.errors import SEE_TRACEBACK, RlevalError, RunFailed, summarize
 from evaluator.installation import missing_library
 from evaluator.quick_import import without_collecting
 
@@ -34,7 +34,7 @@ def serve() -> None:
         except RlevalError as error:
             reply = error
         except Exception as error:
-            unexpected = RunFailed(f"{summarize(error)}\nAdd --verbose to see the traceback.")
+            unexpected = RunFailed(f"{summarize(error)}", SEE_TRACEBACK)
             reply = missing_library(error) or unexpected
             reply.details = traceback.format_exc()
         pickle.dump((number, reply), replies)

@@ -39,7 +39,7 @@ class Session:
             )
             for run in plan.runs
         }
-        self.skipped: dict[RunSpec, str] = {}
+        self.skipped: dict[RunSpec, Unsupported] = {}
         #: By the policy that they are about.
         self.notes: list[list[Note]] = [[] for _ in plan.jobs]
         self.groups: dict[Setup, WorkerGroup] = {}
@@ -105,7 +105,7 @@ class Session:
             replies = self._poll(runs[0])
         except Unsupported as error:
             for run in runs:
-                self.skipped[run] = str(error)
+                self.skipped[run] = error
                 del self.logs[run]
             return True
         if replies is None:
@@ -120,7 +120,7 @@ class Session:
     def apply(self, run: RunSpec, step: Callable[[Pipeline], Reply]) -> Reply:
         """Have the run's worker do something untimed with its policy."""
         if run in self.skipped:
-            raise Unsupported(self.skipped[run])
+            raise self.skipped[run]
         self.groups[run.setup].send([request(Worker.apply, run.key, step)], starting=True)
         reply: Reply = self.wait(run)[0]
         return reply
@@ -141,7 +141,7 @@ class Session:
             replies = self.groups[run.setup].poll()
         except RlevalError as error:
             if len(self.plan.jobs) > 1 and not isinstance(error, Unsupported):
-                error.args = (f"{self.plan.jobs[run.policy].label}: {error}",)
+                raise error.changed(policy=self.plan.jobs[run.policy].label) from None
             raise
         if replies is None:
             self.progress.show()

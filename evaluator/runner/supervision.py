@@ -44,8 +44,8 @@ class Watch:
     def hung(self, stack: Sequence[str]) -> RunFailed:
         waited, position = time.monotonic() - self._since, self._position
         where = "between repeats" if position.stage == STARTING and not self._starting else position
-        lines = [f"{self._name} hangs {where}: no step for {waited:.0f} s.", *stack]
-        return RunFailed("\n".join([*lines, "If it is only slow, raise --stall-timeout."]))
+        cause = f"{self._name} hangs {where}: no step for {waited:.0f} s."
+        return RunFailed(cause, "If it is only slow, raise --stall-timeout.", stack)
 
     def died(self, position: Position, cause: str | None, stack: Sequence[str]) -> RunFailed:
         frames = [line for line in stack if line.startswith(" ")]
@@ -56,11 +56,11 @@ class Watch:
             if frames
             else "Check whether the system ran out of memory, or something else ended it."
         )
-        return RunFailed("\n".join([f"{self._name} died {position}: {cause}.", *frames, fix]))
+        return RunFailed(f"{self._name} died {position}: {cause}.", fix, frames)
 
     def named(self, error: RlevalError) -> RlevalError:
         if not isinstance(error, WorkerFault):
             return error
-        failure = RunFailed(f"{self._name} {error}")
+        failure = RunFailed(f"{self._name} {error.cause}", error.fix)
         failure.details = error.details
         return failure

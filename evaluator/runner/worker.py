@@ -9,7 +9,7 @@ import tracemalloc
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from evaluator.errors import RlevalError, RunFailed, summarize
+from evaluator.errors import SEE_TRACEBACK, RlevalError, RunFailed, summarize
 from evaluator.installation import fix_for_untested_ray, missing_library
 from evaluator.measure import warmup
 from evaluator.measure.heartbeat import MEASURING, WARMING
@@ -30,7 +30,7 @@ from evaluator.sources.spec import Job, Seat, Setup
 
 
 class WorkerFault(RunFailed):
-    """Its message continues a sentence that starts with the worker's name."""
+    """Its cause continues a sentence that starts with the worker's name."""
 
 
 class Worker:
@@ -66,10 +66,10 @@ class Worker:
         while error.__cause__ and not error.args:  # RLlib hides an env's error in a blank one
             error = error.__cause__
         cause = summarize(error)
-        fix = fix_for_untested_ray() or "Add --verbose to see the traceback."
+        fix = fix_for_untested_ray() or SEE_TRACEBACK
         if isinstance(error, EnvFault):
             cause, fix = str(error), "Fix the env: a policy answers that with an arbitrary action."
-        fault = WorkerFault(f"failed {self._heartbeat.position()}: {cause}\n{fix}")
+        fault = WorkerFault(f"failed {self._heartbeat.position()}: {cause}", fix)
         fault.details = traceback.format_exc()
         return fault
 

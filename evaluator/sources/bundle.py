@@ -78,7 +78,7 @@ class Bundle:
     def read(self, name: str) -> bytes:
         if name not in self.files:
             fault = self.faults.get(name, "is not listed in the manifest")
-            raise BadInput(f"{self.path / name} {fault}.\n{EXPORT_AGAIN}")
+            raise BadInput(f"{self.path / name} {fault}.", EXPORT_AGAIN)
         return self.files[name]
 
     def lists(self, name: str) -> bool:
@@ -92,12 +92,13 @@ class Bundle:
         if onnx_data.external_tensors(model):
             raise BadInput(
                 f"{self.path / name} reads weights from other files, which no model of rleval's "
-                f"does.\n{EXPORT_AGAIN}"
+                "does.",
+                EXPORT_AGAIN,
             )
         if self.precision == "fp32" and onnx_data.precision_of(model) == "int8":
             raise BadInput(
-                f"{self.path / name} is quantized, and the manifest says fp32.\n"
-                "Make the bundle with `rleval export --precision int8`."
+                f"{self.path / name} is quantized, and the manifest says fp32.",
+                "Make the bundle with `rleval export --precision int8`.",
             )
         return self.read(name)
 
@@ -136,7 +137,8 @@ class Bundle:
         except Exception as error:  # a file that matches its hash can still hold anything
             raise BadInput(
                 f"{self.path / name} is damaged, or does not fit the manifest "
-                f"({summarize(error, 120)}).\n{EXPORT_AGAIN}"
+                f"({summarize(error, 120)}).",
+                EXPORT_AGAIN,
             ) from error
 
     @property
@@ -150,7 +152,7 @@ class Bundle:
 
 def check_unpacked_size(archive: zipfile.ZipFile, name: str) -> None:
     if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-        raise BadInput(f"{name} unpacks to more than the limit of 2 GiB.\n{EXPORT_AGAIN}")
+        raise BadInput(f"{name} unpacks to more than the limit of 2 GiB.", EXPORT_AGAIN)
 
 
 def open_bundle(path: Path) -> Bundle:
@@ -158,12 +160,13 @@ def open_bundle(path: Path) -> Bundle:
         if _size(path / MANIFEST) > MAX_MANIFEST_BYTES:
             raise ValueError("it is over the limit of 16 MiB")
         if not _size(path / MANIFEST):
-            raise BadInput(f"{path / MANIFEST} is missing or empty.\n{EXPORT_AGAIN}")
+            raise BadInput(f"{path / MANIFEST} is missing or empty.", EXPORT_AGAIN)
         manifest = json.loads(read_bytes(path / MANIFEST), parse_constant=lambda _: None)
         if manifest["bundle_format"] > FORMAT:
             raise BadInput(
                 f"{path} has bundle format {manifest['bundle_format']}, from a newer rleval; this "
-                f"one reads {FORMAT}.\nUpgrade rleval."
+                f"one reads {FORMAT}.",
+                "Upgrade rleval.",
             )
         check_manifest(manifest)
         return _described_by(manifest, path)
@@ -171,7 +174,7 @@ def open_bundle(path: Path) -> Bundle:
         raise
     except Exception as error:  # the file can hold anything
         raise BadInput(
-            f"{path / MANIFEST} is damaged, or not rleval's ({summarize(error)}).\n{EXPORT_AGAIN}"
+            f"{path / MANIFEST} is damaged, or not rleval's ({summarize(error)}).", EXPORT_AGAIN
         ) from error
 
 
@@ -224,7 +227,7 @@ def _read_files(path: Path, digests: dict[str, str]) -> tuple[dict[str, bytes], 
     """A damaged file stops only the commands that need it."""
     files, faults, listed = {}, {}, [name for name in FILES if name in digests]
     if sum(_size(path / name) for name in listed) > MAX_BYTES:
-        raise BadInput(f"The files of {path} are over the limit of 2 GiB.\n{EXPORT_AGAIN}")
+        raise BadInput(f"The files of {path} are over the limit of 2 GiB.", EXPORT_AGAIN)
     for name in listed:
         try:
             data = read_bytes(path / name)

@@ -30,8 +30,8 @@ class BundleEnvChoice(EnvChoice):
     def __init__(self, saved: Bundle, observed: Sequence[Port], job: Job, seat: Seat) -> None:
         if lacking := [key for key in saved.inexact_settings if key not in job.env_config]:
             raise BadInput(
-                f"The bundle's manifest does not hold the value of the env setting {lacking[0]}.\n"
-                f"""Give it with --env-config '{{"{lacking[0]}": ...}}' or --env-config @FILE."""
+                f"The bundle's manifest does not hold the value of the env setting {lacking[0]}.",
+                f"""Give it with --env-config '{{"{lacking[0]}": ...}}' or --env-config @FILE.""",
             )
         settings = dict(saved.env_settings)
         self._saved_settings, self._observed = saved.env_settings, observed
@@ -53,7 +53,7 @@ class BundleEnvChoice(EnvChoice):
 
     def _choose(self) -> EnvFactory:
         if not (self.typed or self.checkpoint.env):
-            raise names.UnknownEnv("The bundle does not name its env.\nGive it with --env.")
+            raise names.UnknownEnv("The bundle does not name its env.", "Give it with --env.")
         try:
             return super()._choose()
         except names.UnknownEnv as unknown:
@@ -80,8 +80,8 @@ def checked_spaces(
     """The env's observation and action spaces, if they have the arrays that the policy has."""
     if any(cls.__name__ == "MultiAgentEnv" for cls in type(env).__mro__):
         raise BadInput(
-            f"{name} has several agents, and a bundle holds one policy.\n"
-            "Give the checkpoint, or time the policy alone with `rleval latency --no-env`."
+            f"{name} has several agents, and a bundle holds one policy.",
+            "Give the checkpoint, or time the policy alone with `rleval latency --no-env`.",
         )
     observations, actions = from_gym(env.observation_space), from_gym(env.action_space)
     offered = dict(leaves(observations, "obs"))
@@ -125,7 +125,7 @@ def _listed(ports: Sequence[Port]) -> str:
 def _misfit(env: str, kind: str, trained: str, offered: Space) -> BadInput:
     return BadInput(
         f"The {kind} space of {env} does not fit the bundle.\n"
-        f"  bundle: {trained}\n  env:    {offered}\n"
+        f"  bundle: {trained}\n  env:    {offered}",
         "Give the env that it was trained on with --env, with its wrappers (--import) and "
-        "settings (--env-config)."
+        "settings (--env-config).",
     )

@@ -53,15 +53,16 @@ def load_program(data: bytes, target: Target, trust: bool = False) -> torch.nn.M
     except NeedsTrust as error:
         if not trust:
             raise Unsupported(
-                f"{NETWORK_TORCH} holds {error}, which could run any code.\n"
-                "Use --backend onnx, or add --trust if you know where the bundle comes from."
+                f"{NETWORK_TORCH} holds {error}, which could run any code.",
+                "Use --backend onnx, or add --trust if you know where the bundle comes from.",
             ) from None
     except BadInput:
         raise
     except Exception as error:  # a parser fed arbitrary bytes can raise anything
         raise Unsupported(
             f"{NETWORK_TORCH} is damaged, or from a torch whose format is not known "
-            f"({summarize(error, 120)}).\n{EXPORT_AGAIN} --backend onnx does not need it."
+            f"({summarize(error, 120)}).",
+            f"{EXPORT_AGAIN} --backend onnx does not need it.",
         ) from error
     from torch.export.passes import move_to_device_pass
 

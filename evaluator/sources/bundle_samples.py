@@ -66,8 +66,8 @@ class Samples:
             if not same:
                 raise BadInput(
                     "This bundle's network takes preprocessed observations or state, so logged "
-                    "ones cannot be given to it alone.\n"
-                    "`rleval latency --observations` times the whole policy on them."
+                    "ones cannot be given to it alone.",
+                    "`rleval latency --observations` times the whole policy on them.",
                 )
             inputs.append(
                 logged.column(same[0]).astype(port.dtype, copy=False).reshape(-1, *port.shape)

@@ -40,7 +40,7 @@ class BundleNetwork(Model):
 
     def as_torch(self, target: Target) -> "Graph":
         if not self._saved.lists(bundle.NETWORK_TORCH):
-            raise Unsupported(f"This bundle has no {bundle.NETWORK_TORCH}.\nUse --backend onnx.")
+            raise Unsupported(f"This bundle has no {bundle.NETWORK_TORCH}.", "Use --backend onnx.")
         from evaluator.backends.graph import NetworkGraph
         from evaluator.sources.bundle_program import load_program
 
@@ -64,7 +64,7 @@ class BundlePolicy(Model):
         return self._saved.model(bundle.POLICY)
 
     def as_torch(self, target: Target) -> "Graph":
-        raise Unsupported("A bundle has the whole policy only as ONNX.\nUse --backend onnx.")
+        raise Unsupported("A bundle has the whole policy only as ONNX.", "Use --backend onnx.")
 
 
 class BundleSource(Source):

@@ -86,7 +86,7 @@ def _from_main(path: str) -> Any:
         return pkgutil.resolve_name(path)
     except (AttributeError, ValueError) as error:
         raise BadInput(
-            f"There is no {path}.\nDefine it first, or give the class itself."
+            f"There is no {path}.", "Define it first, or give the class itself."
         ) from error
 
 
@@ -97,8 +97,8 @@ def pack(code: CallerCode) -> bytes:
         return bytes(cloudpickle.dumps(code))
     except Exception as error:  # pickling the user's objects can raise anything
         raise BadInput(
-            f"The env or its config cannot be sent to a worker process: {summarize(error)}\n"
-            "Open files and connections inside the env, not in variables that it refers to."
+            f"The env or its config cannot be sent to a worker process: {summarize(error)}",
+            "Open files and connections inside the env, not in variables that it refers to.",
         ) from error
 
 

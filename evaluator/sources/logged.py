@@ -28,7 +28,7 @@ class Logged:
     def split(self) -> tuple["Logged", "Logged"]:
         """Up to a third, to calibrate int8 on, and the rest, to check and time it on."""
         if len(self.first) < 3:
-            raise BadInput(f"{self.name} has too few steps to calibrate int8.\nLog hundreds.")
+            raise BadInput(f"{self.name} has too few steps to calibrate int8.", "Log hundreds.")
         count = min(len(self.first) // 3, MOST_CALIBRATION_STEPS)
         return self._rows(slice(count)), self._rows(slice(count, None))
 
@@ -39,22 +39,20 @@ class Logged:
     def column(self, port: Port) -> np.ndarray:
         wanted = f"The policy takes {port.name} as {port.dtype} {('steps', *port.shape)}."
         if port.name not in self.arrays:
-            raise BadInput(
-                f"{self.name} has {', '.join(self.arrays)}, but no {port.name}.\n{wanted}"
-            )
+            raise BadInput(f"{self.name} has {', '.join(self.arrays)}, but no {port.name}.", wanted)
         array = self.arrays[port.name]
         # An axis of length one, as from a vector env, changes nothing.
         if [n for n in array.shape[1:] if n != 1] != [n for n in port.shape if n != 1]:
-            raise BadInput(f"{port.name} in {self.name} has the shape {array.shape}.\n{wanted}")
+            raise BadInput(f"{port.name} in {self.name} has the shape {array.shape}.", wanted)
         with np.errstate(all="ignore"):
             typed = array.astype(port.dtype, copy=False)
         if typed.dtype.kind != "f" and not np.array_equal(typed, array):
-            raise BadInput(f"{port.name} in {self.name} does not fit {port.dtype}.\n{wanted}")
+            raise BadInput(f"{port.name} in {self.name} does not fit {port.dtype}.", wanted)
         # One array of several may hold infinity, since action masks do.
         if typed.size and len(self.arrays) == 1 and np.isinf([typed.min(), typed.max()]).any():
             raise BadInput(
-                f"{port.name} in {self.name} holds numbers that are infinite as {port.dtype}.\n"
-                "Leave those steps out of the file."
+                f"{port.name} in {self.name} holds numbers that are infinite as {port.dtype}.",
+                "Leave those steps out of the file.",
             )
         return typed.reshape(len(array), *port.shape)
 
@@ -64,7 +62,7 @@ def read_logged(path: Path, inputs: Sequence[str] = ()) -> Logged:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise BadInput(f"{path} unpacks to over 1 GiB.\nA few thousand steps are enough.")
+                raise BadInput(f"{path} unpacks to over 1 GiB.", "A few thousand steps are enough.")
             arrays = {
                 name: np.lib.format.read_array(archive.open(member))
                 for member in archive.namelist()
@@ -76,21 +74,21 @@ def read_logged(path: Path, inputs: Sequence[str] = ()) -> Logged:
     except BadInput:
         raise
     except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror or error}.\n{SAVE_AS}") from error
+        raise BadInput(f"Cannot read {path}: {error.strerror or error}.", SAVE_AS) from error
     except Exception as error:  # a parser fed arbitrary bytes can raise anything
         raise BadInput(
-            f"{path} is not an .npz file of numbers ({summarize(error, 120)}).\n{SAVE_AS}"
+            f"{path} is not an .npz file of numbers ({summarize(error, 120)}).", SAVE_AS
         ) from error
     first, reward = arrays.pop("first", None), arrays.pop(REWARD, None)
     if not arrays:
-        raise BadInput(f"{path} has no array named obs; it has {names or 'none'}.\n{SAVE_AS}")
+        raise BadInput(f"{path} has no array named obs; it has {names or 'none'}.", SAVE_AS)
     steps = max(len(array) if array.ndim else 0 for array in arrays.values())
     extras = [np.zeros(steps, bool) if each is None else each.ravel() for each in (first, reward)]
     for name, array in (*arrays.items(), *zip(("first", REWARD), extras, strict=True)):
         if not steps or array.shape[:1] != (steps,):
-            raise BadInput(f"{name} in {path} is not one row for each of {steps} steps.\n{SAVE_AS}")
+            raise BadInput(f"{name} in {path} is not one row for each of {steps} steps.", SAVE_AS)
         if array.dtype.kind not in "biuf" or np.isnan(array).any():
-            raise BadInput(f"{name} in {path} holds NaN, or is not numbers.\n{SAVE_AS}")
+            raise BadInput(f"{name} in {path} holds NaN, or is not numbers.", SAVE_AS)
     if np.isinf(extras[1]).any():
-        raise BadInput(f"{REWARD} in {path} holds infinity.\nLeave those steps out of the file.")
+        raise BadInput(f"{REWARD} in {path} holds infinity.", "Leave those steps out of the file.")
     return Logged(path.name, arrays, extras[0].astype(bool), extras[1])

@@ -56,7 +56,7 @@ def check_range(logged: Logged, arrays: Iterable[tuple[str, Space]]) -> list[Not
         if space.kind in ("discrete", "multidiscrete"):
             lowest, highest = values.min(0) - space.start, values.max(0) - space.start
             if np.any(lowest < 0) or np.any(highest >= space.choices):
-                raise BadInput(f"{name} in {logged.name} has values outside {space}.\n{fix}")
+                raise BadInput(f"{name} in {logged.name} has values outside {space}.", fix)
         elif (
             space.kind == "box" and values.size and (beyond := _widths_beyond(values, space)).any()
         ):
@@ -66,7 +66,7 @@ def check_range(logged: Logged, arrays: Iterable[tuple[str, Space]]) -> list[Not
             )
             many_are_far = np.mean(beyond > FAR_FOR_MANY_STEPS) > MANY_STEPS
             if many_are_far or beyond.max() > FAR_FOR_ONE_STEP:
-                raise BadInput(f"{ranges}. That is far outside it.\n{fix}")
+                raise BadInput(f"{ranges}. That is far outside it.", fix)
             outside = f"{np.count_nonzero(beyond):,} of {len(beyond):,} steps lie outside it"
             notes.append(Note("outside-space", f"{ranges}. {outside}, and are used as they are."))
     return notes

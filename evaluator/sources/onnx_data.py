@@ -34,10 +34,10 @@ def parse(data: bytes, name: str, fix: str) -> Any:
         model = onnx.load_from_string(data)
     except Exception as error:  # a parser fed arbitrary bytes can raise anything
         raise BadInput(
-            f"{name} is truncated, damaged or no ONNX model ({summarize(error, 120)}).\n{fix}"
+            f"{name} is truncated, damaged or no ONNX model ({summarize(error, 120)}).", fix
         ) from error
     if not (model.graph.output and model.opset_import):
-        raise BadInput(f"{name} is truncated, damaged or no ONNX model: it has no graph.\n{fix}")
+        raise BadInput(f"{name} is truncated, damaged or no ONNX model: it has no graph.", fix)
     return model
 
 

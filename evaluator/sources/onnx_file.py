@@ -84,26 +84,26 @@ def open_onnx_file(path: Path) -> OnnxFile:
     from evaluator.sources import onnx_batch, onnx_data
 
     if not path.exists():
-        raise BadInput(f"{path} does not exist.\nCheck the path.")
+        raise BadInput(f"{path} does not exist.", "Check the path.")
     try:
         data = read_bytes(path)
     except BadInput as error:
         cause, _, fix = str(error).partition("\n")
-        raise BadInput(f"{cause}\n{COPY_AGAIN if 'checkpoint' in fix else fix}") from error
+        raise BadInput(cause, f"{COPY_AGAIN if 'checkpoint' in fix else fix}") from error
     model = onnx_data.parse(data, str(path), COPY_AGAIN)
     if external := onnx_data.external_tensors(model):
         _take_in(external, path, MAX_BYTES - len(data))
         data = model.SerializeToString()
     inputs, outputs = onnx_data.signatures(model)
     if not inputs:
-        raise BadInput(f"{path} has no input.\nGive a network that takes observations.")
+        raise BadInput(f"{path} has no input.", "Give a network that takes observations.")
     try:
         weights = onnx_data.weight_shapes(model)
         saved = OnnxFile(path, data, inputs, outputs, onnx_data.precision_of(model), weights)
         if saved.batch_name is None:
             saved.batch, saved.batch_is_guess = onnx_batch.fixed_batch(model, inputs[0], outputs)
     except Exception as error:  # the model's nodes can hold anything
-        raise BadInput(f"{path} is damaged ({summarize(error, 120)}).\n{COPY_AGAIN}") from error
+        raise BadInput(f"{path} is damaged ({summarize(error, 120)}).", COPY_AGAIN) from error
     return saved
 
 
@@ -118,8 +118,8 @@ def _take_in(tensors: list[Any], path: Path, room: int) -> None:
             room -= info.length or (file.stat().st_size if file.is_file() else 0)
             if room < 0:
                 raise BadInput(
-                    f"{path} with its external weights is over the limit of 2 GiB.\n"
-                    "Time a smaller network."
+                    f"{path} with its external weights is over the limit of 2 GiB.",
+                    "Time a smaller network.",
                 )
         for tensor in tensors:
             external_data_helper.load_external_data_for_tensor(tensor, str(path.parent))
@@ -130,5 +130,6 @@ def _take_in(tensors: list[Any], path: Path, room: int) -> None:
     except Exception as error:  # the model's entries can hold anything
         raise BadInput(
             f"{path} keeps weights in another file, which cannot be read "
-            f"({summarize(error, 200)}).\nPut that file in the same folder as the model."
+            f"({summarize(error, 200)}).",
+            "Put that file in the same folder as the model.",
         ) from error

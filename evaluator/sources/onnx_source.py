@@ -62,7 +62,7 @@ class FileNetwork(Model):
         return self._saved.data
 
     def as_torch(self, target: Target) -> "Graph":
-        raise Unsupported("An ONNX file has no torch form.\nUse --backend onnx.")
+        raise Unsupported("An ONNX file has no torch form.", "Use --backend onnx.")
 
 
 class OnnxSource(Source):
@@ -91,8 +91,8 @@ class OnnxSource(Source):
         name, saved = signature.name, self._saved
         if signature.dtype is None or signature.axes is None:
             raise BadInput(
-                f"The input {name} of {saved.path} is not an array of numbers with known axes.\n"
-                "Export the network with plain tensors as its inputs."
+                f"The input {name} of {saved.path} is not an array of numbers with known axes.",
+                "Export the network with plain tensors as its inputs.",
             )
         batch_axis = saved.batch_axis(signature)
         axes = [axis for i, axis in enumerate(signature.axes) if i != batch_axis]
@@ -112,7 +112,8 @@ class OnnxSource(Source):
         if math.prod(shape) > MAX_NUMBERS:
             raise BadInput(
                 f"The input {name} of {saved.path} has the shape {shape}, over the limit of "
-                f"{MAX_NUMBERS:,} numbers.\nCheck the shape that it was exported with."
+                f"{MAX_NUMBERS:,} numbers.",
+                "Check the shape that it was exported with.",
             )
         return FilePort(name, shape, signature.dtype, batch_axis=batch_axis)
 
@@ -125,8 +126,8 @@ class OnnxSource(Source):
             session = open_session(saved.data, Target("onnx"), None)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise BadInput(
-                f"ONNX Runtime cannot load {saved.path}: {summarize(error, 240)}\n"
-                "Export it again with standard operators, or install a newer ONNX Runtime."
+                f"ONNX Runtime cannot load {saved.path}: {summarize(error, 240)}",
+                "Export it again with standard operators, or install a newer ONNX Runtime.",
             ) from error
         (arrays,) = self._rollout(self._logged).batches(saved.batch or 1, 1)
         try:
@@ -136,8 +137,8 @@ class OnnxSource(Source):
             if self._unknown_axes:
                 inputs = f"with its free axes ({'; '.join(self._unknown_axes)}) at length 1"
             raise BadInput(
-                f"The network fails {inputs}: {summarize(error, 240)}\n"
-                "Give it inputs as it gets them in use, with --observations."
+                f"The network fails {inputs}: {summarize(error, 240)}",
+                "Give it inputs as it gets them in use, with --observations.",
             ) from error
 
     def record(self, steps: int) -> dict[str, Recording]:
@@ -149,8 +150,8 @@ class OnnxSource(Source):
             raise needs_real_inputs(has_env=False)
         if self._saved.batch:
             raise Unsupported(
-                "int8 is made only from a model whose batch size is free.\n"
-                "Export it with a dynamic batch axis."
+                "int8 is made only from a model whose batch size is free.",
+                "Export it with a dynamic batch axis.",
             )
         return {self.chosen: self._rollout(self._held_out)}
 
@@ -196,8 +197,8 @@ def _match_columns(saved: OnnxFile, logged: Logged) -> dict[str, str]:
     if not columns:
         names = ", ".join(each.name for each in saved.inputs)
         raise BadInput(
-            f"{logged.name} has {', '.join(logged.arrays)}, and the network takes {names}.\n"
-            "Save one array for each input, under the input's name."
+            f"{logged.name} has {', '.join(logged.arrays)}, and the network takes {names}.",
+            "Save one array for each input, under the input's name.",
         )
     return columns
 

@@ -92,12 +92,12 @@ class Source(ABC):
 
 
 def _no_rllib() -> Unsupported:
-    return Unsupported("Only a checkpoint can run in RLlib.\nUse --backend onnx.")
+    return Unsupported("Only a checkpoint can run in RLlib.", "Use --backend onnx.")
 
 
 def needs_real_inputs(has_env: bool = True) -> Unsupported:
     sources = "the env with --env, or logged ones" if has_env else "logged ones"
     return Unsupported(
-        "int8 must be calibrated on real observations, and there are none.\n"
-        f"Give {sources} with --observations."
+        "int8 must be calibrated on real observations, and there are none.",
+        f"Give {sources} with --observations.",
     )

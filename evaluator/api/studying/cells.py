@@ -104,8 +104,8 @@ def _labels(paths: Sequence[Path], given: Sequence[str]) -> list[str]:
     if given:
         if not len(given) == len(set(given)) == len(paths):
             raise BadInput(
-                f"--label has {len(set(given))} different names for {len(paths)} checkpoints.\n"
-                "Give one for each, in their order. An experiment counts as its trials."
+                f"--label has {len(set(given))} different names for {len(paths)} checkpoints.",
+                "Give one for each, in their order. An experiment counts as its trials.",
             )
         return list(plain(list(given)))
     readable: dict[int, Named] = {}

@@ -38,8 +38,10 @@ def conclude(folder: Path, index: Result, cells: Sequence[Cell], options: Option
     index.details["has_report"] = True
     files.write_reports(folder, index, commands, [parts[cell] for cell in cells])
     index.save(folder / files.INDEX)
-    if message := index.error or (gate and gate.failure()):
-        raise RunFailed(message).carrying(index)
+    if failed:
+        raise RunFailed(index.error or "").carrying(index)
+    if gate and (failure := gate.failure()):
+        raise failure.carrying(index)
     return index
 
 

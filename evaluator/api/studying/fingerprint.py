@@ -51,7 +51,7 @@ def fingerprint(saved: Saved, options: Options, first_config: str | None = None)
             with file.open("rb") as opened:
                 hashlib.file_digest(opened, lambda: digest)
         except OSError as error:
-            raise BadInput(f"Cannot read {file}: {error.strerror}.\nCheck the path.") from error
+            raise BadInput(f"Cannot read {file}: {error.strerror}.", "Check the path.") from error
     digest.update((options.address or "").encode())
     if (config := config_digest(options.env_config)) != (first_config or config_digest(None)):
         digest.update(config.encode())

@@ -48,16 +48,16 @@ def held(folder: Path) -> Iterator[None]:
     try:
         others = folder.exists() and any(file.name != LOCK for file in folder.iterdir())
         if others and not (folder / INDEX).exists():
-            raise BadInput(f"--out {folder} holds other files.\nGive a new or empty folder.")
+            raise BadInput(f"--out {folder} holds other files.", "Give a new or empty folder.")
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
         raise BadInput(
-            f"Another study is running in {folder}.\nWait for it to end, or give another --out."
+            f"Another study is running in {folder}.", "Wait for it to end, or give another --out."
         ) from None
     except OSError as error:
         raise BadInput(
-            f"Cannot write --out {folder}: {error.strerror}.\nGive another folder."
+            f"Cannot write --out {folder}: {error.strerror}.", "Give another folder."
         ) from error
     try:
         yield
@@ -74,8 +74,8 @@ def open_index(folder: Path, paths: Sequence[PathLike], options: Options) -> Res
     earlier = load(folder / INDEX) if (folder / INDEX).exists() else None
     if earlier and earlier.options | {"env_config": None} != settings | {"env_config": None}:
         raise BadInput(
-            f"{folder} holds a study with other flags.\n"
-            f"Resume it with the command in {folder / 'command.txt'}, or give another --out."
+            f"{folder} holds a study with other flags.",
+            f"Resume it with the command in {folder / 'command.txt'}, or give another --out.",
         )
     check_writable(folder / INDEX, "--out")
     index = Result(command="study", status="partial", options=settings)

@@ -56,7 +56,7 @@ def joined(cells: Sequence[Cell], options: Options) -> tuple[Result, Gate | None
     usable = {cell: _relabelled(each, cell) for cell, each in results.items() if measured(each)}
     whole = Result(command=cells[0].scenario.name)
     if failed := {cell: each for cell, each in results.items() if not cell.is_finished}:
-        causes = {cell: (each.error or "").partition("\n")[0] for cell, each in failed.items()}
+        causes = {cell: each.error_cause for cell, each in failed.items()}
         whole.status = "partial"
         whole.error = " ".join(f"{cell.entry.label}: {cause}" for cell, cause in causes.items())
     unjudged = [f"{cell.entry.label} failed" for cell in failed]

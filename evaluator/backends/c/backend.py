@@ -2,6 +2,7 @@
 
 from evaluator.backends.backend import Backend, Calibration, Engines, Model
 from evaluator.backends.engine import Target
+from evaluator.errors import Unsupported
 
 
 class CBackend(Backend):
@@ -9,11 +10,11 @@ class CBackend(Backend):
 
     fuses = True
 
-    def why_not(self, target: Target) -> str | None:
+    def why_not(self, target: Target) -> Unsupported | None:
         if target.on_gpu:
-            return "c runs on a CPU only.\nUse --device cpu."
+            return Unsupported("c runs on a CPU only.", "Use --device cpu.")
         if target.threads > 1:
-            return "c runs on one thread.\nUse --threads 1."
+            return Unsupported("c runs on one thread.", "Use --threads 1.")
         return super().why_not(target)
 
     def prepare(self, target: Target) -> None:

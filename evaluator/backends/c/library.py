@@ -46,8 +46,8 @@ def compiler() -> list[str]:
     command = shlex.split(os.environ.get("CC", "")) or ["cc"]
     if not shutil.which(command[0]):
         raise Unsupported(
-            f"--backend c needs a C compiler, and {command[0]} is not on the PATH.\n"
-            "Install gcc or clang, or name one in the CC environment variable."
+            f"--backend c needs a C compiler, and {command[0]} is not on the PATH.",
+            "Install gcc or clang, or name one in the CC environment variable.",
         )
     return command
 
@@ -77,13 +77,13 @@ def compile_program(program: Program) -> Any:
         except subprocess.CalledProcessError as error:
             said = " ".join(error.stderr.split())[:300] or f"exit code {error.returncode}"
             raise Unsupported(
-                f"{command[0]} could not compile the generated C: {said}\n"
-                "Name a working gcc or clang in the CC environment variable, or use --backend onnx."
+                f"{command[0]} could not compile the generated C: {said}",
+                "Name a working gcc or clang in the variable CC, or use --backend onnx.",
             ) from error
         except OSError as error:
             raise Unsupported(
-                f"The generated C cannot be built and loaded: {summarize(error)}\n"
-                "Set TMPDIR to a folder with free space from which programs may run."
+                f"The generated C cannot be built and loaded: {summarize(error)}",
+                "Set TMPDIR to a folder with free space from which programs may run.",
             ) from error
     run.restype = None
     return run
@@ -104,7 +104,8 @@ class CEngine(Engine):
         if batch > 1 and not translation.takes_batches:
             raise Unsupported(
                 f"C cannot run this network on a batch of {batch}: the first axis of an input or "
-                "output is not the batch.\nUse --backend onnx."
+                "output is not the batch.",
+                "Use --backend onnx.",
             )
         self._results = {}
         for name, output in zip(translation.output_names, translation.program.outputs, strict=True):

@@ -54,8 +54,8 @@ def translate(model: bytes, ports: Sequence[Port]) -> Translation:
 
 def not_generated(why: str) -> Unsupported:
     return Unsupported(
-        f"C is generated for fully connected and recurrent networks, and not for this one: {why}.\n"
-        "Use --backend onnx."
+        f"C is generated for fully connected and recurrent networks, and not for this one: {why}.",
+        "Use --backend onnx.",
     )
 
 

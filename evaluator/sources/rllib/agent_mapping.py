@@ -71,7 +71,7 @@ def map_agents(
         observation, action = offered[0] or trained[0], offered[1] or trained[1]
         if not (observation and action):
             raise BadInput(
-                f"Neither {name} nor the checkpoint has spaces.\nDeclare them in the env."
+                f"Neither {name} nor the checkpoint has spaces.", "Declare them in the env."
             )
         spaces[agent] = observation, action
     mapping = AgentMapping(multi_agent, policy_of, list(used), spaces)
@@ -88,8 +88,8 @@ def map_agents(
 def only_policy(checkpoint: Checkpoint, policy: str | None) -> str:
     if policy is None and len(checkpoint.policies) > 1:
         raise BadInput(
-            f"The checkpoint has several policies: {', '.join(checkpoint.policies)}.\n"
-            "Pick one with --policy ID."
+            f"The checkpoint has several policies: {', '.join(checkpoint.policies)}.",
+            "Pick one with --policy ID.",
         )
     return policy or next(iter(checkpoint.policies))
 
@@ -121,7 +121,9 @@ def _policy_chooser(
         for pattern, mapped in patterns:
             if str(agent) == pattern or fnmatchcase(str(agent), pattern):
                 return mapped
-        raise BadInput(f"No --map matches the agent {agent}.\nAdd --map {agent}=POLICY. {choices}")
+        raise BadInput(
+            f"No --map matches the agent {agent}.", f"Add --map {agent}=POLICY. {choices}"
+        )
 
     if patterns:
         return by_pattern
@@ -133,9 +135,10 @@ def _policy_chooser(
     try:
         function = code.find(checkpoint.config.get("policy_mapping_fn"), "policy mapping")
     except MissingCode as error:
-        cause = str(error).partition("\n")[0]
         trust = "" if code.trust else " Or add --trust to run the checkpoint's own mapping."
-        raise BadInput(f"The checkpoint has several policies. {cause}\n{fix}{trust}") from error
+        raise BadInput(
+            f"The checkpoint has several policies. {error.cause}", f"{fix}{trust}"
+        ) from error
 
     played: Counter[str] = Counter()
 
@@ -143,10 +146,10 @@ def _policy_chooser(
         try:
             answers = _possible_policies(function, agent)
         except Exception as error:  # the checkpoint's code can raise anything
-            raise BadInput(f"The policy mapping failed: {summarize(error)}\n{fix}") from error
+            raise BadInput(f"The policy mapping failed: {summarize(error)}", fix) from error
         saved = [name for name in checkpoint.policies if name in answers]
         if not saved:
-            raise BadInput(f"The mapping gives {agent} the unsaved policy {min(answers)}.\n{fix}")
+            raise BadInput(f"The mapping gives {agent} the unsaved policy {min(answers)}.", fix)
         if len(answers) > 1:
             varying.append(agent)
         # The least used so far: the same in every process, and as many policies as possible play.

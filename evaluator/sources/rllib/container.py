@@ -42,8 +42,9 @@ def _require_all_saved(container: Any, saved: list[str], has_own_state: bool) ->
     if unsaved:
         raise BadInput(
             f"The MultiRLModule {type(container).__name__} builds {unsaved[0]}, whose weights are "
-            "not in the checkpoint.\n--import the version that it was trained with. RLlib saves "
-            "only the modules of `rl_module_specs`."
+            "not in the checkpoint.",
+            "--import the version that it was trained with. RLlib saves "
+            "only the modules of `rl_module_specs`.",
         )
 
 
@@ -54,6 +55,6 @@ def _weights_of(part: Any) -> list[Any]:
 def only_as_a_whole(saved: ContainerSpec) -> Unsupported:
     return Unsupported(
         f"The policies act through the MultiRLModule {short_name(saved.cls)}, so none of their "
-        "networks can run alone or be exported.\n"
-        "Time them in their env, with `latency` or `throughput` and --backend rllib."
+        "networks can run alone or be exported.",
+        "Time them in their env, with `latency` or `throughput` and --backend rllib.",
     )

@@ -53,7 +53,7 @@ class EnvChoice:
             return self._custom(getattr(self.typed, "__name__", "the given env"), self.typed)
         wanted = self.typed or self.checkpoint.env
         if wanted is None:
-            raise names.UnknownEnv("The checkpoint does not name its env.\nGive it with --env.")
+            raise names.UnknownEnv("The checkpoint does not name its env.", "Give it with --env.")
         if isinstance(wanted, str):
             if creator := _registered(wanted):
                 return self._custom(wanted, creator)
@@ -69,7 +69,7 @@ class EnvChoice:
         found = getattr(importlib.import_module(wanted.module), wanted.name, None)
         if not callable(found):
             raise BadInput(
-                f"{wanted.module} has no class {wanted.name}.\nCheck --env {self.typed}."
+                f"{wanted.module} has no class {wanted.name}.", f"Check --env {self.typed}."
             )
         return found
 
@@ -80,7 +80,7 @@ class EnvChoice:
             return EnvFactory(name, config, lambda arguments, _: creator(**arguments))
         if not _takes_an_argument(creator):
             if self.overrides:
-                raise BadInput(f"{name} takes no env config.\nLeave out --env-config.")
+                raise BadInput(f"{name} takes no env config.", "Leave out --env-config.")
             return EnvFactory(name, self._config(name, use_saved=False), lambda *_: creator())
 
         def create(config: dict[str, Any], slot: int) -> Any:
@@ -130,8 +130,8 @@ class EnvChoice:
         if not self.code.trust and (keys := saved & set(needs.OUTREACHING_ENV_SETTINGS)):
             key = min(keys)
             raise MissingCode(
-                f"The checkpoint's env config makes {name} load {key}={plain(config[key])!r}.\n"
-                f"Add --trust, or give {key} yourself with --env-config."
+                f"The checkpoint's env config makes {name} load {key}={plain(config[key])!r}.",
+                f"Add --trust, or give {key} yourself with --env-config.",
             )
         if "render_mode" in saved and str(config["render_mode"]) == "human":
             del config["render_mode"]

@@ -42,8 +42,8 @@ def build_module(spec: PolicySpec, code: UserCode) -> Any:
     module = cls(**arguments)
     if not isinstance(module, torch.nn.Module):
         raise BadInput(
-            f"The module of {spec.id}, {cls.__name__}, is not a torch module.\n"
-            "Map its agents to another policy with --map."
+            f"The module of {spec.id}, {cls.__name__}, is not a torch module.",
+            "Map its agents to another policy with --map.",
         )
     load_module(module, spec)
     return module

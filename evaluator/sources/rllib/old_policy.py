@@ -144,8 +144,8 @@ def _policy_class(spec: PolicySpec, config: Any, code: UserCode) -> Any:
     for method in ACTING_METHODS:
         if getattr(own, method, None) is not getattr(stock, method, None):
             raise BadInput(
-                f"The policy class {own.__name__} has its own {method}, which is not supported.\n"
-                f"Move its work into the model or the action distribution. {settings.ONLY_FORWARD}"
+                f"The policy class {own.__name__} has its own {method}, which is not supported.",
+                f"Move its work into the model or the action distribution. {settings.ONLY_FORWARD}",
             )
     return own
 
@@ -214,8 +214,8 @@ def _registered(category: str, name: str, role: str) -> Any:
     found = ray_internals.registered(category, name)
     if found is None:
         raise MissingCode(
-            f"The checkpoint's {role} {name!r} is a registered name, and nothing registers it.\n"
-            "Add --import with the file that calls ModelCatalog.register_custom_... for it."
+            f"The checkpoint's {role} {name!r} is a registered name, and nothing registers it.",
+            "Add --import with the file that calls ModelCatalog.register_custom_... for it.",
         )
     return found
 
@@ -229,7 +229,8 @@ def _refuse_other_views(spec: PolicySpec, policy: Any) -> None:
         ):
             raise BadInput(
                 f"The model of {spec.id} reads the trajectory view {name!r}, which is not "
-                "supported.\nSee docs/checkpoints.md for what loads."
+                "supported.",
+                "See docs/checkpoints.md for what loads.",
             )
 
 

@@ -77,7 +77,7 @@ class OldStack(RllibPolicies):
         observations, actions = offered or saved
         if not (observations and actions):
             raise BadInput(
-                f"The spaces of {policy} are unknown.\nDeclare the env's possible_agents."
+                f"The spaces of {policy} are unknown.", "Declare the env's possible_agents."
             )
         return observations, actions
 
@@ -95,7 +95,7 @@ class OldStack(RllibPolicies):
         for name, rebuilt in self.policies.items():
             if explore and (kind := rebuilt.unknown_exploration):
                 raise BadInput(
-                    f"{name} explores by {kind}, which is not supported.\nDrop --explore."
+                    f"{name} explores by {kind}, which is not supported.", "Drop --explore."
                 )
 
     def agent(self, size: int, explore: bool) -> Agent:

@@ -27,6 +27,7 @@ from evaluator.sources.rllib.tensorflow import has_separate_value_branch
 from evaluator.sources.rllib.user_code import UserCode
 from evaluator.sources.rllib.weights import within_saved_size
 
+WITHOUT_ENV = "`rleval latency --no-env` times the policy without its env."
 ON_THE_CPU = Target("rllib")
 FULLY_CONNECTED = Ref("ray.rllib.models.torch.fcnet", "FullyConnectedNetwork")
 
@@ -61,9 +62,9 @@ def in_env(
         factory = choice.factory()
         env = factory.make(0)
     except BadInput as error:
-        if not (choice.typed or choice.overrides):
-            error.args = (f"{error}\n`rleval latency --no-env` times the policy without its env.",)
-        raise
+        if choice.typed or choice.overrides:
+            raise
+        raise error.with_another_fix(WITHOUT_ENV) from error
     about = factory.describe(env)
     mapping = map_agents(checkpoint, env, about.name, choice.code, policy, patterns)
     if checkpoint.container and not mapping.multi_agent:
@@ -119,7 +120,7 @@ def _require_runnable(checkpoint: Checkpoint, policies: list[str], whole_path: b
     for name in policies:
         spec = checkpoint.policies[name]
         if why := needs.refusal(spec) or (spec.network_only if whole_path else None):
-            raise BadInput(why)
+            raise why
 
 
 def _assume_spaces(spec: PolicySpec) -> tuple[Space, Space]:
@@ -128,7 +129,8 @@ def _assume_spaces(spec: PolicySpec) -> tuple[Space, Space]:
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:  # from a saved setting
         raise BadInput(
             f"The spaces of {spec.id} were not saved, and its config and weights do not tell "
-            f"them ({summarize(error, 120)}).\nGive its env with --env."
+            f"them ({summarize(error, 120)}).",
+            "Give its env with --env.",
         ) from error
 
 
@@ -156,12 +158,12 @@ def _stack(
         raise
     except Exception as error:  # saved settings and the user's classes can raise anything
         if fix := installation.fix_for_untested_ray():
-            message = f"The policy cannot be rebuilt: {summarize(error)}\n{fix}"
-            raise ray_internals.RayMismatch(message) from error
+            cause = f"The policy cannot be rebuilt: {summarize(error)}"
+            raise ray_internals.RayMismatch(cause, fix) from error
         raise BadInput(
-            f"The policy cannot be rebuilt from this checkpoint: {summarize(error)}\n"
+            f"The policy cannot be rebuilt from this checkpoint: {summarize(error)}",
             "If it has custom classes, --import the version that it was trained with. "
-            "--verbose shows where it failed."
+            "--verbose shows where it failed.",
         ) from error
 
 

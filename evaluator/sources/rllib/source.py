@@ -139,11 +139,12 @@ class CheckpointSource(Source):
                 continue
             if self.chosen in rebuilt.stack.mapping.policies:
                 return rebuilt
-            problem = BadInput(f"No agent plays {self.chosen}.\nGive it one with --map.")
+            problem = BadInput(f"No agent plays {self.chosen}.", "Give it one with --map.")
         if job.env or job.env_config or job.patterns:
             raise problem
-        cause = str(problem).partition("\n")[0]
-        note = f"The inputs are seeded random ones; give --env for real observations. {cause}"
+        note = (
+            f"The inputs are seeded random ones; give --env for real observations. {problem.cause}"
+        )
         self.notes.append(Note("synthetic-inputs", note))
         return self._without_env(target)
 
@@ -193,7 +194,7 @@ class CheckpointSource(Source):
             try:
                 callbacks = rebuild.callback_settings(self._checkpoint, self._code)
             except MissingCode as error:
-                raise Unsupported(str(error)) from error
+                raise Unsupported(error.cause, error.fix) from error
             self.callbacks = callback_names(self._checkpoint.config)
         return self._policies.sampler(size, self._job.explore, callbacks)
 
@@ -230,7 +231,8 @@ class CheckpointSource(Source):
         if silent := [policy for policy in self._mapping.policies if policy not in recorded]:
             raise Unsupported(
                 f"The policy {silent[0]} never acted while RLlib was recorded, so its lean path "
-                "cannot be checked.\nUse --backend rllib, or --map its agents to another policy."
+                "cannot be checked.",
+                "Use --backend rllib, or --map its agents to another policy.",
             )
 
     def fixed_batch(self, size: int) -> int | None:

@@ -68,8 +68,8 @@ class UserCode:
             return "cpu"
         if not self.trust:
             raise MissingCode(
-                f"The checkpoint's {role} is a pickled {label(value)} object.\n"
-                "Add --trust to let the checkpoint build it."
+                f"The checkpoint's {role} is a pickled {label(value)} object.",
+                "Add --trust to let the checkpoint build it.",
             )
         return self.find(value, role)
 
@@ -118,8 +118,8 @@ def _import(entry: Import) -> Any:
         return importlib.import_module(entry.module)
     except (Exception, SystemExit) as error:
         raise BadInput(
-            f"--import {entry.module} failed: {summarize(error)}\n"
-            'Install what it needs, and keep training code under `if __name__ == "__main__":`.'
+            f"--import {entry.module} failed: {summarize(error)}",
+            'Install what it needs, and keep training code under `if __name__ == "__main__":`.',
         ) from error
     finally:
         sys.dont_write_bytecode = before
@@ -131,20 +131,21 @@ def _missing(saved: Any, role: str, problem: Exception | None) -> MissingCode:
         if saved.module.startswith("ray.rllib.examples.") and not problem:
             return MissingCode(
                 f"The checkpoint's {role} is {saved}, one of RLlib's examples, which can act on "
-                f"files that the checkpoint names.\nAdd `--import {saved.module}`, or --trust."
+                "files that the checkpoint names.",
+                f"Add `--import {saved.module}`, or --trust.",
             )
         source = "FILE" if saved.module == "__main__" else saved.module
         return MissingCode(
-            f"The checkpoint's {role} is {saved}, which was not found in the imported code.\n"
-            f"Add `--import {source}`, or --import the file that defines {name}."
+            f"The checkpoint's {role} is {saved}, which was not found in the imported code.",
+            f"Add `--import {source}`, or --import the file that defines {name}.",
         )
     if problem:
         cause = str(problem) if isinstance(problem, ForeignBytecode) else summarize(problem)
         return MissingCode(
-            f"The checkpoint's embedded {role} {name} cannot run: {cause}.\n"
-            f"Copy its source to a file, and --import that."
+            f"The checkpoint's embedded {role} {name} cannot run: {cause}.",
+            "Copy its source to a file, and --import that.",
         )
     return MissingCode(
-        f"The checkpoint's {role} {name} is code embedded in the checkpoint.\n"
-        f"Add --trust to run it, or --import a file that defines {name}."
+        f"The checkpoint's {role} {name} is code embedded in the checkpoint.",
+        f"Add --trust to run it, or --import a file that defines {name}.",
     )

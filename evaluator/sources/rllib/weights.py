@@ -56,11 +56,13 @@ def load_weights(
 
 
 def mismatch(spec: PolicySpec, problems: Sequence[str]) -> BadInput:
-    listed = "".join(f"\n  {problem}" for problem in problems[:4])
-    more = f"\n  and {len(problems) - 4} more" if len(problems) > 4 else ""
+    listed = [f"  {problem}" for problem in problems[:4]]
+    if len(problems) > 4:
+        listed.append(f"  and {len(problems) - 4} more")
     return BadInput(
-        f"The weights of {spec.id} do not fit the rebuilt network:{listed}{more}\n"
-        "If it has a custom model, --import the version that it was trained with."
+        f"The weights of {spec.id} do not fit the rebuilt network.",
+        "If it has a custom model, --import the version that it was trained with.",
+        listed,
     )
 
 

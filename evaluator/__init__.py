@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed
+from evaluator.messages.errors import BadInput, Interrupted, RlevalError, RunFailed
+from evaluator.options.scenario_table import SCENARIOS as _SCENARIOS
 from evaluator.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `rleval --help` imports only click.
-    if name not in __all__:
+    if name not in __all__ and name not in _SCENARIOS:
         raise AttributeError(f"module 'evaluator' has no attribute {name!r}")
     from importlib import import_module
 

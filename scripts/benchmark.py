@@ -8,13 +8,13 @@ Prints a Markdown table per section, and exits 1 if a target is missed.
 import argparse
 import sys
 
-from evaluator.offline import stay_offline
+from evaluator.system.offline import stay_offline
 
 stay_offline()
 
 from benchmarks import accuracy, calibration, deployment, footprint, pairing, scaling, speed
 
-from evaluator.machine import describe_machine
+from evaluator.result.machine import describe_machine
 
 SECTIONS = {
     "policies": pairing.policies,

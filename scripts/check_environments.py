@@ -23,7 +23,7 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from evaluator.installation import NEWEST_RAY, OLDEST_RAY
+from evaluator.system.installation import NEWEST_RAY, OLDEST_RAY
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = Path(os.environ.get("ENVIRONMENTS") or ROOT / ".environments").resolve()
@@ -132,7 +132,8 @@ def build(environment: Environment) -> None:
         case "git":
             shutil.rmtree(environment.prefix, ignore_errors=True)
             environment.create()
-            environment.install(f"rleval[all] @ git+{ROOT.as_uri()}")
+            # Older releases of pip take no URL without a host.
+            environment.install(f"rleval[all] @ git+file://localhost{ROOT.as_posix()}")
         case version:
             # The libraries of .venv come after its own, so pip adds only what this Ray changes.
             environment.create("--without-pip")

@@ -9,7 +9,7 @@ import tempfile
 import types
 from pathlib import Path
 
-from evaluator.offline import stay_offline
+from evaluator.system.offline import stay_offline
 
 stay_offline()
 

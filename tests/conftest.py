@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from evaluator.offline import stay_offline
-from evaluator.quick_import import without_collecting
+from evaluator.system.offline import stay_offline
+from evaluator.system.quick_import import without_collecting
 
 stay_offline()
 os.environ["RLEVAL_WARMUP_SECONDS"] = "0.05"

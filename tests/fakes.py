@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from evaluator.analysis.summary import summarize_runs
 from evaluator.measure.agent import Agent
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop, forward_loop
 from evaluator.measure.samples import RunLog, Work
 from evaluator.measure.timed_env import TimedEnv
+from evaluator.options.scenario_table import find_scenario
 from evaluator.result.model import Result, Run
-from evaluator.scenarios import SCENARIOS
+from evaluator.scenarios.scenario import summarize_runs
 
 US = 1000
 
@@ -83,10 +83,16 @@ def log(mode="latency", work=None, repeats=3, agent=None, env=None, **facts):
     settings = {"backend": "onnx", "device": "cpu", "precision": "fp32", "threads": 1, "workers": 0}
     settings |= {"envs_per_worker": work.envs, "batch_size": work.envs, "env": "Fake-v0", **facts}
     shares = [Work(**vars(work) | {"worker": i}) for i in range(work.workers)]
-    once = partial(play, **(env or {})) if SCENARIOS[mode].closed_loop else play_network
+    once = play_network if mode == "forward" else partial(play, **(env or {}))
     played = [[once(share, agent) for share in shares] for _ in range(repeats)]
-    return RunLog(SCENARIOS[mode], Run(**settings), work, played, nodes=["local"] * work.workers)
+    made = RunLog(Run(**settings), work, played, nodes=["local"] * work.workers)
+    made.scenario = find_scenario(mode)
+    return made
+
+
+def runs(logs):
+    return summarize_runs([(each.scenario, each) for each in logs])
 
 
 def result(*logs, **fields):
-    return Result(command=logs[0].scenario.name, runs=summarize_runs(logs), **fields)
+    return Result(command=logs[0].scenario.name, runs=runs(logs), **fields)

@@ -14,9 +14,9 @@ import threading
 from multiprocessing.connection import Connection, Listener
 from pathlib import Path
 
-from evaluator.offline import MULTI_NODE
 from evaluator.runner import child
 from evaluator.runner.serve import serve
+from evaluator.system.offline import MULTI_NODE
 
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(["tests.preloaded"])

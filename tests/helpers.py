@@ -13,17 +13,20 @@ import pytest
 import tree
 from click.testing import CliRunner
 
-from evaluator.api.planning import make_job, make_setup
-from evaluator.api.policies import Named, open_saved
+from evaluator.api.jobs import make_jobs
+from evaluator.api.planning import make_setup
+from evaluator.api.policies import Named
+from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
 from evaluator.cli import main
-from evaluator.options import read_options
+from evaluator.options.declarations import read_options
+from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.runner.repeat import Turn
 from evaluator.runner.requests import request
-from evaluator.runner.spec import LoopKey, RunSpec
+from evaluator.runner.spec import LoopKey, RunSpec, Setup
 from evaluator.runner.worker import Worker
-from evaluator.scenarios import SCENARIOS, UNTIMED
-from evaluator.sources.spec import Seat
+from evaluator.sources.job import Seat, Subject
+from evaluator.sources.saved import open_saved
 
 TESTS = Path(__file__).parent
 CORPUS, EXAMPLES = TESTS / "corpus", TESTS.parent / "checkpoints"
@@ -117,9 +120,10 @@ class InProcess:
 
     def switch(self, mode, backend):
         """Go on with the loaded policy in another scenario and on another backend."""
-        self.setup, self.built = make_setup(SCENARIOS[mode], Target(backend)), set()
+        self.setup, self.built = make_setup(find_scenario(mode), Target(backend)), set()
         pipeline = self._worker.pipelines[0]
-        self._worker.setup = pipeline.setup = self.source._setup = self.setup
+        self._worker.setup = pipeline.runtime = self.setup
+        self.source._loading = dataclasses.replace(self.source._loading, runtime=self.setup)
         pipeline.target = self.setup.target
 
     def apply(self, step):
@@ -131,10 +135,18 @@ class InProcess:
         )
 
 
+def job_for(path, subject, **options):
+    named = Named(Path(path), open_saved(path, subject))
+    return make_jobs([named], read_options("latency", options))[0]
+
+
 def open_worker(path, mode="latency", backend="onnx", precision="fp32", callbacks=False, **options):
-    scenario = SCENARIOS.get(mode, UNTIMED)
-    job = make_job(Named(Path(path), open_saved(path, scenario)), read_options("latency", options))
-    return InProcess(job, make_setup(scenario, Target(backend, precision=precision), callbacks))
+    target = Target(backend, precision=precision)
+    if mode in SCENARIOS:
+        setup = make_setup(find_scenario(mode), target, callbacks)
+    else:
+        setup = Setup(Subject.ONE_POLICY, target, find_backend(backend))
+    return InProcess(job_for(path, setup.subject, **options), setup)
 
 
 def play(worker, envs=1, **work):

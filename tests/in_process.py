@@ -2,7 +2,7 @@
 
 import copy
 
-from evaluator.errors import RlevalError
+from evaluator.messages.errors import RlevalError
 from evaluator.runner import groups
 from evaluator.runner.child import PENDING
 

@@ -15,7 +15,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 
 from evaluator.measure.timed_env import as_json
-from evaluator.sources.rllib.old_policy import _plain_lstm_sizes
+from evaluator.sources.rllib.old_stack.policy import _plain_lstm_sizes
 
 CASES = Path(__file__).parent / "cases"
 LAB_ENVS = CASES / "acting/lab_envs.py"

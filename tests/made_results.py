@@ -6,7 +6,7 @@ import fakes
 
 from evaluator.api.measuring import judge_runs
 from evaluator.measure.samples import Work
-from evaluator.options import Effect, read_options
+from evaluator.options.declarations import Effect, read_options
 from evaluator.result.model import ModelSize
 
 MACHINE = {"cpu": "Intel(R) Xeon(R) Platinum 8481C CPU @ 2.70GHz", "cores": 16}

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from evaluator.offline import stay_offline
+from evaluator.system.offline import stay_offline
 
 stay_offline()
 

@@ -10,17 +10,17 @@ import numpy as np
 from helpers import CORPUS, TESTS
 
 from evaluator.backends.engine import Target
-from evaluator.checkpoint.describe import describe_path
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.envs.names import env_need
-from evaluator.imports import resolve
+from evaluator.inputs.env_choice import EnvChoice
 from evaluator.measure.heartbeat import Heartbeat
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop, in_envs
 from evaluator.measure.samples import Work
 from evaluator.sources.rllib import rebuild
-from evaluator.sources.rllib.env_choice import EnvChoice
-from evaluator.sources.rllib.user_code import UserCode
+from evaluator.sources.rllib.describe import describe_path
+from evaluator.user_code.imports import resolve
+from evaluator.user_code.lookup import UserCode
 
 CASES = TESTS / "cases"
 OPENING, EARLY = CASES / "opening", CASES / "early"
@@ -36,8 +36,10 @@ def in_env(path, env=None, imports=(), trust=False, env_config=None, fast_env=Fa
     """The rebuilt policy, with every note that a result would get, by code."""
     checkpoint = load_checkpoint(path)
     code = UserCode([resolve(entry) for entry in imports], trust)
-    choice = EnvChoice(checkpoint, code, env, env_config or {}, fast_env=fast_env)
-    rebuilt = rebuild.in_env(choice, None, [], Target("rllib"))
+    choice = EnvChoice(
+        rebuild.saved_env(checkpoint), code, env, env_config or {}, fast_env=fast_env
+    )
+    rebuilt = rebuild.in_env(checkpoint, choice, None, [], Target("rllib"))
     notes = checkpoint.notes + rebuilt.notes
     return rebuilt, {note.code: note.message for note in notes}
 
@@ -52,7 +54,7 @@ def act(rebuilt, seed=0, **work):
     work = work or {"episodes": 1}
     ledger = Ledger(Work(seed, record_actions=True, **work), Heartbeat(None).cells)
     loop = partial(closed_loop, rebuilt.stack.agent(1, False))
-    in_envs(loop, [rebuilt.env(0)], rebuilt.stack.mapping.multi_agent)(ledger)(None)
+    in_envs(loop, [rebuilt.inputs.one()], rebuilt.stack.mapping.multi_agent)(ledger)(None)
     return ledger.close().episodes[0].actions
 
 

@@ -2,18 +2,21 @@
 
 import importlib
 
-from evaluator.quick_import import without_collecting
+from evaluator.system.quick_import import without_collecting
 
 MODULES = [
     "evaluator.runner.worker",
     "evaluator.runner.actors",
-    "evaluator.backends.onnx_engine",
-    "evaluator.backends.onnx_export",
-    "evaluator.sources.onnx_data",
+    "evaluator.scenarios.latency",
+    "evaluator.scenarios.throughput",
+    "evaluator.scenarios.forward",
+    "evaluator.backends.onnx.engine",
+    "evaluator.backends.onnx.export",
+    "evaluator.backends.onnx.reading",
     "evaluator.sources.rllib.source",
-    "evaluator.sources.rllib.new_stack",
-    "evaluator.sources.rllib.old_stack",
-    "evaluator.pipeline.bundle_writer",
+    "evaluator.sources.rllib.new_stack.stack",
+    "evaluator.sources.rllib.old_stack.stack",
+    "evaluator.sources.bundle.writer",
     "evaluator.profiling.torch_counts",
     "torch._dynamo",
     "torch.onnx",

@@ -22,10 +22,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from evaluator.backends import cuda_driver, torch_capture
-from evaluator.backends.onnx_backend import OnnxBackend
-from evaluator.backends.onnx_engine import CUDA
-from evaluator.backends.torch_backends import CompiledTorchBackend, RllibBackend, TorchBackend
+from evaluator.backends.gpu import cuda_driver
+from evaluator.backends.onnx.backend import OnnxBackend
+from evaluator.backends.onnx.engine import CUDA
+from evaluator.backends.torch import cuda_graphs as torch_capture
+from evaluator.backends.torch.backend import CompiledTorchBackend, RllibBackend, TorchBackend
 
 GPU = torch.device("cuda:0")
 WAITING = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "nonzero"}

@@ -16,16 +16,16 @@ from ray.rllib.utils.schedules import PiecewiseSchedule
 
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.load import load_checkpoint
-from evaluator.errors import BadInput
-from evaluator.imports import resolve
+from evaluator.inputs.env_choice import EnvChoice
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop
 from evaluator.measure.samples import Work
 from evaluator.measure.timed_env import TimedEnv
+from evaluator.messages.errors import BadInput
 from evaluator.sources.rllib import rebuild
 from evaluator.sources.rllib.agent_mapping import map_agents
-from evaluator.sources.rllib.env_choice import EnvChoice
-from evaluator.sources.rllib.user_code import UserCode
+from evaluator.user_code.imports import resolve
+from evaluator.user_code.lookup import UserCode
 
 PATHS = [("latency", "torch"), ("latency", "onnx"), ("latency", "rllib"), ("throughput", "rllib")]
 pytestmark = pytest.mark.slow
@@ -45,14 +45,16 @@ def registered_envs():
 
 
 def policies_of(checkpoint):
-    choice = EnvChoice(checkpoint, UserCode([resolve(LAB_ENVS)], False), None, {})
-    return rebuild.in_env(choice, None, [], Target("rllib"))
+    choice = EnvChoice(
+        rebuild.saved_env(checkpoint), UserCode([resolve(LAB_ENVS)], False), None, {}
+    )
+    return rebuild.in_env(checkpoint, choice, None, [], Target("rllib"))
 
 
 def episodes_of(checkpoint, explore=False, in_sampler=False, episodes=1):
     """What RLlib's path plays, for a checkpoint that the test has changed after reading it."""
     rebuilt, ledger = policies_of(checkpoint), Ledger(Work(episodes=episodes, record_actions=True))
-    TimedEnv(rebuilt.env(0), ledger, 0)
+    TimedEnv(rebuilt.inputs.one(), ledger, 0)
     if in_sampler:
         rebuilt.stack.sampler(1, explore, {})(ledger)(None)
     else:

@@ -5,8 +5,8 @@ import pytest
 from helpers import CORPUS, TESTS, open_worker, play
 
 from evaluator.backends.engine import Target
-from evaluator.errors import RlevalError, RunFailed
-from evaluator.policy.agreement import ActionShape, Answer, Tally
+from evaluator.messages.errors import RlevalError, RunFailed
+from evaluator.policy.agreement import ActionShape, Outcome, Tally
 from evaluator.policy.segments import Segment, decide
 
 FAULTS = TESTS / "cases/faults"
@@ -17,7 +17,7 @@ CHOICE, NUMBERS = Segment(3), Segment(2, 2)
 def compare(mine, theirs, segment, precision="fp32"):
     tally, target = Tally(), Target("onnx", precision=precision)
     rows = [np.array(row, np.float32) for row in (mine, theirs)]
-    got, expected = (Answer([row], decide([segment], row)[0]) for row in rows)
+    got, expected = (Outcome([row], decide([segment], row)[0]) for row in rows)
     tally.add(got, expected, ActionShape([segment], [segment.span]), target)
     return tally.report(target, "env")
 

@@ -12,11 +12,14 @@ from made_results import judged, log, made, several
 
 import evaluator
 from evaluator import BadInput
-from evaluator.options import FORMATS
-from evaluator.report import page, plots, tidy, views
+from evaluator.options.declarations import FORMATS
+from evaluator.report import views
 from evaluator.report.document import WITH_INTERVAL, Table
-from evaluator.report.fitting import Space, fitted
+from evaluator.report.formats import csv as tidy
+from evaluator.report.formats import html as page
+from evaluator.report.formats.fitting import Space, fitted
 from evaluator.report.numbers import with_interval
+from evaluator.report.plots import figures as plots
 from evaluator.result.model import Agreement, Finding, Interval, MeanReturn, to_json
 
 SAVED = sorted((TESTS / "saved").glob("result-1-*.json"))
@@ -33,7 +36,7 @@ def flat(result, **options):
 def test_latency_opens_with_the_fastest_run_and_its_speedup():
     result = made(log(800, backend="rllib"), log(100))
     assert re.match(
-        r"onnx takes 10\d.* us per action \(p50\), 8.0.* the speed of rllib", opening(result)
+        r"onnx takes 10\d.* us per action \(p50\), which is 8.0.* as fast as rllib", opening(result)
     )
     for name in ("markdown", "latex", "html"):
         text = evaluator.render(result, name)
@@ -49,7 +52,9 @@ def test_the_answer_says_when_the_fastest_run_is_another_policy():
 @pytest.mark.parametrize(("forward", "verb"), [(100, "helped"), (900, "hurt")])
 def test_throughput_says_whether_more_workers_helped(forward, verb):
     result = made(log(100, "throughput", 1), log(forward, "throughput", 2))
-    assert re.search(f"More workers {verb}: .* at 2 against 1", opening(result))
+    assert re.search(
+        f"More workers {verb}: with 2 workers, it is .* as with 1 worker", opening(result)
+    )
 
 
 def test_forward_does_not_set_one_batch_size_against_another():
@@ -57,7 +62,7 @@ def test_forward_does_not_set_one_batch_size_against_another():
     result = made(
         *(log(us, "forward", envs=n, backend=name, envs_per_worker=0) for name, n, us in costs)
     )
-    assert re.search(r"10\.0+x \S+ the speed of torch batch=1", opening(result))
+    assert re.search(r"10\.0+x \S+ as fast as torch batch=1", opening(result))
     assert "observations/s, from onnx batch=6" in opening(result)
 
 
@@ -83,7 +88,7 @@ def test_compare_names_what_it_compared(tmp_path):
     made(log(100)).save(tmp_path / "before.json")
     made(log(200)).save(tmp_path / "after.json")
     result = evaluator.compare(tmp_path / "before.json", tmp_path / "after.json")
-    assert opening(result).startswith("onnx in after.json is slower than before.json, at 2.0")
+    assert opening(result).startswith("onnx in after.json is slower than before.json: its p50")
     assert "Base: latency of runs/small, from before.json" in flat(result)
     assert str(tmp_path) not in to_json(result)
 
@@ -107,7 +112,7 @@ def test_the_headline_fits_one_screen_and_details_have_the_rest():
     lines = evaluator.render(result).splitlines()
     assert len(lines) <= 35 and max(map(len, lines)) <= 100
     assert all(flat(result).count(f"[{finding.code}]") == 1 for finding in result.findings)
-    assert all(words in flat(result) for words in ("model (s)", "p50 alone", "321", "--details"))
+    assert all(words in flat(result) for words in ("actions (s)", "p50 alone", "321", "--details"))
     assert "Outside the timings" not in flat(result)
     assert flat(result, details=True).count(advice.strip()) == 3
 
@@ -132,7 +137,8 @@ def test_fitting_a_table_loses_no_cell():
 
 
 def test_a_missing_p99_says_what_would_give_it():
-    assert "it takes 662 calls, and a run had 180. --steps 221 gives" in flat(made(log(100)))
+    note = "needs 662 timed calls, and a run made only 180 in all. To get it, use --steps 221"
+    assert note in flat(made(log(100)))
     assert "No p99" not in flat(made(log(100, steps=221)))
 
 

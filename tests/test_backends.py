@@ -16,10 +16,10 @@ from helpers import (
 )
 
 from evaluator import BadInput, RunFailed
-from evaluator.api import policies
-from evaluator.backends import onnx_export
+from evaluator.backends.onnx import export as onnx_export
 from evaluator.checkpoint.spec import ConnectorSpec
 from evaluator.checkpoint.stubs import Ref
+from evaluator.sources.rllib import saved
 
 EXTRA = TESTS / "extra_code.py"
 
@@ -30,13 +30,13 @@ def worker_for(case, mode="latency", backend="onnx", **options):
 
 
 def changing(monkeypatch, change):
-    load = policies.load_checkpoint
+    load = saved.load_checkpoint
 
     def load_and_change(path):
         change(checkpoint := load(path))
         return checkpoint
 
-    monkeypatch.setattr(policies, "load_checkpoint", load_and_change)
+    monkeypatch.setattr(saved, "load_checkpoint", load_and_change)
 
 
 def summary(samples):
@@ -144,7 +144,7 @@ def test_exploring_draws_from_the_same_distribution_as_rllib(case):
     firsts = {}
     for backend in ("rllib", "onnx"):
         worker = worker_for(case, backend=backend, explore=True)
-        env = worker.source.rebuilt.env(0)
+        env = worker.source.rebuilt.inputs.one()
         reset = env.reset
         worker.build(1)
         env.reset = lambda seed, reset=reset: reset(seed=1)  # the same observation every time

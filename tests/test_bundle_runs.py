@@ -18,17 +18,18 @@ from helpers import CORPUS, EXAMPLES, TESTS, case_input, codes, expected, open_w
 import evaluator
 from evaluator import BadInput
 from evaluator.api import planning
-from evaluator.api.exporting import _move_in
 from evaluator.api.policies import open_policies
 from evaluator.backends.engine import Port, Target
-from evaluator.backends.graph import NetworkGraph
-from evaluator.errors import Unsupported
-from evaluator.options import read_options
-from evaluator.pipeline import bundle_files
+from evaluator.backends.torch.graph import NetworkGraph
+from evaluator.messages.errors import Unsupported
+from evaluator.options.declarations import read_options
+from evaluator.options.scenario_table import find_scenario
 from evaluator.pipeline.export import export_bundle
-from evaluator.scenarios import SCENARIOS
-from evaluator.sources import bundle
-from evaluator.sources.bundle_program import load_program
+from evaluator.sources.bundle import file_contents as bundle_files
+from evaluator.sources.bundle import format as bundle
+from evaluator.sources.bundle.folder import move_in
+from evaluator.sources.bundle.samples import BundleSamples
+from evaluator.sources.bundle.torch_program import load_program
 
 RELEASED, INT8 = TESTS / "saved/bundle-1", TESTS / "saved/bundle-1-int8"
 CARTPOLE, DEPLOY = CORPUS / "new_ppo_cartpole/checkpoint", TESTS / "cases/deploy"
@@ -59,7 +60,7 @@ def changed(tmp_path, files=None, **fields):
 
 
 def planned(command, *paths, **values):
-    scenario, options = SCENARIOS[command], read_options(command, values)
+    scenario, options = find_scenario(command), read_options(command, values)
     plan, skipped = planning.make_plan(scenario, open_policies(paths, scenario, options), options)
     targets = [(run.policy, run.setup.target) for run in plan.runs]
     return list(dict.fromkeys((policy, t.backend, t.precision) for policy, t in targets)), skipped
@@ -226,8 +227,8 @@ def test_a_new_bundle_leaves_none_of_the_earlier_ones_files_and_all_others(tmp_p
     folder, draft = changed(tmp_path), shutil.copytree(INT8, tmp_path / "draft")
     (folder / "policy.c").write_text("my own")
     with pytest.raises(BadInput, match="not the earlier bundle's"):
-        _move_in(draft, folder, {"sha256": {"policy.c": ""}})
-    _move_in(draft, folder, bundle.open_bundle(INT8).manifest)
+        move_in(draft, folder, {"sha256": {"policy.c": ""}})
+    move_in(draft, folder, bundle.open_bundle(INT8).manifest)
     assert {file.name for file in folder.iterdir()} == {"policy.c", *os.listdir(INT8)}
     assert bundle.open_bundle(folder).precision == "int8"
 
@@ -350,4 +351,4 @@ def test_a_bundle_is_bounded_in_size(limit, cause, tmp_path, monkeypatch):
     folder = changed(tmp_path, {"samples.npz": bundle_files.npz({"obs": np.zeros(10**6)})})
     monkeypatch.setattr(bundle, "MAX_BYTES", limit)
     with pytest.raises(BadInput, match=cause):
-        bundle.open_bundle(folder).rollout()
+        BundleSamples(bundle.open_bundle(folder)).of_network()

@@ -25,7 +25,8 @@ from helpers import (
 
 from evaluator import BadInput
 from evaluator.pipeline.export import export_bundle
-from evaluator.sources.bundle import open_bundle
+from evaluator.sources.bundle.format import open_bundle
+from evaluator.sources.bundle.samples import BundleSamples
 
 SAVED = TESTS / "saved/bundle-1"
 CASES = [
@@ -163,7 +164,7 @@ def test_a_damaged_bundle_opens_or_gives_a_named_error(tmp_path):
         file.write_bytes(intact[:at] + rng.choice([b"", b"7" + intact[at + 1 :]]))
         try:
             opened = open_bundle(folder)
-            opened.rollout(), opened.read("network.onnx")
+            BundleSamples(opened).of_network(), opened.read("network.onnx")
         except BadInput:
             refused += 1
         file.write_bytes(intact)

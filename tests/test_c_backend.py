@@ -18,7 +18,7 @@ from helpers import (
 
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
-from evaluator.errors import Unsupported
+from evaluator.messages.errors import Unsupported
 from evaluator.pipeline.export import export_bundle
 
 #: One case for each kind of work in a graph.

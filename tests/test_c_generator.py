@@ -17,9 +17,9 @@ from evaluator.backends.c.literals import literal
 from evaluator.backends.c.source import write_source
 from evaluator.backends.c.translate import translate
 from evaluator.backends.engine import Port
-from evaluator.backends.graph import NetworkGraph
-from evaluator.backends.onnx_export import export_onnx
-from evaluator.errors import Unsupported
+from evaluator.backends.onnx.export import export_onnx
+from evaluator.backends.torch.graph import NetworkGraph
+from evaluator.messages.errors import Unsupported
 
 STRICT = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 FLOATS = [Port("obs", (6,))]

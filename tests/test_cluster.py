@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 from helpers import CORPUS, EXAMPLES, TESTS, invoke, invoke_json
 
-from evaluator.options import read_options
+from evaluator.options.declarations import read_options
 from evaluator.runner.driver import DriverConnection
 from evaluator.runner.spec import Plan
 

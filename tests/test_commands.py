@@ -21,7 +21,7 @@ from helpers import (
 )
 
 import evaluator
-from evaluator.machine import usable_cores
+from evaluator.system.cores import usable_cores
 
 CARTPOLE = EXAMPLES / "cartpole"
 LENGTHS = ["--env-config", '{"lengths": [10, 100], "chatty": true}']

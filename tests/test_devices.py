@@ -10,16 +10,18 @@ import torch
 from helpers import EXAMPLES, TESTS, invoke
 
 from evaluator import BadInput
-from evaluator.analysis.findings import findings_for
-from evaluator.backends import onnx_engine, precision
+from evaluator.analysis.findings.apply import findings_for
 from evaluator.backends.engine import Port, Target
-from evaluator.backends.graph import NetworkGraph
-from evaluator.backends.torch_engine import TorchEngine
+from evaluator.backends.onnx import engine as onnx_engine
+from evaluator.backends.onnx import precision
+from evaluator.backends.torch.engine import TorchEngine
+from evaluator.backends.torch.graph import NetworkGraph
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import forward_loop
 from evaluator.measure.samples import Work
-from evaluator.sources.bundle import open_bundle
-from evaluator.sources.bundle_program import load_program
+from evaluator.sources.bundle.format import open_bundle
+from evaluator.sources.bundle.samples import BundleSamples
+from evaluator.sources.bundle.torch_program import load_program
 from evaluator.sources.rllib.phase_timer import PhaseTimer, waiting
 
 BUNDLE = open_bundle(TESTS / "saved/bundle-1")
@@ -136,7 +138,7 @@ def test_cuda_without_a_gpu_exits_2(command):
 
 
 def test_the_half_precision_models_stay_close():
-    rollout = BUNDLE.rollout()
+    rollout = BundleSamples(BUNDLE).of_network()
     model = precision.to_fp16(BUNDLE.read("network.onnx"))
     session = onnx_engine.open_session(model, Target("onnx"), None)
     graph = NetworkGraph(load_program(BUNDLE.read("network.pt2"), Target("torch")), BUNDLE.ports, 0)

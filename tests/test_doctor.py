@@ -6,7 +6,7 @@ import pytest
 from helpers import CORPUS, KNOWN, TESTS, codes, invoke_json
 
 import evaluator
-from evaluator.analysis.diagnosis import config_findings, driver_evaluation
+from evaluator.analysis.findings.doctor import config_findings, driver_evaluation
 from evaluator.api import diagnose
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.training_log import find_log

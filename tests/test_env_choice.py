@@ -37,13 +37,13 @@ def test_the_evaluation_config_applies_and_the_flag_still_wins():
     assert act(rebuilt) == recorded("new_eval_config")
     assert "'level': 7" in notes["evaluation-config"]
     rebuilt, _ = in_env(ACTING / "new_eval_config", imports=LAB, env_config={"length": 5})
-    assert rebuilt.description.settings == {"level": 7, "length": 5}
+    assert rebuilt.inputs.env.settings == {"level": 7, "length": 5}
 
 
 def test_an_evaluation_config_can_name_another_env_and_exploration_stays_trainings(tmp_path):
     overrides = {"env": "CartPole-v0", "exploration_config": {"type": "Random"}, "lr": 1}
     rebuilt, notes = in_env(with_config(tmp_path, evaluation_config=overrides))
-    assert rebuilt.description.name == "CartPole-v0"
+    assert rebuilt.inputs.env.name == "CartPole-v0"
     assert "--explore uses training's" in notes["evaluation-config"]
 
 
@@ -60,12 +60,12 @@ def test_the_users_class_gets_the_checkpoints_env_config():
 def test_an_env_config_that_is_not_passed_on_is_named(tmp_path):
     folder = with_config(tmp_path, env_config={"sutton_barto_reward": True})
     rebuilt, notes = in_env(folder, "CartPole-v0")
-    assert rebuilt.description.settings == {} and "sutton_barto_reward" in notes["env-config"]
+    assert rebuilt.inputs.env.settings == {} and "sutton_barto_reward" in notes["env-config"]
 
 
 def test_a_checkpoint_opens_no_window(tmp_path):
     rebuilt, notes = in_env(with_config(tmp_path, env_config={"render_mode": "human"}))
-    assert rebuilt.envs[0].render_mode is None and "render_mode" in notes["env-config"]
+    assert rebuilt.inputs.one().render_mode is None and "render_mode" in notes["env-config"]
 
 
 def test_the_horizon_ends_episodes(tmp_path):
@@ -142,28 +142,28 @@ def test_an_env_that_cannot_be_had_offers_to_do_without(tmp_path):
 
 def test_a_gymnasium_env_gets_no_adapter():
     rebuilt, notes = in_env(CARTPOLE)
-    assert not notes and [wrapper.name for wrapper in rebuilt.description.wrappers] == ["TimeLimit"]
+    assert not notes and [wrapper.name for wrapper in rebuilt.inputs.env.wrappers] == ["TimeLimit"]
 
 
 def test_wrappers_are_listed_with_their_state():
     deploy = CASES / "deploy"
     rebuilt, _ = in_env(deploy / "wrappers-missing", imports=[deploy / "acme_rl/register.py"])
-    assert {wrapper.name: wrapper.state for wrapper in rebuilt.description.wrappers} == {
+    assert {wrapper.name: wrapper.state for wrapper in rebuilt.inputs.env.wrappers} == {
         "TimeLimit": None,
         "RescaleAction": None,
         "NormalizeObservation": "running statistics of the observations",
         "FrameStackObservation": "the last frames",
         "FlattenObservation": None,
     }
-    assert "wrappers" not in rebuilt.description.settings
+    assert "wrappers" not in rebuilt.inputs.env.settings
 
 
 def test_fast_env_is_recorded_or_said_to_change_nothing():
     rebuilt, notes = in_env(EXAMPLES / "pong", fast_env=True)
-    assert rebuilt.description.settings["fast_env"] is True and "fast-env-unused" not in notes
-    assert is_sped_up(rebuilt.env(1))
+    assert rebuilt.inputs.env.settings["fast_env"] is True and "fast-env-unused" not in notes
+    assert is_sped_up(rebuilt.inputs.several(2)[1])
     rebuilt, notes = in_env(CARTPOLE, fast_env=True)
-    assert rebuilt.description.settings == {} and "fast-env-unused" in notes
+    assert rebuilt.inputs.env.settings == {} and "fast-env-unused" in notes
 
 
 @pytest.mark.parametrize(("library", "package"), [("ale_py", "ale-py"), ("cv2", "opencv-python")])

@@ -17,9 +17,9 @@ from helpers import CORPUS, KNOWN, RLEVAL, TESTS, codes, invoke, invoke_json, rl
 from evaluator.api.planning import make_setup
 from evaluator.backends.engine import Target
 from evaluator.measure.heartbeat import Position
-from evaluator.options import read_options
+from evaluator.options.declarations import read_options
 from evaluator.runner.supervision import Watch
-from evaluator.scenarios import LATENCY
+from evaluator.scenarios.latency import Latency
 
 #: A bundle in this env needs neither torch nor RLlib, so its workers start in a moment.
 BUNDLE = TESTS / "saved/bundle-1"
@@ -178,7 +178,7 @@ def test_an_env_that_hangs_in_its_constructor_is_named(marked):
 @pytest.mark.parametrize(("starting", "stalled"), [(True, False), (False, True)])
 def test_the_stall_timeout_holds_between_repeats(starting, stalled):
     options = read_options("latency", {"stall_timeout": 0.01})
-    watch = Watch(0, make_setup(LATENCY, Target("onnx")), options)
+    watch = Watch(0, make_setup(Latency(), Target("onnx")), options)
     watch.restart(starting)
     time.sleep(0.02)
     assert watch.has_stalled(Position()) == stalled

@@ -20,7 +20,7 @@ from evaluator.checkpoint.files import Files
 from evaluator.checkpoint.load import load_checkpoint
 from evaluator.checkpoint.spaces import read_space
 from evaluator.checkpoint.stubs import Ref
-from evaluator.sources.rllib.user_code import MissingCode, UserCode
+from evaluator.user_code.lookup import MissingCode, UserCode
 
 UNDER_A_CAP = """
 import resource, sys
@@ -137,7 +137,7 @@ def test_an_example_env_plays_once_it_is_imported(tmp_path):
     module = "ray.rllib.examples.envs.classes.cartpole_crashing"
     folder = with_config(tmp_path, env=f"{module}.CartPoleCrashing")
     for flags in ({"imports": [module]}, {"trust": True}):
-        assert type(in_env(folder, **flags)[0].envs[0]).__name__ == "CartPoleCrashing"
+        assert type(in_env(folder, **flags)[0].inputs.one()).__name__ == "CartPoleCrashing"
     with pytest.raises(MissingCode):  # although it is loaded by now
         in_env(folder)
 

@@ -9,10 +9,10 @@ from helpers import TESTS
 
 import evaluator
 from evaluator.analysis.budget import apply_budget
-from evaluator.analysis.findings import findings_for
-from evaluator.analysis.rules import RULES
+from evaluator.analysis.findings.apply import findings_for
+from evaluator.analysis.findings.registry import RULES
 from evaluator.measure.samples import Work
-from evaluator.option_types import read_limits
+from evaluator.options.types import read_limits
 from evaluator.result.model import RUN_KEYS, Agreement, Skipped
 
 QUIET = {"reset_us": 0}
@@ -93,7 +93,7 @@ SLOW = {"forward": 900}
 #: By code: a result that must have it, and words that its message must hold.
 CASES = {
     "env-bound": (result, "env 63%"),
-    "model-bound": (lambda: result(agent=SLOW), "model 94%"),
+    "model-bound": (lambda: result(agent=SLOW), "the network 94%"),
     "framework-bound": (lambda: result(agent={"observe": 900}), "framework 93%"),
     "stragglers": (
         lambda: result(

@@ -3,21 +3,22 @@
 import functools
 import random
 
+import fakes
 import pytest
 from helpers import CORPUS, TESTS, invoke
 from made_results import MACHINE, log
 
 import evaluator
 from evaluator import RunFailed
-from evaluator.analysis.summary import summarize_runs
-from evaluator.api import measuring, policies
-from evaluator.report import plots
+from evaluator.api import measuring
+from evaluator.report.plots import figures as plots
+from evaluator.sources.rllib import saved
 
 VERDICTS = TESTS / "cases/verdicts"
 BASE, NEW = CORPUS / "new_ppo_cartpole", CORPUS / "old_ppo_cartpole"
 OLD_TEAM, NEW_TEAM = VERDICTS / "team_old", VERDICTS / "team_new"
 LIMIT = 10
-read_once = functools.cache(policies.load_checkpoint)
+read_once = functools.cache(saved.load_checkpoint)
 
 
 @pytest.fixture
@@ -36,11 +37,10 @@ def costs(monkeypatch):
                     first, *later = (log(us, result.command, **facts) for us in repeats)
                     first.repeats += [each.repeats[0] for each in later]
                     logs.append(first)
-        result.runs = summarize_runs(logs)
-        return result
+        result.runs = fakes.runs(logs)
 
     planted = {}
-    monkeypatch.setattr(policies, "load_checkpoint", read_once)
+    monkeypatch.setattr(saved, "load_checkpoint", read_once)
     monkeypatch.setattr(measuring, "carry_out", carry_out)
     monkeypatch.setattr(measuring, "describe_machine", lambda: dict(MACHINE))
     monkeypatch.setattr(plots, "figures", lambda *_: {})
@@ -125,11 +125,10 @@ def test_a_study_pairs_bundles_of_two_precisions_as_a_command_does(costs, tmp_pa
     costs[rounded.name, None, "onnx"] = [152, 153, 154]
     fake = measuring.carry_out
 
-    def at_saved_precision(plan, *rest):
-        result = fake(plan, *rest)
+    def at_saved_precision(plan, result, *rest):
+        fake(plan, result, *rest)
         for job, run in zip(plan.jobs, result.runs, strict=True):
             run.precision = job.saved.precision
-        return result
 
     monkeypatch.setattr(measuring, "carry_out", at_saved_precision)
     assert [outcome for outcome, _ in three_ways(exact, rounded, tmp_path)] == ["failed"] * 3

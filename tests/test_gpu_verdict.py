@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import fakes
 import pytest
 
-from evaluator.analysis.findings import findings_for
-from evaluator.backends import cuda_driver
+from evaluator.analysis.findings.apply import findings_for
 from evaluator.backends.engine import Target
-from evaluator.backends.gpu import gpu_facts
+from evaluator.backends.gpu import cuda_driver
+from evaluator.backends.gpu.facts import gpu_facts
 from evaluator.measure.samples import Work
 from evaluator.result.model import Agreement
 

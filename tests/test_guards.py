@@ -10,7 +10,7 @@ from helpers import CORPUS, EXAMPLES, TESTS, codes, invoke, open_worker, play
 
 import evaluator
 from evaluator import RunFailed
-from evaluator.analysis.findings import findings_for
+from evaluator.analysis.findings.apply import findings_for
 from evaluator.measure.samples import Work
 
 FAULTS, CARTPOLE = TESTS / "cases/faults", CORPUS / "new_ppo_cartpole/checkpoint"

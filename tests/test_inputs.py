@@ -13,8 +13,8 @@ from helpers import CORPUS, EXAMPLES, TESTS, codes, invoke, open_worker, play
 
 import evaluator
 from evaluator import BadInput
-from evaluator.report import overview_plots
-from evaluator.report.drawing import Figure
+from evaluator.report.plots import overview as overview_plots
+from evaluator.report.plots.drawing import Figure
 
 INPUTS, BUNDLE = TESTS / "cases/inputs", TESTS / "saved/bundle-1"
 CARTPOLE, PONG = CORPUS / "new_ppo_cartpole/checkpoint", EXAMPLES / "pong"
@@ -83,7 +83,7 @@ def test_a_long_list_in_the_env_config_is_saved_whole(tmp_path):
 
 @pytest.mark.slow
 def test_a_study_measures_again_when_a_long_list_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr("evaluator.report.plots.figures", lambda *_: {})
+    monkeypatch.setattr("evaluator.report.plots.figures.figures", lambda *_: {})
     flags = TRACK | {"only": "latency", "backend": "rllib", "episodes": 1, "repeats": 1}
     returns = [
         evaluator.study(CARTPOLE, tmp_path, env_config=f"@{INPUTS / name}", **flags).runs[0]
@@ -94,7 +94,7 @@ def test_a_study_measures_again_when_a_long_list_changes(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_return_from_cut_episodes_is_marked_wherever_a_study_shows_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("evaluator.report.plots.figures", lambda *_: {})
+    monkeypatch.setattr("evaluator.report.plots.figures.figures", lambda *_: {})
     flags = {"episodes": 3, "max_episode_steps": 50, "repeats": 2, "backend": "onnx"}
     result = evaluator.study([BUNDLE, BUNDLE], tmp_path, only="latency", **flags)
     assert result.runs[0].mean_return.value == 50 and "cut" in evaluator.render(result)

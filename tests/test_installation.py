@@ -7,7 +7,7 @@ from helpers import EXAMPLES, TESTS, rleval
 from packaging.requirements import Requirement
 
 import evaluator
-from evaluator import installation
+from evaluator.system import installation
 
 PROJECT = tomllib.loads((TESTS.parent / "pyproject.toml").read_text())["project"]
 BUNDLE = TESTS / "saved/bundle-1"

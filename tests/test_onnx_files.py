@@ -13,9 +13,9 @@ import evaluator
 from evaluator import BadInput
 from evaluator.api.policies import open_saved
 from evaluator.backends.engine import Target
-from evaluator.errors import RlevalError
-from evaluator.pipeline.file_check import check_without_answers
-from evaluator.scenarios import FORWARD, LATENCY
+from evaluator.messages.errors import RlevalError
+from evaluator.policy.file_check import check_without_answers
+from evaluator.sources.job import Subject
 
 OWN, FILES = TESTS / "cases/deploy/own.onnx", TESTS / "cases/onnx"
 QUICK = {"steps": 20, "repeats": 1}
@@ -94,13 +94,14 @@ def test_weights_are_taken_from_the_files_own_folder_only(tmp_path):
     (tmp_path / "inner/weights").rename(tmp_path / "ghts")
     path.write_bytes(path.read_bytes().replace(b"weights", b"../ghts"))
     with pytest.raises(BadInput, match="keeps weights in another file"):
-        open_saved(path, FORWARD)
+        open_saved(path, Subject.NETWORK)
 
 
 def test_a_bare_network_cannot_play_but_a_bundles_policy_can():
-    with pytest.raises(BadInput, match="rleval forward"):
-        open_saved(OWN, LATENCY)
-    assert open_saved(TESTS / "saved/bundle-1/policy.onnx", LATENCY).env == "CartPole-v1"
+    with pytest.raises(BadInput, match="no_env=True"):
+        evaluator.latency(OWN)
+    in_a_bundle = open_saved(TESTS / "saved/bundle-1/policy.onnx", Subject.ALL_POLICIES)
+    assert in_a_bundle.named_code().env == "CartPole-v1"
 
 
 def test_a_network_that_gives_only_nan_is_not_timed(tmp_path):
@@ -170,4 +171,4 @@ def test_one_whole_number_that_differs_fails_the_check(tmp_path):
     (recording,) = open_worker(saved(tmp_path, graph), "forward").source.record(1).values()
     always_zero = SimpleNamespace(batch=1, run=lambda _: [np.zeros(1, np.int64)])
     with pytest.raises(RlevalError, match="computes other outputs"):
-        check_without_answers(always_zero, recording.network, recording.rollout, Target("c"))
+        check_without_answers(always_zero, recording, Target("c"))

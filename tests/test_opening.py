@@ -36,7 +36,7 @@ from evaluator.checkpoint.locate import trials
 from evaluator.checkpoint.spaces import read_space
 from evaluator.envs.spaces import from_gym, to_gym
 from evaluator.sources.rllib import rebuild
-from evaluator.sources.rllib.user_code import UserCode
+from evaluator.user_code.lookup import UserCode
 
 INTACT = OPENING / "intact-called-damaged"
 FOUR, PAIR = gym.spaces.Discrete(4), gym.spaces.Box(-1, 1, (2,))

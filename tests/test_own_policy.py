@@ -12,7 +12,7 @@ from ray.rllib.algorithms.ppo import PPOTorchPolicy
 
 import evaluator
 from evaluator.checkpoint.load import load_checkpoint
-from evaluator.errors import BadInput, RunFailed, Unsupported
+from evaluator.messages.errors import BadInput, RunFailed, Unsupported
 
 POLICIES = CASES / "policies"
 TEAM = POLICIES / "shared-encoder"

@@ -27,10 +27,10 @@ import evaluator
 from evaluator import BadInput, RunFailed
 from evaluator.analysis.budget import apply_budget
 from evaluator.api.policies import labels_for
+from evaluator.inputs.logged import read_logged
 from evaluator.measure.samples import Work
-from evaluator.option_types import read_limits
+from evaluator.options.types import read_limits
 from evaluator.result.model import Agreement
-from evaluator.sources.logged import read_logged
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
 SMALL, OLD = CORPUS / "new_ppo_cartpole/checkpoint", CORPUS / "old_ppo_cartpole/checkpoint"

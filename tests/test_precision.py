@@ -7,8 +7,8 @@ from helpers import CORPUS, EXAMPLES, TESTS, case_input, open_worker
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from evaluator.backends import onnx_engine
-from evaluator.backends.precision import onnx_at
+from evaluator.backends.onnx import engine as onnx_engine
+from evaluator.backends.onnx.precision import onnx_at
 from evaluator.policy.decoder import RANDOM_ACTION_NOISE
 
 

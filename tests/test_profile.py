@@ -25,9 +25,9 @@ from torch import nn
 
 import evaluator
 from evaluator.backends.engine import Port
-from evaluator.backends.graph import NetworkGraph
-from evaluator.backends.precision import to_int8
-from evaluator.backends.torch_model import TorchModel
+from evaluator.backends.onnx.precision import to_int8
+from evaluator.backends.torch.graph import NetworkGraph
+from evaluator.backends.torch.model import TorchModel
 from evaluator.measure.samples import Work
 from evaluator.pipeline.profile import profile_policy
 from evaluator.profiling.memory import bare_memory
@@ -80,7 +80,9 @@ def test_it_finds_a_cost_planted_in_a_layer_a_connector_and_a_wrapper(
 ):
     worker = open_worker(CORPUS / case / "checkpoint", "profile")
     worker.apply(lambda pipeline: pipeline.recordings)
-    network = worker.apply(lambda pipeline: pipeline.chosen(pipeline.recordings).lean.network)
+    network = worker.apply(
+        lambda pipeline: pipeline.chosen(pipeline.recordings).policy.lean.network
+    )
     module = next(network.children()).get_submodule(layer)
     plant(monkeypatch, module, "forward")
     plant(monkeypatch, connector, "__call__")
@@ -192,7 +194,7 @@ def test_rllib_a_recording_and_onnx_count_alike(case):
     recorded = [recording.network for recording in source.record(20).values()]
     sizes = [size_in_torch(network) for network in recorded]
     assert sizes == [in_onnx(network) for network in recorded]
-    spare = [size_in_torch(network) for network in source.spare_networks()]
+    spare = [size_in_torch(network) for network in source.rllib.spare_networks()]
     assert sorted(map(str, spare)) == sorted(map(str, sizes))
 
 

@@ -17,8 +17,8 @@ from ray.rllib.models import MODEL_DEFAULTS, ModelCatalog
 from ray.rllib.models.torch.visionnet import VisionNetwork
 from ray.tune.registry import ENV_CREATOR, register_env
 
-from evaluator import ray_internals
-from evaluator.ray_internals import RayMismatch
+from evaluator.system import ray_internals
+from evaluator.system.private_names import LibraryMismatch
 
 PACKAGE = Path(ray_internals.__file__).parent
 BOX = gym.spaces.Box(-1, 1, (2,))
@@ -43,7 +43,7 @@ ON_AN_OBJECT = {
 
 @pytest.mark.parametrize("function", ON_AN_OBJECT)
 def test_a_name_that_is_gone_is_blamed_on_the_version_of_ray(function):
-    with pytest.raises(RayMismatch, match=f"Ray {ray.__version__}, which has no"):
+    with pytest.raises(LibraryMismatch, match=f"Ray {ray.__version__}, which has no"):
         getattr(ray_internals, function)(SimpleNamespace(sampler=None), *ON_AN_OBJECT[function])
 
 
@@ -53,7 +53,10 @@ def test_ray_is_not_started_if_its_api_server_cannot_be_left_out(monkeypatch):
     with ray_internals.without_api_server():
         assert node.start_api_server is not original
     monkeypatch.delattr(node, "start_api_server")
-    with pytest.raises(RayMismatch, match="start_api_server"), ray_internals.without_api_server():
+    with (
+        pytest.raises(LibraryMismatch, match="start_api_server"),
+        ray_internals.without_api_server(),
+    ):
         pass
 
 

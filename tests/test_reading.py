@@ -220,7 +220,7 @@ def test_bytecode_is_told_apart_by_python_version(case, python):
 
 
 def test_foreign_bytecode_gets_a_message():
-    from evaluator.sources.rllib.user_code import UserCode
+    from evaluator.user_code.lookup import UserCode
 
     case = "new_ppo_pendulum_filter" if sys.version_info >= (3, 12) else "py312_new_ppo_filter"
     function = load_checkpoint(CORPUS / case).config["_env_to_module_connector"]

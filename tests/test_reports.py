@@ -11,9 +11,9 @@ from helpers import TESTS
 
 import evaluator
 from evaluator import BadInput
-from evaluator.options import FORMATS
+from evaluator.options.declarations import FORMATS
 from evaluator.report.document import Table
-from evaluator.report.latex import to_latex
+from evaluator.report.formats.latex import to_latex
 
 SAVED = sorted((TESTS / "saved").glob("result-1-*.json"))
 LATENCY = TESTS / "saved/result-1-latency.json"

@@ -16,14 +16,16 @@ from ray.rllib.utils.filter import MeanStdFilter
 
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.load import load_checkpoint
-from evaluator.imports import Import
+from evaluator.inputs.env_choice import EnvChoice
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop
 from evaluator.measure.samples import Work
 from evaluator.measure.timed_env import TimedEnv, TimedMultiAgentEnv
-from evaluator.sources.rllib import new_stack, old_stack, rebuild
-from evaluator.sources.rllib.env_choice import EnvChoice
-from evaluator.sources.rllib.user_code import UserCode
+from evaluator.sources.rllib import rebuild
+from evaluator.sources.rllib.new_stack import stack as new_stack
+from evaluator.sources.rllib.old_stack import stack as old_stack
+from evaluator.user_code.imports import Import
+from evaluator.user_code.lookup import UserCode
 
 #: Microseconds. No sum of a few of them is a multiple of another.
 PRE, FORWARD, POST, ENV = 101, 1009, 13, 50_021
@@ -59,16 +61,16 @@ def clock(monkeypatch):
 def rebuilt_from(case):
     checkpoint = load_checkpoint(CORPUS / case / "checkpoint")
     imports = [Import("user_code", str(CORPUS / case))] if "multi_agent" in case else []
-    choice = EnvChoice(checkpoint, UserCode(imports, trust=False), None, {})
+    choice = EnvChoice(rebuild.saved_env(checkpoint), UserCode(imports, trust=False), None, {})
     patterns = [(f"{name}_*", name) for name in checkpoint.policies]
-    return rebuild.in_env(choice, None, patterns, Target("rllib"))
+    return rebuild.in_env(checkpoint, choice, None, patterns, Target("rllib"))
 
 
 def new_ledger(rebuilt, clock, envs=1):
     ledger = Ledger(Work(steps=STEPS, envs=envs), clock=clock, spool=io.BytesIO())
     timed = TimedMultiAgentEnv if rebuilt.stack.mapping.multi_agent else TimedEnv
     for slot in range(envs):
-        env = rebuilt.make_env(slot)
+        env = rebuilt.inputs._make_at(slot)
         env.step = costing(clock, ENV, env.step)
         timed(env, ledger, slot)
     return ledger

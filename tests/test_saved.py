@@ -9,9 +9,9 @@ from helpers import CORPUS, TESTS, invoke, open_worker, play
 from test_reports import without_newer_fields
 
 import evaluator
-from evaluator.api import studies
-from evaluator.options import FORMATS
-from evaluator.report import plots
+from evaluator.api.studying import command as studies
+from evaluator.options.declarations import FORMATS
+from evaluator.report.plots import figures as plots
 
 SAVED, CASES = TESTS / "saved/3fdf8da", TESTS / "cases"
 RESULTS = sorted([*SAVED.glob("*.json"), *SAVED.glob("study-*/study.json")])

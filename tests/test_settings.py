@@ -12,7 +12,7 @@ from ray.rllib.models import MODEL_DEFAULTS
 
 from evaluator.checkpoint import algorithms, settings
 from evaluator.checkpoint.config import RENAMED
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 
 
 class Own:

@@ -1,27 +1,25 @@
 """The CUDA path, run on the simulated device."""
 
 import gc
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from helpers import CORPUS, TESTS, InProcess, assert_same_actions, case_input, play
+from helpers import CORPUS, TESTS, InProcess, assert_same_actions, case_input, job_for, play
 from simulated_gpu import SIMULATED_BACKENDS, simulated_gpu
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import evaluator
-from evaluator.api.planning import make_job, make_setup
-from evaluator.api.policies import Named, open_saved
-from evaluator.backends import BACKENDS, cuda_driver
+from evaluator.api.planning import make_setup
+from evaluator.backends import BACKENDS
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Port, Target
-from evaluator.backends.graph import NetworkGraph
-from evaluator.backends.torch_engine import TorchEngine
-from evaluator.backends.torch_model import TorchModel
-from evaluator.options import read_options
-from evaluator.scenarios import SCENARIOS
+from evaluator.backends.gpu import cuda_driver
+from evaluator.backends.torch.engine import TorchEngine
+from evaluator.backends.torch.graph import NetworkGraph
+from evaluator.backends.torch.model import TorchModel
+from evaluator.options.scenario_table import find_scenario
 
 FAST = ["cuda-graphs", "pinned-memory"]
 BUNDLES = TESTS / "gpu-bundles"
@@ -34,8 +32,8 @@ def gpu():
 
 
 def worker_on(device, path, mode, backend, precision="fp32", **options):
-    scenario = SCENARIOS[mode]
-    job = make_job(Named(Path(path), open_saved(path, scenario)), read_options("latency", options))
+    scenario = find_scenario(mode)
+    job = job_for(path, scenario.subject, **options)
     return InProcess(job, make_setup(scenario, Target(backend, device, precision)))
 
 

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from scipy import signal, stats
 
 import evaluator
-from evaluator.analysis.findings import findings_for
+from evaluator.analysis.findings.apply import findings_for
 from evaluator.analysis.stats import log_interval, steady_rise, unpaired_ratio
 from evaluator.cli import main
 from evaluator.measure.samples import Work

@@ -12,7 +12,7 @@ import evaluator
 from evaluator.backends import BACKENDS
 from evaluator.backends.backend import Backend
 from evaluator.cli import main
-from evaluator.options import DECLARATIONS, declared_for, flag
+from evaluator.options.declarations import DECLARATIONS, declared_for, flag
 
 
 def test_no_import_circle():

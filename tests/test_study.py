@@ -7,7 +7,7 @@ import torch
 from helpers import CORPUS, TESTS, invoke
 
 import evaluator
-from evaluator.api import studies
+from evaluator.api.studying import command as studies
 
 FLAGS = {"backend": "onnx", "workers": 0, "batch_size": "1,4", "steps": 64, "repeats": 2}
 

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import fakes
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,15 +13,15 @@ from made_results import MACHINE, log
 
 import evaluator
 from evaluator import BadInput, RunFailed
-from evaluator.analysis.summary import summarize_runs
-from evaluator.api import measuring, studies
+from evaluator.api import measuring
+from evaluator.api.studying import command as studies
 from evaluator.api.studying import folder
 from evaluator.api.studying.fingerprint import fingerprint
 from evaluator.api.studying.progress import StudyProgress
-from evaluator.checkpoint.load import load_checkpoint
-from evaluator.options import read_options
-from evaluator.report import plots
+from evaluator.options.declarations import read_options
+from evaluator.report.plots import figures as plots
 from evaluator.result.model import Finding
+from evaluator.sources.rllib.saved import SavedCheckpoint
 
 COSTS = {"new_ppo_cartpole": 100, "new_dqn_cartpole": 200, "old_ppo_cartpole": 50}
 PPO, DQN, OLD = (CORPUS / name for name in COSTS)
@@ -45,9 +46,9 @@ def calls(monkeypatch):
             raise made.errors[label]
         costs = [COSTS.get(job.saved.path.parent.name, 70) for job in plan.jobs]
         logs = [log(us, command, label=label) for us, label in zip(costs, labels, strict=True)]
-        result.runs = summarize_runs(logs)
-        result.findings.append(Finding(code="horizon", message=f"{labels[-1]}: A note."))
-        return result
+        result.runs = fakes.runs(logs)
+        note = Finding(code="horizon", message="A note.")
+        result.add_notes({label: [] for label in labels} | {labels[-1]: [note]})
 
     made = Calls()
     monkeypatch.setattr(measuring, "carry_out", carry_out)
@@ -141,7 +142,7 @@ def test_an_experiment_stands_for_its_trials_and_no_env_leaves_out_throughput(ca
 
 
 def test_a_cell_depends_on_all_that_shapes_it(tmp_path, monkeypatch):
-    checkpoint, packages = load_checkpoint(PPO), tmp_path / "site-packages"
+    checkpoint, packages = SavedCheckpoint.open(PPO), tmp_path / "site-packages"
     (packages / "their_models").mkdir(parents=True)
     monkeypatch.syspath_prepend(packages)
     monkeypatch.chdir(tmp_path)
@@ -181,7 +182,7 @@ def test_a_cell_depends_on_the_module_that_a_trusted_checkpoint_names(tmp_path, 
     case = CORPUS / "known_cost"
     module = shutil.copy(case / "user_code.py", tmp_path / "user_code.py")
     monkeypatch.chdir(tmp_path)
-    arguments = load_checkpoint(case / "checkpoint"), read_options("study", {"trust": True})
+    arguments = SavedCheckpoint.open(case / "checkpoint"), read_options("study", {"trust": True})
     before = fingerprint(*arguments)
     module.write_text(module.read_text() + "# changed\n")
     assert fingerprint(*arguments) != before

@@ -9,11 +9,12 @@ import pytest
 import torch
 from helpers import TESTS, open_worker
 
-from evaluator.backends import export_cache, onnx_export
 from evaluator.backends.engine import Port
-from evaluator.backends.graph import NetworkGraph
-from evaluator.backends.torch_model import TorchModel
-from evaluator.errors import Unsupported
+from evaluator.backends.onnx import export as onnx_export
+from evaluator.backends.onnx import export_cache
+from evaluator.backends.torch.graph import NetworkGraph
+from evaluator.backends.torch.model import TorchModel
+from evaluator.messages.errors import Unsupported
 
 DEPLOY = TESTS / "cases/deploy"
 FROZEN = [DEPLOY / "acme_rl/envs/entities.py", DEPLOY / "acme_rl/models/transformer.py"]

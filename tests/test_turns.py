@@ -14,9 +14,9 @@ from evaluator.measure.loops import closed_loop, in_envs
 from evaluator.measure.replay import ReplayEnv, TapingEnv
 from evaluator.measure.samples import Work
 from evaluator.result.model import Repeat as SavedRepeat
-from evaluator.runner import cores
-from evaluator.runner.repeat import Repeat, Replay, Turn
+from evaluator.runner.repeat import RepeatInPlay, Replay, Turn
 from evaluator.runner.schedule import balanced
+from evaluator.system import cores
 
 
 class Caches:
@@ -39,7 +39,7 @@ def in_turns(work, batches=7, caches=None, spool=None):
 
     tape = [[(np.zeros(2), 0.0, False, False, {})] * 5]
     replay = Replay(loop(ReplayEnv(tape)), Ledger(Work(), clock=clock))
-    repeat = Repeat(loop(fakes.Env(clock)), Ledger(work, clock=clock, spool=spool))
+    repeat = RepeatInPlay(loop(fakes.Env(clock)), Ledger(work, clock=clock, spool=spool))
     for number in range(1, 1000):
         clock.spend(30_000)  # the other runs' turns
         caches.cold = 3
@@ -69,7 +69,7 @@ def test_each_repeat_keeps_its_own_global_random_numbers():
         clock, seen = fakes.Clock(), []
         agent = fakes.FixedAgent(clock, forward=lambda: seen.append(np.random.random()) or 1)
         loop = in_envs(lambda ledger: closed_loop(agent, ledger), [fakes.Env(clock)], False)
-        repeat, until = Repeat(loop, Ledger(Work(steps=20), clock=clock)), 0
+        repeat, until = RepeatInPlay(loop, Ledger(Work(steps=20), clock=clock)), 0
         while not repeat.take(Turn(until := until + 3), None):
             np.random.random(between)
         return seen

@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from evaluator.analysis.agreement_rules import LOW_AGREEMENT
+from evaluator.analysis.findings.agreement import LOW_AGREEMENT
+from evaluator.analysis.findings.registry import Found, Severity, named_runs, rule
 from evaluator.analysis.pairing import Candidate, candidates
-from evaluator.analysis.rules import Found, Severity, named_runs, rule
-from evaluator.errors import RunFailed
-from evaluator.option_types import Limit, shown_limits
+from evaluator.messages.errors import RunFailed
+from evaluator.options.types import Limit, shown_limits
 from evaluator.result.model import ENOUGH, Budget, JudgedLimit, Result, Run
-from evaluator.result.names import run_names
-from evaluator.scenarios import SCENARIOS
+from evaluator.result.names import run_names, yardstick_of
 
 #: The calls that a run gets in all. With fewer, the bound on a percentile is the slowest call.
 WANTED_CALLS = {"p50": 100, "mean": 100, "p90": 200, "p99": 1000, "max": 1000}
@@ -64,9 +63,8 @@ def apply_budget(result: Result, limits: Sequence[Limit], gated: bool = False) -
     budget = f"--budget {shown_limits(limits)}"
 
     def cost(run: Run) -> float:
-        if SCENARIOS[result.command].closed_loop:
-            return float(getattr(run.latency_us[_judged_time(run)], limits[0].statistic))
-        return -run.steps_per_s
+        budgeted_us = getattr(run.latency_us[_judged_time(run)], limits[0].statistic)
+        return yardstick_of(result).cost(run, budgeted_us)
 
     # A choice is as good as its slowest policy.
     usable = [max(choice.runs, key=cost) for choice in within if choice.acts_as_rllib]

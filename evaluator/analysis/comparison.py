@@ -1,19 +1,20 @@
 """Set one saved result against another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import median
 from typing import Any
 
+from evaluator.analysis.findings.registry import COMPARE, Found, Severity, rule
 from evaluator.analysis.gate import SAME_SPEED
 from evaluator.analysis.pairing import Candidate, by_label, candidates, pair_runs
 from evaluator.analysis.ratios import separate_ratio
-from evaluator.analysis.rules import COMPARE, Found, Severity, rule
 from evaluator.analysis.verdicts import judge, least_effect, no_figure
-from evaluator.errors import BadInput
-from evaluator.options import Effect, Options
+from evaluator.messages.errors import BadInput
+from evaluator.options.declarations import Effect, Options
+from evaluator.options.scenario_table import SCENARIOS
+from evaluator.result.fields import Difference
 from evaluator.result.model import Result, Run
-from evaluator.result.names import run_names
-from evaluator.scenarios import SCENARIOS
+from evaluator.result.names import run_names, yardstick_of
 
 #: What a result calls a checkpoint, which says nothing about the checkpoint.
 NAMING = ("name", "label", "part_of", "policy_id")
@@ -84,14 +85,12 @@ def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
             f"result has {', '.join(names[len(base.runs) :]) or 'none'}.",
             "Measure both with the same flags, or save a single run in each file.",
         )
-    before, after = next((pair for pair in pairs if pair[0].env != pair[1].env), pairs[0])
-    if before.env != after.env and (
-        SCENARIOS[base.command].closed_loop or (before.env and after.env)
-    ):
-        raise BadInput(
-            f"The results are of different envs, {before.env} and {after.env}.",
-            "Measure both with the same --env.",
-        )
+    for before, after in pairs:
+        if not yardstick_of(base).can_compare(before, after):
+            raise BadInput(
+                f"The results are of different envs, {before.env} and {after.env}.",
+                "Measure both with the same --env.",
+            )
     return pairs
 
 
@@ -111,7 +110,7 @@ def _explained(before: Run, after: Run, machine: float | None) -> float:
     """The ratio that the machine's change of speed could have caused by itself."""
     if machine is None or not (before.figures() and after.figures()):
         return 1.0
-    # Less the fastest and the slowest: a single odd reading may be a blip that no repeat felt.
+    # The fastest and slowest readings are left out: one odd reading may not have hit any repeat.
     first, second = (sorted(_workload_times(run))[1:-1] for run in (before, after))
     if not (first and second):
         return machine
@@ -123,19 +122,17 @@ def _explained(before: Run, after: Run, machine: float | None) -> float:
     return min(max(machine, 1 / spread), spread)
 
 
-def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[dict[str, Any]]:
+def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[Difference]:
     def facts(result: Result, run: Run) -> dict[str, Any]:
         versions = result.machine.get("versions")
-        groups = {
+        groups: dict[str, Mapping[str, Any]] = {
             "checkpoint": {k: v for k, v in result.checkpoint.items() if k not in NAMING},
             "machine": {k: result.machine.get(k) for k in ("cpu", "cores", "os", "gpu")},
             "version": versions if isinstance(versions, dict) else {},
             "env": run.env_settings,
             "option": result.options,
         }
-        return {
-            f"{group} {k}": v for group, entries in groups.items() for k, v in dict(entries).items()
-        }
+        return {f"{group} {k}": v for group, entries in groups.items() for k, v in entries.items()}
 
     before, after = facts(base, pair[0]), facts(new, pair[1])
     return [

@@ -70,6 +70,14 @@ def _mean_return(run: Run, parts: Sequence[Samples]) -> MeanReturn | None:
     return MeanReturn(**interval.model_dump(), n=count, cut=cut)
 
 
+def add_timed_agreement(runs: Sequence[tuple[Run, RunLog]]) -> None:
+    """Set the timed actions of one policy's greedy fp32 runs against those of the first."""
+    exact = [(run, log) for run, log in runs if run.precision == "fp32" and log.greedy]
+    for run, log in exact[1:]:
+        if run.agreement:
+            run.agreement.timed_actions = share_alike(exact[0][1], log)
+
+
 def share_alike(first: RunLog, second: RunLog) -> float | None:
     """Of the kept actions that both runs took at the same step, the share that are the same."""
     same = total = 0
@@ -79,7 +87,8 @@ def share_alike(first: RunLog, second: RunLog) -> float | None:
             a, b = mine[index][:steps, :width], theirs[index][:steps, :width]
             whole = np.array_equal(a, a.round()) and np.array_equal(b, b.round())
             tolerance = 0 if whole else SAME_ACTION * np.maximum(np.abs(a).max(0), 1)
-            same, total = same + int((np.abs(a - b) <= tolerance).all(1).sum()), total + steps
+            same += int((np.abs(a - b) <= tolerance).all(1).sum())
+            total += steps
     return same / total if total else None
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from evaluator.errors import RunFailed
-from evaluator.result.model import Comparison, GateOutcome
+from evaluator.messages.errors import RunFailed
+from evaluator.result.fields import GateOutcome, GateRecord
+from evaluator.result.model import Comparison
 
 #: Times of the machine's fixed workload within this factor count as one machine speed.
 SAME_SPEED = 1.1
@@ -66,7 +66,7 @@ class Gate:
             return "failed"
         return "cannot judge" if self.reasons or self.highest_ratio is None else "passed"
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> GateRecord:
         return {
             "outcome": self.outcome,
             "reasons": self._why_not_judged(),

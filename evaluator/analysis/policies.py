@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
+from evaluator.analysis.findings.registry import Found, Severity, rule
 from evaluator.analysis.pairing import by_label, candidates, pair_runs
 from evaluator.analysis.ratios import paired_ratio
-from evaluator.analysis.rules import Found, Severity, rule
 from evaluator.analysis.verdicts import judge, no_figure
-from evaluator.options import Options
+from evaluator.messages.text import abbreviated
+from evaluator.options.declarations import Options
 from evaluator.result.model import Comparison, Result, Run
 from evaluator.result.names import run_names
-from evaluator.text import abbreviated
 
 #: Given a base run and a new run: their comparison, or why there is none.
 Compare = Callable[[Run, Run], Comparison | str]

@@ -4,15 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from evaluator.analysis.bottleneck import bottleneck
-from evaluator.analysis.episodes import add_episodes, share_alike
-from evaluator.analysis.ratios import speedup
+from evaluator.analysis.episodes import add_episodes
 from evaluator.analysis.stats import log_interval
 from evaluator.measure.samples import RunLog, Samples, Stretch, thinned
 from evaluator.result.histogram import Histogram
 from evaluator.result.model import (
     ENOUGH,
-    LAYOUT_KEYS,
     PHASES,
     Deadline,
     Interval,
@@ -21,56 +18,19 @@ from evaluator.result.model import (
     PolicyFigures,
     Repeat,
     Run,
-    Worker,
+    WorkerFigures,
 )
-from evaluator.scenarios import Scenario
+from evaluator.result.yardstick import Yardstick
 
 STATISTICS = ("mean", "p50", "p90", "p99")
 OUTLIER_FACTOR = 10
 MAX_POINTS = 120
 
 
-def summarize_runs(logs: Sequence[RunLog]) -> list[Run]:
-    runs = [_run(log) for log in logs]
-    groups: dict[object, list[tuple[Run, RunLog]]] = defaultdict(list)
-    for run, log in zip(runs, logs, strict=True):
-        groups[run.label, log.scenario].append((run, log))
-    for group in groups.values():
-        _relate([run for run, _ in group], group[0][1].scenario)
-        exact = [(run, log) for run, log in group if run.precision == "fp32" and log.greedy]
-        for run, log in exact[1:]:
-            if run.agreement:
-                run.agreement.timed_actions = share_alike(exact[0][1], log)
-    return runs
-
-
-def _relate(runs: Sequence[Run], scenario: Scenario) -> None:
-    """Set one policy's runs against each other."""
-    for run in runs:
-        if run is not runs[0]:
-            run.speedup = speedup(runs[0], run)
-        peer = next(other for other in runs if other.batch_size == run.batch_size)
-        if scenario.on_workers:
-            _scaling(run, runs)
-        elif not scenario.closed_loop and peer is not run:
-            run.speedup_like_for_like = speedup(peer, run)
-
-
-def _scaling(run: Run, runs: Sequence[Run]) -> None:
-    """Set the run against the smallest layout of its own backend."""
-    family = [other for other in runs if other.matches(run, apart_from=LAYOUT_KEYS)]
-    serial = min(family, key=lambda other: (other.workers, other.envs_per_worker))
-    if serial is not run:
-        run.speedup_like_for_like = speedup(serial, run)
-    same_envs = [other for other in family if other.envs_per_worker == run.envs_per_worker]
-    fewest = min(same_envs, key=lambda other: other.workers)
-    if fewest is not run and (gain := speedup(fewest, run)):
-        run.efficiency = gain.ratio * max(1, fewest.workers) / max(1, run.workers)
-
-
-def _run(log: RunLog) -> Run:
+def summarize(log: RunLog, yardstick: Yardstick) -> Run:
+    """The figures that the runs of every scenario have."""
     run = log.run.model_copy(deep=True)
-    repeats = [parts for parts in log.repeats if sum(part.steps for part in parts)]
+    repeats = _played(log)
     if repeats:
         run.startup["first_resets_s"] = repeats[0][0].first_resets_ns / 1e9
     run.startup_s = sum(run.startup.values())
@@ -80,7 +40,7 @@ def _run(log: RunLog) -> Run:
     histograms = _merged(every)
     run.distributions = {k: h for k, h in histograms.items() if isinstance(k, str)}
     run.latency_us = {name: _latency(h) for name, h in run.distributions.items()}
-    run.repeats = [_repeat(parts, log.scenario) for parts in repeats]
+    run.repeats = [_repeat(parts, yardstick) for parts in repeats]
     run.steps = sum(part.steps for part in every)
     run.discarded_steps = sum(part.discarded_steps for part in every)
     run.wall_s = sum(repeat.wall_s for repeat in run.repeats)
@@ -96,12 +56,6 @@ def _run(log: RunLog) -> Run:
     run.gpu, run.tracemalloc = every[-1].gpu, any(part.tracemalloc for part in every)
     run.policies = _policies(every, histograms)
     add_episodes(run, log)
-    if log.scenario.on_workers:
-        run.per_worker = [_worker(log, repeats, i) for i in range(len(repeats[0]))]
-    if log.scenario.closed_loop and run.env is None:
-        _leave_out_env(run, log)
-    elif log.scenario.closed_loop:
-        run.bottleneck = bottleneck(run)
     if log.work.deadline_ms:
         missed, ticks = sum(part.missed_deadlines for part in every), action.n
         run.deadline = Deadline(
@@ -114,25 +68,13 @@ def _run(log: RunLog) -> Run:
     return run
 
 
-def _leave_out_env(run: Run, log: RunLog) -> None:
-    """Handing out recorded observations is rleval's own work, and their episodes earn nothing."""
-    costs = [run.seconds, *(r.seconds for r in run.repeats), *(p.us_per_step for p in run.series)]
-    for by_phase in costs:
-        by_phase.update(
-            other=by_phase["other"] + by_phase["env"] + by_phase["reset"], env=0, reset=0
-        )
-    for figures in (run.latency_us, run.distributions):
-        del figures["env"]
-    run.intervals = {
-        k: v for k, v in run.intervals.items() if not k.startswith(("env", "episodes"))
-    }
-    if not log.work.rate_hz:  # then the action was alone all along
-        run.latency_us["action_alone"] = run.latency_us["action"]
-        for name in [name for name in run.intervals if name.startswith("action_")]:
-            run.intervals[name.replace("action", "action_alone")] = run.intervals[name]
-    run.mean_return, run.episodes_per_s, run.episode_totals = None, 0, {}
-    kept = run.episodes if log.work.record_actions else []
-    run.episodes = [episode.model_copy(update={"env_s": 0.0}) for episode in kept]
+def per_worker(log: RunLog) -> list[WorkerFigures]:
+    repeats = _played(log)
+    return [_worker(log, repeats, position) for position in range(len(repeats[0]))]
+
+
+def _played(log: RunLog) -> list[list[Samples]]:
+    return [parts for parts in log.repeats if sum(part.steps for part in parts)]
 
 
 def _merged(parts: Iterable[Samples]) -> dict[Any, Histogram]:
@@ -145,16 +87,17 @@ def _merged(parts: Iterable[Samples]) -> dict[Any, Histogram]:
 
 
 def _latency(histogram: Histogram) -> Latency:
-    p90, p99 = (
-        histogram.percentile(int(name[1:])) / 1e3 if histogram.n >= n else None
-        for name, n in ENOUGH.items()
-    )
+    def tail(percent: int) -> float | None:
+        if histogram.n < ENOUGH[f"p{percent}"]:
+            return None
+        return histogram.percentile(percent) / 1e3
+
     return Latency(
         n=histogram.n,
         mean=histogram.total_ns / histogram.n / 1e3,
         p50=histogram.percentile(50) / 1e3,
-        p90=p90,
-        p99=p99,
+        p90=tail(90),
+        p99=tail(99),
         max=histogram.max_ns / 1e3,
     )
 
@@ -173,7 +116,7 @@ def _wall_ns(parts: Sequence[Samples]) -> int:
     return max(part.wall_ns for part in parts)
 
 
-def _repeat(parts: Sequence[Samples], scenario: Scenario) -> Repeat:
+def _repeat(parts: Sequence[Samples], yardstick: Yardstick) -> Repeat:
     wall_ns, steps = _wall_ns(parts), sum(part.steps for part in parts)
     ledgers = [_seconds(part, wall_ns) for part in parts]
     histograms = _merged(parts)
@@ -182,10 +125,10 @@ def _repeat(parts: Sequence[Samples], scenario: Scenario) -> Repeat:
         steps=steps,
         wall_s=wall_ns / 1e9,
         steps_per_s=steps * 1e9 / wall_ns,
-        time_us=wall_ns / steps / 1e3 if scenario.on_workers else action.p50,
+        time_us=yardstick.repeat_us(wall_ns / steps / 1e3, action),
         action_us=_statistics(histograms["action"]),
         response_us=_statistics(histograms["response"]) if "response" in histograms else {},
-        turns_us=[] if scenario.on_workers else [round(ns) / 1e3 for ns in parts[0].turn_p50_ns],
+        turns_us=yardstick.turns_us(parts[0].turn_p50_ns),
         seconds={phase: sum(ledger[phase] for ledger in ledgers) for phase in PHASES},
         reference_us=parts[0].fixed_workload_ns and parts[0].fixed_workload_ns / 1e3,
         complete=all(part.complete for part in parts),
@@ -195,7 +138,9 @@ def _repeat(parts: Sequence[Samples], scenario: Scenario) -> Repeat:
 def _intervals(repeats: Sequence[Sequence[Samples]], run: Run) -> dict[str, Interval]:
     figures: dict[str, list[Any]] = defaultdict(list)
     overall = {"steps_per_s": run.steps_per_s, "episodes_per_s": run.episodes_per_s}
-    for parts in (parts for parts in repeats if all(part.complete for part in parts)):
+    for parts in repeats:
+        if not all(part.complete for part in parts):
+            continue
         seconds, histograms = _wall_ns(parts) / 1e9, _merged(parts)
         figures["steps_per_s"].append(sum(part.steps for part in parts) / seconds)
         figures["episodes_per_s"].append(sum(part.finished_episodes for part in parts) / seconds)
@@ -244,10 +189,10 @@ def _policies(
     }
 
 
-def _worker(log: RunLog, repeats: Sequence[Sequence[Samples]], position: int) -> Worker:
+def _worker(log: RunLog, repeats: Sequence[Sequence[Samples]], position: int) -> WorkerFigures:
     ledgers = [_seconds(parts[position], _wall_ns(parts)) for parts in repeats]
     seconds = {phase: sum(ledger[phase] for ledger in ledgers) for phase in PHASES}
-    return Worker(
+    return WorkerFigures(
         worker=position + 1 if log.run.workers else 0,
         node=log.nodes[position],
         gpu=(repeats[-1][position].gpu or {}).get("uuid"),

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
 from typing import Literal
 
+from evaluator.analysis.findings.registry import COMPARE, MEASURING, Found, Severity, rule
 from evaluator.analysis.gate import Gate
 from evaluator.analysis.ratios import figures
-from evaluator.analysis.rules import COMPARE, MEASURING, Found, Severity, rule
-from evaluator.options import DECLARATIONS, Options
+from evaluator.options.declarations import DECLARATIONS, Options
 from evaluator.result.model import ENOUGH, Comparison, Interval, Result, Run
 
 #: A tail has grown if the interval of the p99 ratio lies beyond this.
@@ -81,7 +81,9 @@ def close_gate(result: Result, options: Options, unjudged: Sequence[str]) -> Gat
 @rule("tail-grew", Severity.FAULT, MEASURING + COMPARE, each=True)
 def tail_grew(result: Result) -> Iterator[Found]:
     """Only where the judged figure does not already tell of it."""
-    for each in result.comparisons if result.options.get("metric") != "p99" else ():
+    if result.options.get("metric") == "p99":
+        return
+    for each in result.comparisons:
         expected = max(1, each.ratio) if each.verdict == "slower" else 1
         if each.p99_ratio and (each.p99_low or 0) > TAIL_FACTOR * expected:
             yield Found(

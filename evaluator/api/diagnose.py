@@ -4,24 +4,28 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from evaluator.analysis import diagnosis, log_findings
-from evaluator.analysis.rules import ranked
+from evaluator.analysis.findings import doctor as diagnosis
+from evaluator.analysis.findings import training_log as log_findings
+from evaluator.analysis.findings.registry import ranked
+from evaluator.api.jobs import make_jobs
 from evaluator.api.keywords import takes_options
-from evaluator.api.measuring import as_findings, carry_out, new_result
-from evaluator.api.planning import make_job, make_setup
+from evaluator.api.measuring import as_findings, carry_out, finished, new_result
+from evaluator.api.planning import make_setup
 from evaluator.api.policies import Named, name_of
 from evaluator.backends.engine import Target
-from evaluator.checkpoint.load import load_checkpoint, read_checkpoint
+from evaluator.checkpoint.load import read_checkpoint
 from evaluator.checkpoint.locate import NoCheckpoint, locate
 from evaluator.checkpoint.training_config import saved_callbacks
 from evaluator.checkpoint.training_log import TrainingLog, find_log, read_log
-from evaluator.errors import BadFile, BadInput, RunFailed
-from evaluator.notes import Note
-from evaluator.option_types import PathLike
-from evaluator.options import Options, read_options
+from evaluator.messages.errors import BadFile, BadInput, RunFailed
+from evaluator.messages.notes import Note
+from evaluator.options.declarations import Options, read_options
+from evaluator.options.types import PathLike
 from evaluator.result.model import Result
 from evaluator.runner.spec import Plan, RunSpec
-from evaluator.scenarios import LATENCY, THROUGHPUT
+from evaluator.scenarios.latency import Latency
+from evaluator.scenarios.throughput import Throughput
+from evaluator.sources.rllib.saved import SavedCheckpoint
 
 #: Each repeat ends at whichever comes first, so that a drifting or leaking env stays affordable.
 REPEATS, REPEAT_STEPS, REPEAT_SECONDS = 6, 2500, 1.5
@@ -31,7 +35,9 @@ EPISODE_SECONDS = 20.0
 @takes_options
 def doctor(path: PathLike, **options: Any) -> Result:
     """Why a policy is slow and what to change, as findings with the gravest first."""
-    given, place, notes = read_options("doctor", options), Path(path).expanduser(), list[Note]()
+    given = read_options("doctor", options)
+    place = Path(path).expanduser()
+    notes: list[Note] = []
     try:
         checkpoint = locate(place).path
     except NoCheckpoint:
@@ -42,14 +48,16 @@ def doctor(path: PathLike, **options: Any) -> Result:
             f"{path} has no RLlib checkpoint, and no result.json or progress.csv.",
             "Give a checkpoint, or the folder of one Tune trial.",
         )
-    result, failure = Result(command="doctor", checkpoint={"name": name_of(path)}), None
+    result = Result(command="doctor", checkpoint={"name": name_of(path)})
+    failure = None
     config, new_stack = (log.config, log.new_stack) if log else ({}, False)
     try:
         if checkpoint:
             saved = read_checkpoint(place)
             config, new_stack = saved.config, saved.api_stack == "new"
             if log and not log.could_be_of(config):
-                log = _set_aside(log, notes)
+                notes.append(_of_another_env(log))
+                log = None
             result = _examine(place, given)
     except BadInput as error:
         if not log:
@@ -78,25 +86,25 @@ def _read_own_log(place: Path, checkpoint: Path | None, notes: list[Note]) -> Tr
         return None
 
 
-def _set_aside(log: TrainingLog, notes: list[Note]) -> TrainingLog | None:
-    why = (
-        f"{log.name} is of another env than the checkpoint, {log.config['env']}, so it is left out."
-    )
-    notes.append(Note("log-unused", why))
-    return None
+def _of_another_env(log: TrainingLog) -> Note:
+    env = log.config["env"]
+    why = f"{log.name} is of another env than the checkpoint, {env}, so it is left out."
+    return Note("log-unused", why)
 
 
 def _examine(path: Path, options: Options) -> Result:
-    checkpoint, rllib = load_checkpoint(path), Target("rllib")
+    checkpoint = SavedCheckpoint.open(path)
+    rllib = Target("rllib")
     runs = [
-        RunSpec(make_setup(LATENCY, rllib)),
-        RunSpec(make_setup(LATENCY, Target("onnx")), whole_episode=True),
+        RunSpec(make_setup(Latency(), rllib)),
+        RunSpec(make_setup(Latency(), Target("onnx")), whole_episode=True),
     ]
-    if saved_callbacks(checkpoint.config):
-        runs += [RunSpec(make_setup(THROUGHPUT, rllib, callbacks)) for callbacks in (False, True)]
+    if saved_callbacks(checkpoint.training_config):
+        runs += [RunSpec(make_setup(Throughput(), rllib, callbacks)) for callbacks in (False, True)]
     named = Named(path, checkpoint, name_of(path))
-    job = make_job(named, options)
+    (job,) = make_jobs([named], options)
     work = dataclasses.replace(job.work, steps=REPEAT_STEPS, seconds=REPEAT_SECONDS)
     battery = dataclasses.replace(options, repeats=REPEATS)
     plan = Plan([dataclasses.replace(job, work=work)], runs, battery, EPISODE_SECONDS)
-    return carry_out(plan, new_result("doctor", [named], options), {})
+    result = new_result("doctor", [named], options)
+    return finished(result, carry_out(plan, result, {}))

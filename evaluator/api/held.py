@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from evaluator.errors import BadInput, summarize
+from evaluator.messages.errors import BadInput, summarize
 
 #: The folders, while they are in use, that this process saved its own objects to.
 _OWN: list[Path] = []

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from evaluator.options import DECLARATIONS, declared_for, flag
+from evaluator.options.declarations import DECLARATIONS, declared_for, flag
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 #: A flag, and the next word if that is a value and no part of the sentence.

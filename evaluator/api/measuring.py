@@ -1,53 +1,52 @@
-"""The three measuring commands, and the path from a plan to a Result that they share."""
+"""The measuring commands, and the path from a plan to a Result that they share."""
 
-import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from evaluator.analysis.budget import apply_budget
-from evaluator.analysis.findings import findings_for
+from evaluator.analysis.findings.apply import findings_for
 from evaluator.analysis.policies import compare_policies
-from evaluator.analysis.summary import summarize_runs
 from evaluator.analysis.verdicts import close_gate, least_effect
 from evaluator.api import planning
 from evaluator.api.keywords import takes_options
 from evaluator.api.outputs import check_output, inputs_of
 from evaluator.api.policies import Named, open_policies
 from evaluator.checkpoint.plain import plain
-from evaluator.checkpoint.spec import Checkpoint
-from evaluator.errors import BadInput, Interrupted, RlevalError, RunFailed, Unsupported
-from evaluator.machine import describe_machine
-from evaluator.notes import Note
-from evaluator.option_types import PathLike, read_limits
-from evaluator.options import Effect, Options, read_options
+from evaluator.messages.errors import BadInput, Interrupted, RlevalError, RunFailed, Unsupported
+from evaluator.messages.notes import Note
+from evaluator.options.declarations import Effect, Options, read_options
+from evaluator.options.scenario_table import SCENARIOS, find_scenario
+from evaluator.options.types import PathLike, read_limits
+from evaluator.result.machine import describe_machine
 from evaluator.result.model import Finding, Result
 from evaluator.runner.progress import Progress
 from evaluator.runner.session import Session
 from evaluator.runner.spec import Plan, RunSpec
 from evaluator.runner.turns import Measurement
-from evaluator.scenarios import FORWARD, LATENCY, THROUGHPUT, Scenario
+from evaluator.scenarios.scenario import Scenario, summarize_runs
 
 Policies = PathLike | Sequence[PathLike]
+Failure = RlevalError | Interrupted
 
 
-@takes_options
-def latency(checkpoint: Policies, *more: PathLike, **options: Any) -> Result:
-    """Time each step of a serial closed loop, by phase. Several policies take turns."""
-    return measure(LATENCY, listed(checkpoint, more), read_options("latency", options))
+def function_for(name: str) -> Callable[..., Result]:
+    """The Python function of the scenario with this name."""
 
+    def function(checkpoint: Policies, *more: PathLike, **options: Any) -> Result:
+        return measure(find_scenario(name), listed(checkpoint, more), read_options(name, options))
 
-@takes_options
-def throughput(checkpoint: Policies, *more: PathLike, **options: Any) -> Result:
-    """Play batched episodes on Ray workers. Several policies take turns."""
-    return measure(THROUGHPUT, listed(checkpoint, more), read_options("throughput", options))
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{SCENARIOS[name].summary} Several policies take turns."
+    return takes_options(function)
 
 
 @takes_options
 def forward(checkpoint_or_bundle: Policies, *more: PathLike, **options: Any) -> Result:
     """Time the network alone, by batch size and device. Several policies take turns."""
-    return measure(FORWARD, listed(checkpoint_or_bundle, more), read_options("forward", options))
+    # Written out, because it was released with another name for its first argument.
+    return function_for("forward")(checkpoint_or_bundle, *more, **options)
 
 
 def listed(first: Policies, more: Sequence[PathLike] = ()) -> list[PathLike]:
@@ -61,7 +60,7 @@ def measure(
     progress: Progress | None = None,
 ) -> Result:
     """Raises RunFailed, with the result, if a run fails, or a gate or a budget does not hold."""
-    policies = open_policies(paths, scenario, options)
+    policies = open_policies(paths, scenario.subject, options)
     checkpoints = {each.part_of or each.label for each in policies}
     if options.fail_if_slower is not None and len(checkpoints) < 2:
         raise BadInput(
@@ -71,9 +70,17 @@ def measure(
     if options.samples:
         check_output(Path(options.samples), "--samples", inputs_of(paths, options.typed))
     plan, skipped = planning.make_plan(scenario, policies, options)
-    result = carry_out(plan, new_result(scenario.name, policies, options), skipped, progress)
-    if failure := judge_runs(result, options):
-        raise failure.carrying(result)
+    result = new_result(scenario.name, policies, options)
+    failure = carry_out(plan, result, skipped, progress) or judge_runs(result, options)
+    return finished(result, failure)
+
+
+def finished(result: Result, failure: Failure | None) -> Result:
+    """Add what the rules find. Raises the failure, if there is one, with the result on it."""
+    result.findings = [*findings_for(result), *result.findings]
+    if failure:
+        failure.result = result
+        raise failure
     return result
 
 
@@ -87,7 +94,6 @@ def judge_runs(result: Result, options: Options) -> RunFailed | None:
         result.options["min_effect"] = least_effect(options)
         if gate := close_gate(result, options, compare_policies(result, options)):
             failures.append(gate.failure())
-    result.findings = _merged([*findings_for(result), *result.findings])
     failed = [failure for failure in failures if failure]
     if not failed:
         return None
@@ -95,38 +101,20 @@ def judge_runs(result: Result, options: Options) -> RunFailed | None:
 
 
 def new_result(command: str, policies: Sequence[Named], options: Options) -> Result:
-    notes = [each.saved.notes if isinstance(each.saved, Checkpoint) else [] for each in policies]
-    return Result(
+    result = Result(
         command=command,
         checkpoint=policies[0].facts(),
         checkpoints=[each.facts() for each in policies],
         machine=describe_machine(),
         options=plain({"seed": options.seed} | options.with_effect(Effect.RECORDED)),
         flags=options.flags,
-        findings=as_findings(_attributed(notes, [each.label for each in policies])),
     )
-
-
-def _attributed(notes: Sequence[Sequence[Note]], labels: Sequence[str]) -> list[Note]:
-    """Each note once, naming its policies unless it is about all of them."""
-    about: dict[Note, dict[str, None]] = {}
-    for own, label in zip(notes, labels, strict=True):
-        for note in own:
-            about.setdefault(note, {})[label] = None
-    return [
-        dataclasses.replace(note, message=f"{', '.join(own)}: {note.message}")
-        if len(own) < len(labels)
-        else note
-        for note, own in about.items()
-    ]
+    result.add_notes({each.label: as_findings(each.saved.notes) for each in policies})
+    return result
 
 
 def as_findings(notes: Iterable[Note]) -> list[Finding]:
     return [Finding(code=note.code, message=plain(note.message)) for note in dict.fromkeys(notes)]
-
-
-def _merged(findings: Iterable[Finding]) -> list[Finding]:
-    return list({(finding.code, finding.message): finding for finding in findings}.values())
 
 
 def carry_out(
@@ -134,9 +122,9 @@ def carry_out(
     result: Result,
     skipped: dict[RunSpec, Unsupported],
     progress: Progress | None = None,
-) -> Result:
-    """Fill in the result. A failure or Ctrl-C carries the partial result on its exception."""
-    failure: RlevalError | Interrupted | None = None
+) -> Failure | None:
+    """Fill in the result's runs and notes. Returns what cut the measurement short, if anything."""
+    failure: Failure | None = None
     with progress or Progress(plan.options.progress) as shown:
         session = Session(plan, shown)
         try:
@@ -148,23 +136,22 @@ def carry_out(
                 planning.check_policies(plan, list(session.logs), session.skipped)
                 measurement.run()
         except RlevalError as error:
-            if isinstance(error, BadInput) and not any(g.repeats for g in session.logs.values()):
+            measured_something = any(log.repeats for log in session.logs.values())
+            if isinstance(error, BadInput) and not measured_something:
                 raise
             failure = error
         except KeyboardInterrupt:
             failure = Interrupted("Interrupted.")
     if failure:
-        result.status, result.error = "partial", plain(str(failure))
-    result.runs = summarize_runs(list(session.logs.values()))
+        result.status = "partial"
+        result.error = plain(str(failure))
+    logs = [(run.setup.scenario, log) for run, log in session.logs.items() if run.setup.scenario]
+    result.runs = summarize_runs(logs)
     result.machine["gpu"] = next((run.gpu.get("name") for run in result.runs if run.gpu), None)
+    result.skipped = planning.as_skipped(skipped | session.skipped)
     for run, why in session.skipped.items():
         session.notes[run.policy] += planning.skip_notes({run: why})
-    notes = _attributed(session.notes, [job.label for job in plan.jobs])
-    notes += planning.skip_notes(skipped)
-    result.skipped = planning.as_skipped(skipped | session.skipped)
-    result.findings += as_findings(notes)
-    result.findings = findings_for(result) + result.findings
-    if failure:
-        failure.result = result
-        raise failure
-    return result
+    labels = [job.label for job in plan.jobs]
+    result.add_notes(dict(zip(labels, map(as_findings, session.notes), strict=True)))
+    result.add_notes(dict.fromkeys(labels, as_findings(planning.skip_notes(skipped))))
+    return failure

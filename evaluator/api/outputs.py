@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evaluator import imports
-from evaluator.checkpoint.locate import locate, trials
-from evaluator.errors import BadInput
-from evaluator.files import check_writable, refuse_inside
-from evaluator.option_types import MODULES, PathLike
-from evaluator.sources.bundle import is_bundle
+from evaluator.messages.errors import BadInput
+from evaluator.options.types import MODULES, PathLike
+from evaluator.sources.job import Subject
+from evaluator.sources.saved import kind_of
+from evaluator.system.files import check_writable
+from evaluator.user_code import imports
 
 #: What Tune writes beside a trial's checkpoints. rleval reads these too.
 TRIAL_FILES = ("result.json", "progress.csv", "params.json", "params.pkl")
@@ -33,13 +33,7 @@ def check_output(output: Path, flag: str, inputs: Sequence[Path]) -> None:
     for given in inputs:
         if _same_file(output, given):
             raise BadInput(f"{flag} {output} is also an input.", "Give another file name.")
-        if is_bundle(given) and output.exists() and output.resolve().parent == given.resolve():
-            raise BadInput(f"{flag} {output} is a file of the bundle.", "Give another file name.")
-        checkpoints = []
-        with contextlib.suppress(BadInput):
-            checkpoints = [locate(trial).path for trial in trials(given)]
-        for checkpoint in checkpoints:
-            refuse_inside(output, checkpoint, flag)
+        kind_of(given, Subject.NETWORK).check_output(given, output, flag)
     if _is_tunes(output):
         raise BadInput(f"{flag} {output} would replace a log of Tune's.", "Give another file name.")
     check_writable(output, flag)

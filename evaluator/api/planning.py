@@ -1,107 +1,40 @@
-"""Turn options into a job and its runs, and say which combinations cannot run."""
+"""Turn options into runs, and say which combinations cannot run."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import Any
 
-from evaluator import imports
 from evaluator.analysis.budget import WANTED_CALLS
-from evaluator.api.held import is_own
+from evaluator.api.jobs import check_options, make_jobs
 from evaluator.api.policies import Named
-from evaluator.api.saved_runs import check_options, why_not_saved, with_defaults
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.plain import plain
-from evaluator.checkpoint.spec import Checkpoint
-from evaluator.errors import BadInput, Unsupported
-from evaluator.machine import too_many_workers, usable_cores
-from evaluator.measure.samples import Work
-from evaluator.notes import Note
-from evaluator.option_types import read_limits
-from evaluator.options import Options, flag
+from evaluator.messages.errors import BadInput, Unsupported
+from evaluator.messages.notes import Note
+from evaluator.options.declarations import Options, flag
+from evaluator.options.types import read_limits
 from evaluator.result.model import ENOUGH, RUN_KEYS, Skipped
-from evaluator.runner.spec import Plan, RunSpec
-from evaluator.scenarios import Scenario
-from evaluator.sources import caller
-from evaluator.sources.logged import Logged, read_logged
-from evaluator.sources.onnx_file import OnnxFile
-from evaluator.sources.spec import Job, Saved, Setup
-
-
-def make_job(named: Named, options: Options) -> Job:
-    return make_jobs([named], options)[0]
-
-
-def make_jobs(policies: Sequence[Named], options: Options) -> list[Job]:
-    """They share one copy of the logged observations, here and in each worker."""
-    logged = None
-    if options.observations:
-        files = [each.saved for each in policies if isinstance(each.saved, OnnxFile)]
-        inputs = [each.name for file in files for each in file.inputs]
-        logged = read_logged(Path(options.observations).expanduser(), inputs)
-    return [_job(named, options, logged) for named in policies]
-
-
-def _job(named: Named, options: Options, logged: Logged | None) -> Job:
-    saved = named.saved
-    modules, env = [imports.resolve(entry) for entry in options.imports], options.env
-    module, _, env_class = (env if isinstance(env, str) else "").rpartition(":")
-    if (
-        module
-        and module not in ("ale_py", "__main__")
-        and all(entry.module != module for entry in modules)
-    ):
-        modules.append(imports.resolve(module, f"--env {env} needs the module"))
-        env = f"{modules[-1].module}:{env_class}"
-    patterns = tuple(entry.rpartition("=")[::2] for entry in options.map)
-    if isinstance(saved, Checkpoint):
-        for name in filter(None, (options.policy, *(policy for _, policy in patterns))):
-            if name not in saved.policies:
-                known = ", ".join(saved.policies)
-                raise BadInput(f"The checkpoint has no policy {name!r}.", f"Its policies: {known}.")
-    work = Work(
-        seed=options.seed,
-        episodes=options.episodes,
-        steps=options.steps,
-        max_episode_steps=options.max_episode_steps,
-        record_actions=options.record_actions,
-        rate_hz=options.rate,
-        deadline_ms=options.deadline_ms or (1000 / options.rate if options.rate else None),
-    )
-    code = caller.collect(saved, env, options.env_config or {})
-    if code.classes:
-        modules.append(imports.Import(caller.MODULE))
-    return Job(
-        saved,
-        named.label,
-        env=env if isinstance(env, str) else None,
-        imports=tuple(modules),
-        caller=caller.pack(code),
-        trust=options.trust or is_own(saved.path),
-        policy=named.policy or options.policy,
-        patterns=patterns,
-        explore=options.explore,
-        no_env=options.without_env,
-        logged=logged,
-        fast_env=options.fast_env,
-        work=work,
-    )
+from evaluator.runner.spec import Plan, RunSpec, Setup
+from evaluator.scenarios.scenario import Scenario
+from evaluator.sources.job import Subject
+from evaluator.sources.saved import Saved
 
 
 def make_plan(
     scenario: Scenario, policies: Sequence[Named], options: Options
 ) -> tuple[Plan, dict[RunSpec, Unsupported]]:
     """Also gives the combinations that cannot run, with the reasons."""
-    check_options(options, scenario, policies)
+    check_options(options, scenario.subject, policies)
     runs, skipped = [], {}
     for policy, named in enumerate(policies):
-        for run in combinations(scenario, with_defaults(options, scenario, named.saved, policies)):
+        own_options = _with_defaults(options, scenario.subject, named.saved, policies)
+        for run in combinations(scenario, own_options):
             setup = replace(run.setup, only_policy=policy if run.setup.callbacks else None)
             run = replace(run, setup=setup, policy=policy)
-            if why := why_not_saved(run, named) or why_not(run, named.saved):
+            if why := _why_not(run, scenario, named):
                 skipped[run] = why
             else:
                 runs.append(run)
@@ -115,53 +48,54 @@ def make_plan(
     return plan, skipped
 
 
+def _with_defaults(
+    options: Options, subject: Subject, saved: Saved, everyone: Sequence[Named]
+) -> Options:
+    """Fill in what the saved policies fix, such as a precision, unless the user has chosen."""
+    if not options.backend:
+        # All policies get the same backends, so that each run has one to be compared with.
+        defaults = (each.saved.default_backends(subject) for each in everyone)
+        options = replace(options, backend=next(filter(None, defaults), None))
+    if "precision" not in options.given:
+        options = replace(options, precision=(saved.precision,))
+    fixed_sizes = sorted({each.saved.batch for each in everyone if each.saved.batch})
+    if fixed_sizes and "batch_size" not in options.given:
+        options = replace(options, batch_size=[saved.batch] if saved.batch else fixed_sizes)
+    return options
+
+
 def make_setup(
     scenario: Scenario, target: Target, callbacks: bool = False, on_ray: bool = False
 ) -> Setup:
     backend = find_backend(target.backend)
-    return Setup(scenario, target, backend, callbacks and not backend.lean, on_ray)
+    runs_callbacks = callbacks and not backend.lean
+    return Setup(scenario.subject, target, backend, runs_callbacks, scenario, on_ray)
+
+
+def untimed_plan(named: Named, subject: Subject, target: Target, options: Options) -> Plan:
+    """For a command that loads one policy in one worker, and times no loop."""
+    run = RunSpec(Setup(subject, target, find_backend(target.backend)))
+    return Plan(make_jobs([named], options), [run], options)
 
 
 def combinations(scenario: Scenario, options: Options) -> list[RunSpec]:
     backends = options.backend or scenario.backends
-    targets = product(backends, options.device, options.precision, options.threads)
-    sizes = getattr(options, scenario.size_option) if scenario.size_option else [1]
-    workers = [0]
-    if scenario.on_workers:
-        cores = usable_cores()
-        workers = list(options.workers or [min(2, cores)])
-        if max(workers) > cores and not (options.address or options.oversubscribe):
-            raise too_many_workers(max(workers), cores, "this machine")
-    piloted = scenario.serial and not (options.steps or options.episodes)
-    if options.without_env:  # its episodes say nothing, unless their actions are wanted
-        piloted = piloted and options.record_actions
-    # Lower precision changes the actions, so the network alone also shows what return they earn.
-    earning = not scenario.closed_loop and list(options.precision) != ["fp32"]
-    return [
-        RunSpec(
-            make_setup(scenario, Target(*settings), options.callbacks, on_ray=count > 0),
-            count,
-            size,
-            whole_episode=piloted or (earning and size == sizes[0]),
-        )
-        for settings, count, size in product(targets, workers, sizes)
-    ]
+    layouts = scenario.layouts(options)
+    runs = []
+    for settings in product(backends, options.device, options.precision, options.threads):
+        for layout in layouts:
+            setup = make_setup(scenario, Target(*settings), options.callbacks, layout.workers > 0)
+            runs.append(RunSpec(setup, layout.workers, layout.size, layout.whole_episode))
+    return runs
 
 
-def why_not(run: RunSpec, saved: Saved) -> Unsupported | None:
-    setup = run.setup
-    if not (setup.backend.lean or setup.scenario.closed_loop):
-        return Unsupported(
-            "`forward` times the network without RLlib.", "Use --backend torch or onnx."
-        )
-    if run.workers and setup.target.gpu_index:
+def _why_not(run: RunSpec, scenario: Scenario, named: Named) -> Unsupported | None:
+    backend, target = run.setup.backend, run.setup.target
+    if run.workers and target.gpu_index:
         return Unsupported(
             "Ray assigns the workers' GPUs.", "Use --device cuda, with CUDA_VISIBLE_DEVICES."
         )
-    target = setup.target
-    if not isinstance(saved, Checkpoint) and saved.precision == target.precision == "fp16":
-        target = replace(target, precision="fp32")  # a CPU gains nothing by it, but runs it
-    return setup.backend.why_not(target)
+    return scenario.why_not(backend) or named.saved.why_not(named.label, backend, target, run.size)
 
 
 def _value(run: RunSpec, option: str) -> Any:

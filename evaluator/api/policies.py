@@ -8,18 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evaluator.checkpoint.describe import summary
-from evaluator.checkpoint.load import load_checkpoint
-from evaluator.checkpoint.locate import locate, trials
+from evaluator.checkpoint.locate import trials
 from evaluator.checkpoint.plain import plain
-from evaluator.checkpoint.spec import Checkpoint
-from evaluator.errors import BadInput
-from evaluator.option_types import PathLike
-from evaluator.options import Options
-from evaluator.scenarios import Scenario
-from evaluator.sources.bundle import MANIFEST, POLICY, Bundle, is_bundle, open_bundle
-from evaluator.sources.onnx_file import OnnxFile, is_onnx_file, open_onnx_file
-from evaluator.sources.spec import Saved
+from evaluator.messages.errors import BadInput
+from evaluator.options.declarations import Options
+from evaluator.options.types import PathLike
+from evaluator.result.fields import PolicyFacts
+from evaluator.sources.job import Subject
+from evaluator.sources.saved import Saved, open_saved
 
 LONGEST_LABEL = 28
 #: Tune names a trial's folder ALGORITHM_ENV_id_00003_3_setting=value,..._date_time.
@@ -35,13 +31,13 @@ class Named:
     label: str = ""
     #: Where a checkpoint's policies are timed one by one: which it is, and the checkpoint's label.
     policy: str | None = None
-    part_of: str | None = None
+    part_of: str = ""
 
-    def facts(self) -> dict[str, Any]:
-        known = summary(self.saved) if isinstance(self.saved, Checkpoint) else self.saved.checkpoint
-        facts = known | {"name": name_of(self.path), "label": self.label or name_of(self.path)}
+    def facts(self) -> PolicyFacts:
+        name = name_of(self.path)
+        facts = self.saved.facts() | PolicyFacts(name=name, label=self.label or name)
         if self.policy is not None:
-            facts |= {"policy_id": plain(self.policy), "part_of": self.part_of}
+            facts |= PolicyFacts(policy_id=plain(self.policy), part_of=self.part_of)
         return facts
 
 
@@ -51,36 +47,6 @@ def name_of(path: PathLike) -> str:
     return str(plain("/".join(parts[-2:] if parts[-1].startswith("checkpoint") else parts[-1:])))
 
 
-def open_exported(given: PathLike) -> Bundle | OnnxFile | None:
-    """None if the path is neither a bundle nor an ONNX file."""
-    path = Path(given).expanduser()
-    try:
-        if is_onnx_file(path):
-            return open_onnx_file(path)
-        folder = path.parent if path.name == MANIFEST else path
-        if not is_bundle(folder):
-            return None
-    except OSError:
-        return None  # opening it as a checkpoint says what is wrong
-    try:
-        locate(folder)
-    except BadInput:
-        return open_bundle(folder)
-    return None
-
-
-def open_saved(path: PathLike, scenario: Scenario) -> Saved:
-    saved = open_exported(path) or load_checkpoint(path)
-    if not (isinstance(saved, OnnxFile) and scenario.closed_loop):
-        return saved
-    if saved.path.name == POLICY and (saved.path.parent / MANIFEST).is_file():
-        return open_bundle(saved.path.parent)
-    raise BadInput(
-        f"{path} is a bare ONNX file, which does not say how its outputs become actions.",
-        "Time it with `rleval forward`, or give a checkpoint or a bundle.",
-    )
-
-
 def expanded(paths: Sequence[PathLike]) -> list[Path]:
     """A Tune experiment stands for its trials."""
     found: list[Path] = []
@@ -88,37 +54,27 @@ def expanded(paths: Sequence[PathLike]) -> list[Path]:
         try:
             several = trials(path)
         except BadInput:
-            several = []  # opening it says what is wrong, unless it is no checkpoint but a bundle
+            several = []  # it is of another kind, or opening it will say what is wrong
         found += several if len(several) > 1 else [Path(path)]
     return found
 
 
-def open_policies(paths: Sequence[PathLike], scenario: Scenario, options: Options) -> list[Named]:
+def open_policies(paths: Sequence[PathLike], subject: Subject, options: Options) -> list[Named]:
     if not paths:
         raise BadInput("No policy is given.", "Name a checkpoint.")
     named = [
-        Named(path, _as_asked(open_saved(path, scenario), options)) for path in expanded(paths)
+        Named(path, open_saved(path, subject).for_command(subject, options))
+        for path in expanded(paths)
     ]
     named = labelled(named, ())
-    if options.without_env and scenario.closed_loop and not options.policy:
+    if options.without_env and subject is Subject.ALL_POLICIES and not options.policy:
         named = [each for whole in named for each in _one_by_one(whole, len(named) > 1)]
     return labelled(named, options.label) if options.label else named
 
 
-def _as_asked(saved: Saved, options: Options) -> Saved:
-    """One --batch-size says how to read an ONNX file whose batch had to be guessed."""
-    if (
-        isinstance(saved, OnnxFile)
-        and "batch_size" in options.given
-        and len(options.batch_size) == 1
-    ):
-        return saved.read_as_batch_of(options.batch_size[0])
-    return saved
-
-
 def _one_by_one(named: Named, among_others: bool) -> Iterator[Named]:
     """Without an env, nothing makes a checkpoint's policies act together."""
-    ids = list(named.saved.policies) if isinstance(named.saved, Checkpoint) else []
+    ids = named.saved.policy_ids
     if len(ids) < 2:
         yield named
         return
@@ -144,9 +100,7 @@ def _by_settings(named: Sequence[Named]) -> list[str] | None:
     trials = [match for match in matches if match]
     if len(named) < 2 or len(trials) < len(named):
         return None
-    configs = [
-        _flat(each.saved.config) if isinstance(each.saved, Checkpoint) else {} for each in named
-    ]
+    configs = [_flat(each.saved.training_config) for each in named]
     varied = dict.fromkeys(key for trial in trials for key in re.findall(r"(\w+)=", trial[2] or ""))
     differing = [k for k in varied if len({str(config.get(k)) for config in configs}) > 1]
     labels = [",".join(f"{k}={_short(config.get(k))}" for k in differing) for config in configs]

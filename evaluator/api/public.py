@@ -8,7 +8,7 @@ from typing import Any, ParamSpec
 from evaluator.api.held import as_path
 from evaluator.api.keywords import in_keywords
 from evaluator.api.result import Result
-from evaluator.errors import TYPED_AS_FLAGS, Interrupted, RlevalError
+from evaluator.messages.errors import TYPED_AS_FLAGS, Interrupted, RlevalError
 from evaluator.result import model
 
 Arguments = ParamSpec("Arguments")

@@ -5,31 +5,27 @@ from pathlib import Path
 from typing import Any
 
 from evaluator.analysis.comparison import compare_results
-from evaluator.analysis.findings import findings_for
+from evaluator.analysis.findings.apply import findings_for
 from evaluator.analysis.verdicts import close_gate
 from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import as_findings
-from evaluator.api.policies import labels_for, name_of, open_exported
-from evaluator.checkpoint.describe import describe_path
-from evaluator.envs.names import env_need
-from evaluator.errors import BadInput
-from evaluator.option_types import PathLike
-from evaluator.options import FORMATS, read_options
-from evaluator.report import formats
+from evaluator.api.policies import labels_for, name_of
+from evaluator.messages.errors import BadInput
+from evaluator.options.declarations import FORMATS, read_options
+from evaluator.options.types import PathLike
+from evaluator.report import render as formats
 from evaluator.result.model import Result
 from evaluator.result.store import load
+from evaluator.sources.job import Subject
+from evaluator.sources.saved import kind_of
 
 
 def inspect(checkpoint: PathLike) -> Result:
     """What is in a checkpoint, a bundle or an ONNX file. Imports neither Ray nor torch."""
-    if exported := open_exported(checkpoint):
-        known = exported.checkpoint | {"name": name_of(checkpoint)}
-        findings = as_findings(exported.notes)
-        details = exported.describe()
-        return Result(command="inspect", checkpoint=known, details=details, findings=findings)
-    facts, notes = describe_path(checkpoint, env_need)
+    kind = kind_of(checkpoint, Subject.NETWORK)
+    facts, details, notes = kind.inspect(Path(checkpoint).expanduser())
     facts["name"] = name_of(checkpoint)
-    return Result(command="inspect", checkpoint=facts, findings=as_findings(notes))
+    return Result(command="inspect", checkpoint=facts, details=details, findings=as_findings(notes))
 
 
 @takes_options
@@ -62,7 +58,7 @@ def render(
     if format not in FORMATS:
         raise BadInput(f"--format takes {', '.join(FORMATS)}, not {format!r}.")
     if figures is not None:
-        from evaluator.report.plots import save_figures
+        from evaluator.report.plots.figures import save_figures
 
         try:
             save_figures(listed, Path(figures))

@@ -4,7 +4,7 @@ import io
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 from evaluator.result import model
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class Result(model.Result):
         return f"<rleval {self.command}{about[:60]}: {self.status}, {counts}>"
 
     def __str__(self) -> str:
-        from evaluator.report.formats import render
+        from evaluator.report.render import render
 
         return render([self], "table")
 
@@ -29,13 +29,13 @@ class Result(model.Result):
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
-        from evaluator.report.page import to_fragment
+        from evaluator.report.formats.html import to_fragment
 
         return to_fragment(self)
 
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with the rows and columns of the CSV."""
-        from evaluator.report.tidy import rows
+        from evaluator.report.formats.csv import rows
 
         try:
             import pandas
@@ -45,7 +45,7 @@ class Result(model.Result):
 
     def figures(self) -> "dict[str, Figure]":
         """The result's plots by name, as matplotlib figures."""
-        from evaluator.report.plots import figures
+        from evaluator.report.plots.figures import figures
 
         drawn = figures(self)
         for figure in drawn.values():  # a notebook draws figures by itself only once pyplot is used

@@ -9,10 +9,10 @@ import numpy as np
 
 from evaluator.backends import BACKENDS
 from evaluator.backends.engine import Engine, Port, Target
-from evaluator.errors import Unsupported
+from evaluator.messages.errors import Unsupported
 
 if TYPE_CHECKING:
-    from evaluator.backends.graph import Graph
+    from evaluator.backends.torch.graph import Graph
 
 #: Makes an engine for a batch size.
 Engines = Callable[[int], Engine]
@@ -30,12 +30,15 @@ class Model(ABC):
     output_names: Sequence[str]
     #: The outputs that must reach the host at every step.
     wanted: Sequence[str]
+    smallest_batch = 1
+    #: Whether torch is its own form, and ONNX an export that may fail.
+    is_torch = False
 
     @abstractmethod
     def as_onnx(self, batch: int | None) -> bytes: ...
 
-    @abstractmethod
-    def as_torch(self, target: Target) -> "Graph": ...
+    def as_torch(self, target: Target) -> "Graph":
+        raise Unsupported("This policy exists only as ONNX.", "Use --backend onnx.")
 
 
 class Backend(ABC):

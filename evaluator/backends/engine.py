@@ -44,6 +44,10 @@ class Port:
     def buffer(self, batch: int) -> np.ndarray:
         return np.full((batch, *self.shape), self.initial, self.dtype)
 
+    def by_row(self, buffer: np.ndarray) -> np.ndarray:
+        """A view of one of its buffers that has a row for each observation."""
+        return buffer
+
 
 class Engine:
     """Fill `inputs`, then upload, compute and download. Each returns once the device is done."""

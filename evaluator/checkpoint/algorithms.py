@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from evaluator.checkpoint.stubs import Ref, is_stock, short_name
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 
 SUPPORTED = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL")
 #: Algorithms that act exactly as a supported one does.

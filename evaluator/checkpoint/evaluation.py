@@ -7,8 +7,8 @@ from evaluator.checkpoint.config import merged, read_config
 from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import Call, short_name
-from evaluator.errors import BadInput
-from evaluator.notes import Note
+from evaluator.messages.errors import BadInput
+from evaluator.messages.notes import Note
 
 #: `evaluation_config` cannot override these here: the saved weights and statistics are training's.
 FIXED_BY_TRAINING = (*settings.OF_AN_OLD_POLICY, *settings.OF_THE_ACTION_PATH, *settings.REFUSED)

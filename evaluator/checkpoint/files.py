@@ -9,8 +9,8 @@ from typing import Any
 import msgpack
 
 from evaluator.checkpoint import arrays, limits, unpickle
-from evaluator.errors import BadFile, BadInput, summarize
-from evaluator.files import read_file
+from evaluator.messages.errors import BadFile, BadInput, summarize
+from evaluator.system.files import read_file
 
 STATE_SUFFIXES = (".pkl", ".pt", ".msgpack", ".msgpck")
 COPY_AGAIN = "Copy the whole checkpoint again from where it was written."

@@ -12,7 +12,7 @@ from evaluator.checkpoint.limits import budget
 from evaluator.checkpoint.spaces import BYTES_PER_FLAT_VALUE, Space, box
 from evaluator.checkpoint.spec import PolicySpec
 from evaluator.checkpoint.stubs import label
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 
 #: RLlib's default vision networks, by their kernels: the image's size, and the strides.
 DEFAULT_VISION: dict[tuple[Any, ...], tuple[tuple[int, int], list[Any]]] = {

@@ -7,7 +7,7 @@ import numpy as np
 
 from evaluator.checkpoint.spec import PolicySpec
 from evaluator.checkpoint.weights import VALUE_HEAD
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 
 #: The torch modules that act, in the order in which both frameworks apply them.
 TORCH_ORDER = (

@@ -13,8 +13,8 @@ from evaluator.checkpoint.settings import refuse_own_sampling
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
 from evaluator.checkpoint.stubs import fields_of
 from evaluator.checkpoint.weights import is_acting
-from evaluator.errors import BadInput
-from evaluator.notes import Note
+from evaluator.messages.errors import BadInput
+from evaluator.messages.notes import Note
 
 READERS = {
     "new": new_stack.read_algorithm,

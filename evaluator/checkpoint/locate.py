@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evaluator.checkpoint.files import find_state, subfolders
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 
 MAX_SEARCH_DEPTH = 5
 MAX_FOLDERS = 5_000

@@ -9,7 +9,7 @@ from evaluator.checkpoint import algorithms, bytecode, layers
 from evaluator.checkpoint.spaces import is_space
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
 from evaluator.checkpoint.stubs import Call, Ref, fields_of, is_embedded, label, short_name
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 
 #: A checkpoint may name classes from these modules, and choose their arguments, with no flag. So
 #: none of them may do anything but compute. That rules out most of RLlib's examples: an env there
@@ -38,6 +38,8 @@ class Need:
 
     flag: str
     reason: str
+    #: For --import: the module, if its name is known.
+    module: str | None = None
 
 
 #: Given an env's name, what it takes to play it; None if it plays as it is.
@@ -95,6 +97,13 @@ def needs(checkpoint: Checkpoint, env_need: EnvNeed) -> list[Need]:
     for need in _each_need(checkpoint, env_need):
         reasons.setdefault(need.flag, []).append(need.reason)
     return [Need(flag, ", ".join(dict.fromkeys(why))) for flag, why in reasons.items()]
+
+
+def named_modules(checkpoint: Checkpoint) -> list[str]:
+    """The user's modules that running it may import."""
+    modules = [need.module for need in _each_need(checkpoint, lambda env: None) if need.module]
+    named = [checkpoint.config.get(key) for key in ("policy_mapping_fn", "callbacks_class")]
+    return list(dict.fromkeys(modules)) + [each.module for each in named if isinstance(each, Ref)]
 
 
 def _each_need(checkpoint: Checkpoint, env_need: EnvNeed) -> Iterator[Need]:
@@ -156,8 +165,8 @@ def _code_needs(value: Any) -> Iterator[Need]:
         for item in value.values() if isinstance(value, dict) else value:
             yield from _code_needs(item)
     elif isinstance(value, Ref) and not is_library(value):
-        source = "FILE" if value.module == "__main__" else value.module
-        yield Need(f"--import {source}", value.name)
+        module = None if value.module == "__main__" else value.module
+        yield Need(f"--import {module or 'FILE'}", value.name, module)
     elif is_embedded(value) and not bytecode.all_runs_here(value):
         yield Need("--import FILE", f"{short_name(value)}, embedded by another Python")
     elif isinstance(value, Call) and short_name(value) in SETTINGS_CLASSES:

@@ -13,8 +13,8 @@ from evaluator.checkpoint.spaces import UnsupportedSpace, read_space
 from evaluator.checkpoint.spec import Checkpoint, ContainerSpec, PolicySpec
 from evaluator.checkpoint.stubs import fields_of, is_stock
 from evaluator.checkpoint.weights import read_weights
-from evaluator.errors import BadInput
-from evaluator.notes import Note
+from evaluator.messages.errors import BadInput
+from evaluator.messages.notes import Note
 
 SAMPLED_STEPS = "num_env_steps_sampled_lifetime"
 #: RLlib's curiosity learners save their model as one more module, which never acts.

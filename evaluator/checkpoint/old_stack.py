@@ -16,8 +16,8 @@ from evaluator.checkpoint.spaces import UnsupportedSpace, read_space
 from evaluator.checkpoint.spec import Checkpoint, ConnectorSpec, PolicySpec
 from evaluator.checkpoint.stubs import Call, Ref, fields_of, short_name
 from evaluator.checkpoint.weights import read_weights
-from evaluator.errors import BadInput
-from evaluator.notes import Note
+from evaluator.messages.errors import BadInput
+from evaluator.messages.notes import Note
 
 SPEC_FIELDS = ("policy_class", "observation_space", "action_space", "config")
 KNOWN_CONNECTORS = {

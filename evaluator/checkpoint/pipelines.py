@@ -12,8 +12,8 @@ from evaluator.checkpoint.locate import CONSTRUCTOR
 from evaluator.checkpoint.spaces import BYTES_PER_FLAT_VALUE, Space, UnsupportedSpace, read_space
 from evaluator.checkpoint.spec import Checkpoint, ConnectorSpec
 from evaluator.checkpoint.stubs import is_rllib, short_name
-from evaluator.errors import BadInput
-from evaluator.notes import Note
+from evaluator.messages.errors import BadInput
+from evaluator.messages.notes import Note
 
 #: Arguments of RLlib's connectors that multiply the size of an observation.
 HISTORY_LENGTHS = ("num_frames", "n_prev_actions", "n_prev_rewards")

@@ -10,7 +10,7 @@ from evaluator.checkpoint.config import as_class
 from evaluator.checkpoint.needs import class_path
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import is_stock, short_name
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 
 #: They decide which env is played, and how its actions and rewards are scaled.
 OF_THE_ENV = (

@@ -12,8 +12,8 @@ from evaluator.checkpoint.locate import METADATA
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
 from evaluator.checkpoint.stubs import fields_of
 from evaluator.checkpoint.weights import read_weights
-from evaluator.errors import BadFile, BadInput
-from evaluator.notes import Note
+from evaluator.messages.errors import BadFile, BadInput
+from evaluator.messages.notes import Note
 
 COPY_PARAMS = "Copy params.json or params.pkl from the trial folder to beside the checkpoint."
 

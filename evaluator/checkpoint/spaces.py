@@ -9,7 +9,7 @@ import numpy as np
 from evaluator.checkpoint.arrays import as_dtype, as_type, decode
 from evaluator.checkpoint.limits import budget
 from evaluator.checkpoint.stubs import Call, fields_of, short_name
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 
 KINDS = ("box", "discrete", "multidiscrete", "multibinary", "dict", "tuple", "repeated")
 #: RLlib flattens a space into float32 arrays: an observation, and two bounds.

@@ -8,8 +8,8 @@ import numpy as np
 
 from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.stubs import is_rllib, short_name
-from evaluator.errors import BadInput
-from evaluator.notes import Note
+from evaluator.messages.errors import BadInput
+from evaluator.messages.notes import Note
 
 #: RLlib appends these by itself; today's versions replace the saved ones.
 DEFAULT_CONNECTORS = frozenset(

@@ -12,7 +12,7 @@ from typing import Any
 
 from evaluator.checkpoint.config import read_config
 from evaluator.checkpoint.files import read_bytes
-from evaluator.errors import BadFile, summarize
+from evaluator.messages.errors import BadFile, summarize
 
 LOG_FILES = ("result.json", "progress.csv")
 

@@ -7,11 +7,12 @@ from typing import Any
 import click
 
 import evaluator
-from evaluator.cache import cache_folder
 from evaluator.cli.output import Output, run
 from evaluator.cli.repeated_flags import last_values
-from evaluator.errors import BadInput
-from evaluator.options import FORMATS, declared_for, flag
+from evaluator.messages.errors import BadInput
+from evaluator.options.declarations import FORMATS, declared_for, flag
+from evaluator.options.scenario_table import SCENARIOS
+from evaluator.system.files import cache_folder
 
 Command = Callable[..., None]
 
@@ -76,25 +77,18 @@ def command(folder: str | None = None) -> Callable[[Command], click.Command]:
     return register
 
 
-@command()
-@click.argument("policies", metavar="POLICY...", nargs=-1, required=True)
-def latency(output: Output, policies: tuple[str, ...], **options: Any) -> None:
-    """Time a serial closed loop: per step, by phase, and per episode."""
-    run(lambda: evaluator.latency(policies, **options), output, policies)
+def add_scenario(name: str) -> None:
+    @click.argument("policies", metavar="POLICY...", nargs=-1, required=True)
+    def measure(output: Output, policies: tuple[str, ...], **options: Any) -> None:
+        run(lambda: getattr(evaluator, name)(policies, **options), output, policies)
+
+    measure.__name__ = name
+    measure.__doc__ = SCENARIOS[name].summary
+    command()(measure)
 
 
-@command()
-@click.argument("policies", metavar="POLICY...", nargs=-1, required=True)
-def throughput(output: Output, policies: tuple[str, ...], **options: Any) -> None:
-    """Play batched episodes on Ray workers."""
-    run(lambda: evaluator.throughput(policies, **options), output, policies)
-
-
-@command()
-@click.argument("policies", metavar="POLICY...", nargs=-1, required=True)
-def forward(output: Output, policies: tuple[str, ...], **options: Any) -> None:
-    """Time the network alone, by batch size and device."""
-    run(lambda: evaluator.forward(policies, **options), output, policies)
+for _name in SCENARIOS:
+    add_scenario(_name)
 
 
 @command()
@@ -153,5 +147,5 @@ def report(output: Output, files: tuple[str, ...], figures: str | None) -> None:
 @command(folder="The study's folder. It resumes there.")
 @click.argument("ckpts", metavar="CKPT...", nargs=-1, required=True)
 def study(output: Output, ckpts: tuple[str, ...], folder: str, **options: Any) -> None:
-    """Run all three measurements over a matrix, and write a report."""
+    """Take every measurement of several checkpoints, and write a report."""
     run(lambda: evaluator.study(ckpts, folder, **options), output)

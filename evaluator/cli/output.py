@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import click
 
 import evaluator
-from evaluator.errors import (
+from evaluator.messages.errors import (
     SEE_TRACEBACK,
     TYPED_AS_FLAGS,
     BadInput,
@@ -22,10 +22,10 @@ from evaluator.errors import (
     RunFailed,
     summarize,
 )
-from evaluator.text import printable
+from evaluator.messages.text import printable
+from evaluator.system.os_differences import STOP_SIGNALS
 
 INTERRUPTED = 130
-STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 
 
 class Output(NamedTuple):
@@ -78,8 +78,9 @@ def _interrupt(*_: Any) -> None:
 
 def _ignore_signals() -> None:
     """A further signal must not cut short the saving of the result."""
-    for name in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
-        signal.signal(name, lambda *_: None)
+    if threading.current_thread() is threading.main_thread():
+        for name in STOP_SIGNALS:
+            signal.signal(name, lambda *_: None)
 
 
 def _check_out(out: Path, inputs: Sequence[str], flags: Mapping[str, Any]) -> None:

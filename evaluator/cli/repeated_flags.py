@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from evaluator.options import DECLARATIONS, flag
+from evaluator.options.declarations import DECLARATIONS, flag
 
 #: These set how strict a check is.
 LIMITS = ("fail_if_slower", "min_effect", "metric", "rate", "deadline_ms")

@@ -5,9 +5,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from evaluator import ray_internals
 from evaluator.checkpoint.spaces import Space
 from evaluator.envs.wrappers import layers_of, wrappers_of
+from evaluator.system import ray_internals
+from evaluator.system.private_names import ALE
 
 NOOP, FIRE, MOVE = 0, 1, 2
 FRAMES_PER_STEP = 4
@@ -50,7 +51,7 @@ def wrap(env: Any, seen: Space, may_skip: bool) -> Any:
     if len(seen.shape) != 3 or seen.shape[0] != seen.shape[1]:
         return env
     size, _, channels = seen.shape
-    skip = may_skip and env.unwrapped._frameskip == 1
+    skip = may_skip and ALE.get(env.unwrapped, "_frameskip") == 1
     if seen.dtype == "uint8":
         return atari_wrappers.wrap_deepmind(env, size, framestack=channels > 1, noframeskip=skip)
     if seen.low.min() >= 0:
@@ -73,7 +74,7 @@ def play_whole_games(env: Any) -> Any:
 def settings(env: Any) -> dict[str, Any]:
     game = env.unwrapped
     return {
-        "frameskip": game._frameskip,
+        "frameskip": ALE.get(game, "_frameskip"),
         "wrapper_frameskip": math.prod(map(ray_internals.frames_skipped, layers_of(env))),
         "repeat_action_probability": round(game.ale.getFloat("repeat_action_probability"), 6),
         "wrappers": [wrapper.name for wrapper in wrappers_of(env)],

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -10,25 +11,12 @@ import gymnasium as gym
 from evaluator.checkpoint.plain import is_exact, plain
 from evaluator.checkpoint.spaces import Space
 from evaluator.envs import atari, names, old_api
+from evaluator.envs.description import EnvDescription
 from evaluator.envs.horizon import with_horizon
-from evaluator.envs.wrappers import EnvWrapper, layers_of, wrappers_of
-from evaluator.errors import BadInput, summarize
-from evaluator.notes import Note
-from evaluator.text import abbreviated
-
-
-@dataclass(frozen=True)
-class EnvDescription:
-    """What a result and a bundle say about the env, and what the user should know about it."""
-
-    name: str
-    settings: dict[str, Any]
-    wrappers: list[EnvWrapper]
-    notes: list[Note] = field(default_factory=list)
-    #: The keys of `settings` whose values JSON cannot hold, such as objects.
-    inexact_settings: list[str] = field(default_factory=list)
-    #: Whether its episodes are known to end.
-    has_time_limit: bool = False
+from evaluator.envs.wrappers import layers_of, wrappers_of
+from evaluator.messages.errors import BadInput, summarize
+from evaluator.messages.notes import Note
+from evaluator.messages.text import abbreviated
 
 
 @dataclass
@@ -46,8 +34,14 @@ class EnvFactory:
     horizon: int | None = None
     #: Skip the work whose results Atari's wrappers discard.
     fast_env: bool = False
+    #: Surrounds the making of each env, so that a supervisor can tell if a simulator hangs there.
+    while_creating: Callable[[], AbstractContextManager[Any]] = nullcontext
 
     def make(self, slot: int) -> Any:
+        with self.while_creating():
+            return self._make(slot)
+
+    def _make(self, slot: int) -> Any:
         try:
             env = self._create(slot)
         except BadInput:
@@ -120,7 +114,7 @@ class EnvFactory:
             )
             notes.append(Note("old-gym-api", message))
         if self.horizon:
-            message = f"Episodes end after {self.horizon:,} steps, the checkpoint's `horizon`."
+            message = f"Episodes end after {self.horizon:,} steps, the saved `horizon`."
             notes.append(Note("horizon", message))
         inexact = [str(plain(key)) for key, value in settings.items() if not is_exact(value)]
         limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))

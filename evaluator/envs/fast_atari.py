@@ -12,8 +12,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from evaluator import ray_internals
 from evaluator.envs.gray_screen import GrayScreen
+from evaluator.system import ray_internals
+from evaluator.system.private_names import ALE
 
 RLLIB = "ray.rllib.env.wrappers.atari_wrappers"
 SKIP = f"{RLLIB}.MaxAndSkipEnv"
@@ -58,7 +59,9 @@ class MaxAndSkipEnv(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, stock: Any) -> None:
         super().__init__(stock.env)
-        self._skip, self._game = ray_internals.frames_skipped(stock), stock.unwrapped
+        self._skip = ray_internals.frames_skipped(stock)
+        self._game = stock.unwrapped
+        ALE.get(self._game, "_obs_type")  # `step` sets it, and has no time for this check
         self._normalize, resize, self._unconverted = _split_conversions(stock.env)
         self._read_frame = _frame_reader(self._game.ale, resize)
         # An episode that ends in mid-step shows older frames, which at first are the stock zeros.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evaluator.checkpoint.needs import Need
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 
 VERSIONED = re.compile(r"(.+)-v(\d+)")
 ATARI_VARIANT = re.compile(r"NoFrameskip|Deterministic")

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from evaluator.checkpoint.spaces import Space
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 
 #: Synthetic integers stay this close to zero where the bounds allow, like the floats below.
 WIDEST_INTEGER = 255

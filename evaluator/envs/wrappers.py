@@ -1,10 +1,11 @@
 """The wrappers around an env. They are part of what a policy sees, but not of its checkpoint."""
 
 from collections import deque
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
+
+from evaluator.envs.description import EnvWrapper
 
 #: `gym.make` adds these, and they change nothing.
 CHECKERS = ("OrderEnforcing", "PassiveEnvChecker")
@@ -18,15 +19,6 @@ KNOWN_STATE = {
     "TimeAwareObservation": "the episode's step count",
     "StickyAction": "the last action",
 }
-
-
-@dataclass(frozen=True)
-class EnvWrapper:
-    """One wrapper, which a deployment has to reproduce."""
-
-    name: str
-    #: What it remembers that shapes observations, actions or rewards. None if nothing is known.
-    state: str | None = None
 
 
 class AnyEnvWrapper(gym.Wrapper[Any, Any, Any, Any]):

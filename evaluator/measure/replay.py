@@ -57,3 +57,16 @@ class ReplayEnv:
         if self._at == len(self._episode) - 1:
             truncated = {**truncated, "__all__": True} if isinstance(truncated, dict) else True
         return _copied(observation), reward, terminated, truncated, copy.copy(info)
+
+
+def random_tape(synthetic_env: Any, seed: int) -> Tape:
+    """Drawn beforehand, since drawing between the calls would cool the caches as an env does."""
+    tape = Tape()
+    taping = TapingEnv(synthetic_env, tape)
+    is_over = True
+    for _ in range(TAPE_STEPS):
+        if is_over:
+            taping.reset(seed + len(tape))
+        _, _, terminated, truncated, _ = taping.step(None)
+        is_over = terminated or truncated
+    return tape

@@ -9,7 +9,6 @@ import numpy as np
 
 from evaluator.result.histogram import Histogram
 from evaluator.result.model import PHASES, Run
-from evaluator.scenarios import Scenario
 
 #: Episodes from this index on are counted in the totals, but not listed.
 MAX_LISTED_EPISODES = 10_000
@@ -108,7 +107,6 @@ class Samples:
 class RunLog:
     """Everything measured for one run of a command, before any statistics."""
 
-    scenario: Scenario
     #: With the fields that are known without measuring: settings, start-up and agreement.
     run: Run
     work: Work = field(default_factory=Work)

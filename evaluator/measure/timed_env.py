@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from evaluator.errors import BadInput
 from evaluator.measure.heartbeat import ENV, EPISODE, PHASE, RESET, STEP, phase_byte
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.observations import EnvFault, check_observation, declared_sizes
 from evaluator.measure.samples import MAX_LISTED_EPISODES, EpisodeSample
+from evaluator.messages.errors import BadInput
 
 #: Up to this many numbers, Python sums a list faster than numpy starts a call.
 SMALL_ARRAY = 32

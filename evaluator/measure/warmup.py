@@ -50,6 +50,9 @@ class Warmed(NamedTuple):
     settled: bool
     #: Whether one thread did all the work, so that it loses nothing on one core.
     may_pin: bool
+    #: Whether the run has a replay to warm the caches with, and whether that is timed too.
+    has_replay: bool
+    times_replay: bool
 
     @property
     def steps_per_s(self) -> float:

@@ -1,17 +1,16 @@
-"""Build the loop of the network alone."""
+"""Build the loop that times one network alone."""
 
-from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
-import numpy as np
-
-from evaluator.backends.backend import ANY_BATCH, Calibration, Engines, Model
+from evaluator.backends.backend import Engines, Model
 from evaluator.backends.engine import Engine
-from evaluator.errors import BadInput
 from evaluator.measure.loops import forward_loop
-from evaluator.pipeline.file_check import check_without_answers
+from evaluator.messages.errors import BadInput
 from evaluator.pipeline.steps import Built, Pipeline, Replayer
-from evaluator.policy.agreement import Rollout, Tally, check_network
+from evaluator.policy import calibration
+from evaluator.policy.agreement import Tally, check_network
+from evaluator.policy.file_check import check_without_answers
 
 #: How many different batches the loop cycles through.
 VARIED_BATCHES = 64
@@ -19,30 +18,42 @@ VARIED_BATCHES = 64
 MAX_BATCH_BYTES = 256 * 2**20
 
 
+class CheckedNetwork(NamedTuple):
+    engines: Engines
+    #: The one of them that was checked.
+    engine: Engine
+
+
+def network_loop(pipeline: Pipeline, size: int) -> Built:
+    recording = pipeline.chosen(pipeline.recordings)
+    _check_batch_size(recording.network, size)
+    tally = Tally()
+    engine = checked_network(pipeline, pipeline.source.chosen, size, size, tally).engine
+    batches = (recording.timed_on or recording.rollout).batches(size, VARIED_BATCHES)
+    loop = partial(forward_loop, engine, batches)
+    return Built(
+        loop,
+        Replayer(lambda _: loop, lambda _: loop),  # it has no state, so it can warm itself
+        tally.report(pipeline.target, recording.rollout.source) if tally.samples else None,
+        engine.first_call_ns,
+        env_step_us=recording.env_step_us,
+    )
+
+
 def checked_network(
-    pipeline: Pipeline, policy: str, size: int, tally: Tally
-) -> tuple[Engines, Engine]:
-    """One policy's network, compiled, and the engine whose agreement was added to `tally`."""
-    recording, calibration = pipeline.recordings[policy], pipeline.calibration.get(policy)
-    batch = pipeline.source.fixed_batch(size) if pipeline.setup.scenario.closed_loop else size
-    network, rollout = recording.network, recording.rollout
-    engines = pipeline.compile(network, batch, network_calibration(network, calibration))
+    pipeline: Pipeline, policy: str, size: int, compiled_for: int | None, tally: Tally
+) -> CheckedNetwork:
+    """Compiles one policy's network, and adds its agreement at this batch size to `tally`."""
+    recording = pipeline.recordings[policy]
+    feeds = calibration.for_network(recording.network, pipeline.calibration.get(policy))
+    engines = pipeline.compile(recording.network, compiled_for, feeds)
     engine = engines(size)
     with pipeline.timing("agreement_s"):
-        if rollout.outputs:
-            check_network(engine, rollout, recording.segments, pipeline.target, tally)
+        if recording.rollout.outputs:
+            check_network(engine, recording, pipeline.target, tally)
         else:
-            check_without_answers(engine, network, rollout, pipeline.target)
-    return engines, engine
-
-
-def network_calibration(network: Model, rollout: Rollout | None) -> Calibration | None:
-    def feeds(_: Engines) -> Iterator[dict[str, np.ndarray]]:
-        names = [port.name for port in network.ports]
-        for arrays in rollout.batches(ANY_BATCH) if rollout else ():
-            yield dict(zip(names, arrays, strict=True))
-
-    return feeds if rollout else None
+            check_without_answers(engine, recording, pipeline.target)
+    return CheckedNetwork(engines, engine)
 
 
 def _check_batch_size(network: Model, size: int) -> None:
@@ -53,18 +64,3 @@ def _check_batch_size(network: Model, size: int) -> None:
             f"and the limit is {MAX_BATCH_BYTES // 2**20} MiB.",
             f"For this network, give {max(1, MAX_BATCH_BYTES // row_bytes)} or less.",
         )
-
-
-def build_network_loop(pipeline: Pipeline, size: int) -> Built:
-    recording, tally = pipeline.chosen(pipeline.recordings), Tally()
-    _check_batch_size(recording.network, size)
-    _, engine = checked_network(pipeline, pipeline.source.chosen, size, tally)
-    batches = (recording.timed_on or recording.rollout).batches(size, VARIED_BATCHES)
-    loop = partial(forward_loop, engine, batches)
-    return Built(
-        loop,
-        Replayer(lambda _: loop, lambda _: loop),  # it has no state, so it can warm itself
-        tally.report(pipeline.target, recording.rollout.source) if tally.samples else None,
-        engine.first_call_ns,
-        env_step_us=recording.env_step_us,
-    )

@@ -1,42 +1,36 @@
 """The steps that every kind of loop is built from: load, record and compile."""
 
-import importlib
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from evaluator.backends.backend import Calibration, Engines, Model
 from evaluator.backends.engine import Engine
-from evaluator.checkpoint.spec import Checkpoint
-from evaluator.errors import BadInput
-from evaluator.installation import cannot_import_rllib
 from evaluator.measure.agent import Agent
-from evaluator.measure.heartbeat import Heartbeat
-from evaluator.measure.loops import Loop
+from evaluator.measure.loops import Loop, closed_loop, in_envs
 from evaluator.measure.replay import ReplayEnv, Tape, TapingEnv
-from evaluator.notes import Note
-from evaluator.pipeline.sizing import size_of
-from evaluator.policy.agreement import CHECK_STEPS, LOW_PRECISION_STEPS, Rollout
-from evaluator.policy.recording import Recording
-from evaluator.quick_import import without_collecting
-from evaluator.result.model import Agreement, ModelSize
+from evaluator.messages.errors import BadInput
+from evaluator.messages.notes import Note
+from evaluator.policy.agreement import CHECK_STEPS, LOW_PRECISION_STEPS
+from evaluator.policy.recording import Recording, Rollout
+from evaluator.profiling.model_size import size_of
+from evaluator.result.model import Agreement, ModelSize, Run
 from evaluator.sources import caller
-from evaluator.sources.bundle import Bundle
-from evaluator.sources.bundle_source import BundleSource
-from evaluator.sources.onnx_file import OnnxFile
-from evaluator.sources.onnx_source import OnnxSource
-from evaluator.sources.source import Source
-from evaluator.sources.spec import Job, Seat, Setup
+from evaluator.sources.job import Loading, Subject
+from evaluator.sources.saved import Saved
+from evaluator.sources.source import RllibCode
 
 
 class Replayer(NamedTuple):
-    """A run's loop while it fills a tape, and its action path alone on that tape."""
+    """Replaying a run's first observations warms the caches after another run's turn."""
 
+    #: The run's loop, while it also fills a tape.
     taping: Callable[[Tape], Loop]
+    #: A second copy of its action path, which plays the tape in place of the env.
     replaying: Callable[[Tape], Loop]
 
 
@@ -51,50 +45,70 @@ class Built:
     fused: list[str] = field(default_factory=list)
     env_step_us: float | None = None
     notes: list[Note] = field(default_factory=list)
-
-
-@without_collecting()
-def import_runtimes(job: Job, setup: Setup) -> None:
-    """The slow part of start-up that all policies in a process share."""
-    if isinstance(job.saved, Checkpoint):
-        try:
-            importlib.import_module("evaluator.sources.rllib.source")
-        except ImportError as error:
-            raise cannot_import_rllib(error) from error
-    setup.backend.prepare(setup.target)
-
-
-def load(job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat) -> Source:
-    if isinstance(job.saved, Bundle):
-        return BundleSource(job.saved, job, setup, seat, heartbeat)
-    if isinstance(job.saved, OnnxFile):
-        return OnnxSource(job.saved, job, setup)
-    from evaluator.sources.rllib.source import CheckpointSource  # a bundle runs without Ray
-
-    return CheckpointSource(job.saved, job, setup, seat, heartbeat)
+    #: Whether the replay is timed too, as `action_alone`.
+    times_replay: bool = False
 
 
 class Pipeline:
     """One policy in one worker. It loads and records once, for the loops of all batch sizes."""
 
-    def __init__(self, job: Job, setup: Setup, seat: Seat, heartbeat: Heartbeat) -> None:
+    def __init__(self, saved: Saved, loading: Loading) -> None:
+        job = loading.job
         if job.caller:
             code = caller.unpack(job.caller)
             job = replace(job, env=code.env, env_config=code.env_config)
-        self.job, self.setup, self.target = job, setup, setup.target
-        self.heartbeat = heartbeat
-        self.source = load(job, setup, seat, heartbeat)
-        #: Start-up seconds by step: for the loop being built, and those that all its loops need.
-        self.shared_startup: defaultdict[str, float] = defaultdict(float)
-        self.startup: defaultdict[str, float] = defaultdict(float)
+        self.saved = saved
+        self.job = job
+        self.runtime = loading.runtime
+        self.target = loading.runtime.target
+        self.heartbeat = loading.heartbeat
+        self.source = saved.load(replace(loading, job=job))
+        #: Start-up seconds by step: those that all loops need, and those of the loop being built.
+        self._shared_startup: defaultdict[str, float] = defaultdict(float)
+        self._startup: defaultdict[str, float] = defaultdict(float)
         #: Those of each engine that was made for the loop being built.
-        self.accelerations: list[set[str]] = []
+        self._accelerations: list[set[str]] = []
+
+    @property
+    def rllib(self) -> RllibCode:
+        assert self.source.rllib, "planning lets only a policy that runs in RLlib come here"
+        return self.source.rllib
+
+    def with_env(self, settings: Run) -> Run:
+        """A copy of the run that names the env."""
+        run = settings.model_copy(deep=True)
+        if env := self.source.inputs.env:
+            run.env = env.name
+            run.env_settings = env.settings
+            run.env_has_time_limit = env.has_time_limit
+        return run
+
+    def build(self, make: Callable[["Pipeline", int], Built], settings: Run) -> tuple[Built, Run]:
+        """Make a run's loop, and fill in what that shows about the run."""
+        size = self.model_size  # before a backend moves or converts the network
+        self._accelerations.clear()
+        built = make(self, settings.batch_size)
+        run = self.with_env(settings)
+        run.model = size
+        run.agreement = built.agreement
+        run.fused = built.fused
+        run.env_step_us = built.env_step_us
+        if built.first_call_ns is not None:
+            run.first_call_us = built.first_call_ns / 1e3
+        if self.source.rllib:
+            run.callbacks = self.source.rllib.callbacks
+        if self._accelerations:
+            run.accelerations = sorted(set.intersection(*self._accelerations))
+        run.startup = run.startup | self._shared_startup | self._startup
+        self._startup.clear()
+        return built, run
 
     @contextmanager
     def timing(self, step: str, shared: bool = False) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        (self.shared_startup if shared else self.startup)[step] += time.perf_counter() - start
+        booked = self._shared_startup if shared else self._startup
+        booked[step] += time.perf_counter() - start
 
     @cached_property
     def recordings(self) -> dict[str, Recording]:
@@ -110,24 +124,26 @@ class Pipeline:
 
     @cached_property
     def model_size(self) -> ModelSize | None:
-        saved, precision = self.job.saved, self.target.precision
-        if not self.setup.backend.lean:
-            return size_of(self.source.spare_networks, saved, precision)
+        if not self.runtime.backend.lean:
+            return size_of(self.rllib.spare_networks, self.target.precision)
         acting = list(self.recordings.values())
-        if not self.setup.scenario.closed_loop:
+        if self.runtime.subject is not Subject.ALL_POLICIES:
             acting = [self.chosen(self.recordings)]
-        return size_of(lambda: [recording.network for recording in acting], saved, precision)
+        return size_of(lambda: [each.network for each in acting], self.target.precision)
 
     @cached_property
     def calibration(self) -> dict[str, Rollout]:
         """Empty unless the precision needs one."""
         with self.timing("recording_s", shared=True):
-            needed = self.source.must_calibrate(self.target)
-            return self.source.calibration() if needed else {}
+            return self.source.calibration() if self.saved.must_calibrate(self.target) else {}
+
+    def batch_of(self, envs: int) -> int | None:
+        """A policy's batch size in so many envs. None where agents come and go, so it varies."""
+        return None if self.source.inputs.multi_agent else envs
 
     def compile(self, model: Model, batch: int | None, calibration: Calibration | None) -> Engines:
-        backend, target = self.setup.backend, self.target
-        if self.source.precision != "fp32":  # it is converted already, and fp32 converts nothing
+        backend, target = self.runtime.backend, self.target
+        if self.saved.precision != "fp32":  # it is converted already, and fp32 converts nothing
             target = replace(target, precision="fp32")
         with self.timing(backend.startup_key):
             engines = backend.compile(model, target, batch, calibration)
@@ -135,16 +151,21 @@ class Pipeline:
         def make(size: int) -> Engine:
             with self.timing(backend.startup_key):
                 engine = engines(size)
-            self.accelerations.append(set(engine.accelerations))
+            self._accelerations.append(set(engine.accelerations))
             return engine
 
         return make
 
     def closed_loop(self, new_agent: Callable[[], Agent], size: int) -> Built:
-        source, agent = self.source, new_agent()
-        envs = source.envs(size)
+        inputs = self.source.inputs
+        agent = new_agent()
+        envs = inputs.several(size)
+
+        def loop(acting: Agent, played: list[Any]) -> Loop:
+            return in_envs(partial(closed_loop, acting), played, inputs.multi_agent)
+
         replayer = Replayer(
-            lambda tape: source.loop(agent, [TapingEnv(envs[0], tape)]),
-            lambda tape: source.loop(new_agent(), [ReplayEnv(tape)]),
+            lambda tape: loop(agent, [TapingEnv(envs[0], tape)]),
+            lambda tape: loop(new_agent(), [ReplayEnv(tape)]),
         )
-        return Built(source.loop(agent, envs), replayer if self.setup.scenario.serial else None)
+        return Built(loop(agent, envs), replayer)

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evaluator.backends.engine import MEMORY, OUTPUTS, PREVIOUS_ACTION, Engine, Target
-from evaluator.errors import RunFailed
-from evaluator.measure.agent import Step
+from evaluator.inputs.array_names import paths_in
+from evaluator.messages.errors import RunFailed
+from evaluator.policy.acting import GraphAgent
 from evaluator.policy.finite import all_finite, not_finite_in_rllib
+from evaluator.policy.recording import Decision, Recording
 from evaluator.policy.segments import Segment, decide
 from evaluator.result.model import Agreement
-
-if TYPE_CHECKING:  # a bundle's ONNX path must not need torch
-    from evaluator.policy.bundle_agent import BundleAgent
-    from evaluator.policy.lean_agent import LeanAgent
 
 #: Steps to check on. Lower precision needs more, to tell 97% agreement from 99%.
 CHECK_STEPS, LOW_PRECISION_STEPS = 200, 1000
@@ -28,44 +28,7 @@ MASKED = 1e9
 LAGS = 4
 
 
-@dataclass
-class Decision:
-    """One action of one agent, as RLlib chose it."""
-
-    step: Step
-    first: bool
-    #: The network's outputs, then its next memory.
-    outputs: list[np.ndarray]
-    #: The action's numbers side by side, before unsquashing.
-    chosen: np.ndarray
-    #: The action's arrays, as the env got them.
-    action: list[np.ndarray]
-
-
-@dataclass
-class Rollout:
-    """What RLlib did with one policy. `inputs` and `outputs` are the network's, row by row."""
-
-    inputs: list[np.ndarray]
-    outputs: list[np.ndarray]
-    source: str
-    decisions: list[Decision] = field(default_factory=list)
-
-    def batches(self, size: int, limit: int | None = None) -> list[list[np.ndarray]]:
-        """The rows as batches, wrapping round; views, so that large batches stay affordable."""
-        rows = len(self.inputs[0])
-        starts = range(0, rows, size if limit is None else max(1, rows // limit))
-        first_to_wrap = next((start for start in starts if start + size > rows), rows)
-        wrapped = [array[np.arange(first_to_wrap, rows + size) % rows] for array in self.inputs]
-        return [
-            [array[start : start + size] for array in self.inputs]
-            if start < first_to_wrap
-            else [array[start - first_to_wrap :][:size] for array in wrapped]
-            for start in starts
-        ]
-
-
-class Answer(NamedTuple):
+class Outcome(NamedTuple):
     """What one side made of one step."""
 
     outputs: Sequence[np.ndarray]
@@ -93,7 +56,7 @@ class Tally:
     #: For each policy: the shape of its actions, and those that RLlib chose.
     _expected: list[tuple[ActionShape, list[Sequence[Any]]]] = field(default_factory=list)
 
-    def add(self, got: Answer, expected: Answer, shape: ActionShape, target: Target) -> None:
+    def add(self, got: Outcome, expected: Outcome, shape: ActionShape, target: Target) -> None:
         if not all_finite(shape.segments, expected.outputs):
             raise not_finite_in_rllib()
         self.samples += 1
@@ -194,7 +157,7 @@ class Moment(NamedTuple):
     outputs: list[np.ndarray]
 
 
-def replay(agent: "LeanAgent | BundleAgent", decisions: Sequence[Decision]) -> Iterator[Moment]:
+def replay(agent: GraphAgent, decisions: Sequence[Decision]) -> Iterator[Moment]:
     """Feed the agent the recorded steps. After each, yield what to compare, then correct it."""
     for time in range(len(decisions)):
         current = [decisions[max(time - row % LAGS, 0)] for row in range(agent.engine.batch)]
@@ -210,37 +173,44 @@ def replay(agent: "LeanAgent | BundleAgent", decisions: Sequence[Decision]) -> I
         memory = [state for name, state in agent.state.items() if name.startswith(MEMORY)]
         yield Moment(current, inputs, actions, [agent.engine.peek(OUTPUTS), *memory])
         for row, decision in enumerate(current):
-            for state, recorded in zip(memory, decision.outputs[1:], strict=True):
-                state[row] = recorded
-            if PREVIOUS_ACTION in agent.state:
-                agent.state[PREVIOUS_ACTION][row] = decision.chosen
+            if decision.outputs:
+                _take_rllibs_state(agent, row, memory, decision)
 
 
-def check_agent(agent: "LeanAgent", rollout: Rollout, target: Target, tally: Tally) -> None:
-    import tree
-
-    decoder = agent.lean.decoder
-    shape = ActionShape(decoder.segments, [part.spans for part in decoder.parts])
-    for time, (current, _, actions, outputs) in enumerate(replay(agent, rollout.decisions)):
-        row = time % len(current)
-        decision = current[row]
-        got = Answer([output[row] for output in outputs], tree.flatten(actions[row]))
-        tally.add(got, Answer(decision.outputs, decision.action), shape, target)
-
-
-def check_network(
-    engine: Engine,
-    rollout: Rollout,
-    segments: Sequence[Segment],
-    target: Target,
-    tally: Tally,
+def _take_rllibs_state(
+    agent: GraphAgent, row: int, memory: Sequence[np.ndarray], decision: Decision
 ) -> None:
+    """So that each step is judged by itself, and no rounding adds up."""
+    for state, recorded in zip(memory, decision.outputs[1:], strict=True):
+        state[row] = recorded
+    if PREVIOUS_ACTION in agent.state:
+        agent.state[PREVIOUS_ACTION][row] = decision.chosen
+
+
+def check_agent(agent: GraphAgent, recording: Recording, target: Target, tally: Tally) -> None:
+    rollout, spans = recording.rollout, agent.graph.spans
+    paths = dict(paths_in(agent.graph.action))
+    shape = ActionShape(recording.segments, list(spans.values()))
+    for time, moment in enumerate(replay(agent, rollout.decisions)):
+        if target.precision == "fp32":
+            rollout.line_up(moment.decisions[0], moment.outputs[0][0])
+        if time < rollout.checked_from:
+            continue
+        row = time % len(moment.decisions)
+        decision = moment.decisions[row]
+        action = [reduce(getitem, paths[name], moment.actions[row]) for name in spans]
+        got = Outcome([output[row] for output in moment.outputs], action)
+        tally.add(got, Outcome(decision.outputs, decision.action), shape, target)
+
+
+def check_network(engine: Engine, recording: Recording, target: Target, tally: Tally) -> None:
+    rollout, segments = recording.rollout, recording.segments
     results = [engine.run(batch) for batch in rollout.batches(engine.batch)]
     outputs = [np.concatenate(column) for column in zip(*results, strict=True)]
     shape = ActionShape(segments, [segment.span for segment in segments])
 
-    def answer(arrays: Sequence[np.ndarray], row: int) -> Answer:
-        return Answer([array[row] for array in arrays], decide(segments, arrays[0][row])[0])
+    def outcome(arrays: Sequence[np.ndarray], row: int) -> Outcome:
+        return Outcome([array[row] for array in arrays], decide(segments, arrays[0][row])[0])
 
     for row in range(len(rollout.outputs[0])):
-        tally.add(answer(outputs, row), answer(rollout.outputs, row), shape, target)
+        tally.add(outcome(outputs, row), outcome(rollout.outputs, row), shape, target)

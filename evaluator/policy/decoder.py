@@ -23,7 +23,7 @@ class Exploration:
     temperature: float = 1.0
 
 
-class Part(nn.Module):
+class ActionPart(nn.Module):
     """One array of the action. "direct" means that the network gives the action itself."""
 
     low: Tensor
@@ -90,7 +90,7 @@ class Part(nn.Module):
 
 
 class ActionDecoder(nn.Module):
-    def __init__(self, parts: Sequence[Part], structure: Any, names: Sequence[str]) -> None:
+    def __init__(self, parts: Sequence[ActionPart], structure: Any, names: Sequence[str]) -> None:
         """`structure` is the action with anything in place of its arrays, for dm-tree."""
         super().__init__()
         self.parts, self.structure, self.names = list(parts), structure, list(names)

@@ -20,6 +20,14 @@ class CustomPreprocessor(Protocol):
     def arrays(self, latest: Sequence[Step]) -> Sequence[np.ndarray]: ...
 
 
+def in_turn(steps: Sequence[Feed]) -> Feed:
+    def run_all(latest: Sequence[Step]) -> None:
+        for step in steps:
+            step(latest)
+
+    return steps[0] if len(steps) == 1 else run_all
+
+
 def copying(buffers: Sequence[np.ndarray], paths: Sequence[tuple[Any, ...]]) -> Feed:
     buffer = buffers[0]
 

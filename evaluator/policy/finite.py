@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from evaluator.errors import RunFailed
+from evaluator.messages.errors import RunFailed
 from evaluator.policy.segments import Segment
 
 

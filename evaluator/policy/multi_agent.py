@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from evaluator.measure.agent import ActiveAgents, Agent, Step
-from evaluator.policy.lean_agent import LeanAgent, noise_generator
+from evaluator.policy.acting import GraphAgent, noise_generator
 from evaluator.result.model import ACTION_PHASES
 
 
 @dataclass
 class _Batch:
     policy: str
-    agent: LeanAgent
+    agent: GraphAgent
     members: list[tuple[int, Any]]
     ns: list[int]
 
 
 class MultiAgentBatcher(Agent):
     def __init__(
-        self, agents: dict[str, Callable[[int], LeanAgent]], policy_of: Callable[[Any], str]
+        self, agents: dict[str, Callable[[int], GraphAgent]], policy_of: Callable[[Any], str]
     ) -> None:
         """`agents` gives each policy's agent for a batch size, the same one each time."""
         self._agents, self._policy_of = agents, policy_of
@@ -50,7 +50,7 @@ class MultiAgentBatcher(Agent):
             agent = self._agents[policy](len(members))
             for row, (slot, member) in enumerate(members):
                 agent.restore(row, self._states[slot].get(member))
-                agent.rngs[row] = self._rngs[slot]
+                agent.generators[row] = self._rngs[slot]
             agent.preprocess([self._active[slot].acting[member] for slot, member in members])
             self._batches.append(_Batch(policy, agent, members, [clock() - start]))
 

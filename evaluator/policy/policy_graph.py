@@ -1,9 +1,12 @@
 """The whole lean policy as one graph."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+import tree
 from torch import Tensor, nn
 
 from evaluator.backends.engine import (
@@ -16,10 +19,12 @@ from evaluator.backends.engine import (
     STATE,
     Port,
 )
-from evaluator.backends.graph import Graph
+from evaluator.backends.torch.graph import Graph, NetworkGraph
+from evaluator.backends.torch.model import TorchModel
+from evaluator.policy.acting import PLANES, ActingGraph, WholePolicy
 from evaluator.policy.decoder import side_by_side
 from evaluator.policy.lean_policy import LeanPolicy
-from evaluator.policy.transforms import Named, ObservationTransform
+from evaluator.policy.transforms import ChannelsLast, Named, ObservationTransform, StackFrames
 
 
 class PolicyGraph(Graph):
@@ -87,3 +92,66 @@ class PolicyGraph(Graph):
                 carried[PREVIOUS_ACTION] = side_by_side(chosen)
             actions += [carried[name] for name in self.states]
         return [*actions, outputs[0]]
+
+
+class RebuiltPolicy(WholePolicy):
+    """A checkpoint's lean policy, in the forms that the backends take."""
+
+    def __init__(self, lean: LeanPolicy, cache_key: str | None) -> None:
+        """`cache_key` names all that shapes the policy's exports. None if that is not known."""
+        self.lean = lean
+        self._cache_key = cache_key
+        self.custom_connectors = lean.custom
+        self.needs_rllib_pipelines = bool(lean.custom) and not lean.custom_preprocessor
+        self.can_explore = lean.exploration is not None
+
+    def network(self) -> TorchModel:
+        lean = self.lean
+        graph = NetworkGraph(lean.network, lean.network_ports, len(lean.memory))
+        return TorchModel(graph, self._cache_key)
+
+    def graph(self, explore: bool) -> ActingGraph:
+        lean = self.lean
+        if lean.custom:  # the connectors themselves prepare the network's inputs
+            others = len(lean.memory) + lean.wants_action + lean.wants_reward
+            inputs = lean.network_ports[: len(lean.network_ports) - others]
+            return self._acting(PolicyGraph(lean, inputs, [], explore), [()] * len(inputs))
+        if len(lean.transforms) == 1 and isinstance(stack := lean.transforms[0], StackFrames):
+            # Shifting whole frames in place is quicker than carrying the stack through the graph.
+            frame = lean.observation[0]
+            planes = Port(PLANES, (stack.frames, *frame.shape[:-1]), frame.dtype)
+            return self._acting(PolicyGraph(lean, [planes], [ChannelsLast()], explore), [()])
+        return self._acting(
+            PolicyGraph(lean, lean.observation, lean.transforms, explore), lean.paths
+        )
+
+    def exported_graph(self) -> ActingGraph:
+        """The greedy policy with all of its work inside the graph, as a bundle holds it."""
+        lean = self.lean
+        return self._acting(PolicyGraph(lean, lean.observation, lean.transforms, False), lean.paths)
+
+    def _acting(self, graph: PolicyGraph, paths: Sequence[tuple[Any, ...]]) -> ActingGraph:
+        lean, decoder = self.lean, self.lean.decoder
+        noise = None
+        if NOISE in graph.names and lean.exploration:
+            noise = partial(decoder.noise, exploration=lean.exploration)
+        return ActingGraph(
+            TorchModel(graph, self._cache_key),
+            observed=dict(zip(graph.observed, paths, strict=True)),
+            action=tree.unflatten_as(decoder.structure, decoder.names),
+            spans={
+                name: part.spans for name, part in zip(decoder.names, decoder.parts, strict=True)
+            },
+            states=graph.states,
+            takes_reward=REWARD in graph.names,
+            stacks_frames=PLANES in graph.names,
+            fused=graph.covers,
+            noise=noise,
+            custom_preprocessor=lean.custom_preprocessor,
+            as_action=self._as_action,
+        )
+
+    def _as_action(self, side_by_side_numbers: np.ndarray) -> Any:
+        decoder = self.lean.decoder
+        arrays = decoder.unflatten(side_by_side_numbers)
+        return tree.unflatten_as(decoder.structure, [array[()] for array in arrays])

@@ -7,8 +7,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from evaluator.errors import Unsupported
-from evaluator.offline import offline_settings
+from evaluator.messages.errors import Unsupported
+from evaluator.system.offline import offline_settings
 
 #: Run by its path, because importing it as a module would load rleval too.
 SCRIPT = Path(__file__).with_name("bare_process.py")

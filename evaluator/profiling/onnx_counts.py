@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from evaluator.backends.onnx_weights import CONVOLUTIONS, LAYERS, RECURRENT, parameters_by_node
+from evaluator.backends.onnx.weights import CONVOLUTIONS, LAYERS, RECURRENT, parameters_by_node
 from evaluator.profiling.counts import Counts
 
 Shape = tuple[int, ...]

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from evaluator.backends.onnx_engine import BATCH_AXIS
+from evaluator.backends.onnx.engine import BATCH_AXIS
 from evaluator.profiling.layers import BETWEEN_LAYERS, LayerTimes, passes_for
 from evaluator.profiling.onnx_counts import LAYERS, count_nodes
 from evaluator.result.profile import Layer

@@ -2,8 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 Call = Callable[..., Any]
@@ -59,17 +58,3 @@ def typical_us(durations_ns: Sequence[float], steps: int) -> float:
         return 0.0
     kept = sorted(durations_ns)[: len(durations_ns) - int(len(durations_ns) * SLOWEST_SHARE)]
     return sum(kept) / len(kept) * len(durations_ns) / steps / 1e3
-
-
-@contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Set an attribute of one object or class, and put back exactly what it had."""
-    had = dict(vars(owner))
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if name in had:
-            setattr(owner, name, had[name])
-        else:
-            delattr(owner, name)

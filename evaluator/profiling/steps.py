@@ -10,8 +10,9 @@ from ray.rllib.connectors.connector_pipeline_v2 import ConnectorPipelineV2
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 
 from evaluator.envs import atari
-from evaluator.profiling.own_time import OwnTimer, replaced, typical_us
+from evaluator.profiling.own_time import OwnTimer, typical_us
 from evaluator.result.profile import Part
+from evaluator.system.replacing import replaced
 
 PIPELINES = (ConnectorPipeline, ConnectorPipelineV2)
 

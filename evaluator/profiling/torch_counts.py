@@ -7,13 +7,16 @@ from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from evaluator.backends.graph import Graph
+from evaluator.backends.torch.graph import Graph
 from evaluator.profiling.counts import Counts
-from evaluator.profiling.own_time import Call, replaced
+from evaluator.profiling.own_time import Call
+from evaluator.system.private_names import TORCH
+from evaluator.system.replacing import replaced
+
+TorchDispatchMode: Any = TORCH.imported("torch.utils._python_dispatch", "TorchDispatchMode")
+tree_leaves = TORCH.imported("torch.utils._pytree", "tree_leaves")
 
 
 def modules_of(graph: Graph) -> dict[str, torch.nn.Module]:

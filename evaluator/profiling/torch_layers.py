@@ -13,12 +13,13 @@ from contextlib import ExitStack
 import numpy as np
 import torch
 
-from evaluator.backends.graph import Graph
+from evaluator.backends.torch.graph import Graph
 from evaluator.profiling.counts import Counts
 from evaluator.profiling.layers import BETWEEN_LAYERS, LayerTimes, passes_for
-from evaluator.profiling.own_time import OwnTimer, replaced
+from evaluator.profiling.own_time import OwnTimer
 from evaluator.profiling.torch_counts import count_layers, modules_of
 from evaluator.result.profile import Layer
+from evaluator.system.replacing import replaced
 
 #: Profiled and plain passes alternate in turns of this many, so that both meet the same machine.
 TURN = 10

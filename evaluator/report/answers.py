@@ -1,21 +1,15 @@
 """The sentences that answer a measuring command's question, from its result alone."""
 
 import math
-from collections.abc import Iterator, Sequence
 
-from evaluator.analysis.agreement_rules import LOW_AGREEMENT
 from evaluator.analysis.budget import candidates_over_budget, choices
-from evaluator.analysis.ratios import speedup
-from evaluator.option_types import Limit, shown_limits
-from evaluator.report import columns
-from evaluator.report.numbers import counted, ends, figure, times, with_interval
+from evaluator.messages.text import counted
+from evaluator.options.types import Limit, shown_limits
+from evaluator.report.numbers import figure, times
 from evaluator.report.side_by_side import first_policy, judged_figure
-from evaluator.result.model import Comparison, Result, Run, Speedup
-from evaluator.result.names import measured, policy_labels, run_names, scenario_of
-from evaluator.scenarios import Scenario
+from evaluator.result.model import Comparison, Result, Run
+from evaluator.result.names import measured, run_names, yardstick_of
 
-#: The settings of which a user asks whether more helped.
-AMOUNTS = {"workers": "workers", "envs_per_worker": "envs", "threads": "threads"}
 RELATIONS = {
     "slower": "slower than",
     "faster": "faster than",
@@ -27,90 +21,13 @@ MOST_LISTED = 2
 
 def answer(result: Result) -> list[str]:
     """How fast, and what is fastest. A gate's or a budget's outcome takes the second place."""
-    scenario = scenario_of(result)
-    if not (scenario and measured(result)):
+    if not measured(result):
         return gate(result)
-    first, *rest = _speed(result, scenario)
+    sentences = yardstick_of(result).answer(result)
     if result.comparisons:
-        first, rest = changes(result, first_policy(result)), [first]
-    return [first, *(gate(result) + _budget(result) or rest[:1])]
-
-
-def _speed(result: Result, scenario: Scenario) -> Iterator[str]:
-    runs = measured(result)
-    names = dict(zip(map(id, runs), run_names(runs), strict=True))
-    most = max(runs, key=lambda run: run.steps_per_s)
-    # A batch's time only compares with that of a batch of the same size.
-    smallest = min(run.batch_size for run in runs)
-    rivals = [run for run in runs if scenario.closed_loop or run.batch_size == smallest]
-    best = most if scenario.on_workers else min(rivals, key=lambda r: r.latency_us["action"].p50)
-    own = [run for run in rivals if run.label == best.label]
-    sentence = f"{names[id(best)]} {_figure(best, scenario)}"
-    if len(policy_labels(result)) > 1:
-        sentence = f"The fastest run, {names[id(best)]}, {_figure(best, scenario)}"
-    elif others := [run for run in own if run is not best]:
-        # The first run is the one to beat, unless it won: then the runner-up is.
-        other = own[0] if own[0] is not best else min(others, key=_time)
-        sentence += _against(_gain(other, best, own[0], scenario), names[id(other)])
-    if best.agreement and best.agreement.lowest < LOW_AGREEMENT:
-        sentence += f", but only {columns.agreement(best)} of its actions are RLlib's"
-    yield f"{sentence}."
-
-    clauses = list(_whether_more_helped(best, own, scenario))
-    if not scenario.closed_loop and len({run.batch_size for run in runs}) > 1:
-        rate = f"{figure(most.steps_per_s)} {scenario.unit}/s"
-        clauses.insert(0, f"the highest rate is {rate}, from {names[id(most)]}")
-    alone = best.latency_us.get("action_alone", best.latency_us["action"])
-    if not clauses and alone != best.latency_us["action"]:
-        clauses.append(f"alone, with no env between the calls, it takes {figure(alone.p50)} us")
-    if text := "; ".join(clauses):
-        yield f"{text[0].upper()}{text[1:]}."
-
-
-def _time(run: Run) -> float:
-    return min(run.figures(), default=run.latency_us["action"].p50)
-
-
-def _figure(run: Run, scenario: Scenario) -> str:
-    if scenario.on_workers:
-        return f"reaches {columns.steps_per_s(run)} {scenario.unit}/s"
-    p50 = with_interval(run.latency_us["action"].p50, run.intervals.get("action_p50_us"))
-    return f"takes {p50} us per {'action' if scenario.whole_policy else 'forward pass'} (p50)"
-
-
-def _gain(base: Run, new: Run, first: Run, scenario: Scenario) -> Speedup | None:
-    """The saved speedup where there is one, so that the tables show the same figure."""
-    saved = new.speedup if scenario.closed_loop else new.speedup_like_for_like
-    return (saved if base is first else None) or speedup(base, new)
-
-
-def _direction(gain: Speedup) -> str | None:
-    """None if too few repeats leave it open."""
-    if not (interval := ends(gain.ratio, gain)):
-        return None
-    return "faster" if interval[0] > 1 else "slower" if interval[1] < 1 else "inconclusive"
-
-
-def _against(gain: Speedup | None, name: str) -> str:
-    if gain is None:
-        return ""
-    caveat = {None: ", from too few repeats to be sure", "inconclusive": ": no clear difference"}
-    return f", {times(gain)} the speed of {name}{caveat.get(_direction(gain), '')}"
-
-
-def _whether_more_helped(best: Run, runs: Sequence[Run], scenario: Scenario) -> Iterator[str]:
-    """For each amount that varies: the most against the fewest, all else as in the best run."""
-    words = {"faster": "helped", "slower": "hurt", "inconclusive": "did not clearly help"}
-    for key, noun in AMOUNTS.items():
-        # A worker's batch is its envs, so those two only vary together.
-        apart = (key, "batch_size") if key == scenario.size_option else (key,)
-        family = sorted((r for r in runs if r.matches(best, apart)), key=lambda r: getattr(r, key))
-        fewest = family[0]
-        most = family[-1] if best is fewest else best
-        if most is not fewest and (gain := _gain(fewest, most, runs[0], scenario)):
-            verb = words[_direction(gain) or "inconclusive"]
-            amounts = f"{getattr(most, key)} against {getattr(fewest, key)}"
-            yield f"more {noun} {verb}: {times(gain)} at {amounts}"
+        sentences = [changes(result, first_policy(result)), *sentences]
+    outcome = gate(result) + _budget(result)
+    return sentences[:1] + (outcome or sentences[1:2])
 
 
 def changes(result: Result, base: str, new: str = "") -> str:
@@ -119,7 +36,9 @@ def changes(result: Result, base: str, new: str = "") -> str:
 
     def clause(each: Comparison) -> str:
         subject, other = (f"{each.new} in {new}", base) if new else (each.new, each.base)
-        return f"{subject} is {RELATIONS[each.verdict]} {other}, at {times(each)} the {what}"
+        return (
+            f"{subject} is {RELATIONS[each.verdict]} {other}: its {what} is {times(each)} as long"
+        )
 
     if len(every) <= MOST_LISTED:
         return "; ".join(map(clause, every)) + "."
@@ -129,7 +48,7 @@ def changes(result: Result, base: str, new: str = "") -> str:
             most = extreme(found, key=lambda each: each.ratio)
             parts.append(
                 f"{_are(len(found))} {verdict} ({'most of all ' if len(found) > 1 else ''}"
-                f"{most.new}, at {times(most)} the {what})"
+                f"{most.new}, whose {what} is {times(most)} as long)"
             )
     if unclear := sum(each.verdict == "inconclusive" for each in every):
         parts.append(f"{_are(unclear)} not clearly different" if parts else "none clearly differs")

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 
-from evaluator.analysis.agreement_rules import is_one_sided
+from evaluator.analysis.findings.agreement import is_one_sided
+from evaluator.options.declarations import declared_for
 from evaluator.report.document import Table
 from evaluator.report.numbers import exact, figure, with_interval
 from evaluator.result.model import ENOUGH, Result, Run
-from evaluator.result.names import measured, run_names, scenario_of
+from evaluator.result.names import measured, measuring_command, run_names
 
 Column = Callable[[Run], str]
 
@@ -82,13 +83,15 @@ MEAN_RETURN: dict[str, Column] = {"return": _mean_return, "n": _episode_count}
 
 
 def return_notes(result: Result) -> list[str]:
-    runs, scenario, notes = measured(result), scenario_of(result), []
+    runs = measured(result)
+    notes = []
     if any(run.mean_return and not run.mean_return.n for run in runs):
         notes.append("The release that saved this result did not keep the n of a mean return.")
     if any(run.cut_episodes for run in runs):
         notes.append("A return marked (cut) counts episodes that --max-episode-steps ended early.")
     if any(run.mean_return is None and run.episode_totals for run in runs):
-        command = "" if scenario and scenario.closed_loop else "rleval latency "
+        has_flag = "episodes" in declared_for(measuring_command(result) or result.command)
+        command = "" if has_flag else "rleval latency "
         notes.append(
             "A return is withheld (-): too few episodes ended in these steps, and the short ones "
             f"end first. {command}--episodes N plays whole ones."
@@ -103,9 +106,15 @@ def tail_notes(result: Result, name: str = "action") -> list[str]:
     if not lacking:
         return []
     run = min(lacking, key=lambda run: run.latency_us[name].n)
-    calls, repeats, needed = max(run.latency_us[name].n, 1), max(len(run.repeats), 1), ENOUGH["p99"]
+    calls = max(run.latency_us[name].n, 1)
+    repeats = max(len(run.repeats), 1)
+    needed = ENOUGH["p99"]
     if "episodes" in result.options or name != "action":
         fix = f"--repeats {math.ceil(needed * repeats / calls)}"
     else:
-        fix = f"--steps {math.ceil(needed / repeats) * math.ceil(run.steps / calls)}"
-    return [f"No p99 (-): it takes {needed} calls, and a run had {calls}. {fix} gives enough."]
+        steps = math.ceil(needed / repeats) * math.ceil(run.steps / calls)
+        fix = f"--steps {steps}, which counts for each repeat"
+    return [
+        f"A p99 is missing (-) because it needs {needed} timed calls, and a run made only {calls} "
+        f"in all. To get it, use {fix}."
+    ]

@@ -1,15 +1,16 @@
-"""The answers and tables of the commands that are no Scenario."""
+"""The answers and tables of `compare`, `study` and `doctor`."""
 
 import json
 from typing import Any
 
-from evaluator.analysis.bottleneck import shares
+from evaluator.analysis.findings.bottleneck import WORDS, shares
+from evaluator.messages.text import abbreviated, counted
 from evaluator.report import answers, side_by_side, tables
 from evaluator.report.document import Table
-from evaluator.report.numbers import counted, figure
+from evaluator.report.numbers import figure
+from evaluator.report.view import Row, first_columns
 from evaluator.result.model import Result
 from evaluator.result.names import measured
-from evaluator.text import abbreviated
 
 #: Of a differing setting, in characters. JSON has it whole.
 LONGEST_VALUE = 40
@@ -26,53 +27,10 @@ def shown(value: Any) -> str:
     return "-" if value is None else json.dumps(value) if isinstance(value, dict) else str(value)
 
 
-def inspect_answer(result: Result) -> list[str]:
-    facts = result.checkpoint
-    policies = facts.get("policies", {})
-    acting = sum(policy["acting_parameters"] for policy in policies.values())
-    held = "one policy" if len(policies) == 1 else f"{len(policies)} policies"
-    origin = f" from {facts['algorithm']}" if facts.get("algorithm") else ""
-    return [
-        f"{facts.get('name')} holds {held}{origin}, with {acting:,} acting parameters.",
-        _what_it_takes(facts),
-    ]
-
-
-def _what_it_takes(facts: dict[str, Any]) -> str:
-    if refused := facts.get("refused"):
-        return f"It cannot run: {refused}"
-    needs = [need["flag"] for need in facts.get("needs", [])]
-    if not all(need.startswith("--") for need in needs):
-        return "The last table says what it takes to run it."
-    return f"To run it, add {'; '.join(needs)}." if needs else "It runs as it is."
-
-
-def inspect_tables(result: Result) -> list[Table]:
-    facts = result.checkpoint
-    keys = ("algorithm", "api_stack", "layout", "framework", "ray_version", "env", "sha256")
-    rows = [[key.replace("_", " "), shown(facts.get(key))] for key in keys]
-    rows.append(["env config", settings(facts.get("env_config", {})) or "-"])
-    rows += [
-        ["" if i else "connectors", name] for i, name in enumerate(facts.get("connectors", []))
-    ]
-    found = [Table("Checkpoint", ["field", "value"], rows, 2)]
-    for name, policy in facts.get("policies", {}).items():
-        rows = [
-            [key.replace("_", " "), shown(policy[key])]
-            for key in ("model", "observation_space", "action_space")
-        ]
-        rows.append(
-            ["parameters", f"{policy['parameters']:,} ({policy['acting_parameters']:,} act)"]
-        )
-        rows += [[layer, " x ".join(map(str, shape))] for layer, shape in policy["layers"].items()]
-        found.append(Table(f"Policy {name}", ["field or layer", "value"], rows, 2))
-    needs = [[need["flag"], need["reason"]] for need in facts.get("needs", [])]
-    return [*found, Table("To run it", ["flag", "for"], needs or [["none", "it runs as it is"]], 2)]
-
-
 def compare_answer(result: Result) -> list[str]:
     files = result.details.get("files", {})
-    base, new = (files.get(side) or result.details.get(side) for side in ("base", "new"))
+    base = files.get("base") or result.details.get("base")
+    new = files.get("new") or result.details.get("new")
     if base == new or not (base and new):
         base, new = "the base", "the new result"
     changes = [answers.changes(result, base, new)] if result.comparisons else []
@@ -91,13 +49,22 @@ def compare_setting(result: Result) -> list[str]:
 
 def compare_tables(result: Result) -> list[Table]:
     differences = [
-        [entry["what"], *(shown(entry[side])[:LONGEST_VALUE] for side in ("base", "new"))]
+        [entry["what"], shown(entry["base"])[:LONGEST_VALUE], shown(entry["new"])[:LONGEST_VALUE]]
         for entry in result.details.get("differences", [])
     ]
     return [
         side_by_side.comparisons(result),
         Table("What differs", ["setting", "base", "new"], differences, 3),
     ]
+
+
+def compare_rows(result: Result) -> list[Row]:
+    sides = {
+        "base_checkpoint": result.details.get("base"),
+        "new_checkpoint": result.details.get("new"),
+        "metric": result.options.get("metric", "p50"),
+    }
+    return [comparison.model_dump() | sides for comparison in result.comparisons]
 
 
 def study_setting(result: Result) -> list[str]:
@@ -120,6 +87,10 @@ def study_tables(result: Result, details: bool = True) -> list[Table]:
     return [side_by_side.overview(result), cells]
 
 
+def study_rows(result: Result) -> list[Row]:
+    return [dict(cell) for cell in result.details["cells"]]
+
+
 def doctor_answer(result: Result) -> list[str]:
     count = len(result.findings)
     verdict = f"{counted(count, 'finding')} below, the gravest first" if count > 1 else "1 finding"
@@ -128,7 +99,7 @@ def doctor_answer(result: Result) -> list[str]:
         split = shares(run.seconds)
         part = max(split, key=split.__getitem__)
         speed = f"RLlib's serial loop plays {figure(run.steps_per_s)} steps/s"
-        sentences.insert(0, f"{speed}, and spends {split[part]:.0%} of its time in the {part}.")
+        sentences.insert(0, f"{speed}, and spends {split[part]:.0%} of its time in {WORDS[part]}.")
     return sentences or ["Nothing in this log points to a fault."]
 
 
@@ -141,3 +112,8 @@ def doctor_setting(result: Result) -> list[str]:
 
 def doctor_tables(result: Result) -> list[Table]:
     return [tables.phases(result)]
+
+
+def doctor_rows(result: Result) -> list[Row]:
+    head = first_columns(result)
+    return [head | {"code": each.code, "message": each.message} for each in result.findings]

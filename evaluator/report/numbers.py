@@ -28,10 +28,6 @@ def exact(value: float) -> str:
     return f"{value:,.0f}" if float(value).is_integer() else figure(value, MAX_DIGITS)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def ends(value: float, interval: Estimate | None) -> tuple[float, float] | None:
     """The interval to show around a figure, if it has one that says something.
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from evaluator.messages.text import printable
 from evaluator.report.document import Table
 from evaluator.report.numbers import figure
+from evaluator.report.view import first_columns
 from evaluator.result.model import Result
 from evaluator.result.profile import Layer, Part, Profile
-from evaluator.text import printable
 
 NETWORK, CONNECTORS, ENV = "network", "connectors", "env"
 #: Beyond this ratio of the layers' sum to the unprofiled pass, the report warns of the profiler.
@@ -158,7 +159,7 @@ def rows(result: Result) -> list[dict[str, Any]]:
     profile, found = Profile.model_validate(result.details), []
     for group, parts in _groups(profile).items():
         for part in parts:
-            row = {"part": group} | part.model_dump()
+            row = first_columns(result) | {"part": group} | part.model_dump()
             if isinstance(part, Layer):
                 row["output_shape"] = "x".join(map(str, part.output_shape or ()))
             found.append(row | {"memory_mb": profile.memory_mb})

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from evaluator.options.scenario_table import SCENARIOS
 from evaluator.report import columns
 from evaluator.report.columns import Column, statistic
 from evaluator.report.document import Table
-from evaluator.report.numbers import figure, times
+from evaluator.report.numbers import figure, times, with_interval
 from evaluator.result.model import Result, Run
 from evaluator.result.names import (
     checkpoint_of,
@@ -13,17 +14,13 @@ from evaluator.result.names import (
     measured,
     policy_labels,
     run_names,
-    scenario_of,
+    yardstick_of,
 )
-from evaluator.scenarios import SCENARIOS
 
 
 def judged_figure(result: Result) -> str:
     """What a comparison's ratio is of."""
-    scenario, metric = scenario_of(result), result.options.get("metric", "p50")
-    if scenario and scenario.on_workers and metric == "p50":
-        return "time per step"
-    return f"{'forward' if scenario and not scenario.whole_policy else 'action'} {metric}"
+    return yardstick_of(result).compared_time(result.options.get("metric", "p50"))
 
 
 def first_policy(result: Result) -> str:
@@ -35,14 +32,15 @@ def first_policy(result: Result) -> str:
 
 def overview(result: Result) -> Table:
     """Every checkpoint's size, latency and return."""
-    runs, scenario = measured(result), scenario_of(result)
+    runs = measured(result)
+    yardstick = yardstick_of(result)
     headline: dict[str, Column] = {
-        "p50 (us)": statistic("action", "p50"),
-        "p99 (us)": statistic("action", "p99", interval=False),
+        yardstick.column: lambda run: with_interval(*yardstick.headline(run))
     }
-    notes = columns.tail_notes(result)
-    if scenario and scenario.on_workers:
-        headline, notes = {"steps/s": columns.steps_per_s}, []
+    notes = []
+    if any(map(yardstick.tail, runs)):
+        headline["p99 (us)"] = statistic("action", "p99", interval=False)
+        notes = columns.tail_notes(result)
     shown: dict[str, Column] = {
         "algorithm": lambda run: str(checkpoint_of(run, result).get("algorithm") or ""),
         "parameters": columns.parameters,
@@ -81,8 +79,8 @@ def comparisons(result: Result) -> Table:
         ]
         for each in result.comparisons
     ]
-    what = judged_figure(result).capitalize()
-    title = f"{what} (us)" if apart else f"{what} over that of {first_policy(result)}"
+    what = judged_figure(result)
+    title = f"The {what} (us)" if apart else f"The {what}, over that of {first_policy(result)}"
     if (effect := result.options.get("min_effect")) is not None:
         title += f"; a verdict needs the 95% interval beyond {effect:g}%"
     ratio = "new / base" if apart else "ratio"
@@ -98,8 +96,8 @@ def across(results: Sequence[Result]) -> list[Table]:
         return run.label if several else str(result.checkpoint.get("name"))
 
     found = []
-    for scenario in SCENARIOS.values():
-        same = [r for r in results if SCENARIOS.get(r.command) is scenario and measured(r)]
+    for command in SCENARIOS:
+        same = [result for result in results if result.command == command and measured(result)]
         rows = [
             [
                 checkpoint(run, result),
@@ -113,6 +111,6 @@ def across(results: Sequence[Result]) -> list[Table]:
             )
         ]
         if len(same) > 1:
-            headers = ["checkpoint", "run", "action p50 (us)", f"{scenario.unit}/s"]
-            found.append(Table(f"{scenario.name.title()} by checkpoint", headers, rows, 2))
+            headers = ["checkpoint", "run", "action p50 (us)", f"{yardstick_of(same[0]).unit}/s"]
+            found.append(Table(f"{command.title()} by checkpoint", headers, rows, 2))
     return found

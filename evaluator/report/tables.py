@@ -1,23 +1,19 @@
 """The tables of one policy's runs. One that does not apply to a result has no rows."""
 
+from dataclasses import replace
+
 from evaluator.analysis.budget import choices
+from evaluator.analysis.findings.bottleneck import WORDS
 from evaluator.report import columns
 from evaluator.report.columns import Column, statistic, table_of
 from evaluator.report.document import Table
 from evaluator.report.numbers import exact, figure, times, with_interval
 from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
-from evaluator.result.names import measured, policy_labels, run_names, scenario_of
+from evaluator.result.names import measured, policy_labels, run_names, yardstick_of
 
 #: Of each run; and of all runs together, where only the first few are wanted.
 MAX_EPISODE_ROWS = 10
 BUDGET_WORDS = {True: "met", False: "missed", None: "unknown"}
-
-
-def _timed(result: Result) -> str:
-    scenario = scenario_of(result)
-    if scenario and not scenario.whole_policy:
-        return "Forward pass, host to host (us per batch)"
-    return "Action latency (us)"
 
 
 def action(result: Result) -> Table:
@@ -47,7 +43,7 @@ def _has_own_alone(result: Result) -> bool:
 
 
 def distribution(result: Result) -> Table:
-    title = f"{_timed(result)}: its distribution"
+    title = f"The distribution of the time per {yardstick_of(result).call} (us)"
     shown, notes = columns.distribution("action"), columns.tail_notes(result)
     return table_of(title, measured(result), shown, notes)
 
@@ -85,8 +81,10 @@ def budget(result: Result) -> Table:
     chosen = [run for c in choices(result) if any(r is best for r in c.runs) for run in c.runs]
     rows, judged = [], "action"
     for name, run in zip(run_names(runs), runs, strict=True):
-        judged = run.budget.of if run.budget else judged
-        for limit in run.budget.each_limit if run.budget else ():
+        if run.budget is None:
+            continue
+        judged = run.budget.of
+        for limit in run.budget.each_limit:
             estimate = statistic(judged, limit.statistic, interval=False)(run)
             rows.append(
                 [
@@ -113,12 +111,15 @@ def deadline(result: Result) -> Table:
 
 
 def returns(result: Result) -> Table:
-    """A closed loop's single episode is in the table of episodes already."""
-    runs, scenario = measured(result), scenario_of(result)
-    if scenario and scenario.closed_loop and all(len(run.episodes) < 2 for run in runs):
-        runs = []
     title = "Mean return, over n episodes"
-    return table_of(title, runs, columns.MEAN_RETURN, columns.return_notes(result))
+    return table_of(title, measured(result), columns.MEAN_RETURN, columns.return_notes(result))
+
+
+def returns_of_several_episodes(result: Result) -> Table:
+    """To go beside the table of episodes, which shows a single one's return already."""
+    if all(len(run.episodes) < 2 for run in measured(result)):
+        return Table("", [], [])
+    return replace(returns(result), name="returns")
 
 
 def throughput(result: Result) -> Table:
@@ -142,7 +143,7 @@ def scaling(result: Result) -> Table:
         "speedup": lambda run: times(run.speedup_like_for_like),
         "efficiency": lambda run: f"{run.efficiency:.0%}" if run.efficiency else "",
         **columns.MEAN_RETURN,
-        "bottleneck": lambda run: run.bottleneck or "",
+        "bottleneck": lambda run: WORDS.get(run.bottleneck or "", run.bottleneck or ""),
     }
     runs, title = measured(result), "Mean return over n episodes, and bottleneck"
     if any(run.speedup_like_for_like for run in runs):
@@ -172,7 +173,7 @@ def forward(result: Result) -> Table:
         "speedup": lambda run: times(run.speedup_like_for_like),
         "agreement": columns.agreement,
     }
-    runs, title = measured(result), _timed(result)
+    runs, title = measured(result), "Time per batch (us), with any copies to and from the device"
     if any(run.speedup_like_for_like for run in runs):
         title += "; speedup over the first run of the same batch size"
     return table_of(title, runs, shown, columns.tail_notes(result))
@@ -219,7 +220,7 @@ def episodes(result: Result, limit: int = MAX_EPISODE_ROWS) -> Table:
     most = max(len(run.episodes) for run in runs)
     title = f"Episodes (the first {limit}; JSON has {most:,})" if most > limit else "Episodes"
     headers = ["run", "episode", "seed", "steps", "return"]
-    return Table(title, [*headers, "model (s)", "model/step (us)", "env (s)"], rows)
+    return Table(title, [*headers, "actions (s)", "per action (us)", "env (s)"], rows)
 
 
 def first_episodes(result: Result) -> Table:
@@ -264,3 +265,7 @@ def startup(result: Result) -> Table:
         "first call (us)": lambda run: figure(run.first_call_us, 2),
     }
     return table_of("Outside the timings", measured(result), shown)
+
+
+#: The tables that end the report of every scenario.
+ABOUT_RUNS = (model, gpus, startup)

@@ -1,99 +1,62 @@
 """What each command's report says, in which order: the answer, the setting, tables, findings."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
-from evaluator.report import answers, bundle, commands, profile, side_by_side, tables
+from evaluator.messages.text import counted
+from evaluator.options.scenario_table import SCENARIOS, find_scenario
+from evaluator.report import answers, bundle, commands, inspection, profile
 from evaluator.report.document import Answer, Block, Bullets, Heading, Paragraph, Table
 from evaluator.report.numbers import ends
+from evaluator.report.view import OVERVIEW, View
 from evaluator.result.model import Finding, Result
-from evaluator.result.names import checkpoint_of, measured, policy_labels, scenario_of
-from evaluator.scenarios import SCENARIOS
+from evaluator.result.names import (
+    checkpoint_of,
+    measured,
+    measuring_command,
+    policy_labels,
+    yardstick_of,
+)
 
-MakeTable = Callable[[Result], Table]
 #: A heading names up to this many policies.
 MOST_NAMED = 3
-
-
-@dataclass(frozen=True)
-class View:
-    """How one command's result reads."""
-
-    answer: Callable[[Result], list[str]] = lambda result: []
-    tables: Callable[[Result], list[Table]] = lambda result: []
-    #: Lines under the answer, besides those that describe any runs.
-    setting: Callable[[Result], list[str]] = lambda result: []
-    #: For a terminal without --details, if that is fewer than all.
-    main_tables: Callable[[Result], list[Table]] | None = None
-    #: Whether the findings are the point, so that they come before the tables and stay whole.
-    findings_first: bool = False
-
-
-def _only(make: MakeTable, several_policies: bool) -> MakeTable:
-    def table(result: Result) -> Table:
-        applies = (len(policy_labels(result)) > 1) == several_policies
-        return make(result) if applies else Table("", [], [])
-
-    return table
-
-
-TABLES: dict[str, MakeTable] = {
-    "overview": _only(side_by_side.overview, several_policies=True),
-    "comparisons": side_by_side.comparisons,
-    "action": tables.action,
-    "distribution": tables.distribution,
-    "alone": tables.alone,
-    "loop": tables.loop,
-    "phases": tables.phases,
-    "phases of one": _only(tables.phases, several_policies=False),
-    "budget": tables.budget,
-    "deadline": tables.deadline,
-    "policies": tables.policies,
-    "episodes": tables.episodes,
-    "first episodes": _only(tables.first_episodes, several_policies=False),
-    "returns": tables.returns,
-    "returns of one": _only(tables.returns, several_policies=False),
-    "throughput": tables.throughput,
-    "scaling": tables.scaling,
-    "workers": tables.workers,
-    "forward": tables.forward,
-    "parts": tables.parts,
-    "model": tables.model,
-    "gpus": tables.gpus,
-    "startup": tables.startup,
-}
-
-
-def _named_tables(names: Sequence[str], result: Result) -> list[Table]:
-    return [replace(TABLES[name](result), name=name) for name in names] if measured(result) else []
-
-
+#: For the commands that are no scenario.
 VIEWS = {
-    name: View(
-        answers.answer,
-        partial(_named_tables, scenario.tables),
-        main_tables=partial(_named_tables, scenario.main_tables),
-    )
-    for name, scenario in SCENARIOS.items()
-} | {
-    "inspect": View(bundle.inspect_answer, bundle.inspect_tables),
-    "compare": View(commands.compare_answer, commands.compare_tables, commands.compare_setting),
+    "inspect": View(inspection.answer, inspection.tables, rows=inspection.rows),
+    "compare": View(
+        commands.compare_answer,
+        commands.compare_tables,
+        commands.compare_setting,
+        rows=commands.compare_rows,
+    ),
     "export": View(bundle.export_answer, bundle.export_tables),
-    "profile": View(profile.answer, profile.tables, profile.setting),
+    "profile": View(
+        profile.answer, profile.tables, profile.setting, plots=("parts",), rows=profile.rows
+    ),
     "study": View(
         answers.answer,
         commands.study_tables,
         commands.study_setting,
         main_tables=partial(commands.study_tables, details=False),
+        plots=OVERVIEW,
+        rows=commands.study_rows,
     ),
     "doctor": View(
-        commands.doctor_answer, commands.doctor_tables, commands.doctor_setting, findings_first=True
+        commands.doctor_answer,
+        commands.doctor_tables,
+        commands.doctor_setting,
+        plots=("phases", "over-time"),
+        rows=commands.doctor_rows,
+        findings_first=True,
     ),
 }
 
 
 def view_of(result: Result) -> View:
+    if result.command in SCENARIOS:
+        view: View = find_scenario(result.command).view()
+        return view
     return VIEWS.get(result.command, View())
 
 
@@ -158,18 +121,21 @@ def _policies(result: Result, details: bool) -> list[str]:
     """What was timed, and on which inputs."""
     runs = list({run.label: run for run in measured(result)}.values())
     acting = "exploring" if result.options.get("explore") else "greedy"
-    lines, inputs = [], []
-    for run in runs if details or len(runs) == 1 else ():
-        facts = checkpoint_of(run, result)
-        name = facts.get("name") or run.label
-        words = [f"{run.label} is {name}" if len(runs) > 1 and run.label != name else name]
-        words.append(facts.get("algorithm"))
-        if stack := facts.get("api_stack"):
-            words.append(f"{stack} API stack")
-        words.append(acting)
-        if details and (digest := facts.get("sha256")):
-            words.append(f"sha256 {digest[:12]}")
-        lines.append(f"Policy: {', '.join(map(str, filter(None, words)))}.")
+    lines = []
+    if details or len(runs) == 1:
+        for run in runs:
+            facts = checkpoint_of(run, result)
+            name = facts.get("name") or run.label
+            if len(runs) > 1 and run.label != name:
+                name = f"{run.label} is {name}"
+            words = [name, facts.get("algorithm")]
+            if stack := facts.get("api_stack"):
+                words.append(f"{stack} API stack")
+            words.append(acting)
+            if details and (digest := facts.get("sha256")):
+                words.append(f"sha256 {digest[:12]}")
+            lines.append(f"Policy: {', '.join(map(str, filter(None, words)))}.")
+    inputs = []
     for run in runs:
         own = f" ({commands.settings(run.env_settings)})" if details and run.env_settings else ""
         inputs.append(f"{run.env or _without_env(result)}{own}")
@@ -188,16 +154,17 @@ def _machine(result: Result) -> str:
 
 
 def _work(result: Result) -> list[str]:
-    runs, scenario = measured(result), scenario_of(result)
-    if scenario is None:
+    if not measuring_command(result):
         return []
-    first, layout = runs[0], ""
-    if scenario.on_workers and len({(run.workers, run.envs_per_worker) for run in runs}) == 1:
-        layout = f" on {first.workers} workers x {first.envs_per_worker} envs"
-    each = [run.steps // max(1, len(run.repeats)) for run in runs]
-    steps = f"{min(each):,}" + (f" to {max(each):,}" if max(each) > min(each) else "")
-    work = f"Work: {len(first.repeats)} x {steps} {scenario.unit}{layout}"
+    runs = measured(result)
+    yardstick = yardstick_of(result)
+    per_repeat = [run.steps // max(1, len(run.repeats)) for run in runs]
+    amount = f"{min(per_repeat):,} {yardstick.unit}"
+    if max(per_repeat) > min(per_repeat):
+        amount = f"between {min(per_repeat):,} and {max(per_repeat):,} {yardstick.unit}"
+    repeats = counted(len(runs[0].repeats), "repeat")
+    work = f"Each run timed {repeats} of {amount}{yardstick.layout(runs)}"
     brackets = "Brackets are 95% intervals."
     if not any(ends(each.value, each) for run in runs for each in run.intervals.values()):
         brackets = "Too few repeats give no interval."
-    return [f"{work}, seed {result.options.get('seed', 0)}. {brackets}"]
+    return [f"{work}, from seed {result.options.get('seed', 0)}. {brackets}"]

@@ -2,14 +2,23 @@
 
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, PrivateAttr
 
-from evaluator.files import write_atomically
+from evaluator.result.fields import (
+    Amount,
+    Count,
+    Details,
+    GateOutcome,
+    MachineFacts,
+    PolicyFacts,
+    Signed,
+)
 from evaluator.result.histogram import Histogram
+from evaluator.system.files import write_atomically
 
 SCHEMA = 1
 ACTION_PHASES = ("preprocess", "forward", "postprocess")
@@ -21,11 +30,8 @@ RUN_KEYS = ("backend", "device", "precision", "threads", *LAYOUT_KEYS)
 #: The samples that a percentile needs, by MLPerf's rule.
 ENOUGH = {"p90": 64, "p99": 662}
 
-Amount = Annotated[float, Field(ge=0, le=1e18)]
-#: Small enough that sums and axes made from it do not overflow.
-Signed = Annotated[float, Field(ge=-1e100, le=1e100)]
-Count = Annotated[int, Field(ge=0, le=10**18)]
-GateOutcome = Literal["passed", "failed", "cannot judge"]
+#: A TypedDict stays a plain dict, with any keys that a later release adds. `load` checks its types.
+AS_DICT = GetPydanticSchema(lambda _, schema_of: schema_of(dict[str, Any]))
 
 
 class Record(BaseModel):
@@ -105,7 +111,7 @@ class Repeat(Record):
     response_us: dict[str, Amount] = Field(default={}, exclude_if=lambda value: not value)
 
 
-class Worker(Record):
+class WorkerFigures(Record):
     worker: int
     node: str
     gpu: str | None = None
@@ -221,7 +227,7 @@ class Run(Record):
     episode_totals: dict[str, int | float] = {}
     mean_return: MeanReturn | None = None
     repeats: list[Repeat] = []
-    per_worker: list[Worker] = []
+    per_worker: list[WorkerFigures] = []
     policies: dict[str, PolicyFigures] = {}
     speedup: Speedup | None = None
     speedup_like_for_like: Speedup | None = None
@@ -297,9 +303,9 @@ class Result(Record):
     command: str
     status: Literal["complete", "partial"] = "complete"
     error: str | None = Field(default=None, exclude_if=lambda value: value is None)
-    checkpoint: dict[str, Any] = {}
-    checkpoints: list[dict[str, Any]] = []
-    machine: dict[str, Any] = {}
+    checkpoint: Annotated[PolicyFacts, AS_DICT] = {}
+    checkpoints: list[Annotated[PolicyFacts, AS_DICT]] = []
+    machine: Annotated[MachineFacts, AS_DICT] = {}
     options: dict[str, Any] = {}
     #: The names of the options that were given, so that no finding advises one of them.
     flags: list[str] = Field(default=[], exclude_if=lambda value: not value)
@@ -309,8 +315,27 @@ class Result(Record):
     best: int | None = None
     findings: list[Finding] = []
     comparisons: list[Comparison] = Field(default=[], exclude_if=lambda value: not value)
-    #: What only one command has: compare's differences, export's files, a study's cells.
-    details: dict[str, Any] = Field(default={}, exclude_if=lambda value: not value)
+    details: Annotated[Details, AS_DICT] = Field(
+        default=Details(), exclude_if=lambda value: not value
+    )
+    #: While a command runs: by each policy's label, the notes about it as they were given.
+    _notes: dict[str, list[Finding]] = PrivateAttr(default_factory=dict)
+
+    def add_notes(self, by_label: Mapping[str, Sequence[Finding]]) -> None:
+        """Add each note to the findings once. One that is not about all policies names its own."""
+        about: dict[tuple[str, str], list[str]] = {}
+        for label, notes in by_label.items():
+            self._notes.setdefault(label, []).extend(notes)
+            for code, message in dict.fromkeys((note.code, note.message) for note in notes):
+                about.setdefault((code, message), []).append(label)
+        for (code, message), labels in about.items():
+            prefix = f"{', '.join(labels)}: " if len(labels) < len(by_label) else ""
+            finding = Finding(code=code, message=prefix + message)
+            if finding not in self.findings:
+                self.findings.append(finding)
+
+    def notes_about(self, label: str) -> list[Finding]:
+        return self._notes.get(label, [])
 
     @property
     def error_cause(self) -> str:

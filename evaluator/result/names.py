@@ -1,10 +1,11 @@
 """Short names for runs, made of what tells them apart."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from evaluator.options.scenario_table import SCENARIOS, find_scenario
+from evaluator.result.fields import PolicyFacts
 from evaluator.result.model import Comparison, Result, Run
-from evaluator.scenarios import SCENARIOS, Scenario
+from evaluator.result.yardstick import Yardstick
 
 WORDING = {
     "device": "{}",
@@ -34,27 +35,43 @@ def run_names(runs: Sequence[Run], without: Sequence[str] = ()) -> list[str]:
     ]
 
 
-def scenario_of(result: Result) -> Scenario | None:
-    """How its runs were measured. A study and a comparison say so in their details."""
-    return SCENARIOS.get(result.command) or SCENARIOS.get(result.details.get("measured", ""))
+def name_among(run: Run, runs: Sequence[Run]) -> str:
+    return next(name for name, each in zip(run_names(runs), runs, strict=True) if each is run)
+
+
+def measuring_command(result: Result) -> str | None:
+    """The one that its runs come from. A study and a comparison name it in their details."""
+    name = result.command if result.command in SCENARIOS else result.details.get("measured")
+    return name if name in SCENARIOS else None
+
+
+def yardstick_of(result: Result) -> Yardstick:
+    name = measuring_command(result)
+    yardstick: Yardstick = find_scenario(name) if name else Yardstick()
+    return yardstick
 
 
 def measured(result: Result) -> list[Run]:
     """The runs to report on. Of the doctor's, those on samplers only serve to time callbacks."""
     runs = [run for run in result.runs if run.steps and "action" in run.latency_us]
-    return [run for run in runs if scenario_of(result) or not run.per_worker]
+    return runs if measuring_command(result) else [run for run in runs if not run.per_worker]
 
 
 def policy_labels(result: Result) -> list[str]:
     return list(dict.fromkeys(run.label for run in measured(result)))
 
 
-def checkpoint_of(run: Run, result: Result) -> dict[str, Any]:
-    own = (facts for facts in result.checkpoints if facts.get("label") == run.label)
-    return next(own, result.checkpoint) if len(result.checkpoints) > 1 else result.checkpoint
+def checkpoint_of(run: Run, result: Result) -> PolicyFacts:
+    if len(result.checkpoints) > 1:
+        for facts in result.checkpoints:
+            if facts.get("label") == run.label:
+                return facts
+    return result.checkpoint
 
 
 def comparison_of(run: Run, result: Result) -> Comparison | None:
     """This run against the first policy's."""
-    placed = (each for each in result.comparisons if each.new_run is not None)
-    return next((each for each in placed if result.runs[each.new_run or 0] is run), None)
+    for each in result.comparisons:
+        if each.new_run is not None and result.runs[each.new_run] is run:
+            return each
+    return None

@@ -4,7 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from evaluator.result.model import Amount, ModelSize
+from evaluator.result.fields import Amount
+from evaluator.result.model import ModelSize
 
 
 class Part(BaseModel):

@@ -3,7 +3,7 @@
 import json
 import os
 
-from evaluator.errors import BadInput, summarize
+from evaluator.messages.errors import BadInput, summarize
 from evaluator.result.model import SCHEMA, Result
 from evaluator.result.shapes import Damage, checked
 

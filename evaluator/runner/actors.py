@@ -18,21 +18,21 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
-from evaluator import imports
-from evaluator.errors import RlevalError, RunFailed, summarize
-from evaluator.machine import usable_cores
 from evaluator.measure.heartbeat import Position
 from evaluator.measure.samples import Samples
-from evaluator.options import Options
+from evaluator.messages.errors import RlevalError, RunFailed, summarize
+from evaluator.options.declarations import Options
 from evaluator.runner import cluster
 from evaluator.runner.crash_log import CrashLogReader
 from evaluator.runner.groups import WorkerGroup
 from evaluator.runner.repeat import Turn
 from evaluator.runner.requests import Request, request
-from evaluator.runner.spec import LoopKey, Plan
+from evaluator.runner.spec import LoopKey, Plan, SavedJob, Setup
 from evaluator.runner.supervision import POLL_SECONDS, Watch
 from evaluator.runner.worker import Worker
-from evaluator.sources.spec import Job, Seat, Setup
+from evaluator.sources.job import Seat
+from evaluator.system.cores import usable_cores
+from evaluator.user_code import imports
 
 #: Time for the start order to reach every worker.
 START_DELAY_NS = 100_000_000
@@ -40,7 +40,7 @@ ANSWER_SECONDS = 30
 
 
 class Actor:
-    def open(self, jobs: list[Job], setup: Setup, scratch: Path | None, seat: Seat) -> Path:
+    def open(self, jobs: list[SavedJob], setup: Setup, scratch: Path | None, seat: Seat) -> Path:
         folder = (scratch or Path(tempfile.gettempdir())) / f"rleval-{uuid.uuid4().hex[:12]}"
         self._worker = Worker(jobs, setup, folder, seat)
         return folder
@@ -86,13 +86,16 @@ def place_workers(plan: Plan, scratch: Path) -> tuple[dict[Setup, "ActorGroup"],
     bundles = [worker % room.bundle_count for worker in range(workers)]
     # The backends take turns, so they share each worker's bundle. Ray counts in 10,000ths.
     gpu_share = 10_000 // (bundles.count(0) * max(on_gpu, 1)) / 10_000
-    shared_jobs, shared_scratch, groups = ray.put(jobs), None if options.address else scratch, {}
+    shared_jobs = ray.put(jobs)
+    shared_scratch = None if options.address else scratch
+    groups = {}
     for setup in setups:
         count = max(run.workers for run in runs if run.setup == setup)
         gpus = gpu_share if setup.target.on_gpu else 0
         actors = [_worker_in(room, bundle, gpus) for bundle in bundles[:count]]
-        for actor in () if options.address else actors:
-            actor.settle.remote(os.getcwd(), sys.path)
+        if not options.address:
+            for actor in actors:
+                actor.settle.remote(os.getcwd(), sys.path)
         folders = [
             actor.open.remote(shared_jobs, setup, shared_scratch, Seat(i + 1, count))
             for i, actor in enumerate(actors)

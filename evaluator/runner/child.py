@@ -13,17 +13,14 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from evaluator.offline import offline_settings
 from evaluator.runner.janitor import MARK
 from evaluator.runner.requests import Request
+from evaluator.system.offline import offline_settings
+from evaluator.system.os_differences import DETACHED
 
 #: Ray puts its sockets in the scratch folder, and a socket's path can have about 100 bytes.
 LONGEST_TEMP_PATH = 18
 PENDING = object()
-#: A session of its own keeps the terminal's Ctrl-C away, and marks the child's descendants.
-DETACHED: dict[str, Any] = (
-    {"creationflags": 0x200} if sys.platform == "win32" else {"start_new_session": True}
-)
 
 
 class ChildDied(Exception):

@@ -9,10 +9,10 @@ from typing import Any
 import ray
 from ray.util.placement_group import placement_group
 
-from evaluator import ray_internals
-from evaluator.errors import BadInput, NoGpu, summarize
-from evaluator.machine import too_many_workers
+from evaluator.messages.errors import BadInput, NoGpu, summarize
 from evaluator.runner.spec import NICENESS
+from evaluator.system import ray_internals
+from evaluator.system.cores import too_many_workers
 
 OBJECT_STORE_BYTES = 100 * 2**20
 RESERVE_TIMEOUT_S = 15

@@ -15,6 +15,7 @@ from typing import BinaryIO
 from evaluator.measure import heartbeat
 from evaluator.measure.samples import Samples
 from evaluator.runner.spec import LoopKey
+from evaluator.system.os_differences import GIVE_UP_SIGNAL, STACK_SIGNAL
 
 HEARTBEAT, STACK, SNAPSHOT, SPOOL, PID = "heartbeat", "stack", "snapshot", "spool", "pid"
 SPOOL_CHUNK_BYTES = 40 * 2**14
@@ -38,9 +39,10 @@ class CrashLog:
         self.heartbeat = heartbeat.Heartbeat(folder / HEARTBEAT)
         self._stack = (folder / STACK).open("w")
         faulthandler.enable(self._stack, all_threads=False)
-        if hasattr(signal, "SIGUSR1"):  # works even while a C extension holds the interpreter
-            faulthandler.register(signal.SIGUSR1, self._stack, all_threads=True)
-            signal.signal(signal.SIGUSR2, self._stop)
+        if STACK_SIGNAL and GIVE_UP_SIGNAL:
+            # faulthandler works even while a C extension holds the interpreter.
+            faulthandler.register(STACK_SIGNAL, self._stack, all_threads=True)
+            signal.signal(GIVE_UP_SIGNAL, self._stop)
             (folder / PID).write_text(str(os.getpid()))
         self._next_snapshot: dict[LoopKey, float] = {}
         self._stoppable = False
@@ -82,17 +84,17 @@ class CrashLogReader:
         return heartbeat.read_position(folder / HEARTBEAT)
 
     def interrupt(self, folder: Path) -> None:
-        self._signal(folder, "SIGUSR2")
+        self._signal(folder, GIVE_UP_SIGNAL)
 
-    def _signal(self, folder: Path, name: str) -> None:
-        """Only a worker on a system that has these signals leaves its process id."""
-        with contextlib.suppress(OSError, ValueError):
-            os.kill(int((folder / PID).read_text()), getattr(signal, name))
+    def _signal(self, folder: Path, number: int | None) -> None:
+        if number is not None:
+            with contextlib.suppress(OSError, ValueError):  # it has ended, or is only starting
+                os.kill(int((folder / PID).read_text()), number)
 
     def stack(self, folder: Path, alive: bool) -> list[str]:
         """The cause of a crash if Python saw one, then the innermost frames."""
         if alive:
-            self._signal(folder, "SIGUSR1")
+            self._signal(folder, STACK_SIGNAL)
             time.sleep(0.3)
         text = (folder / STACK).read_text(errors="replace") if (folder / STACK).exists() else ""
         threads = re.split(r"\n\n", text)

@@ -6,18 +6,17 @@ from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evaluator.errors import RunFailed
 from evaluator.measure.samples import Samples
-from evaluator.offline import MULTI_NODE, private_cluster_settings
-from evaluator.quick_import import without_collecting
+from evaluator.messages.errors import RunFailed
 from evaluator.runner.child import PENDING, ChildDied, Workspace
 from evaluator.runner.groups import WorkerGroup
 from evaluator.runner.repeat import Turn
 from evaluator.runner.requests import Reply, Request, request
-from evaluator.runner.spec import NICENESS, LoopKey, Plan
+from evaluator.runner.spec import NICENESS, LoopKey, Plan, Setup
 from evaluator.runner.supervision import POLL_SECONDS
 from evaluator.runner.worker import Worker
-from evaluator.sources.spec import Setup
+from evaluator.system.offline import MULTI_NODE, private_cluster_settings
+from evaluator.system.quick_import import without_collecting
 
 if TYPE_CHECKING:
     from evaluator.runner.actors import ActorGroup

@@ -4,16 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from evaluator.errors import RlevalError
 from evaluator.measure.samples import Samples
+from evaluator.messages.errors import RlevalError
 from evaluator.runner.child import PENDING, ChildDied, Workspace
 from evaluator.runner.crash_log import CrashLogReader
 from evaluator.runner.repeat import Turn
 from evaluator.runner.requests import Request, request
-from evaluator.runner.spec import LoopKey, Plan
+from evaluator.runner.spec import LoopKey, Plan, Setup
 from evaluator.runner.supervision import POLL_SECONDS, Watch
 from evaluator.runner.worker import Worker
-from evaluator.sources.spec import Seat, Setup
+from evaluator.sources.job import Seat
 
 
 class WorkerGroup(ABC):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evaluator.machine import page_faults
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import Loop, Play
 from evaluator.result.histogram import Histogram
+from evaluator.system.os_differences import page_faults
 
 #: A warming call this many times the median, and this much longer, is a stall and not a cold cache.
 STALL_FACTOR, STALL_NS = 10, 1_000_000
@@ -50,7 +50,7 @@ class Replay:
             alone.max_ns = max(alone.max_ns, int(cold.max()))
 
 
-class Repeat:
+class RepeatInPlay:
     """Other runs play between its turns, so it keeps all that they share with it."""
 
     def __init__(self, loop: Loop, ledger: Ledger) -> None:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from evaluator.errors import RunFailed
 from evaluator.measure.ledger import SPOOL_COLUMNS
+from evaluator.messages.errors import RunFailed
+from evaluator.messages.text import inert
 from evaluator.result.model import RUN_KEYS, Run
-from evaluator.text import inert
 
 TIMES = ("preprocess_us", "forward_us", "postprocess_us", "action_us", "env_us")
 HEADER = ("run", *RUN_KEYS, "repeat", "worker", "step", "t_s", *TIMES, "label")

@@ -13,8 +13,10 @@ from evaluator.runner.spec import Plan, RunSpec
 REPEAT_SECONDS = 1.7
 #: The largest batch gets at least this many calls in a repeat, and in a turn.
 MIN_BATCHES, MIN_TURN_BATCHES = 8, 12
-#: The slowest run's turn. It grows up to the second figure for the fastest run to get the third.
-TURN_SECONDS, LONGEST_TURN_SECONDS, SHORTEST_TURN_SECONDS = 0.03, 0.08, 0.005
+#: The slowest run's turn lasts this long.
+TURN_SECONDS = 0.03
+#: If the fastest run's turn would be shorter than the first, the slowest's grows up to the second.
+SHORTEST_TURN_SECONDS, LONGEST_TURN_SECONDS = 0.005, 0.08
 #: After a switch, the replay warms the caches for this long, with a number of calls in this range.
 WARMING_SECONDS, WARMING_CALLS = 0.002, (3, 200)
 #: `action_alone` gets this many calls for each call in the loop, and at most so many in one go.
@@ -30,29 +32,45 @@ class Pace:
     steps_per_s: float
     action_s: float
     may_pin: bool
+    #: Whether it has a replay to warm the caches with, and whether that is timed too.
+    has_replay: bool
+    times_replay: bool
 
 
 class Schedule:
     """All runs play the same steps in a repeat, and in each of its turns."""
 
     def __init__(self, plan: Plan, paces: Mapping[RunSpec, Pace]) -> None:
-        self._plan, self._paces, self._work = plan, paces, plan.jobs[0].work
+        self._plan = plan
+        self._paces = paces
+        self._work = plan.jobs[0].work
         self._turn_steps = self._choose_turn_steps()
-        self._steps = self._work.steps or (None if self._work.episodes else self._choose_steps())
+        self._steps = self._work.steps
+        if not (self._work.steps or self._work.episodes):
+            self._steps = self._choose_steps()
+
+    @property
+    def has_short_turns(self) -> bool:
+        """If not, a run plays each repeat in one turn."""
+        return self._turn_steps is not None
 
     def _choose_turn_steps(self) -> int | None:
-        """None for one turn a repeat. Each turn on Ray would end with a wait for its slowest
-        worker, and a pause would break a paced loop's rhythm."""
-        runs, rates = list(self._paces), [pace.steps_per_s for pace in self._paces.values()]
-        if len(runs) == 1 or self._work.rate_hz or self._work.seconds:
+        """The steps of a short turn, or None if each repeat is to be played in one turn."""
+        runs = list(self._paces)
+        if len(runs) == 1 or self._work.seconds:
             return None
+        if self._work.rate_hz:
+            return None  # a pause would break a paced loop's rhythm
         if any(run.workers for run in runs):
-            return None
-        if runs[0].setup.scenario.on_workers:  # no replay warms these, so all turns must be long
-            steps = max(rates) * TURN_SECONDS
-        else:
+            return None  # each turn on Ray would end with a wait for its slowest worker
+        rates = [pace.steps_per_s for pace in self._paces.values()]
+        if all(pace.has_replay for pace in self._paces.values()):
             for_fastest = min(max(rates) * SHORTEST_TURN_SECONDS, min(rates) * LONGEST_TURN_SECONDS)
             steps = max(min(rates) * TURN_SECONDS, for_fastest)
+        else:
+            # A turn then starts with cold caches. Even the fastest run's must be long enough for
+            # those first calls not to matter.
+            steps = max(rates) * TURN_SECONDS
         return self._even(max(steps, MIN_TURN_BATCHES * max(run.size for run in runs)))
 
     def _choose_steps(self) -> int:
@@ -62,18 +80,17 @@ class Schedule:
         return self._even(max(rate * REPEAT_SECONDS, least))
 
     def _step_seconds(self, run: RunSpec) -> float:
-        """With the step's share of the replay."""
+        """The time of one step, with its share of the replay's calls."""
+        pace = self._paces[run]
         calls = self._warming(run) / self._turn_steps if self._turn_steps else 0
-        calls += ALONE_SHARE if self._replays(run) else 0
-        return 1 / self._paces[run].steps_per_s + calls * self._paces[run].action_s
+        if pace.times_replay:
+            calls += ALONE_SHARE
+        return 1 / pace.steps_per_s + calls * pace.action_s
 
     def _even(self, steps: float) -> int:
         """A count that every layout can split evenly, where that is not much more."""
         common = math.lcm(*(run.slots for run in self._paces))
         return math.ceil(steps / common) * common if common <= steps else math.ceil(steps)
-
-    def _replays(self, run: RunSpec) -> bool:
-        return run.setup.scenario.serial and not self._plan.jobs[run.policy].no_env
 
     def _warming(self, run: RunSpec) -> int:
         least, most = WARMING_CALLS
@@ -89,15 +106,16 @@ class Schedule:
         return dataclasses.replace(self._work, steps=calls)
 
     def turn(self, run: RunSpec, number: int, core: int | None) -> Turn:
-        batches = self._turn_steps and max(1, round(self._turn_steps / run.size))
+        batches = None
+        if self._turn_steps:
+            batches = max(1, round(self._turn_steps / run.size))
         alone = 0
-        if self._replays(run):
-            calls = batches or self.work(run).steps or MOST_ALONE_CALLS
-            alone = min(
-                math.ceil(ALONE_SHARE * min(calls, self.work(run).steps or calls)), MOST_ALONE_CALLS
-            )
+        if self._paces[run].times_replay:
+            limits = [calls for calls in (batches, self.work(run).steps) if calls]
+            calls = min(limits, default=MOST_ALONE_CALLS)
+            alone = min(math.ceil(ALONE_SHARE * calls), MOST_ALONE_CALLS)
         return Turn(
-            until=batches and batches * (number + 1),
+            until=batches * (number + 1) if batches else None,
             warming=self._warming(run) if batches or alone else 0,
             alone=alone,
             core=core if self._paces[run].may_pin else None,

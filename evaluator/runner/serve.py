@@ -7,9 +7,9 @@ import time
 import traceback
 from typing import Any
 
-from evaluator.errors import SEE_TRACEBACK, RlevalError, RunFailed, summarize
-from evaluator.installation import missing_library
-from evaluator.quick_import import without_collecting
+from evaluator.messages.errors import SEE_TRACEBACK, RlevalError, RunFailed, summarize
+from evaluator.system.installation import missing_library
+from evaluator.system.quick_import import without_collecting
 
 
 def serve() -> None:

@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from evaluator.errors import RlevalError, Unsupported
-from evaluator.machine import usable_cores
 from evaluator.measure.samples import RunLog
-from evaluator.notes import Note
-from evaluator.pipeline.build import Ready
+from evaluator.messages.errors import RlevalError, Unsupported
+from evaluator.messages.notes import Note
 from evaluator.pipeline.steps import Pipeline
 from evaluator.result.model import LAYOUT_KEYS, Run
 from evaluator.runner.child import Workspace
@@ -18,9 +16,9 @@ from evaluator.runner.driver import Driver, DriverConnection, RemoteGroup
 from evaluator.runner.groups import LocalGroup, WorkerGroup
 from evaluator.runner.progress import Progress
 from evaluator.runner.requests import Reply, Request, request
-from evaluator.runner.spec import LoopKey, Plan, RunSpec
-from evaluator.runner.worker import Worker
-from evaluator.sources.spec import Setup
+from evaluator.runner.spec import LoopKey, Plan, RunSpec, Setup
+from evaluator.runner.worker import Ready, Worker
+from evaluator.system.cores import usable_cores
 
 CLOSE_SECONDS = 2.0
 
@@ -32,7 +30,6 @@ class Session:
         self.plan, self._options, self.progress = plan, plan.options, progress
         self.logs = {
             run: RunLog(
-                run.setup.scenario,
                 plan.settings(run),
                 plan.jobs[run.policy].work,
                 greedy=not plan.options.explore,
@@ -70,11 +67,10 @@ class Session:
             if self._options.address:
                 cores[True] = cluster_cores
         for number, setup in enumerate(dict.fromkeys(run.setup for run in plan.runs)):
-            self.groups[setup] = (
-                RemoteGroup(self._driver, setup)
-                if setup.on_ray and self._driver
-                else LocalGroup(self._workspace, plan, setup, number)
-            )
+            if setup.on_ray and self._driver:
+                self.groups[setup] = RemoteGroup(self._driver, setup)
+            else:
+                self.groups[setup] = LocalGroup(self._workspace, plan, setup, number)
         self._prepare(Worker.load, lambda run: run.policy)
         for run, log in self.logs.items():
             log.nodes = self.groups[run.setup].nodes()

@@ -4,12 +4,32 @@ import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evaluator.options import Options
+from evaluator.options.declarations import Options
 from evaluator.result.model import Run
-from evaluator.sources.spec import Job, Setup
+from evaluator.scenarios.scenario import Scenario
+from evaluator.sources.job import Job, Runtime
+from evaluator.sources.saved import Saved
 
 #: Ray runs its workers at a lower priority than the local ones, unless this variable is 0.
 NICENESS = "RAY_worker_niceness"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedJob(Job):
+    """A job with the policy that it is for."""
+
+    saved: Saved
+
+
+@dataclass(frozen=True)
+class Setup(Runtime):
+    """What a process is set up for. Runs with the same Setup share their workers."""
+
+    #: None for a command that times no loop, such as `export`.
+    scenario: Scenario | None = None
+    on_ray: bool = False
+    #: Set where a policy must have its workers to itself: its callbacks can slow a whole process.
+    only_policy: int | None = None
 
 
 class LoopKey(NamedTuple):
@@ -45,10 +65,11 @@ class RunSpec:
         return self.processes * self.size
 
     def settings(self) -> Run:
+        scenario = self.setup.scenario
         return Run(
             **dataclasses.asdict(self.setup.target),
             workers=self.workers,
-            envs_per_worker=self.size if self.setup.scenario.closed_loop else 0,
+            envs_per_worker=scenario.envs_per_worker(self.size) if scenario else 0,
             batch_size=self.size,
         )
 
@@ -57,7 +78,7 @@ class RunSpec:
 class Plan:
     """Several policies, and the runs that time them side by side."""
 
-    jobs: list[Job]
+    jobs: list[SavedJob]
     runs: list[RunSpec]
     options: Options
     #: A whole episode is cut after this long.

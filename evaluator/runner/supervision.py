@@ -3,11 +3,11 @@
 import time
 from collections.abc import Sequence
 
-from evaluator.errors import RlevalError, RunFailed
 from evaluator.measure.heartbeat import CREATING, STARTING, Position
-from evaluator.options import Options
+from evaluator.messages.errors import RlevalError, RunFailed
+from evaluator.options.declarations import Options
+from evaluator.runner.spec import Setup
 from evaluator.runner.worker import WorkerFault
-from evaluator.sources.spec import Setup
 
 POLL_SECONDS = 0.5
 #: Importing, exporting and compiling have no steps to watch, but must not hang for ever either.

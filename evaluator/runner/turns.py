@@ -6,23 +6,25 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from evaluator.errors import RlevalError
 from evaluator.measure import warmup
 from evaluator.measure.samples import Samples, Work
-from evaluator.runner.cores import quietest_core
+from evaluator.messages.errors import RlevalError
 from evaluator.runner.requests import request
 from evaluator.runner.sample_file import SampleFile
 from evaluator.runner.schedule import Pace, Schedule, balanced
 from evaluator.runner.session import Session
 from evaluator.runner.spec import RunSpec
 from evaluator.runner.worker import Worker
+from evaluator.system.cores import quietest_core
 
 
 class Measurement:
     """Fills the session's logs. After a failure or Ctrl-C, they hold what was played until then."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._logs, self._progress = session, session.logs, session.progress
+        self._session = session
+        self._logs = session.logs
+        self._progress = session.progress
         self._options = options = session.plan.options
         self._samples = SampleFile(Path(options.samples)) if options.samples else None
         runs = session.plan.runs
@@ -35,8 +37,9 @@ class Measurement:
         for repeat in range(self._options.repeats):
             self._progress.show(f"repeat {repeat + 1} of {self._options.repeats}")
             self._repeat(schedule, repeat)
-        for run in (run for run in self._logs if run.whole_episode):
-            self._whole_episode(run)
+        for run in self._logs:
+            if run.whole_episode:
+                self._whole_episode(run)
 
     def _warm_up(self, run: RunSpec) -> Pace:
         log, limits = self._logs[run], warmup.limits()
@@ -49,10 +52,13 @@ class Measurement:
         log.settled = all(each.settled for each in warmed)
         self._progress.advance()
         target = run.setup.target
+        is_one_cpu_thread = target.threads == 1 and not (run.workers or target.on_gpu)
         return Pace(
-            sum(each.steps_per_s for each in warmed),
-            first.histograms["action"].percentile(50) / 1e9,
-            warmed[0].may_pin and target.threads == 1 and not (run.workers or target.on_gpu),
+            steps_per_s=sum(each.steps_per_s for each in warmed),
+            action_s=first.histograms["action"].percentile(50) / 1e9,
+            may_pin=warmed[0].may_pin and is_one_cpu_thread,
+            has_replay=warmed[0].has_replay,
+            times_replay=warmed[0].times_replay,
         )
 
     def _repeat(self, schedule: Schedule, repeat: int) -> None:
@@ -63,13 +69,14 @@ class Measurement:
                 playing = [run for run in runs if len(self._logs[run].repeats) == repeat]
                 if not playing:
                     return
-                turns = {run: schedule.turn(run, number, core) for run in playing}
-                # Runs that share their envs have long turns, so each is armed just before its own.
-                for run in playing if not number and turns[playing[0]].until else ():
-                    self._arm(run, armed)
+                # Runs with long turns may share their envs, so they are armed one by one below.
+                if number == 0 and schedule.has_short_turns:
+                    for run in playing:
+                        self._arm(run, armed)
                 for run in balanced(playing, repeat + number):
                     self._arm(run, armed)
-                    self._session.groups[run.setup].play(run.key, turns[run], run.processes)
+                    turn = schedule.turn(run, number, core)
+                    self._session.groups[run.setup].play(run.key, turn, run.processes)
                     samples = self._session.wait(run)
                     if all(samples):
                         armed.remove(run)
@@ -103,10 +110,11 @@ class Measurement:
                 part.episodes = []
         log.repeats.append(samples)
         if self._samples:
-            place = list(self._logs).index(run), log.run, len(log.repeats) - 1
+            place = list(self._logs).index(run)
             for worker in range(len(samples)):
                 read = partial(self._session.groups[run.setup].spool, worker, run.key)
-                self._samples.append(*place, worker + 1 if run.workers else 0, read)
+                number = worker + 1 if run.workers else 0
+                self._samples.append(place, log.run, len(log.repeats) - 1, number, read)
 
     def _whole_episode(self, run: RunSpec) -> None:
         log, seconds = self._logs[run], self._session.plan.episode_seconds
@@ -114,10 +122,9 @@ class Measurement:
         one = dataclasses.replace(
             log.work.unpaced(), episodes=1, steps=None, seconds=seconds, keep_actions=True
         )
-        # The network alone has no closed loop yet, and building one is start-up.
-        starting = not run.setup.scenario.closed_loop
+        # A scenario may have to build a loop for it first, which counts as start-up.
         call = request(Worker.whole_episode, run.key, one)
-        log.whole_episode = self._session.ask(run, [call], starting)[0]
+        log.whole_episode = self._session.ask(run, [call], starting=True)[0]
         self._progress.advance()
 
 

@@ -8,45 +8,57 @@ import traceback
 import tracemalloc
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from evaluator.errors import SEE_TRACEBACK, RlevalError, RunFailed, summarize
-from evaluator.installation import fix_for_untested_ray, missing_library
 from evaluator.measure import warmup
 from evaluator.measure.heartbeat import MEASURING, WARMING
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.observations import EnvFault
 from evaluator.measure.replay import Tape
 from evaluator.measure.samples import Samples, Work
-from evaluator.pipeline.build import Ready, build, describe, episode_loop
-from evaluator.pipeline.steps import Built, Pipeline, import_runtimes
+from evaluator.messages.errors import SEE_TRACEBACK, RlevalError, RunFailed, summarize
+from evaluator.messages.notes import Note
+from evaluator.pipeline.steps import Built, Pipeline
 from evaluator.result.histogram import Histogram
 from evaluator.result.model import Run
-from evaluator.runner import cores
 from evaluator.runner.crash_log import CrashLog, Stopped
-from evaluator.runner.repeat import Repeat, Replay, Turn, seed_libraries
+from evaluator.runner.repeat import RepeatInPlay, Replay, Turn, seed_libraries
 from evaluator.runner.requests import Reply, Request
-from evaluator.runner.spec import LoopKey
-from evaluator.sources.spec import Job, Seat, Setup
+from evaluator.runner.spec import LoopKey, SavedJob, Setup
+from evaluator.scenarios.scenario import Scenario
+from evaluator.sources.job import Loading, Seat
+from evaluator.system import cores
+from evaluator.system.installation import fix_for_untested_ray, missing_library
+from evaluator.system.quick_import import without_collecting
 
 
 class WorkerFault(RunFailed):
     """Its cause continues a sentence that starts with the worker's name."""
 
 
+class Ready(NamedTuple):
+    """A run with all that is known of it before it is timed."""
+
+    run: Run
+    notes: list[Note]
+
+
 class Worker:
     """Holds the loops of one Setup, and plays them when asked. Each public method is a request."""
 
-    def __init__(self, jobs: Sequence[Job], setup: Setup, folder: Path, seat: Seat) -> None:
+    def __init__(self, jobs: Sequence[SavedJob], setup: Setup, folder: Path, seat: Seat) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        self.jobs, self.setup, self._seat = jobs, setup, seat
+        self.jobs = jobs
+        self.setup = setup
+        self._seat = seat
         self._crash_log = CrashLog(folder)
         self._heartbeat = self._crash_log.heartbeat
-        #: What it takes to start such a process. Every policy in it would pay that alone.
+        #: The seconds that this process took to start. They count for each policy in it.
         self._boot_s = time.process_time()
         self.pipelines: dict[int, Pipeline] = {}
         self._built: dict[LoopKey, Built] = {}
         self._replays: dict[LoopKey, Replay] = {}
-        self._repeats: dict[LoopKey, Repeat] = {}
+        self._repeats: dict[LoopKey, RepeatInPlay] = {}
         self._has_subprocesses = False
 
     def handle(self, request: "Request[Worker, Reply]") -> Reply:
@@ -73,25 +85,35 @@ class Worker:
         fault.details = traceback.format_exc()
         return fault
 
+    @property
+    def _scenario(self) -> Scenario:
+        assert self.setup.scenario, "a command without a scenario only loads and applies"
+        return self.setup.scenario
+
     def load(self, key: LoopKey, settings: Run) -> Ready:
         """Check the device, make the env and rebuild the policy."""
+        job = self.jobs[key.policy]
         start = time.perf_counter()
-        import_runtimes(self.jobs[key.policy], self.setup)
-        loading = time.perf_counter()
-        self._boot_s += loading - start
-        pipeline = Pipeline(self.jobs[key.policy], self.setup, self._seat, self._heartbeat)
+        with without_collecting():
+            job.saved.import_runtimes()
+            self.setup.backend.prepare(self.setup.target)
+        imported = time.perf_counter()
+        self._boot_s += imported - start
+        pipeline = Pipeline(job.saved, Loading(job, self.setup, self._seat, self._heartbeat))
         self.pipelines[key.policy] = pipeline
-        ready = describe(pipeline, settings)
-        ready.run.startup = {"start_s": self._boot_s + time.perf_counter() - loading}
-        return ready
+        run = pipeline.with_env(settings)
+        run.startup = {"start_s": self._boot_s + time.perf_counter() - imported}
+        return Ready(run, list(pipeline.source.notes))
 
     def build(self, key: LoopKey, settings: Run) -> Ready:
         """Export or compile for this run's batch size, and check the agreement."""
-        self._built[key], ready = build(self.pipelines[key.policy], settings)
+        pipeline = self.pipelines[key.policy]
+        built, run = pipeline.build(self._scenario.build_loop, settings)
+        self._built[key] = built
         # A full collection walks all of torch and Ray, which stalls one random step for 0.3 s.
         gc.collect()
         gc.freeze()
-        return ready
+        return Ready(run, [*pipeline.source.notes, *built.notes])
 
     def apply(self, key: LoopKey, step: Callable[[Pipeline], Reply]) -> Reply:
         """Untimed work on the loaded policy, such as an export."""
@@ -99,23 +121,28 @@ class Worker:
 
     def warm_up(self, key: LoopKey, work: Work, limits: warmup.Limits) -> warmup.Warmed:
         """Also keeps the first observations, for the run's replay."""
-        built, endless = self._built[key], Work(envs=work.envs)
+        built = self._built[key]
         work = dataclasses.replace(
             work.unpaced(), episodes=None, steps=limits.steps, seconds=limits.most_seconds
         )
-        ledger, tape = Ledger(work, self._heartbeat.cells), Tape()
+        ledger = Ledger(work, self._heartbeat.cells)
         settling = warmup.Settling(ledger, limits)
+        tape = Tape()
+        loop = built.replayer.taping(tape) if built.replayer else built.loop
         with self._heartbeat.stage(WARMING):
             one_thread = cores.OneThread()
-            (built.replayer.taping(tape) if built.replayer else built.loop)(ledger)(None)
-            samples, may_pin = ledger.close(), one_thread.held()
+            play = loop(ledger)
+            play(None)
+            samples = ledger.close()
+            may_pin = one_thread.held()
             if built.replayer:
-                replay = Replay(built.replayer.replaying(tape), Ledger(endless, ledger.cells))
+                endless = Ledger(Work(envs=work.envs), ledger.cells)
+                replay = Replay(built.replayer.replaying(tape), endless)
                 replay.run(min(warmup.BLOCK_CALLS, samples.histograms["action"].n))
                 replay.book(0, Histogram())
                 self._replays[key] = replay
         settled = settling.settled or samples.steps >= limits.steps * work.envs
-        return warmup.Warmed(samples, settled, may_pin)
+        return warmup.Warmed(samples, settled, may_pin, key in self._replays, built.times_replay)
 
     def arm(self, key: LoopKey, work: Work, spool: bool) -> None:
         """Everything before a repeat's first turn."""
@@ -124,7 +151,7 @@ class Worker:
         ledger.spool = log.open_spool(key) if spool else None
         ledger.on_flush = lambda _: log.snapshot(key, ledger.samples)
         with self._heartbeat.stage(MEASURING):
-            self._repeats[key] = Repeat(self._built[key].loop, ledger)
+            self._repeats[key] = RepeatInPlay(self._built[key].loop, ledger)
         ledger.samples.fixed_workload_ns = warmup.fixed_workload_ns()
 
     def now(self) -> int:
@@ -132,7 +159,8 @@ class Worker:
 
     def play(self, key: LoopKey, turn: Turn) -> Samples | None:
         """One turn. Returns the samples if the repeat has ended."""
-        repeat, core = self._repeats[key], None if self._has_subprocesses else turn.core
+        repeat = self._repeats[key]
+        core = None if self._has_subprocesses else turn.core
         replay = self._replays.get(key) if turn.warming else None
         try:
             with self._heartbeat.stage(MEASURING), cores.pinned(core):
@@ -145,17 +173,17 @@ class Worker:
         if not ended:
             return None
         del self._repeats[key]
-        self._has_subprocesses |= core is not None and cores.free_subprocesses()
+        if core is not None and cores.free_subprocesses():
+            self._has_subprocesses = True
         if self.setup.target.on_gpu:
-            from evaluator.backends.gpu import gpu_facts
+            from evaluator.backends.gpu.facts import gpu_facts
 
             samples.gpu = gpu_facts(self.setup.target)
         samples.tracemalloc = tracemalloc.is_tracing()
         return samples
 
     def whole_episode(self, key: LoopKey, work: Work) -> Samples | None:
-        closed = self.setup.scenario.closed_loop
-        loop = self._built[key].loop if closed else episode_loop(self.pipelines[key.policy])
+        loop = self._scenario.episode_loop(self.pipelines[key.policy], self._built[key])
         if loop is None:
             return None
         ledger = Ledger(work, self._heartbeat.cells)
@@ -169,4 +197,4 @@ class Worker:
         for key, repeat in self._repeats.items():
             self._crash_log.snapshot(key, repeat.ledger.close(complete=False), now=True)
         for pipeline in self.pipelines.values():
-            pipeline.source.close()
+            pipeline.source.inputs.close()

@@ -7,11 +7,10 @@ import types
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from evaluator import ray_internals
-from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import Call, Ref, short_name
-from evaluator.errors import BadInput, summarize
-from evaluator.sources.bundle import Bundle
+from evaluator.messages.errors import BadInput, summarize
+from evaluator.sources.saved import NamedCode
+from evaluator.system import ray_internals
 
 #: The module in which a worker finds the classes of the caller's `__main__`.
 MODULE = "rleval_caller"
@@ -21,7 +20,10 @@ ENV, MODEL, DISTRIBUTION = "env_creator", "rllib_model", "rllib_action_dist"
 
 @dataclass
 class CallerCode:
-    """What a policy needs of the calling process. A worker cannot import that, so it is pickled."""
+    """What a policy needs of the calling process. A worker cannot import that, so it is pickled.
+
+    A study's fingerprints hold this class's module and name, so it cannot move.
+    """
 
     env: Any = None
     env_config: dict[str, Any] = field(default_factory=dict)
@@ -49,32 +51,27 @@ class CallerCode:
         vars(sys.modules.setdefault(MODULE, types.ModuleType(MODULE))).update(self.classes)
 
 
-def collect(saved: object, env: Any, env_config: dict[str, Any]) -> CallerCode:
+def collect(named: NamedCode, env: Any, env_config: dict[str, Any]) -> CallerCode:
     """In the caller's process. It looks only in what that has imported already."""
-    code, name, models, named = CallerCode(env, env_config), env, [], []
-    if isinstance(saved, Bundle):
-        name = env or saved.env
-    elif isinstance(saved, Checkpoint):
-        name, policies = env or saved.env, saved.policies.values()
-        models = [policy.model_config for policy in policies]
-        named = [c.cls for c in (*saved.env_to_module, *saved.module_to_env)]
-        named += [cls for p in policies for cls in (p.module_class, p.catalog_class)]
-        named += [model.get("custom_model") for model in models] + ([] if env else [saved.env])
+    code = CallerCode(env, env_config)
     if isinstance(env, str) and env.startswith("__main__:"):
         code.env = _from_main(env)
-    wanted = [(ENV, name), *((MODEL, model.get("custom_model")) for model in models)]
-    wanted += [(DISTRIBUTION, model.get("custom_action_dist")) for model in models]
-    for category, key in wanted if "ray.tune.registry" in sys.modules else ():
-        if isinstance(key, str) and (value := ray_internals.registered(category, key)):
-            code.registered[category, key] = value
+    played = env or named.env
+    if "ray.tune.registry" in sys.modules:
+        wanted = [(ENV, played)]
+        wanted += [(MODEL, name) for name in named.models]
+        wanted += [(DISTRIBUTION, name) for name in named.distributions]
+        for category, name in wanted:
+            if isinstance(name, str) and (value := ray_internals.registered(category, name)):
+                code.registered[category, name] = value
     registry = getattr(sys.modules.get("gymnasium"), "registry", {})
-    if isinstance(name, str) and (spec := registry.get(name)):
+    if isinstance(played, str) and (spec := registry.get(played)):
         entry = spec.entry_point
         if isinstance(entry, str) and entry.startswith("__main__:"):
             code.gymnasium_specs.append(replace(spec, entry_point=_from_main(entry)))
         elif not str(entry).startswith(("gymnasium.", "ale_py.")):
             code.gymnasium_specs.append(spec)
-    for stub in named:
+    for stub in (*named.classes, *named.models, played):
         own = getattr(sys.modules["__main__"], short_name(stub), None)
         if isinstance(stub, Ref | Call) and isinstance(own, type) and own.__module__ == "__main__":
             code.classes[short_name(stub)] = own

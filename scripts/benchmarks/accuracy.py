@@ -26,13 +26,14 @@ from benchmarks.common import (
     steady_heap,
 )
 from evaluator.backends.engine import Target
-from evaluator.backends.onnx_engine import OnnxEngine, open_session
+from evaluator.backends.onnx.engine import OnnxEngine, open_session
 from evaluator.measure.agent import Agent
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop, forward_loop
 from evaluator.measure.samples import Work
 from evaluator.measure.timed_env import TimedEnv
-from evaluator.sources.bundle import NETWORK_ONNX, open_bundle
+from evaluator.sources.bundle.format import NETWORK_ONNX, open_bundle
+from evaluator.sources.bundle.samples import BundleSamples
 
 COST_US, TOLERANCE = 2000, 0.10
 ROUNDS = 21
@@ -105,7 +106,7 @@ def _forward_as_it_is(name: str) -> Figure:
         evaluator.export(EXAMPLES / name, folder)
         bundle = open_bundle(Path(folder))
         session = open_session(bundle.read(NETWORK_ONNX), Target("onnx"), 1)
-        batches = bundle.rollout().batches(1, 64)
+        batches = BundleSamples(bundle).of_network().batches(1, 64)
     engine = OnnxEngine(session, bundle.ports, bundle.output_names, 1, Target("onnx"))
     (buffer,), binding = engine.inputs.values(), engine._binding
     ours, bare, clock = [], [], time.perf_counter_ns

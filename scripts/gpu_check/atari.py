@@ -13,9 +13,9 @@ import torch
 from torch import nn
 
 from evaluator.backends.engine import OUTPUTS, Port
-from evaluator.backends.graph import NetworkGraph
-from evaluator.backends.torch_model import TorchModel
-from evaluator.sources import bundle
+from evaluator.backends.torch.graph import NetworkGraph
+from evaluator.backends.torch.model import TorchModel
+from evaluator.sources.bundle import format as bundle
 
 FRAMES = Port("input.0", (84, 84, 4), "uint8")
 ACTIONS, SAMPLES = 6, 64

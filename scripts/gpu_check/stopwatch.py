@@ -14,9 +14,9 @@ from atari import FRAMES, Atari
 
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Engine, Target
-from evaluator.backends.graph import NetworkGraph
-from evaluator.backends.torch_engine import TorchEngine
-from evaluator.backends.torch_model import TorchModel
+from evaluator.backends.torch.engine import TorchEngine
+from evaluator.backends.torch.graph import NetworkGraph
+from evaluator.backends.torch.model import TorchModel
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import forward_loop
 from evaluator.measure.samples import Work

@@ -5,17 +5,20 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from evaluator.api.policies import Named, labelled, labels_for, name_of, open_policies, open_saved
+from evaluator.api.policies import Named, labelled, labels_for, name_of, open_policies
 from evaluator.api.studying.fingerprint import fingerprint
 from evaluator.checkpoint.plain import plain
-from evaluator.errors import BadInput
-from evaluator.options import Options
+from evaluator.messages.errors import BadInput
+from evaluator.options.declarations import Options
+from evaluator.options.scenario_table import SCENARIOS
 from evaluator.report.document import slug
+from evaluator.result.fields import CellRow, PolicyFacts
 from evaluator.result.model import Result
 from evaluator.result.store import load
-from evaluator.scenarios import FORWARD, SCENARIOS, Scenario
+from evaluator.scenarios.scenario import Scenario
+from evaluator.sources.job import Subject
+from evaluator.sources.saved import open_saved
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Cell:
         return [names["label"] for names in self.names]
 
     @property
-    def names(self) -> list[dict[str, str]]:
+    def names(self) -> list[PolicyFacts]:
         """For each of `policies`, what a result's `checkpoints` call it."""
         label = self.entry.label
         return [
@@ -61,7 +64,7 @@ class Cell:
         return self.result is not None and self.result.status == "complete"
 
     def failure(self, error: str) -> Result:
-        facts = {"name": self.entry.name, "label": self.entry.label}
+        facts = PolicyFacts(name=self.entry.name, label=self.entry.label)
         command, message = self.scenario.name, plain(error)
         return Result(command=command, status="partial", error=message, checkpoint=facts)
 
@@ -69,7 +72,7 @@ class Cell:
         self.result = result
         result.save(self.file)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> CellRow:
         """Its row in study.json."""
         return {
             "checkpoint": self.entry.name,
@@ -82,7 +85,7 @@ class Cell:
 
 
 def by_command(cells: Sequence[Cell]) -> list[list[Cell]]:
-    groups = ([cell for cell in cells if cell.scenario is s] for s in SCENARIOS.values())
+    groups = ([cell for cell in cells if cell.scenario.name == name] for name in SCENARIOS)
     return [group for group in groups if group]
 
 
@@ -111,7 +114,7 @@ def _labels(paths: Sequence[Path], given: Sequence[str]) -> list[str]:
     readable: dict[int, Named] = {}
     for place, path in enumerate(paths):
         with contextlib.suppress(BadInput):  # its cells say why
-            readable[place] = Named(path, open_saved(path, FORWARD))
+            readable[place] = Named(path, open_saved(path, Subject.NETWORK))
     labels = list(plain(labels_for(paths)))
     if len(readable) > 1:
         for place, named in zip(readable, labelled(list(readable.values()), ()), strict=True):
@@ -125,7 +128,8 @@ def open_cell(
     """With its result if `folder` has it finished, or with its failure if it cannot be opened."""
     cell = Cell(entry, scenario, folder / f"{entry.stem}-unreadable-{scenario.name}.json")
     try:
-        policies = open_policies([entry.path], scenario, dataclasses.replace(options, label=()))
+        unlabelled = dataclasses.replace(options, label=())
+        policies = open_policies([entry.path], scenario.subject, unlabelled)
         cell.fingerprint = fingerprint(policies[0].saved, options, first_config)
     except BadInput as error:
         cell.result = cell.failure(str(error))

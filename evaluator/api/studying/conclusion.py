@@ -8,12 +8,12 @@ from evaluator.analysis.gate import Gate
 from evaluator.api.studying import folder as files
 from evaluator.api.studying.cells import Cell, by_command
 from evaluator.api.studying.joining import joined, part_of
-from evaluator.errors import RunFailed
-from evaluator.options import Options
+from evaluator.messages.errors import RunFailed
+from evaluator.options.declarations import Options
 from evaluator.result.model import Result
 from evaluator.result.names import measured
 
-#: The findings that bear on the overview's ratios.
+#: The findings that a reader of the overview's ratios should see.
 ABOUT_RATIOS = ("no-ratio", "policies-differ")
 
 

@@ -10,15 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from evaluator import imports
-from evaluator.checkpoint.needs import needs
 from evaluator.checkpoint.plain import is_exact, plain
-from evaluator.checkpoint.spec import Checkpoint
-from evaluator.checkpoint.stubs import Ref
-from evaluator.errors import BadInput
-from evaluator.options import Options
+from evaluator.messages.errors import BadInput
+from evaluator.options.declarations import Options
 from evaluator.sources import caller
-from evaluator.sources.spec import Saved
+from evaluator.sources.saved import Saved
+from evaluator.user_code import imports
 
 #: Their versions are in each result, and their files are not the user's code.
 LIBRARIES = {"ray", "torch", "gymnasium", "ale_py", "numpy", *sys.stdlib_module_names}
@@ -42,8 +39,8 @@ def _pickled(code: caller.CallerCode) -> bytes:
 def fingerprint(saved: Saved, options: Options, first_config: str | None = None) -> str:
     """`options` are those of the cell's command. What is absent adds nothing to the digest, which
     keeps the file names of studies that are already finished."""
-    digest = hashlib.sha256(saved.sha256.encode() if isinstance(saved, Checkpoint) else b"")
-    code = caller.collect(saved, options.env, {})
+    digest = hashlib.sha256(saved.digest.encode())
+    code = caller.collect(saved.named_code(), options.env, {})
     if _objects(code):
         digest.update(_pickled(code))  # a notebook's classes have no file, so they go by value
     for file in dict.fromkeys(_files(saved, options, code)):
@@ -65,9 +62,7 @@ def _objects(code: caller.CallerCode) -> list[object]:
 
 
 def _files(saved: Saved, options: Options, code: caller.CallerCode) -> Iterator[Path]:
-    if not isinstance(saved, Checkpoint):
-        inside = sorted(saved.path.iterdir()) if saved.path.is_dir() else [saved.path]
-        yield from (file for file in inside if file.is_file() and file.name[0] != ".")
+    yield from saved.files()
     modules = [imports.resolve(entry) for entry in options.imports]
     yield from imports.local_files(modules)
     for name in _other_modules(saved, options, code):
@@ -86,15 +81,12 @@ def _files(saved: Saved, options: Options, code: caller.CallerCode) -> Iterator[
 def _other_modules(saved: Saved, options: Options, code: caller.CallerCode) -> Iterator[str]:
     """Those that are imported without --import: the env's, and those that the checkpoint names."""
     for each in (options.env, *_objects(code)):
-        is_name = isinstance(each, str)
-        yield str(each).rpartition(":")[0] if is_name else getattr(each, "__module__", None) or ""
-    if isinstance(saved, Checkpoint) and (options.trust or options.imports):
-        for need in needs(saved, lambda env: None):
-            flag, _, module = need.flag.partition(" ")
-            if flag == "--import":
-                yield module
-        named = (saved.config.get(key) for key in ("policy_mapping_fn", "callbacks_class"))
-        yield from (ref.module for ref in named if isinstance(ref, Ref))
+        if isinstance(each, str):
+            yield each.rpartition(":")[0]
+        else:
+            yield getattr(each, "__module__", None) or ""
+    if options.trust or options.imports:
+        yield from saved.named_code().modules
 
 
 def _installed_files(package: str) -> Iterator[Path]:

@@ -8,24 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from evaluator.api.studying.fingerprint import config_digest
-from evaluator.checkpoint.locate import locate
 from evaluator.checkpoint.plain import plain
-from evaluator.errors import BadInput
-from evaluator.files import check_writable, refuse_inside, write_atomically
-from evaluator.option_types import PathLike
-from evaluator.options import DECLARATIONS, Effect, Options, flag
-from evaluator.report import formats, latex, side_by_side, views
+from evaluator.messages.errors import BadInput
+from evaluator.options.declarations import DECLARATIONS, Effect, Options, flag
+from evaluator.options.types import PathLike
+from evaluator.report import render as formats
+from evaluator.report import side_by_side, views
 from evaluator.report.document import slug
-from evaluator.report.page import to_html
+from evaluator.report.formats import latex
+from evaluator.report.formats.html import to_html
+from evaluator.report.view import OVERVIEW
 from evaluator.result.model import Finding, Result
 from evaluator.result.names import measured, policy_labels
 from evaluator.result.store import load
-from evaluator.scenarios import OVERVIEW
-from evaluator.sources.bundle import is_bundle
+from evaluator.sources.job import Subject
+from evaluator.sources.saved import kind_of
+from evaluator.system.files import check_writable, refuse_inside, write_atomically
 
 INDEX, LOCK, RESULTS = "study.json", ".lock", "results"
-#: The key in study.json's details for the digest of the env config that the study began with.
-FIRST_CONFIG = "first_env_config"
 
 
 def refuse_inside_checkpoints(folder: Path, paths: Sequence[Path]) -> None:
@@ -33,8 +33,7 @@ def refuse_inside_checkpoints(folder: Path, paths: Sequence[Path]) -> None:
     full = folder.resolve()
     places = [p for p in (full, *full.parents) if (p / "rllib_checkpoint.json").exists()]
     for path in paths:
-        with contextlib.suppress(BadInput):
-            places.append(path if is_bundle(path) else locate(path).path)
+        places += kind_of(path, Subject.NETWORK).folders(path)
     for place in places:
         refuse_inside(folder, place, "--out")
 
@@ -91,8 +90,8 @@ def _note_first_config(index: Result, earlier: Result | None, config: Any) -> No
     """The env config that a study began with adds nothing to its fingerprints. The first two
     releases left it out of them, and did not record which it was unless it was short."""
     digest = config_digest(config)
-    if earlier and FIRST_CONFIG in earlier.details:
-        digest = earlier.details[FIRST_CONFIG]
+    if earlier and "first_env_config" in earlier.details:
+        digest = earlier.details["first_env_config"]
     elif earlier and (saved := earlier.options.get("env_config")) != plain(config):
         if _may_abbreviate(saved, plain(config)):
             message = (
@@ -102,7 +101,7 @@ def _note_first_config(index: Result, earlier: Result | None, config: Any) -> No
             index.findings.append(Finding(code="env-config", message=message))
         else:
             digest = config_digest(saved)
-    index.details[FIRST_CONFIG] = digest
+    index.details["first_env_config"] = digest
 
 
 def _may_abbreviate(saved: Any, whole: Any) -> bool:
@@ -138,7 +137,7 @@ def write_reports(
     folder: Path, index: Result, commands: Sequence[Result], cells: Sequence[Result]
 ) -> None:
     """`commands` and `cells` hold the same runs: by command, and by checkpoint and command."""
-    from evaluator.report.plots import save_figures  # matplotlib is slow to import
+    from evaluator.report.plots.figures import save_figures  # matplotlib is slow to import
 
     write_atomically(folder / "results.csv", formats.render(cells, "csv"))
     write_atomically(folder / "report.html", to_html(commands, summary=index))

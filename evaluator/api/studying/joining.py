@@ -1,15 +1,15 @@
 """From one command's result to its cells' results, and from cells of any age back to one result."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from evaluator.analysis.findings import findings_for
+from evaluator.analysis.findings.apply import findings_for
+from evaluator.analysis.findings.registry import RULES
 from evaluator.analysis.gate import Gate
 from evaluator.analysis.policies import set_against_first
-from evaluator.analysis.rules import RULES
 from evaluator.analysis.verdicts import close_gate, least_effect, no_figure
 from evaluator.api.studying.cells import Cell
-from evaluator.options import Options
+from evaluator.options.declarations import Options
+from evaluator.result.fields import MachineFacts, PolicyFacts
 from evaluator.result.model import Comparison, Finding, Result, Run
 from evaluator.result.names import measured
 
@@ -18,7 +18,7 @@ def part_of(whole: Result, cell: Cell) -> Result:
     """The cell's runs, with their ratios to the first checkpoint and their own findings."""
     places = [i for i, run in enumerate(whole.runs) if run.label in cell.labels]
     facts = [
-        each | {"name": cell.entry.name}
+        each | PolicyFacts(name=cell.entry.name)
         for each in whole.checkpoints
         if each["label"] in cell.labels
     ]
@@ -29,7 +29,9 @@ def part_of(whole: Result, cell: Cell) -> Result:
     ]
     own = {"runs": [whole.runs[i] for i in places], "comparisons": comparisons, "details": {}}
     part = whole.model_copy(update=own | {"checkpoint": facts[0], "checkpoints": facts})
-    part.findings = [*findings_for(part), *_notes_about(whole, cell)]
+    part.findings = findings_for(part)
+    for label in (cell.entry.label, *cell.labels):
+        part.findings += [note for note in whole.notes_about(label) if note not in part.findings]
     return part
 
 
@@ -37,17 +39,6 @@ def _notes(result: Result) -> list[Finding]:
     """The findings that no rule can make again from the runs."""
     by_rules = {rule.code for rule in RULES}
     return [finding for finding in result.findings if finding.code not in by_rules]
-
-
-def _notes_about(whole: Result, cell: Cell) -> Iterator[Finding]:
-    """A note that is not about all policies starts with the labels of those that it is about."""
-    label = "|".join(re.escape(facts["label"]) for facts in whole.checkpoints)
-    for note in _notes(whole):
-        about = re.match(rf"((?:{label})(?:, (?:{label}))*): ", note.message)
-        if not about:
-            yield note
-        elif any(f", {own}, " in f", {about[1]}, " for own in cell.labels):
-            yield note.model_copy(update={"message": note.message[about.end() :]})
 
 
 def joined(cells: Sequence[Cell], options: Options) -> tuple[Result, Gate | None]:
@@ -73,9 +64,11 @@ def joined(cells: Sequence[Cell], options: Options) -> tuple[Result, Gate | None
     whole.runs = [run for each in usable.values() for run in each.runs]
     saved = SavedRatios(usable, first, options.metric)
     unjudged += set_against_first(whole, saved.compare, baseline=first.entry.label)
-    whole.findings = [*findings_for(whole), *_merged_notes(usable)]
+    whole.findings = findings_for(whole)
+    whole.add_notes({cell.entry.label: _notes(each) for cell, each in usable.items()})
     if saved.lacking:
-        whole.findings.append(_no_ratio(list(saved.lacking), first))
+        no_ratio = _no_ratio(list(saved.lacking), first)
+        whole.add_notes({cell.entry.label: [no_ratio] for cell in usable})
     return whole, close_gate(whole, options, unjudged)
 
 
@@ -85,7 +78,7 @@ def _relabelled(result: Result, cell: Cell) -> Result:
     saved = own.checkpoints or [own.checkpoint]
     labels = {facts.get("label", ""): new for facts, new in zip(saved, cell.labels, strict=True)}
     own.checkpoints = [
-        facts | {"name": cell.entry.name} | names
+        facts | PolicyFacts(name=cell.entry.name) | names
         for facts, names in zip(saved, cell.names, strict=True)
     ]
     own.checkpoint = own.checkpoints[0]
@@ -94,11 +87,11 @@ def _relabelled(result: Result, cell: Cell) -> Result:
     return own
 
 
-def _machine(results: Sequence[Result]) -> dict[str, object]:
+def _machine(results: Sequence[Result]) -> MachineFacts:
     """A study that moved to another machine names both."""
     machines = [result.machine for result in results]
     cpus = dict.fromkeys(str(machine.get("cpu")) for machine in machines)
-    return machines[0] | {"cpu": " and ".join(cpus)}
+    return machines[0] | MachineFacts(cpu=" and ".join(cpus))
 
 
 class SavedRatios:
@@ -137,14 +130,3 @@ def _no_ratio(unpaired: Sequence[Cell], first: Cell) -> Finding:
         message=f"{labels} did not take turns with {first.entry.label} as it is now, so there is "
         f"no ratio. To get one, delete {files} and run the study again.",
     )
-
-
-def _merged_notes(usable: dict[Cell, Result]) -> Iterator[Finding]:
-    """Each note once, naming its checkpoints unless it is about all of them."""
-    about: dict[tuple[str, str], dict[str, None]] = {}
-    for cell, result in usable.items():
-        for note in _notes(result):
-            about.setdefault((note.code, note.message), {})[cell.entry.label] = None
-    for (code, message), labels in about.items():
-        prefix = f"{', '.join(labels)}: " if len(labels) < len(usable) else ""
-        yield Finding(code=code, message=prefix + message)

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from evaluator.messages.text import printable
 from evaluator.runner.progress import Progress
-from evaluator.text import printable
 
 #: Without a terminal, a line is printed at most this often.
 LINE_SECONDS = 15.0

@@ -2,7 +2,7 @@
 
 from evaluator.backends.backend import Backend, Calibration, Engines, Model
 from evaluator.backends.engine import Target
-from evaluator.errors import Unsupported
+from evaluator.messages.errors import Unsupported
 
 
 class CBackend(Backend):

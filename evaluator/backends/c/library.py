@@ -20,7 +20,7 @@ from evaluator.backends.c.program import Program
 from evaluator.backends.c.source import write_source
 from evaluator.backends.c.translate import Translation
 from evaluator.backends.engine import Engine, Port
-from evaluator.errors import Unsupported, summarize
+from evaluator.messages.errors import Unsupported, summarize
 
 #: A larger batch runs in pieces of this many rows, whose intermediate results stay in the cache.
 MAX_ROWS = 16

@@ -15,7 +15,7 @@ from evaluator.backends.c.node import Node
 from evaluator.backends.c.operators import OPERATORS
 from evaluator.backends.c.program import Program, Value, Variable
 from evaluator.backends.engine import Port
-from evaluator.errors import Unsupported, summarize
+from evaluator.messages.errors import Unsupported, summarize
 
 TRANSLATORS = OPERATORS | LAYERS
 #: These only rearrange the numbers of their first input.

@@ -13,13 +13,13 @@ import gymnasium as gym
 import numpy as np
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from evaluator import ray_internals
 from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.envs.spaces import check_fit, from_gym
-from evaluator.errors import BadInput, summarize
-from evaluator.notes import Note
-from evaluator.sources.rllib.user_code import MissingCode, UserCode
+from evaluator.messages.errors import BadInput, summarize
+from evaluator.messages.notes import Note
+from evaluator.system import ray_internals
+from evaluator.user_code.lookup import MissingCode, UserCode
 
 #: How often the checkpoint's mapping is asked about an agent, to see if its answer varies.
 MAPPING_DRAWS = 64

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
 from evaluator.checkpoint.stubs import short_name
-from evaluator.notes import Note
+from evaluator.messages.notes import Note
 
 
 def predates_connectors(checkpoint: Checkpoint) -> bool:

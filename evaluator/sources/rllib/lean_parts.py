@@ -7,11 +7,11 @@ import numpy as np
 import tree
 from ray.rllib.utils.numpy import SMALL_NUMBER
 
-from evaluator import ray_internals
 from evaluator.backends.engine import Port
 from evaluator.checkpoint.spaces import Space
-from evaluator.policy.decoder import ActionDecoder, Part
+from evaluator.policy.decoder import ActionDecoder, ActionPart
 from evaluator.policy.transforms import Flatten, Normalize
+from evaluator.system import ray_internals
 
 #: RLlib's distributions, with the space kind that each serves and the lean part that replaces it.
 DISTRIBUTIONS = {
@@ -97,10 +97,12 @@ def make_decoder(
             serves, kind = DISTRIBUTIONS.get(name, (None, ""))
             if _is_rllibs(child) and serves == leaf.kind:
                 parts.append(
-                    Part(leaf, kind, scaling.of(leaf), tanh if "Squashed" in name else "never")
+                    ActionPart(
+                        leaf, kind, scaling.of(leaf), tanh if "Squashed" in name else "never"
+                    )
                 )
     if len(parts) != len(leaves) or sum(part.width for part in parts) != width:
-        parts = [Part(leaf, "direct", scaling.of(leaf)) for _, _, leaf in leaves]
+        parts = [ActionPart(leaf, "direct", scaling.of(leaf)) for _, _, leaf in leaves]
     return ActionDecoder(parts, structure(space), [name for name, _, _ in leaves])
 
 

@@ -10,11 +10,11 @@ from evaluator.backends.engine import Engine, Target
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.measure.agent import Agent
 from evaluator.measure.loops import Loop
-from evaluator.notes import Note
+from evaluator.messages.notes import Note
 from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.sources.rllib.agent_mapping import AgentMapping
 from evaluator.sources.rllib.ignored_settings import ignored_settings
-from evaluator.sources.rllib.user_code import UserCode
+from evaluator.user_code.lookup import UserCode
 
 
 @dataclass

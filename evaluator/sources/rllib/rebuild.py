@@ -1,33 +1,35 @@
 """From a checkpoint's plain data and the user's flags to a policy that can act in its env."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
-from evaluator import installation, ray_internals
 from evaluator.backends.engine import Target
-from evaluator.checkpoint import inferred, layers, needs
-from evaluator.checkpoint.spaces import Space
+from evaluator.checkpoint import evaluation, inferred, layers, needs
+from evaluator.checkpoint.spaces import Space, box
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
 from evaluator.checkpoint.stubs import Ref
 from evaluator.checkpoint.training_config import saved_callbacks
 from evaluator.envs import atari, names
-from evaluator.envs.factory import EnvDescription
 from evaluator.envs.spaces import SyntheticEnv
-from evaluator.errors import BadInput, RlevalError, summarize
-from evaluator.notes import Note
+from evaluator.inputs.env_choice import EnvChoice, SavedEnv
+from evaluator.inputs.inputs import Inputs, RealEnvs
+from evaluator.messages.errors import WITHOUT_ENV, BadInput, RlevalError, summarize
+from evaluator.messages.notes import Note
 from evaluator.sources.rllib.agent_mapping import AgentMapping, map_agents, only_policy
-from evaluator.sources.rllib.container import only_as_a_whole
-from evaluator.sources.rllib.env_choice import EnvChoice
+from evaluator.sources.rllib.new_stack.container import only_as_a_whole
+from evaluator.sources.rllib.old_stack.tensorflow import has_separate_value_branch
 from evaluator.sources.rllib.policies import RllibPolicies
-from evaluator.sources.rllib.tensorflow import has_separate_value_branch
-from evaluator.sources.rllib.user_code import UserCode
 from evaluator.sources.rllib.weights import within_saved_size
+from evaluator.system import installation, ray_internals
+from evaluator.system.private_names import LibraryMismatch
+from evaluator.user_code.lookup import UserCode
 
-WITHOUT_ENV = "`rleval latency --no-env` times the policy without its env."
 ON_THE_CPU = Target("rllib")
 FULLY_CONNECTED = Ref("ray.rllib.models.torch.fcnet", "FullyConnectedNetwork")
 
@@ -37,25 +39,45 @@ class Rebuilt:
     """A checkpoint's policies in the installed RLlib's classes, and the envs that they act in."""
 
     stack: RllibPolicies
-    make_env: Callable[[int], Any]
-    #: Made once and reused by every run, since some take long to start.
-    envs: list[Any]
-    #: None without an env.
-    description: EnvDescription | None = None
+    inputs: Inputs
     #: Whether the spaces are a guess from the weights: good for timing, but not for deploying.
     assumed_spaces: bool = False
     notes: list[Note] = field(default_factory=list)
 
-    def env(self, slot: int) -> Any:
-        while len(self.envs) <= slot:
-            self.envs.append(self.make_env(len(self.envs)))
-        return self.envs[slot]
+
+def saved_env(checkpoint: Checkpoint) -> SavedEnv:
+    is_early = checkpoint.saved_as == "single-file" or re.match(
+        r"2\.[0-2]\.", checkpoint.ray_version or ""
+    )
+    return SavedEnv(
+        "checkpoint",
+        checkpoint.env,
+        checkpoint.env_config,
+        evaluation.horizon(checkpoint.config),
+        _seen_by_first_policy(checkpoint),
+        skips_only_if_asked=checkpoint.api_stack == "old" and not is_early,  # from Ray 2.3 on
+        notes=evaluation.unplayed_settings(checkpoint.config),
+    )
+
+
+def _seen_by_first_policy(checkpoint: Checkpoint) -> Space | None:
+    policy = next(iter(checkpoint.policies.values()))
+    observed, _ = checkpoint.env_spaces(policy.id)
+    if observed or policy.config.get("preprocessor_pref", "deepmind") != "deepmind":
+        return observed if observed and observed.kind == "box" else None
+    # No space was saved, so this is what RLlib's Atari wrappers would have given.
+    size = policy.model_config.get("dim", 84)
+    frames = 4 if policy.model_config.get("framestack", True) else 1
+    return box(0, 255, (size, size, frames), "uint8")
 
 
 def in_env(
-    choice: EnvChoice, policy: str | None, patterns: Sequence[tuple[str, str]], target: Target
+    checkpoint: Checkpoint,
+    choice: EnvChoice,
+    policy: str | None,
+    patterns: Sequence[tuple[str, str]],
+    target: Target,
 ) -> Rebuilt:
-    checkpoint = choice.checkpoint
     if len(checkpoint.policies) == 1:  # before the env, whose absence would hide the true cause
         _require_runnable(checkpoint, list(checkpoint.policies), whole_path=True)
     try:
@@ -71,8 +93,8 @@ def in_env(
         raise only_as_a_whole(checkpoint.container)
     _require_runnable(checkpoint, mapping.policies, whole_path=True)
     stack = _stack(checkpoint, mapping, choice.code, target, atari.is_game(env))
-    notes = choice.notes + about.notes
-    return Rebuilt(stack, factory.make, [env], about, notes=notes)
+    envs = RealEnvs(factory.make, env, about, mapping.multi_agent)
+    return Rebuilt(stack, envs, notes=choice.notes + about.notes)
 
 
 def without_env(
@@ -102,11 +124,8 @@ def without_env(
         notes.append(Note("assumed-spaces", message))
     mapping = AgentMapping(False, lambda _: name, [name], {None: (observations, actions)})
     stack = _stack(checkpoint, mapping, code, target, is_atari)
-
-    def make_env(slot: int) -> SyntheticEnv:
-        return SyntheticEnv(observations, actions)
-
-    return Rebuilt(stack, make_env, [], assumed_spaces=bool(notes), notes=notes)
+    inputs = Inputs("synthetic", partial(SyntheticEnv, observations, actions))
+    return Rebuilt(stack, inputs, assumed_spaces=bool(notes), notes=notes)
 
 
 def _network_alone(checkpoint: Checkpoint, policy: str) -> Checkpoint:
@@ -159,7 +178,7 @@ def _stack(
     except Exception as error:  # saved settings and the user's classes can raise anything
         if fix := installation.fix_for_untested_ray():
             cause = f"The policy cannot be rebuilt: {summarize(error)}"
-            raise ray_internals.RayMismatch(cause, fix) from error
+            raise LibraryMismatch(cause, fix) from error
         raise BadInput(
             f"The policy cannot be rebuilt from this checkpoint: {summarize(error)}",
             "If it has custom classes, --import the version that it was trained with. "
@@ -171,10 +190,10 @@ def _build(
     checkpoint: Checkpoint, mapping: AgentMapping, code: UserCode, target: Target, is_atari: bool
 ) -> RllibPolicies:
     if checkpoint.api_stack == "new":
-        from evaluator.sources.rllib.new_stack import NewStack
+        from evaluator.sources.rllib.new_stack.stack import NewStack
 
         return NewStack(checkpoint, mapping, code, target)
-    from evaluator.sources.rllib.old_stack import OldStack
+    from evaluator.sources.rllib.old_stack.stack import OldStack
 
     used = {n: _as_trained(checkpoint.policies[n], mapping.spaces_for(n)) for n in mapping.policies}
     checkpoint = dataclasses.replace(checkpoint, policies=checkpoint.policies | used)

@@ -3,15 +3,43 @@
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import tree
 
+from evaluator.inputs.inputs import Inputs
+from evaluator.inputs.logged_env import LoggedEnv
 from evaluator.measure.agent import ActiveAgents, Agent, Step
 from evaluator.measure.ledger import Ledger
-from evaluator.policy.agreement import Decision, Rollout
+from evaluator.measure.loops import closed_loop, in_envs
+from evaluator.measure.replay import ReplayEnv
+from evaluator.measure.samples import Work
+from evaluator.policy.recording import Decision, Rollout
 from evaluator.sources.rllib.policies import RllibPolicies, StepLog
+
+
+class Watched(NamedTuple):
+    #: By policy.
+    rollouts: dict[str, Rollout]
+    #: The mean time of a step of the env, if that is a real one.
+    env_step_us: float | None
+
+
+def watch(
+    policies: RllibPolicies, inputs: Inputs, work: Work, cells: memoryview | None = None
+) -> Watched:
+    env = inputs.one()
+    if isinstance(env, ReplayEnv | LoggedEnv) and work.steps:
+        work = replace(work, steps=min(work.steps, env.steps))  # going round again adds nothing
+    agent = RecordingAgent(policies)
+    ledger = Ledger(work, cells)
+    in_envs(partial(closed_loop, agent), [env], inputs.multi_agent)(ledger)(None)
+    times = ledger.close().histograms["env"]
+    env_step_us = times.total_ns / times.n / 1e3 if inputs.is_real_env else None
+    return Watched(agent.rollouts(inputs.kind), env_step_us)
 
 
 class RecordingAgent(Agent):

@@ -11,7 +11,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from evaluator.checkpoint.spec import FilterSpec, PolicySpec
 from evaluator.checkpoint.weights import VALUE_HEAD, is_acting
-from evaluator.errors import BadInput
+from evaluator.messages.errors import BadInput
 
 WIDEST_PLAUSIBLE_LAYER = 4096
 #: RLlib also builds target networks, and value branches that a checkpoint may lack.

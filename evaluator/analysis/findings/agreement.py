@@ -1,0 +1,102 @@
+"""The rules about whether a backend acts as RLlib does."""
+
+import math
+from collections.abc import Iterator
+
+from evaluator.analysis.findings.registry import MEASURING, Found, Severity, named_runs, rule
+from evaluator.result.model import Agreement, Result, Run
+
+LOW_AGREEMENT = 0.97
+#: Continuous actions differ in their last digits, so returns within this share are the same.
+SAME_RETURN = 1e-3
+
+
+def _rounded_runs(result: Result) -> Iterator[tuple[str, Agreement]]:
+    """For each run below fp32: what it did, in words, and its agreement."""
+    for name, run in named_runs(result):
+        if (agreement := run.agreement) and run.precision != "fp32":
+            earned = f", and returned {run.mean_return.value:.4g}" if run.mean_return else ""
+            earned += " in episodes that were cut" if run.cut_episodes else ""
+            share = f"{agreement.actions:.1%} of {agreement.samples} steps"
+            yield f"{name} chose RLlib's action in {share}{earned}.", agreement
+
+
+@rule("low-agreement", Severity.FAULT, each=True)
+def low_agreement(result: Result) -> Iterator[Found]:
+    for news, agreement in _rounded_runs(result):
+        if agreement.actions < LOW_AGREEMENT:
+            advice = "That is a different policy: compare the returns before you use it."
+            yield Found(f"{news} {advice}", agreement=agreement.actions)
+
+
+def is_one_sided(agreement: Agreement) -> bool:
+    """Whether a backend that always gave the same action would count as agreeing."""
+    return (agreement.commonest_action or 0) >= LOW_AGREEMENT
+
+
+def one_action_text(name: str, agreement: Agreement, precision: str) -> str:
+    still = "The network's outputs were compared too. " if precision == "fp32" else ""
+    return (
+        f"RLlib chose one and the same action in {agreement.commonest_action:.0%} of the "
+        f"{agreement.samples:,} steps that {name} was checked on, so a constant would agree as "
+        f"well. {still}Check it on inputs for which the action varies."
+    )
+
+
+@rule("one-action", Severity.CAVEAT, MEASURING)
+def one_action(result: Result) -> Iterator[Found]:
+    lower_precision_first = sorted(
+        named_runs(result), key=lambda named: named[1].precision == "fp32"
+    )
+    for name, run in lower_precision_first:
+        if run.agreement and is_one_sided(run.agreement):
+            message = one_action_text(name, run.agreement, run.precision)
+            yield Found(message, share=run.agreement.commonest_action)
+
+
+@rule("low-precision", Severity.NOTE, each=True)
+def low_precision(result: Result) -> Iterator[Found]:
+    for news, agreement in _rounded_runs(result):
+        if agreement.actions >= LOW_AGREEMENT:
+            yield Found(news, agreement=agreement.actions)
+
+
+def _differing_episodes(first: Run, second: Run) -> list[int]:
+    """Of the episodes that both runs completed, those with another length or return."""
+    theirs = {episode.index: episode for episode in first.episodes if episode.complete}
+    differing = []
+    for episode in second.episodes:
+        other = theirs.get(episode.index)
+        if other is None or not episode.complete:
+            continue
+        same_return = math.isclose(
+            episode.return_, other.return_, rel_tol=SAME_RETURN, abs_tol=1e-3
+        )
+        if episode.steps != other.steps or not same_return:
+            differing.append(episode.index)
+    return differing
+
+
+@rule("episodes-differ", Severity.FAULT)
+def episodes_differ(result: Result) -> Iterator[Found]:
+    """Greedy fp32 runs of one policy must play the same episodes."""
+    why = (
+        "Either that backend does not act as the first does, rounding changed an action, or the "
+        "env ignores the seed given to reset()."
+    )
+    if result.options.get("explore"):
+        return
+    exact = [(name, run) for name, run in named_runs(result) if run.precision == "fp32"]
+    for name, run in exact:
+        first_name, first = next(pair for pair in exact if pair[1].label == run.label)
+        differing = _differing_episodes(first, run)
+        same = run.agreement.timed_actions if run.agreement else None
+        if same is not None and same < 1:
+            message = f"{1 - same:.2%} of the timed actions of {name} differ from {first_name}'s."
+            yield Found(f"{message} {why}", episodes=len(differing), same_actions=same)
+        elif differing:
+            message = (
+                f"Episode {differing[0]} of {name} has another length or return than "
+                f"{first_name}'s ({len(differing)} do in all)."
+            )
+            yield Found(f"{message} {why}", episodes=len(differing))

@@ -1,0 +1,16 @@
+"""What a user should know about a result, each with its evidence and what to change."""
+
+# Importing a module of rules registers them.
+from evaluator.analysis import budget, comparison, policies  # noqa: F401
+from evaluator.analysis.findings import (  # noqa: F401
+    agreement,
+    bottleneck,
+    doctor,
+    episodes,
+    gpu,
+    installation,
+    timings,
+)
+from evaluator.analysis.findings.registry import apply_rules as findings_for
+
+__all__ = ["findings_for"]

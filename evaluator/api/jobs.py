@@ -1,0 +1,81 @@
+"""From the options to the job that each policy's workers get."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evaluator.api.held import is_own
+from evaluator.api.policies import Named
+from evaluator.inputs.logged import Logged, read_logged
+from evaluator.measure.samples import Work
+from evaluator.messages.errors import BadInput
+from evaluator.options.declarations import Options, flag
+from evaluator.runner.spec import SavedJob
+from evaluator.sources import caller
+from evaluator.sources.job import Subject
+from evaluator.user_code import imports
+
+
+def check_options(options: Options, subject: Subject, policies: Sequence[Named]) -> None:
+    """Refuse the flags that would mean nothing for these policies."""
+    for each in policies:
+        if options.explore and not each.saved.runs_in_rllib:
+            raise BadInput(
+                f"{each.label} is exported, and holds the greedy policy only.",
+                "Leave out --explore, or give the checkpoint.",
+            )
+    unused = [each.saved.unused_options(subject) for each in policies]
+    for name in sorted(options.given):
+        if all(name in own for own in unused):
+            raise BadInput(f"{policies[0].label} {unused[0][name]}.", f"Leave out {flag(name)}.")
+
+
+def make_jobs(policies: Sequence[Named], options: Options) -> list[SavedJob]:
+    """They share one copy of the logged observations, here and in each worker."""
+    logged = None
+    if options.observations:
+        names = [name for each in policies for name in each.saved.input_names]
+        logged = read_logged(Path(options.observations).expanduser(), names)
+    return [_job(named, options, logged) for named in policies]
+
+
+def _job(named: Named, options: Options, logged: Logged | None) -> SavedJob:
+    saved = named.saved
+    modules = [imports.resolve(entry) for entry in options.imports]
+    env = options.env
+    if isinstance(env, str):
+        module, _, env_class = env.rpartition(":")
+        if module not in ("", "ale_py", "__main__", *(entry.module for entry in modules)):
+            modules.append(imports.resolve(module, f"--env {env} needs the module"))
+            env = f"{modules[-1].module}:{env_class}"
+    patterns = tuple(entry.rpartition("=")[::2] for entry in options.map)
+    for name in (options.policy, *(policy for _, policy in patterns)):
+        if name and saved.policy_ids and name not in saved.policy_ids:
+            known = ", ".join(saved.policy_ids)
+            raise BadInput(f"The checkpoint has no policy {name!r}.", f"Its policies: {known}.")
+    work = Work(
+        seed=options.seed,
+        episodes=options.episodes,
+        steps=options.steps,
+        max_episode_steps=options.max_episode_steps,
+        record_actions=options.record_actions,
+        rate_hz=options.rate,
+        deadline_ms=options.deadline_ms or (1000 / options.rate if options.rate else None),
+    )
+    code = caller.collect(saved.named_code(), env, options.env_config or {})
+    if code.classes:
+        modules.append(imports.Import(caller.MODULE))
+    return SavedJob(
+        saved=saved,
+        label=named.label,
+        env=env if isinstance(env, str) else None,
+        imports=tuple(modules),
+        caller=caller.pack(code),
+        trust=options.trust or is_own(saved.path),
+        policy=named.policy or options.policy,
+        patterns=patterns,
+        explore=options.explore,
+        no_env=options.without_env,
+        logged=logged,
+        fast_env=options.fast_env,
+        work=work,
+    )

@@ -1,0 +1,172 @@
+"""`rleval study`: every measurement for several checkpoints, in a folder that can resume."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evaluator.api import planning
+from evaluator.api.keywords import takes_options
+from evaluator.api.measuring import listed, measure
+from evaluator.api.policies import expanded
+from evaluator.api.studying import folder as files
+from evaluator.api.studying.cells import Cell, by_command, entries, open_cell
+from evaluator.api.studying.conclusion import conclude
+from evaluator.api.studying.joining import part_of
+from evaluator.api.studying.progress import StudyProgress
+from evaluator.checkpoint.plain import plain
+from evaluator.messages.errors import BadInput, Interrupted, NoGpu, RlevalError
+from evaluator.options.declarations import Options, read_options
+from evaluator.options.scenario_table import SCENARIOS, find_scenario
+from evaluator.options.types import PathLike
+from evaluator.result.model import Result
+from evaluator.scenarios.scenario import Scenario
+
+#: So many checkpoints take turns at once. That bounds the memory, and what Ctrl-C loses.
+MOST_AT_ONCE = 12
+
+
+@takes_options
+def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: Any) -> Result:
+    """Measure every cell that `out` lacks, and write its tables, figures and report.
+
+    Raises RunFailed, with the result, after the last cell if a cell or the gate failed.
+    """
+    given = read_options("study", options)
+    folder = Path(out)
+    scenarios = _possible(given)
+    chosen = _chosen(scenarios, given)
+    named = listed(checkpoints)
+    paths = expanded(named)
+    if not paths:
+        raise BadInput("No checkpoint is given.", "Name one.")
+    if given.fail_if_slower is not None and len(paths) < 2:
+        raise BadInput(
+            "--fail-if-slower sets later checkpoints against the first, and there is only one.",
+            "Name the baseline and then the new checkpoint.",
+        )
+    files.refuse_inside_checkpoints(folder, paths)
+    every = entries(paths, given.label)
+    with files.held(folder):
+        index = files.open_index(folder, named, given)
+        results, first_config = folder / files.RESULTS, index.details["first_env_config"]
+        cells = [
+            open_cell(entry, scenario, own_options, results, first_config)
+            for entry in every
+            for scenario, own_options in scenarios.items()
+        ]
+        # What an earlier --only has finished stays in the report.
+        cells = [cell for cell in cells if cell.scenario in chosen or cell.is_finished]
+        try:
+            _fill(cells, scenarios, given.progress)
+        except KeyboardInterrupt as error:
+            stop = Interrupted("Interrupted. Run the same command again to resume.")
+            index.error, stop.result = str(stop), index
+            raise stop from error
+        finally:
+            index.details["cells"] = [cell.summary() for cell in cells if cell.result]
+            index.save(folder / files.INDEX)
+        return conclude(folder, index, cells, given)
+
+
+def _possible(options: Options) -> dict[Scenario, Options]:
+    """Each scenario that can run with the study's options, with those that it takes."""
+    possible = {}
+    for name in SCENARIOS:
+        scenario: Scenario = find_scenario(name)
+        if own_options := scenario.in_a_study(options):
+            possible[scenario] = own_options
+    return possible
+
+
+def _chosen(possible: Mapping[Scenario, Options], options: Options) -> list[Scenario]:
+    if impossible := set(options.only or ()) - {scenario.name for scenario in possible}:
+        raise BadInput(
+            f"--only {min(impossible)} needs an env.", "Leave out --no-env and --observations."
+        )
+    chosen = [each for each in possible if not options.only or each.name in options.only]
+    for scenario in chosen:  # a bad flag is refused before anything is written
+        planning.combinations(scenario, possible[scenario])
+    return chosen
+
+
+def _fill(cells: Sequence[Cell], options: Mapping[Scenario, Options], shows_progress: bool) -> None:
+    """Gives every cell a result, if only a failure."""
+    progress = StudyProgress(shows_progress, sum(cell.result is None for cell in cells))
+    if finished := sum(cell.is_finished for cell in cells):
+        progress.say(f"{finished} of {len(cells)} cells are already measured.")
+    for cell in cells:
+        if cell.result and not cell.is_finished:
+            _keep(cell, cell.result, progress)
+    for group in by_command(cells):
+        _fill_command(group, options[group[0].scenario], progress)
+
+
+def _fill_command(cells: Sequence[Cell], options: Options, progress: StudyProgress) -> None:
+    """The first checkpoint that works takes turns with the others, even if its cell is finished."""
+    usable = [cell for cell in cells if cell.is_finished or not cell.result]
+    at_once = MOST_AT_ONCE
+    while missing := [cell for cell in usable if cell.result is None]:
+        first = usable[0]
+        fewest = 2 if first.result else 1  # a group must have a cell that is still missing
+        group = list(dict.fromkeys([first, *missing]))[: max(at_once, fewest)]
+        new = [cell for cell in group if cell in missing]
+        progress.begin(first.scenario.name, [cell.entry.label for cell in group], len(new))
+        result, error = _measure(group, options, progress)
+        if error:
+            blamed = _blamed(error, group) or (new[0] if len(new) == 1 else None)
+            if blamed is None:
+                at_once = 1  # one at a time shows whose fault it is
+                continue
+            usable.remove(blamed)
+            new = [blamed] if blamed in new else []
+        for cell in new:
+            part = part_of(result, cell) if result else cell.failure(str(error))
+            if error:
+                part.error = _text_for(cell, error)
+            part.details["baseline"] = first.fingerprint
+            _keep(cell, part, progress)
+        progress.finish(len(new))
+
+
+def _keep(cell: Cell, result: Result, progress: StudyProgress) -> None:
+    cell.keep(result)
+    if result.error:
+        progress.say(f"{cell.scenario.name} of {cell.entry.label} failed: {result.error_cause}")
+
+
+def _measure(
+    group: Sequence[Cell], options: Options, progress: StudyProgress
+) -> tuple[Result | None, RlevalError | None]:
+    """What was measured, and the error that cut it short."""
+    scenario, paths = group[0].scenario, [cell.entry.path for cell in group]
+    labels = [label for cell in group for label in cell.labels]
+    limit = options.fail_if_slower if len(group) > 1 else None
+    own = dataclasses.replace(options, label=labels, fail_if_slower=limit)
+    try:
+        return measure(scenario, paths, own, progress), None
+    except NoGpu as error:
+        precisions = [p for p in options.precision if p not in ("fp16", "tf32")]
+        if "cpu" not in options.device or not precisions or options.device == ["cpu"]:
+            return None, error
+        # Without its GPU a cell fails, but keeps its CPU runs.
+        on_cpu = options.for_command(scenario.name, device=["cpu"], precision=precisions)
+        result, later_error = _measure(group, on_cpu, progress)
+        if result and not later_error:
+            cause = _text_for(_blamed(error, group) or group[0], error)
+            result.status, result.error = "partial", f"Measured on the CPU only: {cause}"
+        return result, later_error
+    except RlevalError as error:
+        if error.result and error.result.status == "complete":
+            return error.result, None  # only the gate failed, which is judged again at the end
+        return error.result, error
+
+
+def _blamed(error: RlevalError, group: Sequence[Cell]) -> Cell | None:
+    return next((cell for cell in group if error.policy in cell.labels), None)
+
+
+def _text_for(cell: Cell, error: RlevalError) -> str:
+    """A cell's own file need not name the cell."""
+    own = error.changed(policy=None) if error.policy == cell.entry.label else error
+    return str(plain(str(own)))

@@ -1,0 +1,1 @@
+"""What a policy acts on: an env, logged steps, or random ones."""

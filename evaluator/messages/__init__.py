@@ -1,0 +1,1 @@
+"""What rleval tells its users: errors, notes, and their own text shown safely."""

@@ -1,0 +1,301 @@
+"""Every option, declared once. The flags, the Python keywords, a result's `options` and a study's
+resume check all follow from these declarations. `rleval --help` imports this, so keep it light."""
+
+import dataclasses
+import difflib
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evaluator.backends import BACKENDS
+from evaluator.messages.errors import BadInput
+from evaluator.options import types
+from evaluator.options.scenario_table import SCENARIOS
+from evaluator.options.types import SWITCH, OptionType, amount, choice, count, list_of, text
+
+FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
+PRECISIONS = ("fp32", "tf32", "fp16", "int8")
+#: Stands for every measuring command. What only some of them take is in their rows of SCENARIOS.
+EVERY_SCENARIO = "every scenario"
+#: The commands that share options.
+STUDY = ("study",)
+MEASURING = (EVERY_SCENARIO, "study")
+LOADING = (*MEASURING, "doctor", "export", "profile")
+JUDGING = (*MEASURING, "compare")
+#: Far beyond real use, and low enough to refuse a slip of the finger before it fills the memory.
+MOST_THREADS, MOST_WORKERS, MOST_ENVS, LARGEST_BATCH = 1024, 10_000, 16_384, 262_144
+
+
+class Effect(enum.Enum):
+    """What an option does to the figures."""
+
+    RECORDED = "changes them, so the result's `options` lists it"
+    IN_RUNS = "changes them, and each run shows its value"
+    NONE = "leaves them alone, so a study may resume with another value"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    default: Any
+    type: OptionType
+    commands: Sequence[str]
+    #: None for a keyword that has no flag.
+    help: str | None
+    effect: Effect
+
+
+def _option(
+    default: Any,
+    type: OptionType,
+    commands: Sequence[str],
+    help: str | None,
+    effect: Effect = Effect.RECORDED,
+) -> Any:
+    """The help gets the default in brackets. Where that is None, it may say what happens then."""
+    if help and default:
+        shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+        help += f"  [{shown}]"
+    declaration = Declaration(default, type, commands, help, effect)
+    return dataclasses.field(default=default, metadata={"declaration": declaration})
+
+
+@dataclass(frozen=True)
+class Options:
+    """One command's options, checked, with the defaults filled in."""
+
+    #: Only those that the user gave.
+    given: Mapping[str, Any]
+    #: The same as they were typed, before any file that they name was read.
+    typed: Mapping[str, Any]
+
+    env: Any = _option(
+        None,
+        types.ENV,
+        LOADING,
+        "A Gymnasium id, a short name such as Pong, a registered name or module:Class.  "
+        "[the checkpoint's]",
+        Effect.IN_RUNS,
+    )
+    env_config: dict[str, Any] | None = _option(
+        None,
+        types.JSON_OBJECT,
+        LOADING,
+        "Merged over the checkpoint's env config. Also @FILE.json.",
+        Effect.IN_RUNS,
+    )
+    no_env: bool = _option(
+        False, SWITCH, STUDY, "Time the whole action path without an env, on random observations."
+    )
+    observations: str | None = _option(
+        None,
+        types.FILE,
+        ("study", "export", "profile"),
+        "Logged observations (.npz with obs, and perhaps first and reward) in place of an env.",
+        Effect.IN_RUNS,
+    )
+    fast_env: bool = _option(
+        False,
+        SWITCH,
+        (*MEASURING, "doctor", "profile"),
+        "Skip the work of Atari wrappers whose results they discard.",
+        Effect.IN_RUNS,
+    )
+    imports: Sequence[str] = _option(
+        (),
+        types.MODULES,
+        LOADING,
+        "Your code, imported first, here and on workers. Repeatable.",
+        Effect.NONE,
+    )
+    trust: bool = _option(
+        False, SWITCH, LOADING, "Allow code embedded in the checkpoint to run.", Effect.NONE
+    )
+    policy: str | None = _option(None, text("ID"), LOADING, "The policy to use, of several.")
+    map: Sequence[str] = _option(
+        (), types.AGENT_MAP, LOADING, "Which policy plays which agents. Repeatable."
+    )
+    seed: int = _option(0, count(0, "S"), LOADING, "Episode i is reset with seed S + i.  [0]")
+    max_episode_steps: int = _option(108_000, count(1), LOADING, "Cut an endless episode here.")
+    stall_timeout: float = _option(
+        60, amount("SECONDS"), LOADING, "Give up after this long without a step.", Effect.NONE
+    )
+
+    label: Sequence[str] = _option(
+        (), types.LABELS, MEASURING, "Names for the policies.  [short and distinct]", Effect.NONE
+    )
+    backend: Sequence[str] | None = _option(
+        None,
+        list_of(choice(BACKENDS)),
+        MEASURING,
+        f"{', '.join(BACKENDS)}.  [rllib,onnx; for forward torch,onnx]",
+        Effect.IN_RUNS,
+    )
+    device: Sequence[str] = _option(
+        ("cpu",),
+        list_of(choice(("cpu", "cuda", "cuda:N"), r"cpu|cuda(:\d{1,3})?")),
+        MEASURING,
+        "cpu, cuda, cuda:N.",
+        Effect.IN_RUNS,
+    )
+    precision: Sequence[str] = _option(
+        ("fp32",),
+        list_of(choice(PRECISIONS)),
+        (*MEASURING, "export"),
+        f"{', '.join(PRECISIONS)}.",
+        Effect.IN_RUNS,
+    )
+    threads: Sequence[int] = _option(
+        (1,),
+        list_of(count(1, most=MOST_THREADS)),
+        MEASURING,
+        "Threads for the network.",
+        Effect.IN_RUNS,
+    )
+    steps: int | None = _option(
+        None,
+        count(1),
+        MEASURING,
+        "Steps per repeat, over all workers.  [about 2 s on the slowest run]",
+    )
+    repeats: int = _option(5, count(1), MEASURING, "Repeats of each run, interleaved.")
+    episodes: int | None = _option(
+        None, count(1), STUDY, "Play exactly episodes 0 to N-1 in each repeat."
+    )
+    explore: bool = _option(False, SWITCH, STUDY, "Sample actions as in training.  [greedy]")
+    record_actions: bool = _option(
+        False, SWITCH, STUDY, "Put each episode's actions in the JSON result."
+    )
+
+    workers: Sequence[int] | None = _option(
+        None,
+        list_of(count(0, most=MOST_WORKERS)),
+        STUDY,
+        "Ray workers; 0 means no Ray cluster.  [2, or the core count if lower]",
+        Effect.IN_RUNS,
+    )
+    envs_per_worker: Sequence[int] = _option(
+        (8,),
+        list_of(count(1, most=MOST_ENVS)),
+        STUDY,
+        "Envs batched in each worker.",
+        Effect.IN_RUNS,
+    )
+    address: str | None = _option(
+        None, text("HOST:PORT"), STUDY, "Join this Ray cluster.", Effect.NONE
+    )
+    oversubscribe: bool = _option(
+        False, SWITCH, STUDY, "Allow more workers than cores.", Effect.IN_RUNS
+    )
+    callbacks: bool = _option(
+        False, SWITCH, STUDY, "Run the checkpoint's callbacks on the rllib backend."
+    )
+    batch_size: Sequence[int] = _option(
+        (1, 8, 64),
+        list_of(count(1, most=LARGEST_BATCH)),
+        STUDY,
+        "Batch sizes.",
+        Effect.IN_RUNS,
+    )
+    rate: float | None = _option(
+        None, amount("HZ"), STUDY, "Pace the loop as a controller would.  [unpaced]"
+    )
+    deadline_ms: float | None = _option(
+        None, amount("X"), STUDY, "Count actions later than this as missed.  [one tick]"
+    )
+
+    only: Sequence[str] | None = _option(
+        None,
+        list_of(choice(SCENARIOS)),
+        STUDY,
+        f"The measurements to take, of {', '.join(SCENARIOS)}.  [all]",
+        Effect.NONE,
+    )
+
+    min_effect: float = _option(
+        5, types.PERCENTAGE, JUDGING, "The smallest change that gets a verdict."
+    )
+    fail_if_slower: float | None = _option(
+        None, types.PERCENTAGE, JUDGING, "Exit 1 on this slowdown, or if it cannot be judged."
+    )
+
+    metric: str = _option(
+        "p50",
+        choice(("p50", "mean", "p90", "p99")),
+        JUDGING,
+        "What is compared: p50, mean, p90, p99.",
+    )
+    budget: str | None = _option(
+        None,
+        types.LIMITS,
+        (),
+        "A limit on the action's p50, mean, p90, p99 or max, counted from its due time under "
+        "--rate. Repeatable. Exit 1 if no run is shown to meet all.",
+    )
+
+    samples: str | None = _option(
+        None,
+        types.FILE,
+        (EVERY_SCENARIO,),
+        "Stream every step's timings to a CSV file.",
+        Effect.NONE,
+    )
+    progress: bool = _option(False, SWITCH, LOADING, None, Effect.NONE)
+    verbose: bool = _option(False, SWITCH, LOADING, None, Effect.NONE)
+
+    @property
+    def without_env(self) -> bool:
+        return self.no_env or self.observations is not None
+
+    @property
+    def flags(self) -> list[str]:
+        """The names of those that were given, and that bear on the figures."""
+        return sorted(self.with_effect(Effect.RECORDED, Effect.IN_RUNS))
+
+    def with_effect(self, *effects: Effect) -> dict[str, Any]:
+        return {k: v for k, v in self.given.items() if DECLARATIONS[k].effect in effects}
+
+    def for_command(self, command: str, **changes: Any) -> "Options":
+        """Those of them that another command takes."""
+        own = {k: v for k, v in self.given.items() if k in declared_for(command)} | changes
+        return Options(own, self.typed, **own)
+
+
+DECLARATIONS: dict[str, Declaration] = {
+    field.name: field.metadata["declaration"]
+    for field in dataclasses.fields(Options)
+    if field.metadata
+}
+
+
+def declared_for(command: str) -> dict[str, Declaration]:
+    if command not in SCENARIOS:
+        return {name: each for name, each in DECLARATIONS.items() if command in each.commands}
+    own = SCENARIOS[command].options
+    return {k: v for k, v in DECLARATIONS.items() if k in own or EVERY_SCENARIO in v.commands}
+
+
+def flag(name: str) -> str:
+    return "--import" if name == "imports" else f"--{name.replace('_', '-')}"
+
+
+def read_options(command: str, values: Mapping[str, Any]) -> Options:
+    declared = declared_for(command)
+    if unknown := values.keys() - declared.keys():
+        similar = difflib.get_close_matches(min(unknown), declared, n=1)
+        hint = f". Did you mean {similar[0]!r}?" if similar else ""
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}{hint}")
+    given = {
+        name: declared[name].type.parse(flag(name), value)
+        for name, value in values.items()
+        if value is not None and value is not False and not (isinstance(value, tuple) and not value)
+    }
+    if "steps" in given and "episodes" in given:
+        raise BadInput("--episodes and --steps both set how much to play.", "Give one of them.")
+    replacing = [flag(name) for name in ("observations", "no_env") if name in given]
+    if replacing and (about_env := given.keys() & {"env", "env_config", "map", "fast_env"}):
+        raise BadInput(
+            f"{replacing[0]} takes the env's place, so {flag(min(about_env))} has no effect.",
+            "Give one of them.",
+        )
+    return Options(given, values, **given)

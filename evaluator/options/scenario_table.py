@@ -1,0 +1,39 @@
+"""The measuring commands, behind one table. `rleval --help` imports this, so keep it light."""
+
+import pkgutil
+from typing import Any, NamedTuple
+
+
+class ScenarioRow(NamedTuple):
+    #: Its `Scenario` class. The module is imported only when the scenario is used.
+    where: str
+    #: What `rleval --help` says of its command.
+    summary: str
+    #: The options that it takes beside those of every measuring command.
+    options: tuple[str, ...] = ()
+
+
+_EPISODES = ("episodes", "explore", "record_actions")
+_WORKERS = ("workers", "envs_per_worker", "address", "oversubscribe", "callbacks")
+SCENARIOS = {
+    "latency": ScenarioRow(
+        "evaluator.scenarios.latency:Latency",
+        "Time each action of a policy that plays one env, and each episode.",
+        (*_EPISODES, "no_env", "observations", "rate", "deadline_ms", "budget"),
+    ),
+    "throughput": ScenarioRow(
+        "evaluator.scenarios.throughput:Throughput",
+        "Count the steps per second of many envs, played in batches on Ray workers.",
+        (*_EPISODES, *_WORKERS),
+    ),
+    "forward": ScenarioRow(
+        "evaluator.scenarios.forward:Forward",
+        "Time the network alone, by batch size and device.",
+        ("observations", "batch_size", "budget"),
+    ),
+}
+
+
+def find_scenario(name: str) -> Any:
+    """The `Scenario`. Each caller types it as the part of that class which its own layer knows."""
+    return pkgutil.resolve_name(SCENARIOS[name].where)()

@@ -1,0 +1,202 @@
+"""The types of options. Each reads a value as typed in a shell, or as given in Python."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evaluator.messages.errors import BadInput
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class OptionType:
+    #: How --help shows the value. None for a switch.
+    metavar: str | None
+    #: Takes the flag's name, for messages, and the value. Returns the value in its one form.
+    parse: Callable[[str, Any], Any]
+    repeatable: bool = False
+
+
+def count(least: int, metavar: str = "N", most: int = 10**18) -> OptionType:
+    def parse(flag: str, value: Any) -> int:
+        if not re.fullmatch(r"\+?\d{1,18}", str(value).strip()) or int(value) < least:
+            raise BadInput(f"{flag} takes whole numbers from {least}, not {value!r}.")
+        if int(value) > most:
+            raise BadInput(
+                f"{flag} {value} is beyond the limit of {most:,}.", "Give a smaller number."
+            )
+        return int(value)
+
+    return OptionType(metavar, parse)
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def amount(metavar: str) -> OptionType:
+    def parse(flag: str, value: Any) -> float:
+        if not 0 < _number(value) < math.inf:
+            raise BadInput(f"{flag} takes a number above 0, not {value!r}.")
+        return float(value)
+
+    return OptionType(metavar, parse)
+
+
+def _percentage(flag: str, value: Any) -> float:
+    if not 0 <= _number(value) < math.inf:
+        raise BadInput(f"{flag} takes a percentage from 0, not {value}.")
+    return float(value)
+
+
+def choice(choices: Iterable[str], pattern: str = "") -> OptionType:
+    """`pattern` accepts more than the choices, which are then only shown."""
+
+    def parse(flag: str, value: Any) -> str:
+        text = str(value).strip().lower()
+        if not (re.fullmatch(pattern, text) if pattern else text in choices):
+            raise BadInput(f"{flag} takes {', '.join(choices)}, not {value!r}.")
+        return text
+
+    return OptionType("NAME", parse)
+
+
+def list_of(item: OptionType) -> OptionType:
+    def parse(flag: str, value: Any) -> list[Any]:
+        items = str(value).split(",") if isinstance(value, str | int) else list(value) or [""]
+        return list(dict.fromkeys(item.parse(flag, each) for each in items))
+
+    return OptionType("LIST", parse)
+
+
+def text(metavar: str) -> OptionType:
+    def parse(flag: str, value: Any) -> str:
+        if not str(value).strip():  # usually a shell variable that was not set
+            raise BadInput(f"{flag} is empty.", "Give it a value, or leave it out.")
+        return str(value).strip()
+
+    return OptionType(metavar, parse)
+
+
+def _json_object(flag: str, value: Any) -> dict[str, Any]:
+    example = f"""Give a JSON object, such as {flag} '{{"frameskip": 1}}', or @FILE.json."""
+    try:
+        if isinstance(value, str) and value.startswith("@"):
+            value = Path(value[1:]).expanduser().read_bytes()
+        config = json.loads(value) if isinstance(value, str | bytes) else value
+    except OSError as error:
+        raise BadInput(
+            f"Cannot read {flag} {value}: {error.strerror}.", "Check the path."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{flag} is not valid JSON: {error}.", example) from error
+    if not isinstance(config, Mapping):
+        raise BadInput(f"{flag} is a {type(config).__name__}, not an object.", example)
+    return dict(config)
+
+
+def _several(flag: str, value: Any) -> list[str]:
+    items = [value] if isinstance(value, str | os.PathLike) else value
+    return [os.fspath(item) for item in items]
+
+
+def _agent_map(flag: str, value: Any) -> list[str]:
+    if isinstance(value, Mapping):
+        return [f"{pattern}={policy}" for pattern, policy in value.items()]
+    entries = [e for given in _several(flag, value) for e in re.split(r",(?=[^,]*=)", given)]
+    for entry in entries:
+        if not re.fullmatch(r".+=.+", entry):
+            raise BadInput(
+                f"{flag} takes AGENT_PATTERN=POLICY, such as 'agent_*=main', not {entry!r}."
+            )
+    return entries
+
+
+def _labels(flag: str, value: Any) -> list[str]:
+    items = value.split(",") if isinstance(value, str) else value
+    return [text("").parse(flag, item) for item in items]
+
+
+class Limit(NamedTuple):
+    """A budget: this statistic of the action may be so many microseconds."""
+
+    statistic: str
+    us: float
+
+    def __str__(self) -> str:
+        unit = max(
+            (name for name, us in UNITS.items() if us <= max(self.us, 1)), key=UNITS.__getitem__
+        )
+        return f"{self.statistic}={self.us / UNITS[unit]:.12g}{unit}"
+
+
+UNITS = {"us": 1, "ms": 10**3, "s": 10**6}
+
+
+def read_limits(value: Any, flag: str = "--budget") -> list[Limit]:
+    """From one limit, several with commas between them, or a list of those."""
+    given = value if isinstance(value, list | tuple) else [value]
+    # A comma that no statistic follows is part of a number, which `_read_limit` refuses.
+    texts = [part for each in given for part in re.split(r",(?=\s*[pmPM])", str(each))]
+    return list(dict.fromkeys(_read_limit(flag, each) for each in texts or [""]))
+
+
+def shown_limits(limits: Iterable[Limit]) -> str:
+    return ",".join(map(str, limits))
+
+
+def _read_limit(flag: str, value: str) -> Limit:
+    typed = re.sub(r"\s", "", value.lower()).replace("\u00b5", "u").replace("\u03bc", "u")
+    match = re.fullmatch(r"(p50|mean|p90|p99|max)(?:<?=|<|:)(.+?)(us|ms|s)", typed)
+    if not (match and 0 < _number(match[2]) < math.inf):
+        raise BadInput(
+            f"{flag} takes a limit such as p99=2ms, not {value!r}.",
+            "Name p50, mean, p90, p99 or max, and give the time in us, ms or s.",
+        )
+    return Limit(match[1], float(match[2]) * UNITS[match[3]])
+
+
+def _switch(flag: str, value: Any) -> bool:
+    """Any text would count as true, "false" included."""
+    if isinstance(value, str) or value not in (True, False):
+        raise BadInput(
+            f"{flag.removeprefix('--').replace('-', '_')} is True or False, not {value!r}."
+        )
+    return bool(value)
+
+
+def _file(flag: str, value: Any) -> str:
+    if not os.fspath(value).strip():  # usually a shell variable that was not set
+        raise BadInput(f"{flag} is empty.", "Give it a file, or leave it out.")
+    return str(os.fspath(value))
+
+
+def _env(flag: str, value: Any) -> Any:
+    if not (callable(value) or isinstance(value, str)):
+        raise BadInput(
+            f"{flag} is a {type(value).__name__} object, but each worker makes envs of its own.",
+            "Give its class, a function that makes one, or its name.",
+        )
+    return value if callable(value) else text("").parse(flag, value)
+
+
+ENV = OptionType("NAME", _env)
+LABELS = OptionType("A,B", _labels)
+LIMITS = OptionType(
+    "p99=2ms", lambda flag, value: shown_limits(read_limits(value, flag)), repeatable=True
+)
+SWITCH = OptionType(None, _switch)
+FILE = OptionType("FILE", _file)
+PERCENTAGE = OptionType("PERCENT", _percentage)
+JSON_OBJECT = OptionType("JSON", _json_object)
+MODULES = OptionType("FILE_OR_MODULE", _several, repeatable=True)
+AGENT_MAP = OptionType("AGENT_PATTERN=POLICY", _agent_map, repeatable=True)

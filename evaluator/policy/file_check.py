@@ -1,0 +1,77 @@
+"""Check an engine for an ONNX file, which comes without expected outputs."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from evaluator.backends.engine import Engine, Target
+from evaluator.messages.errors import BadInput, RunFailed, Unsupported, summarize
+from evaluator.policy.recording import Recording
+
+CHECKED_BATCHES = 64
+#: As a share of the largest output, or of 1.
+TOLERANCE = 1e-3
+#: The share of whole-number outputs that must be equal.
+SAME_CHOICES = 0.95
+Outputs = Sequence[np.ndarray]
+
+
+def check_without_answers(engine: Engine, recording: Recording, target: Target) -> None:
+    """It must run on the inputs, and in fp32 compute what ONNX Runtime does on the CPU."""
+    from evaluator.backends.onnx.engine import onnx_engines
+
+    network, rollout = recording.network, recording.rollout
+    plain = onnx_engines(network.as_onnx(None), network, Target("onnx"), None)(engine.batch)
+    #: Of each batch, the whole-number outputs: the engine's, the expected ones, and those again.
+    choices: tuple[list[np.ndarray], ...] = ([], [], [])
+    for batch in rollout.batches(engine.batch, CHECKED_BATCHES):
+        try:
+            got, expected, again = engine.run(batch), plain.run(batch), plain.run(batch)
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            if engine.batch > 1:
+                raise Unsupported(
+                    f"The network fails on a batch of {engine.batch}: {summarize(error, 240)}",
+                    "Use --batch-size 1, or export it with a free batch axis in every output.",
+                ) from error
+            raise BadInput(
+                f"The network fails on its inputs: {summarize(error, 240)}",
+                "Give it valid ones with --observations. The shapes of its outputs must not vary.",
+            ) from error
+        if any(output.size and np.isnan(output).all() for output in expected):
+            raise RunFailed(
+                "The network's outputs are all NaN, so it is no working policy.",
+                "Check its weights, or give it valid inputs with --observations.",
+            )
+        _require_same(got, expected, again, target, _same_numbers)
+        for kept, outputs in zip(choices, (got, expected, again), strict=True):
+            kept += [output.ravel() for output in outputs if output.dtype.kind != "f"]
+    if choices[0]:  # rounding can flip one choice, so those of all batches count together
+        got, expected, again = ([np.concatenate(kept)] for kept in choices)
+        _require_same(got, expected, again, target, _same_choices)
+
+
+def _require_same(
+    got: Outputs,
+    expected: Outputs,
+    again: Outputs,
+    target: Target,
+    same: Callable[[np.ndarray, np.ndarray], bool],
+) -> None:
+    is_random = not all(map(same, expected, again))
+    if target.precision == "fp32" and not (is_random or all(map(same, got, expected))):
+        raise RunFailed(
+            f"{target.backend} on {target.device} computes other outputs than ONNX Runtime on "
+            "the CPU.",
+            "Use --backend onnx --device cpu.",
+        )
+
+
+def _same_numbers(got: np.ndarray, expected: np.ndarray) -> bool:
+    if expected.dtype.kind != "f":
+        return True
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    return bool(np.allclose(got, expected, rtol=0, atol=TOLERANCE * largest, equal_nan=True))
+
+
+def _same_choices(got: np.ndarray, expected: np.ndarray) -> bool:
+    return not expected.size or bool(np.mean(got == expected) >= SAME_CHOICES)

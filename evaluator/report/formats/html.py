@@ -1,0 +1,143 @@
+"""One HTML file that needs no network: the conclusion first, then the evidence."""
+
+import base64
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from html import escape
+
+from evaluator.messages.text import printable
+from evaluator.report import side_by_side, views
+from evaluator.report.document import Answer, Block, Bullets, Heading, Paragraph, Table
+from evaluator.report.view import OVERVIEW
+from evaluator.result.model import Finding, Result
+from evaluator.result.names import measured, policy_labels
+
+STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff;
+  max-width: 64rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc }
+h3 { font-size: 1rem; margin: 1.5rem 0 .3rem }
+p { margin: .3rem 0 }
+img { max-width: 100%; width: 48rem }
+.scroll { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
+th, td { padding: .2rem .7rem; border-bottom: 1px solid #e2e2e2; text-align: right }
+.label { text-align: left }
+.answer { margin: .6rem 0; font-size: 1.05rem }
+.note { color: #555; font-size: .9rem }
+"""
+METHOD = (
+    "Every nanosecond of a run's wall time is booked to one phase. An action is preprocess, "
+    "forward and postprocess together. Start-up, export, compilation, warm-up and each env's "
+    "first reset are left out. All runs of a command play the same seeds, and take turns. "
+    "Brackets and bars are 95% t-intervals: on the logarithm of the per-repeat figures; for a "
+    "ratio within one command, of paired turns; for a return, over its n episodes. "
+    "An interval that spans more than a factor of 10 is left out. "
+    "Outliers (over 10 times the median) are counted and kept."
+)
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))
+
+
+def _html(block: Block) -> str:
+    if isinstance(block, Table):
+        rows = [("th", block.headers), *(("td", row) for row in block.rows)]
+        body = "\n".join(f"<tr>{_cells(tag, row, block.labels)}</tr>" for tag, row in rows)
+        grid = f'<div class="scroll"><table>\n{body}\n</table></div>'
+        notes = [f'<p class="note">{_text(note)}</p>' for note in block.notes]
+        return "\n".join([f"<h3>{_text(block.title)}</h3>", grid, *notes])
+    if isinstance(block, Bullets):
+        items = "".join(f"<li>{_text(item)}</li>" for item in block.items)
+        return f"<h3>{_text(block.title)}</h3>\n<ul>{items}</ul>"
+    if isinstance(block, Answer):
+        return f'<p class="answer">{_text(block.text)}</p>'
+    tag = "h2" if isinstance(block, Heading) else "p"
+    return f"<{tag}>{_text(block.text)}</{tag}>"
+
+
+def _cells(tag: str, row: Sequence[str], labels: int) -> str:
+    opening = [f'<{tag} class="label">'] * labels + [f"<{tag}>"] * len(row)
+    return "".join(
+        f"{start}{_text(cell)}</{tag}>" for start, cell in zip(opening, row, strict=False)
+    )
+
+
+def to_fragment(result: Result) -> str:
+    """The answer, the main tables and the findings, to go inside another page."""
+    blocks = views.blocks(result, details=False)
+    return "\n".join(["<div>", *(_html(b) for b in blocks if not isinstance(b, Heading)), "</div>"])
+
+
+def _figures(result: Result, wanted: Callable[[str], bool]) -> Iterator[str]:
+    from evaluator.report.plots import figures as plots
+
+    for name, figure in plots.figures(result, wanted).items():
+        caption, data = plots.PLOTS[name].caption, base64.b64encode(plots.image(figure, "png"))
+        source = f"data:image/png;base64,{data.decode()}"
+        yield f'<h3>{caption}</h3>\n<img alt="{caption}" src="{source}">'
+
+
+def _conclusion(results: Sequence[Result]) -> Iterator[Block]:
+    yield Heading("Conclusion")
+    for result in results:
+        failure = [f"FAILED: {result.error or 'unfinished'}"] if result.status == "partial" else []
+        if text := " ".join([*views.view_of(result).answer(result), *failure]):
+            name = views.title(result).removeprefix("rleval ")
+            if len(results) > 1 and len({each.command for each in results}) == len(results):
+                name = result.command.title()
+            yield Answer(f"{name}: {text}" if len(results) > 1 else text)
+
+
+def _section(result: Result, with_overview: bool, said: list[Finding]) -> Iterator[str]:
+    """`said` has the findings of earlier sections about the same policies."""
+    tables = [table for table in views.body(result) if with_overview or table.name != OVERVIEW[0]]
+    findings = views.findings([finding for finding in result.findings if finding not in said])
+    yield from map(_html, [Heading(views.title(result)), *views.setting(result), *findings])
+    yield from _figures(result, lambda name: with_overview or name not in OVERVIEW)
+    yield from map(_html, views.with_each_note_once(tables))
+
+
+def _method(results: Sequence[Result]) -> Iterable[Block]:
+    yield Heading("Method and machine")
+    yield Paragraph(METHOD)
+    seen = []
+    for machine in (result.machine for result in results):
+        facts = {k: v for k, v in machine.items() if k not in ("versions", "load", "busy_percent")}
+        rows = [
+            [key, str(value)]
+            for key, value in (facts | machine.get("versions", {})).items()
+            if value
+        ]
+        if rows and rows not in seen:
+            seen.append(rows)
+            yield Table("Machine and versions", ["item", "value"], rows, 2)
+
+
+def to_html(results: Sequence[Result], summary: Result | None = None) -> str:
+    """`summary` is the result whose checkpoints the page opens with: a study's, or the only one."""
+    if summary is None and len(results) == 1 and len(policy_labels(results[0])) > 1:
+        summary = results[0]
+    parts = list(map(_html, _conclusion(results)))
+    if summary and measured(summary):
+        parts.append(_html(side_by_side.overview(summary).without_empty_columns()))
+        parts += _figures(summary, lambda name: name in OVERVIEW)
+    parts += map(_html, side_by_side.across(results))
+    said: dict[object, list[Finding]] = {}
+    for result in results:
+        earlier = said.setdefault(result.checkpoint.get("name"), [])
+        parts += _section(result, summary is None, earlier)
+        earlier += result.findings
+    parts += map(_html, _method(results))
+    page = "\n".join(
+        [
+            '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>rleval report</title>\n<style>{STYLE}</style>\n</head>\n<body>",
+            "<h1>rleval report</h1>",
+            *parts,
+            "</body>\n</html>\n",
+        ]
+    )
+    # Pure ASCII survives any shell's redirection.
+    return page.encode("ascii", "xmlcharrefreplace").decode()

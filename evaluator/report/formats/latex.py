@@ -1,0 +1,112 @@
+"""Tables to \\input into a document. They need no package; the prose goes in comments."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from evaluator.messages.text import printable
+from evaluator.report.document import Block, Bullets, Heading, Table, slug
+from evaluator.report.formats.fitting import Space, continued, fitted
+
+SPECIAL = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': "''",
+    # After a row's \\, these would be read as its options.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+}
+ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"', "\u0327": "c"}
+#: What fits on the page of an article at this font size: digits across, and rows down.
+PAGE_DIGITS, PAGE_ROWS = 79, 46
+#: The characters whose width is far from a digit's.
+NARROW, WIDE = " (),.-:'ijlftr", "mw%=+&"
+#: LaTeX stops if more tables than it can hold are waiting for a place.
+MOST_WAITING = 16
+BRACKETS = "Brackets hold 95% confidence intervals."
+
+
+def _character(character: str) -> str:
+    if character.isascii():
+        return SPECIAL.get(character, character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
+    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in ACCENTS:
+        return f"\\{ACCENTS[marks[0]]}{{{letter}}}"
+    return f"(U+{ord(character):04X})"  # pdflatex stops at a character that it has no font for
+
+
+def _escaped(text: str) -> str:
+    return "".join(map(_character, printable(text)))
+
+
+def _with_units(text: str) -> str:
+    return re.sub(r"(?<=\()us\b|(?<=, )us(?=\))", r"$\\mu$s", _escaped(text))
+
+
+def _text_width(text: str) -> float:
+    """In the widths of a digit. A character without a glyph is spelled out as (U+XXXX)."""
+    return sum(
+        8 if not c.isascii() else 0.7 if c in NARROW else 1.5 if c in WIDE or c.isupper() else 1
+        for c in text
+    )
+
+
+def _pages(table: Table) -> Iterator[Table]:
+    for part in fitted(table, Space(PAGE_DIGITS, 1.4, _text_width)):
+        pages: list[list[list[str]]] = [[]]
+        for row in part.rows:
+            goes_on = all(cell[:1] in ("", "(") for cell in row[1:])  # the row above
+            if len(pages[-1]) >= PAGE_ROWS and not goes_on:
+                pages.append([])
+            pages[-1].append(row)
+        yield from continued([replace(part, rows=rows) for rows in pages])
+
+
+def _float(table: Table, caption: str, label: str) -> str:
+    columns = "l" * table.labels + "r" * (len(table.headers) - table.labels)
+    lines = [r"\begin{table}[htbp]", r"\centering\footnotesize", r"\setlength{\tabcolsep}{3pt}"]
+    lines += [rf"\caption{{{_with_units(caption)}}}", rf"\label{{tab:{label}}}", r"\smallskip"]
+    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\hline"]
+    lines += [" & ".join(map(_with_units, table.headers)) + r" \\", r"\hline"]
+    lines += [" & ".join(map(_escaped, row)) + r" \\" for row in table.rows]
+    # In text, LaTeX would join the two hyphens of a flag to one dash.
+    text = "\n".join([*lines, r"\hline", r"\end{tabular}", r"\end{table}", ""])
+    return text.replace("--", "-{}-")
+
+
+def to_floats(table: Table, context: str, label: str) -> list[str]:
+    """One table environment, or several if it is too large for a page."""
+    floats = []
+    for number, part in enumerate(_pages(table), start=1):
+        sentences = [f"{part.title}.", f"{context}." if context else ""]
+        sentences += [BRACKETS if table.has_intervals() else "", *part.notes]
+        caption = " ".join(filter(None, sentences))
+        floats.append(_float(part, caption, label if number == 1 else f"{label}-part{number}"))
+    return floats
+
+
+def to_latex(blocks: Sequence[Block]) -> str:
+    lines, context, labels, waiting = [], "", [], 0
+    for block in blocks:
+        if isinstance(block, Table):
+            label = "-".join(filter(None, [slug(context), slug(block.name or block.title)])).lower()
+            labels.append(label)
+            label += f"-{labels.count(label)}" if labels.count(label) > 1 else ""
+            for text in to_floats(block, context, label):
+                waiting += 1
+                lines += [text, r"\clearpage"] if waiting % MOST_WAITING == 0 else [text]
+            continue
+        if isinstance(block, Heading):
+            context = block.text
+        lines += [
+            f"% {_escaped(t)}"
+            for t in (block.items if isinstance(block, Bullets) else [block.text])
+        ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""The figures. Importing these modules imports matplotlib, which is slow."""

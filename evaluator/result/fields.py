@@ -1,0 +1,183 @@
+"""The types of a result's fields that are plain dicts, in Python as in JSON."""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+Amount = Annotated[float, Field(ge=0, le=1e18)]
+#: Small enough that sums and axes made from it do not overflow.
+Signed = Annotated[float, Field(ge=-1e100, le=1e100)]
+Count = Annotated[int, Field(ge=0, le=10**18)]
+GateOutcome = Literal["passed", "failed", "cannot judge"]
+
+
+class MachineFacts(TypedDict, total=False):
+    cpu: str | None
+    cores: int
+    memory_gb: float
+    os: str
+    gpu: str | None
+    load: float
+    #: How busy the CPUs were just before the command started.
+    busy_percent: Amount
+    versions: dict[str, str]
+
+
+class NetworkFacts(TypedDict):
+    """One policy inside a checkpoint."""
+
+    model: Any
+    observation_space: Any
+    action_space: Any
+    parameters: int
+    acting_parameters: int
+    layers: dict[str, list[int]]
+
+
+class NeededFlag(TypedDict):
+    flag: str
+    reason: str
+
+
+class PolicyFacts(TypedDict, total=False):
+    """A checkpoint, a bundle or an ONNX file."""
+
+    name: str
+    label: str
+    #: Where a checkpoint's policies are timed one by one: which it is, and the checkpoint's label.
+    policy_id: str
+    part_of: str
+    sha256: str | None
+    algorithm: str | None
+    api_stack: str | None
+    layout: str | None
+    ray_version: str | None
+    framework: str | None
+    #: Only for what is no checkpoint.
+    saved_as: str
+    precision: str
+    #: Only from `inspect`.
+    env: str | None
+    env_config: dict[str, Any]
+    connectors: list[str]
+    policies: dict[str, NetworkFacts]
+    needs: list[NeededFlag]
+    refused: str | None
+
+
+class PortSpec(TypedDict):
+    name: str
+    dtype: str | None
+    shape: list[int | str] | None
+
+
+class GraphSpec(TypedDict):
+    inputs: list[PortSpec]
+    outputs: list[str]
+    output_specs: NotRequired[list[PortSpec]]
+
+
+class NetworkSpec(GraphSpec):
+    #: For each segment of its outputs: the width and the action numbers in it, and their range.
+    layout: list[Any]
+    spans: NotRequired[list[float | None]]
+
+
+class FileCheck(TypedDict):
+    actions: Amount
+    max_abs_error: Amount
+    inputs: str
+    commonest_action: NotRequired[Amount | None]
+
+
+class WrapperSpec(TypedDict):
+    name: str
+    state: str | None
+
+
+class Manifest(TypedDict):
+    """A bundle's manifest.json, which docs/deployment.md explains.
+
+    The first release wrote only the required fields.
+    """
+
+    bundle_format: int
+    checkpoint: dict[str, Any]
+    env: str | None
+    env_settings: dict[str, Any]
+    inexact_settings: NotRequired[list[str]]
+    env_wrappers: NotRequired[list[WrapperSpec] | None]
+    horizon: NotRequired[int | None]
+    env_step_us: float | None
+    observation_space: NotRequired[dict[str, Any] | None]
+    warnings: NotRequired[list[str]]
+    precision: NotRequired[str]
+    #: Where the samples come from: env, observations or synthetic.
+    samples: str
+    versions: NotRequired[dict[str, str]]
+    action_space: NotRequired[dict[str, Any] | None]
+    policy: GraphSpec
+    network: NetworkSpec
+    agreement: dict[str, FileCheck]
+    left_out: NotRequired[dict[str, str]]
+    sha256: dict[str, str]
+
+
+class OnnxNetwork(TypedDict):
+    inputs: list[PortSpec]
+    outputs: list[PortSpec]
+    batch_size: int | None
+    parameters: int
+    layers: dict[str, list[int]]
+
+
+class CellRow(TypedDict):
+    checkpoint: str
+    command: str
+    status: str
+    error: str | None
+    file: str
+    label: NotRequired[str]
+
+
+class Difference(TypedDict):
+    what: str
+    base: Any
+    new: Any
+
+
+class GateRecord(TypedDict):
+    outcome: GateOutcome
+    reasons: list[str]
+    slower: NotRequired[list[str]]
+    highest_ratio: NotRequired[Amount | None]
+
+
+class Details(TypedDict, total=False):
+    """What only some commands have. Those of `profile` are a `Profile`."""
+
+    gate: GateRecord
+    #: From compare and study: the command whose runs they are about.
+    measured: str
+    # From compare.
+    base: str | None
+    new: str | None
+    files: dict[str, str]
+    partial: list[str]
+    unmatched: int
+    differences: list[Difference]
+    # From study. `folder` is also export's, and `baseline` is in the result of a cell.
+    folder: str
+    cells: list[CellRow]
+    has_report: bool
+    first_env_config: str
+    baseline: str
+    # From export and inspect.
+    manifest: Manifest
+    bytes: dict[str, int]
+    faults: dict[str, str]
+    network: OnnxNetwork
+    # From doctor.
+    log: str
+    iterations: int

@@ -1,0 +1,88 @@
+"""The figure by which a scenario's runs are judged. Statistics and reports ask it how."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from evaluator.result.model import Interval, Latency, Result, Run
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: Interval | None
+
+
+class LoopGain(NamedTuple):
+    """How many times as fast the whole loop gets, env time included."""
+
+    #: With a given speedup of the headline figure.
+    expected: float
+    #: If the actions took no time at all.
+    limit: float
+
+
+class Yardstick:
+    """By default, the headline figure is the median time of one call."""
+
+    #: What one timed call gives, and what `steps` counts.
+    call = "action"
+    unit = "steps"
+
+    @property
+    def column(self) -> str:
+        """The headline figure's name in a table."""
+        return "p50 (us)"
+
+    @property
+    def axis(self) -> str:
+        """The headline figure's name in a plot."""
+        return f"Time per {self.call}, p50 (µs)"
+
+    @property
+    def speed(self) -> str:
+        """What a speedup is of, for a sentence about a GPU."""
+        return f"the speed of one {self.call}, with the copies to and from the GPU"
+
+    def headline(self, run: Run) -> Estimate:
+        return Estimate(run.latency_us["action"].p50, run.intervals.get("action_p50_us"))
+
+    def tail(self, run: Run) -> Latency | None:
+        """The times whose p99 stands beside the headline figure, if any."""
+        return run.latency_us["action"]
+
+    def repeat_us(self, wall_us_per_step: float, action: Latency) -> float:
+        """The headline figure of one repeat, as a time. Speedups and ratios are made of these."""
+        return action.p50
+
+    def turns_us(self, action_p50_ns: Sequence[float]) -> list[float]:
+        """The same for each short turn of a repeat, given the turns' median action times."""
+        return [round(ns) / 1e3 for ns in action_p50_ns]
+
+    def compared_time(self, metric: str) -> str:
+        """What a ratio between two policies is of, under this --metric."""
+        return f"{metric} time per {self.call}"
+
+    def cost(self, run: Run, budgeted_us: float) -> float:
+        """Of the runs that meet a budget, the one with the lowest cost is chosen."""
+        return budgeted_us
+
+    def can_compare(self, base: Run, new: Run) -> bool:
+        """Whether the two runs' envs allow their figures to be set against each other."""
+        return base.env == new.env
+
+    def loop_gain(self, run: Run, speedup: float) -> LoopGain | None:
+        """None where no env was timed."""
+        env_us = run.latency_us["env"].mean if "env" in run.latency_us else run.env_step_us
+        if not env_us:
+            return None
+        envs_us = env_us * run.batch_size
+        action_us = run.latency_us["action"].p50
+        loop_us = envs_us + action_us
+        return LoopGain(loop_us / (envs_us + action_us / speedup), loop_us / envs_us)
+
+    def layout(self, runs: Sequence[Run]) -> str:
+        """Words for where all the runs played, such as " on 2 workers", if that needs saying."""
+        return ""
+
+    def answer(self, result: Result) -> list[str]:
+        """How fast it is and which run is fastest, in sentences. The first can stand alone."""
+        return []

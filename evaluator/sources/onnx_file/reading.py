@@ -1,0 +1,112 @@
+"""Read an ONNX file, and find its batch axis."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from evaluator.backends.onnx.reading import (
+    Signature,
+    external_tensors,
+    parse,
+    precision_of,
+    signatures,
+    weight_shapes,
+)
+from evaluator.messages.errors import BadInput, summarize
+from evaluator.sources.onnx_file.fixed_batch import fixed_batch
+from evaluator.system.files import read_file
+
+#: An ONNX model in one piece cannot be larger.
+MAX_BYTES = 2**31 - 1
+COPY_AGAIN = "Copy it again, or export it anew."
+
+
+@dataclass
+class FileGraph:
+    """What the file holds."""
+
+    path: Path
+    #: The model with all its weights.
+    data: bytes
+    inputs: list[Signature]
+    outputs: list[Signature]
+    precision: str
+    weights: dict[str, list[int]]
+    #: The one batch size at which it runs, or None if any will do.
+    batch: int | None = None
+    batch_is_guess: bool = False
+
+    @property
+    def batch_name(self) -> str | None:
+        """The name of the batch axis, if that is free. An empty name means each first axis."""
+        free = [a for each in self.inputs for a in each.axes or () if isinstance(a, str)]
+        leading = [each.axes[0] for each in self.inputs if each.axes]
+        candidates = [name for name in free if "batch" in name.lower()] + leading
+        return next((axis for axis in candidates if isinstance(axis, str)), None)
+
+    def read_as_batch_of(self, size: int) -> "FileGraph":
+        """With the user's reading of a fixed input in place of a guess, if its shape allows it."""
+        if self.batch_is_guess and size in (1, *(self.inputs[0].axes or ())[:-1][:2]):
+            return replace(self, batch=size)
+        return self
+
+    def batch_axis(self, signature: Signature) -> int | None:
+        """None for an input that is the same for the whole batch."""
+        axes, name = signature.axes or (), self.batch_name
+        if name is None:
+            # A batch can follow an axis of time or of layers. Any axis of 1 need be no batch.
+            leading = axes[:1] if self.batch == 1 else axes[:2]
+            return leading.index(self.batch) if self.batch in leading else None
+        if name and name in axes:
+            return axes.index(name)
+        return 0 if axes and isinstance(axes[0], str) else None
+
+
+def read_graph(path: Path) -> FileGraph:
+
+    if not path.exists():
+        raise BadInput(f"{path} does not exist.", "Check the path.")
+    data = read_file(path, MAX_BYTES, COPY_AGAIN, "Time a smaller network.")
+    model = parse(data, str(path), COPY_AGAIN)
+    if external := external_tensors(model):
+        _take_in(external, path, MAX_BYTES - len(data))
+        data = model.SerializeToString()
+    inputs, outputs = signatures(model)
+    if not inputs:
+        raise BadInput(f"{path} has no input.", "Give a network that takes observations.")
+    try:
+        weights = weight_shapes(model)
+        saved = FileGraph(path, data, inputs, outputs, precision_of(model), weights)
+        if saved.batch_name is None:
+            saved.batch, saved.batch_is_guess = fixed_batch(model, inputs[0], outputs)
+    except Exception as error:  # the model's nodes can hold anything
+        raise BadInput(f"{path} is damaged ({summarize(error, 120)}).", COPY_AGAIN) from error
+    return saved
+
+
+def _take_in(tensors: list[Any], path: Path, room: int) -> None:
+    """Weights in files beside the model. ONNX's own loader refuses any outside that folder."""
+    from onnx import external_data_helper
+
+    try:
+        for tensor in tensors:
+            info = external_data_helper.ExternalDataInfo(tensor)
+            file = path.parent / info.location
+            room -= info.length or (file.stat().st_size if file.is_file() else 0)
+            if room < 0:
+                raise BadInput(
+                    f"{path} with its external weights is over the limit of 2 GiB.",
+                    "Time a smaller network.",
+                )
+        for tensor in tensors:
+            external_data_helper.load_external_data_for_tensor(tensor, str(path.parent))
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    except BadInput:
+        raise
+    except Exception as error:  # the model's entries can hold anything
+        raise BadInput(
+            f"{path} keeps weights in another file, which cannot be read "
+            f"({summarize(error, 200)}).",
+            "Put that file in the same folder as the model.",
+        ) from error

@@ -1,0 +1,1 @@
+"""RLlib's new API stack: RLModules between pipelines of connectors."""

@@ -1,0 +1,167 @@
+"""New API stack: RLlib's serial action path, connectors and `forward_inference`, unimproved."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+from ray.rllib.core.columns import Columns
+
+from evaluator.backends.engine import Engine
+from evaluator.measure.agent import Agent, Step
+from evaluator.policy.finite import check_rllib_outputs
+from evaluator.sources.rllib.agent_mapping import AgentMapping
+from evaluator.sources.rllib.new_stack.episodes import Episodes
+from evaluator.sources.rllib.new_stack.modules import LatestQValues, ModuleNetwork
+from evaluator.sources.rllib.phase_timer import PhaseTimer, waiting
+from evaluator.sources.rllib.policies import StepLog
+
+OUTPUTS = "rleval_outputs"
+
+
+@dataclass
+class ActionPath:
+    """The RLlib objects that one agent acts with."""
+
+    mapping: AgentMapping
+    to_module: Any
+    module: Any
+    to_env: Any
+    episodes: Episodes
+    timer: PhaseTimer
+    timestep: int
+    #: A policy's network as a function of tensors, given a batch that it acts on.
+    network: Callable[[str, dict[str, Any]], ModuleNetwork]
+
+
+class ConnectorAgent(Agent):
+    """Does what an EnvRunner does for each step, in the three stages of the timing loop."""
+
+    def __init__(
+        self, path: ActionPath, explore: bool, q_values: LatestQValues | None = None
+    ) -> None:
+        self._q_values = q_values
+        self._path, self._module, self._explore = path, path.module, explore
+        self._multi_agent, self._episodes = path.mapping.multi_agent, path.episodes
+        self._to_module, self._to_env = path.to_module, path.to_env
+        self._shared: dict[str, Any] = {}
+        self._batch: dict[str, Any] = {}
+        self.preprocess = waiting(self._preprocess, path.timer.wait)
+        self.forward = waiting(self._forward, path.timer.wait)
+        self.postprocess, self.observe = self._postprocess, self._observe
+
+    def reset(self, slot: int, first: Step, seed: int) -> None:
+        self._episodes.start(slot, first)
+
+    def _run(self, pipeline: Any, batch: dict[str, Any]) -> Any:
+        return pipeline(
+            rl_module=self._module,
+            batch=batch,
+            episodes=self._episodes.running,
+            explore=self._explore,
+            shared_data=self._shared,
+        )
+
+    def _preprocess(self, latest: Sequence[Step]) -> None:
+        self._batch = self._run(self._to_module, {})
+
+    def _forward(self) -> None:
+        if self._multi_agent:  # each policy's module is timed too
+            self._path.timer.begin(self.ledger)
+        if self._explore:
+            self._batch = self._module.forward_exploration(self._batch, t=self._path.timestep)
+        else:
+            self._batch = self._module.forward_inference(self._batch)
+
+    def _postprocess(self) -> Sequence[Any]:
+        self._batch = batch = self._run(self._to_env, self._batch) if self._batch else {}
+        self._chosen = batch.pop(Columns.ACTIONS) if batch else [{} for _ in self._episodes.running]
+        actions = batch.pop(Columns.ACTIONS_FOR_ENV, self._chosen)
+        if isinstance(actions, dict | tuple):  # arrays by key, to be taken apart by env
+            slots = range(len(self._episodes.running))
+            self._chosen = [_row(self._chosen, slot) for slot in slots]
+            return [_row(actions, slot) for slot in slots]
+        return actions
+
+    def _extra_outputs(self, slot: int) -> dict[Any, Any]:
+        if not self._multi_agent:
+            return {column: values[slot] for column, values in self._batch.items()}
+        by_agent: dict[Any, dict[str, Any]] = defaultdict(dict)
+        for column, values in self._batch.items():
+            for agent, value in values[slot].items():
+                by_agent[agent][column] = value
+        return dict(by_agent)
+
+    def _observe(self, slot: int, step: Step) -> None:
+        if Columns.ACTION_DIST_INPUTS in self._batch:
+            outputs = self._batch[Columns.ACTION_DIST_INPUTS][slot]
+            check_rllib_outputs(outputs.values() if self._multi_agent else (outputs,))
+        if self._q_values:
+            check_rllib_outputs(self._q_values.take())
+        self._episodes.add(slot, step, self._chosen[slot], self._extra_outputs(slot))
+
+    def _by_policy(self, infer: Callable[[str, dict[str, Any]], dict[str, Any]]) -> None:
+        if self._multi_agent:
+            self._batch = {policy: infer(policy, batch) for policy, batch in self._batch.items()}
+        else:
+            self._batch = infer(self._path.mapping.policies[0], self._batch)
+
+
+def _row(arrays: Any, slot: int) -> Any:
+    return tree.map_structure(lambda array: array[slot], arrays)
+
+
+class LoggingConnectorAgent(ConnectorAgent):
+    log: StepLog
+
+    def _forward(self) -> None:
+        self._by_policy(self._infer)
+
+    def _infer(self, policy: str, batch: dict[str, Any]) -> dict[str, Any]:
+        network = self._path.network(policy, batch)
+        inputs = network.inputs_of(batch)
+        with torch.no_grad():
+            result = dict(network.module.forward_inference(batch))
+            if network.gives_q:
+                outputs = network(*map(torch.from_numpy, inputs))
+            else:  # on copies, since a custom distribution may scale its inputs in place
+                outputs = network.outputs_of(copy.deepcopy(result))
+        self.log.calls.append((policy, inputs, [output.numpy().copy() for output in outputs]))
+        # As one more column, the outputs come out of the connectors sorted by agent.
+        result[OUTPUTS] = outputs[0].unsqueeze(1) if network.recurrent else outputs[0]
+        return result
+
+    def _postprocess(self) -> Sequence[Any]:
+        actions = super()._postprocess()
+        per_agent = [self._extra_outputs(0), self._chosen[0], actions[0]]
+        extras, chosen, given = per_agent if self._multi_agent else [{None: x} for x in per_agent]
+        for agent, extra in extras.items():
+            outputs = [extra[OUTPUTS], *tree.flatten(extra.get(Columns.STATE_OUT, []))]
+            self.log.choices[agent] = [np.array(o) for o in outputs], chosen[agent], given[agent]
+        return actions
+
+
+class EngineInConnectors(ConnectorAgent):
+    """RLlib's connectors on both sides, with a lean engine in place of the module."""
+
+    def __init__(
+        self, path: ActionPath, explore: bool, engines: dict[str, Callable[[int], Engine]]
+    ) -> None:
+        super().__init__(path, explore)
+        self._engines = engines
+
+    def _forward(self) -> None:
+        self._by_policy(self._infer)
+
+    def _infer(self, policy: str, batch: dict[str, Any]) -> dict[str, Any]:
+        start = self.ledger.clock()
+        network = self._path.network(policy, batch)
+        inputs = network.inputs_of(batch)
+        result = network.result_of(self._engines[policy](len(inputs[0])).run(inputs))
+        if self._multi_agent:
+            self.ledger.book_policy(policy, len(inputs[0]), forward=self.ledger.clock() - start)
+        return result

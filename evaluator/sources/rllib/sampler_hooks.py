@@ -1,0 +1,148 @@
+"""Make one of RLlib's samplers play a ledger's envs, and book its batches there."""
+
+import contextlib
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import tree
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+from evaluator.measure.heartbeat import OTHER, PHASE, POSTPROCESS, PREPROCESS
+from evaluator.measure.ledger import Ledger
+from evaluator.measure.loops import Play
+from evaluator.policy.finite import check_rllib_outputs
+from evaluator.sources.rllib.agent_mapping import AgentMapping
+from evaluator.sources.rllib.new_stack.episodes import env_spaces
+from evaluator.sources.rllib.phase_timer import Call, PhaseTimer
+
+#: Batches between two looks at the network's outputs. Every batch would slow the sampler down.
+CHECK_EVERY = 16
+
+
+class WorkDone(BaseException):
+    """Stops a sampler at the exact step. Not an Exception, which RLlib would catch."""
+
+
+def intercept(instance: Any, wrap: Callable[[Call], Call]) -> None:
+    """Wrap the calls to one callable object, which stays an instance of its class."""
+    cls = type(instance)
+    instance.__class__ = type(cls.__name__, (cls,), {"__call__": wrap(cls.__call__)})
+
+
+class SamplerHooks:
+    """Ties one sampler to the ledger of its current repeat, since a sampler can outlive one."""
+
+    ledger: Ledger
+
+    def __init__(self, timer: PhaseTimer) -> None:
+        self.timer, self._in_batch = timer, False
+        self._batches = itertools.count()
+
+    def begin_repeat(self, ledger: Ledger, sample: Callable[[], None]) -> Play:
+        """`sample` has the sampler play one fragment. Only between two can it be left to wait."""
+        self.ledger, self._in_batch = ledger, False
+        spent = [0, 0, 0]
+
+        def play(start_at: int | None) -> None:
+            nonlocal spent
+            # A fragment ends with the next batch's preprocessing, and others share the timer.
+            self.timer.begin(ledger)
+            self.timer.spent = spent
+            ledger.start(start_at)
+            with contextlib.suppress(WorkDone):
+                sample()
+                while not ledger.turn_is_over:
+                    sample()
+            spent = self.timer.spent
+
+        return play
+
+    def opening(self, call: Call) -> Call:
+        """For the preprocessing that a batch starts with: the place to flush, and to stop."""
+        timed = self.timer.timed(call, PREPROCESS)
+
+        def check_then_call(*args: Any, **kwargs: Any) -> Any:
+            ledger = self.ledger
+            if not self._in_batch:
+                if ledger.clock() >= ledger.next_flush:
+                    ledger.flush()
+                # After the flush, in which others may have used the timer.
+                self.timer.begin(ledger)
+                self._in_batch = True
+            if ledger.open_slots <= 0:
+                raise WorkDone
+            return timed(*args, **kwargs)
+
+        return check_then_call
+
+    def closing(self, call: Call, outputs_of: Callable[[Any, Any], Any]) -> Call:
+        """For the postprocessing that a batch ends with.
+
+        `outputs_of` finds the network's outputs in the call's keyword arguments or its result.
+        """
+        timed = self.timer.timed(call, POSTPROCESS)
+
+        def call_then_book(*args: Any, **kwargs: Any) -> Any:
+            result = timed(*args, **kwargs)
+            self.ledger.book(*self.timer.spent)
+            self.timer.begin(self.ledger)  # the next batch has no opening if no agent has to act
+            self._in_batch = False
+            if next(self._batches) % CHECK_EVERY == 0:
+                check_rllib_outputs(tree.flatten(outputs_of(kwargs, result)))
+            return result
+
+        return call_then_book
+
+
+class _Slot:
+    """Shows RLlib one of the ledger's timed envs. RLlib's own seeds are ignored."""
+
+    def __init__(self, hooks: SamplerHooks, slot: int) -> None:
+        super().__init__()
+        self._hooks, self._slot = hooks, slot
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        ledger = self._hooks.ledger
+        result = ledger.envs[self._slot].reset()
+        ledger.cells[PHASE] = OTHER
+        return result
+
+    def step(self, action: Any) -> Any:
+        ledger = self._hooks.ledger
+        result = ledger.envs[self._slot].step(action)
+        ledger.cells[PHASE] = OTHER
+        return result
+
+    def __getattr__(self, name: str) -> Any:
+        """Callbacks reach into the env for their metrics."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        env = self._hooks.ledger.envs[self._slot].env
+        return getattr(getattr(env, "unwrapped", env), name)
+
+
+class _SingleAgentSlot(_Slot, gym.Env[Any, Any]):
+    pass
+
+
+class _MultiAgentSlot(_Slot, MultiAgentEnv):
+    pass
+
+
+def env_creator(hooks: SamplerHooks, mapping: AgentMapping) -> Callable[[Any], Any]:
+    """Hands out the slots in order, as a sampler creates its envs."""
+    made: list[Any] = []
+
+    def create(context: Any) -> Any:
+        env = (_MultiAgentSlot if mapping.multi_agent else _SingleAgentSlot)(hooks, len(made))
+        env.observation_space, env.action_space = env_spaces(mapping)
+        if isinstance(env, _MultiAgentSlot):
+            env.possible_agents = env.agents = list(mapping.spaces)
+            env.observation_spaces = dict(env.observation_space)
+            env.action_spaces = dict(env.action_space)
+        made.append(env)
+        return env
+
+    return create

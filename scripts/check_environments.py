@@ -34,7 +34,11 @@ STACK = re.compile(r"(ray|torch|numpy|gymnasium|onnxruntime[\w-]*|opencv[\w-]*)=
 BOTH_STACKS = [
     ROOT / "tests/corpus" / case for case in ("new_ppo_pendulum_filter", "old_ppo_filter")
 ]
-RLLIB_TESTS = [f"tests/test_{name}.py" for name in ("rollouts", "ray_internals", "rllib_phases")]
+RLLIB_TESTS = [
+    "tests/sources/test_rollouts.py",
+    "tests/sources/test_rllib_phases.py",
+    "tests/system/test_ray_internals.py",
+]
 
 
 def call(*command: object, folder: Path = ROOT) -> None:

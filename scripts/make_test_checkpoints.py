@@ -23,7 +23,7 @@ import tree
 from ray.tune.registry import get_trainable_cls
 from scrub import scrub
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/support"))
 import toy_envs
 
 MLP = {"fcnet_hiddens": [16, 16]}

@@ -23,8 +23,8 @@ from evaluator.options.declarations import Options, read_options
 from evaluator.options.types import PathLike
 from evaluator.result.model import Result
 from evaluator.runner.spec import Plan, RunSpec
-from evaluator.scenarios.latency import Latency
-from evaluator.scenarios.throughput import Throughput
+from evaluator.scenarios.latency import LatencyScenario
+from evaluator.scenarios.throughput import ThroughputScenario
 from evaluator.sources.rllib.saved import SavedCheckpoint
 
 #: Each repeat ends at whichever comes first, so that a drifting or leaking env stays affordable.
@@ -96,11 +96,14 @@ def _examine(path: Path, options: Options) -> Result:
     checkpoint = SavedCheckpoint.open(path)
     rllib = Target("rllib")
     runs = [
-        RunSpec(make_setup(Latency(), rllib)),
-        RunSpec(make_setup(Latency(), Target("onnx")), whole_episode=True),
+        RunSpec(make_setup(LatencyScenario(), rllib)),
+        RunSpec(make_setup(LatencyScenario(), Target("onnx")), whole_episode=True),
     ]
     if saved_callbacks(checkpoint.training_config):
-        runs += [RunSpec(make_setup(Throughput(), rllib, callbacks)) for callbacks in (False, True)]
+        runs += [
+            RunSpec(make_setup(ThroughputScenario(), rllib, callbacks))
+            for callbacks in (False, True)
+        ]
     named = Named(path, checkpoint, name_of(path))
     (job,) = make_jobs([named], options)
     work = dataclasses.replace(job.work, steps=REPEAT_STEPS, seconds=REPEAT_SECONDS)

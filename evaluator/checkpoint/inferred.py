@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evaluator.checkpoint import layers
-from evaluator.checkpoint.layers import Layer
+from evaluator.checkpoint.layers import SavedLayer
 from evaluator.checkpoint.limits import budget
 from evaluator.checkpoint.spaces import BYTES_PER_FLAT_VALUE, Space, box
 from evaluator.checkpoint.spec import PolicySpec
@@ -85,7 +85,7 @@ def _nameless_model(policy: PolicySpec) -> dict[str, Any]:
     return fitting[0] if len(fitting) == 1 else {}
 
 
-def _stack_frames(policy: PolicySpec, found: list[Layer]) -> None:
+def _stack_frames(policy: PolicySpec, found: list[SavedLayer]) -> None:
     """Around Ray 1.2 to 1.6, the model stacked Atari's frames itself, and the env gave one."""
     if not (found and found[0].is_conv and "num_framestacks" in policy.model_config):
         return
@@ -95,7 +95,7 @@ def _stack_frames(policy: PolicySpec, found: list[Layer]) -> None:
         policy.observation_space = box(0, 255, (*seen.shape[:2], frames), "uint8")
 
 
-def _fill_in_dqn(policy: PolicySpec, found: list[Layer], hiddens: list[int]) -> list[int]:
+def _fill_in_dqn(policy: PolicySpec, found: list[SavedLayer], hiddens: list[int]) -> list[int]:
     """Returns the trunk's sizes. With a head behind it, its output layer is a hidden one."""
     head = [index for index, layer in enumerate(found) if DQN_HIDDEN_LAYER.match(layer.name)]
     policy.config.setdefault("hiddens", [found[index].width for index in head])
@@ -134,7 +134,7 @@ def is_fully_connected(policy: PolicySpec) -> bool:
     return bool(found) and HIDDEN_LAYER.match(found[0].name) is not None
 
 
-def _kernels(found: list[Layer]) -> tuple[Any, ...]:
+def _kernels(found: list[SavedLayer]) -> tuple[Any, ...]:
     """Without the 1x1 convolutions that stand for dense layers at the end."""
     sizes = (layer.weight.shape[2:] for layer in found if layer.is_conv)
     return tuple(size for size in sizes if size != (1, 1))
@@ -164,7 +164,7 @@ def assume_spaces(policy: PolicySpec) -> tuple[Space, Space]:
     return observation.original or observation, action
 
 
-def _observations(policy: PolicySpec, found: list[Layer]) -> Space:
+def _observations(policy: PolicySpec, found: list[SavedLayer]) -> Space:
     inputs = found[0].weight.shape[1]
     if not found[0].is_conv:
         return box(-np.inf, np.inf, (inputs,))
@@ -175,7 +175,7 @@ def _observations(policy: PolicySpec, found: list[Layer]) -> Space:
     return box(0, 1, (height, width, inputs))
 
 
-def _image_size(policy: PolicySpec, found: list[Layer]) -> tuple[int, int]:
+def _image_size(policy: PolicySpec, found: list[SavedLayer]) -> tuple[int, int]:
     """The last convolution covers the whole image, which the others shrink by their strides."""
     filters = policy.model_config.get("conv_filters")
     if not filters:
@@ -197,13 +197,13 @@ def _image_size(policy: PolicySpec, found: list[Layer]) -> tuple[int, int]:
     return last[0] * shrinks[0], last[1] * shrinks[1]
 
 
-def _output(found: list[Layer]) -> Layer:
+def _output(found: list[SavedLayer]) -> SavedLayer:
     """A dueling DQN's state value comes after the layer that scores the actions."""
     scoring = (x for x in found if x.name.startswith(("advantage_module.A", "dense")))
     return next(scoring, found[-1])
 
 
-def _nameless_output(policy: PolicySpec, found: list[Layer]) -> Layer:
+def _nameless_output(policy: PolicySpec, found: list[SavedLayer]) -> SavedLayer:
     config = policy.config
     if policy.family == "SAC":
         model = config.get("policy_model_config") or {}
@@ -213,7 +213,7 @@ def _nameless_output(policy: PolicySpec, found: list[Layer]) -> Layer:
     return max(found[-2:], key=lambda layer: layer.width)  # the other is the value
 
 
-def _actions(policy: PolicySpec, found: list[Layer], width: int) -> Space:
+def _actions(policy: PolicySpec, found: list[SavedLayer], width: int) -> Space:
     if policy.family == "DQN":
         return Space("discrete", choices=width // int(policy.config.get("num_atoms") or 1))
     if (log_std := layers.free_log_std(policy)) is not None:
@@ -223,7 +223,7 @@ def _actions(policy: PolicySpec, found: list[Layer], width: int) -> Space:
     return Space("discrete", choices=width)
 
 
-def _is_continuous(policy: PolicySpec, found: list[Layer], width: int) -> bool:
+def _is_continuous(policy: PolicySpec, found: list[SavedLayer], width: int) -> bool:
     """Mostly nothing tells; the network is the same size either way."""
     shapes = [array.shape for array in policy.weights.values() if array.ndim == 2]
     if policy.family == "SAC":  # its Q-networks then take the action beside the observation

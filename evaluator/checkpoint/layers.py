@@ -28,7 +28,7 @@ TENSORFLOW_LAYER = re.compile(
 
 
 @dataclass(frozen=True)
-class Layer:
+class SavedLayer:
     """A dense or convolutional layer, with its weight in torch's order: outputs, inputs, ..."""
 
     name: str
@@ -57,16 +57,16 @@ def is_nameless(policy: PolicySpec) -> bool:
     return "0" in policy.weights
 
 
-def acting_layers(policy: PolicySpec) -> list[Layer]:
+def acting_layers(policy: PolicySpec) -> list[SavedLayer]:
     """In the order in which they apply, without an LSTM's own weights. Not for nameless ones."""
     return _from_tensorflow(policy) if policy.from_tensorflow else _from_torch(policy)
 
 
-def from_kernel(name: str, kernel: np.ndarray, bias: np.ndarray | None) -> Layer:
-    return Layer(name, kernel.transpose(3, 2, 0, 1) if kernel.ndim == 4 else kernel.T, bias)
+def from_kernel(name: str, kernel: np.ndarray, bias: np.ndarray | None) -> SavedLayer:
+    return SavedLayer(name, kernel.transpose(3, 2, 0, 1) if kernel.ndim == 4 else kernel.T, bias)
 
 
-def nameless_layers(policy: PolicySpec) -> list[Layer]:
+def nameless_layers(policy: PolicySpec) -> list[SavedLayer]:
     """All of them, acting or not, as Keras lists them."""
     arrays = [array for array in policy.weights.values() if array.ndim]
     arrays = arrays[1:] if free_log_std(policy) is not None else arrays
@@ -100,19 +100,19 @@ def lstm_inputs(policy: PolicySpec) -> int:
     return 0
 
 
-def _from_torch(policy: PolicySpec) -> list[Layer]:
+def _from_torch(policy: PolicySpec) -> list[SavedLayer]:
     layers = []
     for part in TORCH_ORDER:
         for name, array in policy.weights.items():
             stem, _, kind = name.removeprefix("action_model.").rpartition(".")
             if stem.startswith(part) and kind in ("weight", "w") and array.ndim > 1:
                 # A noisy layer calls its weight `w`, and keeps the inputs first.
-                layers.append(Layer(stem, array.T if kind == "w" else array, None))
+                layers.append(SavedLayer(stem, array.T if kind == "w" else array, None))
     return layers
 
 
-def _from_tensorflow(policy: PolicySpec) -> list[Layer]:
-    layers: list[Layer] = []
+def _from_tensorflow(policy: PolicySpec) -> list[SavedLayer]:
+    layers: list[SavedLayer] = []
     for name, array in policy.weights.items():
         stem, _, kind = name.rpartition("/")
         if VALUE_HEAD.search(name) or OPTIMIZER_SLOT.search(name) or KERAS_LSTM.search(name):
@@ -135,7 +135,7 @@ def _from_tensorflow(policy: PolicySpec) -> list[Layer]:
 
 
 def _starts_another_network(
-    policy: PolicySpec, stem: str, layer: Layer, before: list[Layer]
+    policy: PolicySpec, stem: str, layer: SavedLayer, before: list[SavedLayer]
 ) -> bool:
     """After the acting network come DQN's and APPO's target copy, and SAC's Q-networks."""
     first = before[0]

@@ -27,7 +27,7 @@ class LimitExceeded(ValueError):
 
 
 @dataclass
-class Budget:
+class Allowance:
     """What is left for one checkpoint."""
 
     values: int = MAX_VALUES
@@ -56,16 +56,16 @@ class Budget:
             raise LimitExceeded(f"it holds more than the limit of {MAX_SPACES:,} spaces")
 
 
-_shared: ContextVar[Budget | None] = ContextVar("budget", default=None)
+_shared: ContextVar[Allowance | None] = ContextVar("budget", default=None)
 
 
-def budget() -> Budget:
+def budget() -> Allowance:
     """The budget of the checkpoint being read. Outside `one_budget`, a new one."""
-    return _shared.get() or Budget()
+    return _shared.get() or Allowance()
 
 
 @contextmanager
-def one_budget() -> Iterator[Budget]:
+def one_budget() -> Iterator[Allowance]:
     """Everything inside shares a budget, which is the enclosing one if there is one."""
     shared = budget()
     token = _shared.set(shared)

@@ -1,6 +1,6 @@
 """The settings in RLlib's config that can change a greedy action. Each is honoured or refused.
 
-tests/test_settings.py goes through the installed RLlib's config, and lists the settings that have
+test_settings.py goes through the installed RLlib's config, and lists the settings that have
 no effect. A setting that neither knows, from another version of Ray, is left alone.
 """
 

@@ -17,17 +17,17 @@ _EPISODES = ("episodes", "explore", "record_actions")
 _WORKERS = ("workers", "envs_per_worker", "address", "oversubscribe", "callbacks")
 SCENARIOS = {
     "latency": ScenarioRow(
-        "evaluator.scenarios.latency:Latency",
+        "evaluator.scenarios.latency:LatencyScenario",
         "Time each action of a policy that plays one env, and each episode.",
         (*_EPISODES, "no_env", "observations", "rate", "deadline_ms", "budget"),
     ),
     "throughput": ScenarioRow(
-        "evaluator.scenarios.throughput:Throughput",
+        "evaluator.scenarios.throughput:ThroughputScenario",
         "Count the steps per second of many envs, played in batches on Ray workers.",
         (*_EPISODES, *_WORKERS),
     ),
     "forward": ScenarioRow(
-        "evaluator.scenarios.forward:Forward",
+        "evaluator.scenarios.forward:ForwardScenario",
         "Time the network alone, by batch size and device.",
         ("observations", "batch_size", "budget"),
     ),

@@ -24,7 +24,12 @@ from evaluator.backends.torch.model import TorchModel
 from evaluator.policy.acting import PLANES, ActingGraph, WholePolicy
 from evaluator.policy.decoder import side_by_side
 from evaluator.policy.lean_policy import LeanPolicy
-from evaluator.policy.transforms import ChannelsLast, Named, ObservationTransform, StackFrames
+from evaluator.policy.transforms import (
+    ChannelsLast,
+    NamedTensors,
+    ObservationTransform,
+    StackFrames,
+)
 
 
 class PolicyGraph(Graph):
@@ -68,7 +73,7 @@ class PolicyGraph(Graph):
 
     def before(self, inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Any]:
         given = dict(zip(self.names, inputs, strict=True))
-        carried: Named = {}
+        carried: NamedTensors = {}
         leaves = [given[name] for name in self.observed]
         for transform in self.transforms:
             leaves = transform.forward(leaves, given, carried)

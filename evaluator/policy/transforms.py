@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from evaluator.backends.engine import PREVIOUS_ACTION, REWARD, Port
 
-Named = dict[str, Tensor]
+NamedTensors = dict[str, Tensor]
 
 
 class ObservationTransform(nn.Module):
@@ -34,7 +34,9 @@ class Flatten(ObservationTransform):
         super().__init__()
         self.choices, self.starts = choices, starts
 
-    def forward(self, leaves: list[Tensor], given: Named, carried: Named) -> list[Tensor]:
+    def forward(
+        self, leaves: list[Tensor], given: NamedTensors, carried: NamedTensors
+    ) -> list[Tensor]:
         columns = []
         for leaf, choices, starts in zip(leaves, self.choices, self.starts, strict=True):
             flat = leaf.unsqueeze(1) if leaf.dim() == 1 else leaf.flatten(1)
@@ -59,7 +61,9 @@ class Normalize(ObservationTransform):
         self.register_buffer("scale", torch.tensor(scale, dtype=torch.float64))
         self.clip = clip
 
-    def forward(self, leaves: list[Tensor], given: Named, carried: Named) -> list[Tensor]:
+    def forward(
+        self, leaves: list[Tensor], given: NamedTensors, carried: NamedTensors
+    ) -> list[Tensor]:
         (leaf,) = leaves
         scaled = ((leaf.double() - self.mean) / self.scale).float()
         return [scaled.clamp(-self.clip, self.clip) if self.clip else scaled]
@@ -73,7 +77,9 @@ class StackFrames(ObservationTransform):
         self.frames = frames
         self.ports = [Port("state.frames", (*frame.shape[:-1], frames - 1), frame.dtype)]
 
-    def forward(self, leaves: list[Tensor], given: Named, carried: Named) -> list[Tensor]:
+    def forward(
+        self, leaves: list[Tensor], given: NamedTensors, carried: NamedTensors
+    ) -> list[Tensor]:
         stacked = torch.cat([given["state.frames"], leaves[0]], -1)
         carried["state.frames"] = stacked[..., 1:]
         return [stacked]
@@ -82,7 +88,9 @@ class StackFrames(ObservationTransform):
 class ChannelsLast(ObservationTransform):
     """For frames that the host stacks in planes. It cancels out with a network's own transpose."""
 
-    def forward(self, leaves: list[Tensor], given: Named, carried: Named) -> list[Tensor]:
+    def forward(
+        self, leaves: list[Tensor], given: NamedTensors, carried: NamedTensors
+    ) -> list[Tensor]:
         return [leaves[0].permute(0, 2, 3, 1)]
 
 
@@ -100,7 +108,9 @@ class History(ObservationTransform):
         ]
         self.ports = [port for needed, port in ports if needed]
 
-    def forward(self, leaves: list[Tensor], given: Named, carried: Named) -> list[Tensor]:
+    def forward(
+        self, leaves: list[Tensor], given: NamedTensors, carried: NamedTensors
+    ) -> list[Tensor]:
         newest = {}
         if self.actions:
             newest["state.actions"] = one_hot(given[PREVIOUS_ACTION], self.choices)

@@ -19,13 +19,13 @@ from evaluator.profiling.layers import BETWEEN_LAYERS, LayerTimes, passes_for
 from evaluator.profiling.onnx_counts import LAYERS, count_nodes
 from evaluator.result.profile import Layer
 
-Feed = Mapping[str, np.ndarray]
+NamedInputs = Mapping[str, np.ndarray]
 #: The profiler writes about a kilobyte for each node in each pass.
 MAX_EVENTS = 40_000
 TAG = re.compile(r"@(\d+)@")
 
 
-def profile_onnx(data: bytes, feeds: Sequence[Feed], rows: int = 1) -> LayerTimes:
+def profile_onnx(data: bytes, feeds: Sequence[NamedInputs], rows: int = 1) -> LayerTimes:
     """`feeds` are batches of `rows` observations, to cycle through."""
     model = onnx.load_from_string(data)
     nodes, counts = model.graph.node, count_nodes(model, feeds[0], rows)
@@ -59,7 +59,7 @@ def _layer_name(node: Any, position: int) -> str:
 
 
 def _node_times(
-    model: Any, feeds: Sequence[Feed], rows: int
+    model: Any, feeds: Sequence[NamedInputs], rows: int
 ) -> tuple[dict[int | None, float], float]:
     """Microseconds by node, with None for the runtime's own nodes; and for an unprofiled pass."""
     tagged = _tagged(model)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-Call = Callable[..., Any]
+Method = Callable[..., Any]
 #: The slowest calls are mostly the moments when the system ran something else.
 SLOWEST_SHARE = 0.02
 
@@ -19,10 +19,10 @@ class OwnTimer:
         #: For each call under way, the time of the calls inside it so far.
         self._inside = [0]
 
-    def timed(self, call: Call, key: Hashable) -> Call:
+    def timed(self, call: Method, key: Hashable) -> Method:
         return self.timed_by(call, lambda _: key)
 
-    def timed_by(self, call: Call, key_of: Callable[[Sequence[Any]], Hashable]) -> Call:
+    def timed_by(self, call: Method, key_of: Callable[[Sequence[Any]], Hashable]) -> Method:
         """`key_of` is given the call's positional arguments."""
         inside, clock = self._inside, time.perf_counter_ns
 
@@ -39,7 +39,7 @@ class OwnTimer:
 
         return timed_call
 
-    def uncounted(self, call: Call) -> Call:
+    def uncounted(self, call: Method) -> Method:
         """Whatever is timed inside `call` is thrown away."""
 
         def call_aside(*args: Any, **kwargs: Any) -> Any:

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import flop_registry
 
 from evaluator.backends.torch.graph import Graph
 from evaluator.profiling.counts import Counts
-from evaluator.profiling.own_time import Call
+from evaluator.profiling.own_time import Method
 from evaluator.system.private_names import TORCH
 from evaluator.system.replacing import replaced
 
@@ -78,7 +78,7 @@ class _Watcher(TorchDispatchMode):
         """Otherwise torch imports its compiler, which takes seconds, only to switch it off."""
         return False
 
-    def around(self, forward: Call, name: str) -> Call:
+    def around(self, forward: Method, name: str) -> Method:
         def watched(*args: Any, **kwargs: Any) -> Any:
             counts = self.layers.setdefault(name, Counts())
             self._running.append(name)

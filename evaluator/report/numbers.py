@@ -6,7 +6,7 @@ from evaluator.analysis.stats import WIDEST_INTERVAL
 from evaluator.result.model import Comparison, Interval, MeanReturn, Speedup
 
 MAX_DIGITS, PLAIN_DIGITS = 4, 3
-Estimate = Interval | Speedup | Comparison
+HasInterval = Interval | Speedup | Comparison
 
 
 def _place(value: float, digits: int) -> int:
@@ -28,7 +28,7 @@ def exact(value: float) -> str:
     return f"{value:,.0f}" if float(value).is_integer() else figure(value, MAX_DIGITS)
 
 
-def ends(value: float, interval: Estimate | None) -> tuple[float, float] | None:
+def ends(value: float, interval: HasInterval | None) -> tuple[float, float] | None:
     """The interval to show around a figure, if it has one that says something.
 
     Saved results may hold an interval of two repeats that spans many powers of ten, or one that
@@ -42,7 +42,7 @@ def ends(value: float, interval: Estimate | None) -> tuple[float, float] | None:
     return min(interval.low, value), max(interval.high, value)
 
 
-def with_interval(value: float | None, interval: Estimate | None, unit: str = "") -> str:
+def with_interval(value: float | None, interval: HasInterval | None, unit: str = "") -> str:
     if value is None:
         return "-"
     if not (shown := ends(value, interval)):

@@ -19,7 +19,7 @@ from evaluator.scenarios.scenario import Layout, Scenario
 from evaluator.sources.job import Subject
 
 
-class Forward(Scenario):
+class ForwardScenario(Scenario):
     name = "forward"
     subject = Subject.NETWORK
     backends = ("torch", "onnx")

@@ -13,7 +13,7 @@ from evaluator.result.names import measured
 from evaluator.scenarios.scenario import Layout, Scenario
 
 
-class Latency(Scenario):
+class LatencyScenario(Scenario):
     name = "latency"
 
     def layouts(self, options: Options) -> list[Layout]:

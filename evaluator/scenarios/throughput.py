@@ -19,7 +19,7 @@ from evaluator.scenarios.scenario import Layout, Scenario
 from evaluator.system.cores import too_many_workers, usable_cores
 
 
-class Throughput(Scenario):
+class ThroughputScenario(Scenario):
     """Its headline figure is the steps per second of the whole loop, env time included."""
 
     name = "throughput"

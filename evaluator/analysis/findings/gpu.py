@@ -14,7 +14,7 @@ from evaluator.result.names import yardstick_of
 from evaluator.result.yardstick import Yardstick
 
 #: One batch size's evidence.
-Entry = dict[str, Any]
+SizeEvidence = dict[str, Any]
 
 
 @rule("gpu-verdict", Severity.LIMIT, each=True)
@@ -58,7 +58,7 @@ def _best_pairs(runs: Sequence[Run]) -> list[tuple[Run, Run]]:
     return pairs
 
 
-def _entry(cpu: Run, gpu: Run, yardstick: Yardstick) -> Entry:
+def _entry(cpu: Run, gpu: Run, yardstick: Yardstick) -> SizeEvidence:
     speedup = ratios.speedup(cpu, gpu)
     assert speedup
     entry = {"batch_size": cpu.batch_size, **speedup.model_dump()}
@@ -72,7 +72,7 @@ def _settings(run: Run) -> str:
     return f"{run.backend} {run.device} {run.precision}, {counted(run.threads, 'thread')}"
 
 
-def _wins_from(sizes: Sequence[Entry]) -> int | None:
+def _wins_from(sizes: Sequence[SizeEvidence]) -> int | None:
     wins_from = None
     for entry in reversed(sizes):
         if not (entry["low"] and entry["low"] > 1):
@@ -81,7 +81,7 @@ def _wins_from(sizes: Sequence[Entry]) -> int | None:
     return wins_from
 
 
-def _message(sizes: Sequence[Entry], wins_from: int | None, yardstick: Yardstick) -> str:
+def _message(sizes: Sequence[SizeEvidence], wins_from: int | None, yardstick: Yardstick) -> str:
     by_pair: dict[str, list[str]] = defaultdict(list)
     for entry in sizes:
         pair = f"{entry['gpu']} over {entry['cpu']}"

@@ -33,7 +33,7 @@ PREAMBLE = """\
 
 
 @dataclass(frozen=True)
-class Source:
+class CSource:
     """Defines `evaluate(rows, inputs..., outputs...)`, for at most MAX_ROWS rows."""
 
     code: str
@@ -41,7 +41,7 @@ class Source:
     stack_bytes: int
 
 
-def write_source(program: Program, max_rows: int) -> Source:
+def write_source(program: Program, max_rows: int) -> CSource:
     """MAX_ROWS is `max_rows`, or fewer if their arrays would not fit on the stack."""
     statements = _needed(program)
     body = "\n".join(statement.code for statement in statements)
@@ -72,7 +72,7 @@ def write_source(program: Program, max_rows: int) -> Source:
         *(table(name, values) for name, values in program.tables.items() if name in used),
         signature + "\n{\n" + textwrap.indent("\n".join(lines), "    ") + "\n}\n",
     ]
-    return Source("\n".join(sections), row_bytes * max_rows)
+    return CSource("\n".join(sections), row_bytes * max_rows)
 
 
 def _needed(program: Program) -> list[Statement]:

@@ -16,7 +16,7 @@ from evaluator.backends.engine import Target
 from evaluator.backends.onnx.engine import onnx_engines
 from evaluator.messages.errors import Unsupported, summarize
 
-Feed = dict[str, np.ndarray]
+CalibrationBatch = dict[str, np.ndarray]
 
 DENSE_LAYERS = ("Conv", "Gemm", "MatMul")
 LAYERS = (*DENSE_LAYERS, "ConvTranspose", "LSTM", "GRU", "RNN")
@@ -37,7 +37,7 @@ def onnx_at(model: Model, precision: str, calibration: Calibration | None = None
     return to_fp16(exact) if precision == "fp16" else exact
 
 
-def to_int8(model: bytes, feeds: Iterable[Feed]) -> bytes:
+def to_int8(model: bytes, feeds: Iterable[CalibrationBatch]) -> bytes:
     """Static quantization of the convolutions and dense layers, calibrated on `feeds`."""
     from onnxruntime import quantization
 

@@ -15,7 +15,7 @@ from evaluator.backends.gpu.replay_check import first_faithful
 from evaluator.backends.torch.engine import TorchEngine
 from evaluator.backends.torch.graph import Graph
 
-Step = Callable[[], None]
+Launch = Callable[[], None]
 #: Every CUDA graph of this process that has not been freed yet.
 _GRAPHS: "weakref.WeakSet[torch.cuda.CUDAGraph]" = weakref.WeakSet()
 
@@ -78,7 +78,7 @@ class CapturedEngine(TorchEngine):
     def _after(self) -> None:
         self._results = self._graph.after(self._computed, self._context)
 
-    def _record(self, step: Step) -> Step:
+    def _record(self, step: Launch) -> Launch:
         recorded = torch.cuda.CUDAGraph()
         self._graphs.append(recorded)
         _GRAPHS.add(recorded)

@@ -14,7 +14,7 @@ from evaluator.report.document import WITH_INTERVAL, Table
 NARROWEST = 16
 
 
-class Space(NamedTuple):
+class Room(NamedTuple):
     """The room for a table, in the widths of a digit."""
 
     width: float
@@ -31,7 +31,7 @@ def column_widths(table: Table) -> list[int]:
     return [max(map(len, cells)) for cells in zip(table.headers, *table.rows, strict=True)]
 
 
-def fitted(table: Table, space: Space) -> list[Table]:
+def fitted(table: Table, space: Room) -> list[Table]:
     """The table as it is; or else with each row on several lines; or else in parts."""
     table = replace(table, rows=[list(map(printable, row)) for row in table.rows])
     if table.labels == len(table.headers):
@@ -73,7 +73,7 @@ def _stacked(table: Table, break_names: bool) -> Table:
     return replace(table, rows=rows)
 
 
-def _wrapped(table: Table, space: Space) -> Table:
+def _wrapped(table: Table, space: Room) -> Table:
     """The widest text columns go on in further rows."""
     widths = column_widths(table)
     for _ in range(math.ceil(space.taken_by(table) - space.width)):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from evaluator.messages.text import printable
 from evaluator.report.document import Block, Bullets, Heading, Table, slug
-from evaluator.report.formats.fitting import Space, continued, fitted
+from evaluator.report.formats.fitting import Room, continued, fitted
 
 SPECIAL = {
     "\\": r"\textbackslash{}",
@@ -59,7 +59,7 @@ def _text_width(text: str) -> float:
 
 
 def _pages(table: Table) -> Iterator[Table]:
-    for part in fitted(table, Space(PAGE_DIGITS, 1.4, _text_width)):
+    for part in fitted(table, Room(PAGE_DIGITS, 1.4, _text_width)):
         pages: list[list[list[str]]] = [[]]
         for row in part.rows:
             goes_on = all(cell[:1] in ("", "(") for cell in row[1:])  # the row above

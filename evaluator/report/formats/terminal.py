@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from evaluator.messages.text import printable
 from evaluator.report.document import Answer, Block, Bullets, Heading, Table
-from evaluator.report.formats.fitting import Space, column_widths, fitted
+from evaluator.report.formats.fitting import Room, column_widths, fitted
 
 WIDTH, GAP = 100, 2
-TERMINAL = Space(WIDTH, GAP)
+TERMINAL = Room(WIDTH, GAP)
 
 
 def _wrapped(text: str, first: str = "") -> str:

@@ -63,7 +63,6 @@ class FileGraph:
 
 
 def read_graph(path: Path) -> FileGraph:
-
     if not path.exists():
         raise BadInput(f"{path} does not exist.", "Check the path.")
     data = read_file(path, MAX_BYTES, COPY_AGAIN, "Time a smaller network.")

@@ -6,10 +6,10 @@ from typing import Any
 from evaluator.measure.heartbeat import FORWARD, OTHER, PHASE, POSTPROCESS
 from evaluator.measure.ledger import Ledger
 
-Call = Callable[..., Any]
+Stage = Callable[..., Any]
 
 
-def waiting(call: Call, wait: Callable[[], None] | None) -> Call:
+def waiting(call: Stage, wait: Callable[[], None] | None) -> Stage:
     """RLlib never waits for the GPU, so its work would be booked to whatever comes next."""
     if wait is None:
         return call
@@ -49,7 +49,7 @@ class PhaseTimer:
         self._phase = ledger.cells[PHASE] = phase
         return ended
 
-    def timed(self, call: Call, phase: int) -> Call:
+    def timed(self, call: Stage, phase: int) -> Stage:
         def timed_call(*args: Any, **kwargs: Any) -> Any:
             outer = self.switch(phase)
             result = call(*args, **kwargs)
@@ -58,7 +58,7 @@ class PhaseTimer:
 
         return timed_call
 
-    def network(self, call: Call) -> Call:
+    def network(self, call: Stage) -> Stage:
         """For a network deep inside a timed call: whatever follows it there is postprocessing."""
         wait = self.wait
 
@@ -77,7 +77,7 @@ class PhaseTimer:
 
         return timed_call
 
-    def for_policy(self, call: Call, policy: str, agents: Callable[[Any], int]) -> Call:
+    def for_policy(self, call: Stage, policy: str, agents: Callable[[Any], int]) -> Stage:
         """Also books the forward time inside `call` to one policy of a multi-agent batch."""
 
         def call_then_book(batch: Any, **kwargs: Any) -> Any:

@@ -15,7 +15,7 @@ from evaluator.measure.loops import Play
 from evaluator.policy.finite import check_rllib_outputs
 from evaluator.sources.rllib.agent_mapping import AgentMapping
 from evaluator.sources.rllib.new_stack.episodes import env_spaces
-from evaluator.sources.rllib.phase_timer import Call, PhaseTimer
+from evaluator.sources.rllib.phase_timer import PhaseTimer, Stage
 
 #: Batches between two looks at the network's outputs. Every batch would slow the sampler down.
 CHECK_EVERY = 16
@@ -25,7 +25,7 @@ class WorkDone(BaseException):
     """Stops a sampler at the exact step. Not an Exception, which RLlib would catch."""
 
 
-def intercept(instance: Any, wrap: Callable[[Call], Call]) -> None:
+def intercept(instance: Any, wrap: Callable[[Stage], Stage]) -> None:
     """Wrap the calls to one callable object, which stays an instance of its class."""
     cls = type(instance)
     instance.__class__ = type(cls.__name__, (cls,), {"__call__": wrap(cls.__call__)})
@@ -59,7 +59,7 @@ class SamplerHooks:
 
         return play
 
-    def opening(self, call: Call) -> Call:
+    def opening(self, call: Stage) -> Stage:
         """For the preprocessing that a batch starts with: the place to flush, and to stop."""
         timed = self.timer.timed(call, PREPROCESS)
 
@@ -77,7 +77,7 @@ class SamplerHooks:
 
         return check_then_call
 
-    def closing(self, call: Call, outputs_of: Callable[[Any, Any], Any]) -> Call:
+    def closing(self, call: Stage, outputs_of: Callable[[Any, Any], Any]) -> Stage:
         """For the postprocessing that a batch ends with.
 
         `outputs_of` finds the network's outputs in the call's keyword arguments or its result.

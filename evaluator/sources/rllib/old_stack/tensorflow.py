@@ -8,7 +8,7 @@ from ray.rllib.models.torch.visionnet import VisionNetwork
 from ray.rllib.models.utils import get_activation_fn
 
 from evaluator.checkpoint import layers
-from evaluator.checkpoint.layers import TORCH_ORDER, Layer, not_standard
+from evaluator.checkpoint.layers import TORCH_ORDER, SavedLayer, not_standard
 from evaluator.checkpoint.spec import PolicySpec
 from evaluator.checkpoint.weights import is_acting
 from evaluator.system import ray_internals
@@ -65,7 +65,7 @@ def _lstm(spec: PolicySpec) -> dict[str, np.ndarray]:
     }
 
 
-def _nameless(spec: PolicySpec, targets: list[str]) -> list[Layer]:
+def _nameless(spec: PolicySpec, targets: list[str]) -> list[SavedLayer]:
     """Keras lists layers by falling distance from the outputs, the policy's first among equals."""
     saved, count = layers.nameless_layers(spec), len(targets)
     if spec.family == "SAC":

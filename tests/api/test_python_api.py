@@ -7,7 +7,7 @@ import threading
 
 import gymnasium as gym
 import pytest
-from helpers import CORPUS, TESTS, case_input, open_worker, play
+from helpers import CORPUS, SUPPORT, TESTS, case_input, open_worker, play
 
 import evaluator
 import rleval
@@ -21,7 +21,7 @@ CARTPOLE = CORPUS / "new_ppo_cartpole/checkpoint"
 @pytest.mark.slow
 def test_a_script_times_its_own_algorithm_and_env():
     with tempfile.TemporaryDirectory() as scratch:
-        script = [sys.executable, TESTS / "notebook_script.py", scratch]
+        script = [sys.executable, SUPPORT / "notebook_script.py", scratch]
         done = subprocess.run(script, capture_output=True, text=True, timeout=400)
     printed = [line for line in done.stdout.splitlines() if line.startswith("result")]
     assert printed == ["result DataFrame PPO 7.0", "result DataFrame a b c 9.0 9.0 9.0"], (

@@ -8,7 +8,7 @@ import tempfile
 from unittest import mock
 
 import pytest
-from helpers import CORPUS, EXAMPLES, TESTS, invoke, invoke_json
+from helpers import CORPUS, EXAMPLES, SUPPORT, invoke, invoke_json
 
 from evaluator.options.declarations import read_options
 from evaluator.runner.driver import DriverConnection
@@ -43,7 +43,7 @@ def test_workers_on_two_nodes_get_the_weights_and_the_users_code(tmp_path):
     with (
         tempfile.TemporaryDirectory() as scratch,
         subprocess.Popen(
-            [sys.executable, TESTS / "two_nodes.py"],
+            [sys.executable, SUPPORT / "two_nodes.py"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -6,7 +6,16 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from helpers import CORPUS, TESTS, InProcess, assert_same_actions, case_input, job_for, play
+from helpers import (
+    CORPUS,
+    SUPPORT,
+    TESTS,
+    InProcess,
+    assert_same_actions,
+    case_input,
+    job_for,
+    play,
+)
 from simulated_gpu import SIMULATED_BACKENDS, simulated_gpu
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -211,7 +220,7 @@ def test_a_missing_cudnn_is_named_before_any_network_runs():
 
 @pytest.fixture
 def gpu_in_workers(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", f"{TESTS}:{TESTS.parent}")
+    monkeypatch.setenv("PYTHONPATH", f"{SUPPORT}:{TESTS.parent}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     with mock.patch.dict(BACKENDS, SIMULATED_BACKENDS):
         yield

@@ -28,7 +28,8 @@ from evaluator.runner.worker import Worker
 from evaluator.sources.job import Seat, Subject
 from evaluator.sources.saved import open_saved
 
-TESTS = Path(__file__).parent
+SUPPORT = Path(__file__).parent
+TESTS = SUPPORT.parent
 CORPUS, EXAMPLES = TESTS / "corpus", TESTS.parent / "checkpoints"
 KNOWN = [CORPUS / "known_cost/checkpoint", "--import", CORPUS / "known_cost/user_code.py"]
 RLEVAL = [sys.executable, "-P", "-m", "evaluator"]
@@ -83,7 +84,7 @@ def case_input(case):
     if (folder / "user_code.py").exists():
         options["imports"] = folder / "user_code.py"
     if facts["env"].startswith("Toy"):
-        options["imports"] = TESTS / "toy_envs.py"
+        options["imports"] = SUPPORT / "toy_envs.py"
     if case in ("new_main_classes", "new_multi_agent"):
         options["trust"] = True
         if sys.version_info[:2] != (3, 11):

@@ -19,7 +19,7 @@ from evaluator.backends.engine import Target
 from evaluator.measure.heartbeat import Position
 from evaluator.options.declarations import read_options
 from evaluator.runner.supervision import Watch
-from evaluator.scenarios.latency import Latency
+from evaluator.scenarios.latency import LatencyScenario
 
 #: A bundle in this env needs neither torch nor RLlib, so its workers start in a moment.
 BUNDLE = TESTS / "saved/bundle-1"
@@ -178,7 +178,7 @@ def test_an_env_that_hangs_in_its_constructor_is_named(marked):
 @pytest.mark.parametrize(("starting", "stalled"), [(True, False), (False, True)])
 def test_the_stall_timeout_holds_between_repeats(starting, stalled):
     options = read_options("latency", {"stall_timeout": 0.01})
-    watch = Watch(0, make_setup(Latency(), Target("onnx")), options)
+    watch = Watch(0, make_setup(LatencyScenario(), Target("onnx")), options)
     watch.restart(starting)
     time.sleep(0.02)
     assert watch.has_stalled(Position()) == stalled

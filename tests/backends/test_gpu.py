@@ -9,7 +9,7 @@ from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
 
 pytestmark = pytest.mark.gpu
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 MLP = TESTS / "saved/bundle-1"
 BUNDLES = [MLP, *(TESTS / "gpu-bundles" / name for name in ("lstm", "old-stack", "conv"))]
 

@@ -17,7 +17,7 @@ from ray.rllib.evaluation.rollout_worker import RolloutWorker
 from evaluator.measure.timed_env import as_json
 from evaluator.sources.rllib.old_stack.policy import _plain_lstm_sizes
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parents[1] / "cases"
 LAB_ENVS = CASES / "acting/lab_envs.py"
 sys.path.insert(0, str(LAB_ENVS.parent))
 import lab_envs  # noqa: E402

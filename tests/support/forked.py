@@ -19,7 +19,7 @@ from evaluator.runner.serve import serve
 from evaluator.system.offline import MULTI_NODE
 
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["tests.preloaded"])
+SERVER.set_forkserver_preload(["tests.support.preloaded"])
 #: Ray reads its token when it is imported, so all that the server forks must keep the server's.
 TOKEN = {"RAY_AUTH_TOKEN": os.environ["RAY_AUTH_TOKEN"]}
 

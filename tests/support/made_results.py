@@ -49,3 +49,11 @@ def several(mode="latency", **given):
         for backend, factor in (("rllib", 8), ("onnx", 1))
     ]
     return made(*logs, **given)
+
+
+def without_newer_fields(loaded, saved):
+    if isinstance(saved, dict):
+        return {key: without_newer_fields(loaded[key], value) for key, value in saved.items()}
+    if isinstance(saved, list):
+        return [without_newer_fields(*pair) for pair in zip(loaded, saved, strict=True)]
+    return loaded

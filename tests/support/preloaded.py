@@ -20,7 +20,7 @@ MODULES = [
     "evaluator.profiling.torch_counts",
     "torch._dynamo",
     "torch.onnx",
-    "tests.quick_stack",
+    "tests.support.quick_stack",
 ]
 
 with without_collecting():

@@ -7,7 +7,7 @@ import pytest
 from helpers import (
     CORPUS,
     EXAMPLES,
-    TESTS,
+    SUPPORT,
     assert_same_actions,
     case_input,
     expected,
@@ -21,7 +21,7 @@ from evaluator.checkpoint.spec import ConnectorSpec
 from evaluator.checkpoint.stubs import Ref
 from evaluator.sources.rllib import saved
 
-EXTRA = TESTS / "extra_code.py"
+EXTRA = SUPPORT / "extra_code.py"
 
 
 def worker_for(case, mode="latency", backend="onnx", **options):

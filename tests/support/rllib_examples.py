@@ -1,6 +1,6 @@
 """Train each of RLlib's example RLModules and connectors for one iteration, and play it back.
 
-    .venv/bin/python tests/rllib_examples.py [NAME...]
+    .venv/bin/python tests/support/rllib_examples.py [NAME...]
 
 On every path, an example must give the actions of RLlib's own sampler, or be refused by name.
 It takes a few minutes, so it is no part of scripts/test. Run it after a change of Ray.

@@ -172,3 +172,26 @@ def test_one_whole_number_that_differs_fails_the_check(tmp_path):
     always_zero = SimpleNamespace(batch=1, run=lambda _: [np.zeros(1, np.int64)])
     with pytest.raises(RlevalError, match="computes other outputs"):
         check_without_answers(always_zero, recording, Target("c"))
+
+
+@pytest.mark.slow
+def test_latency_says_whether_a_file_holds_a_rate(tmp_path):
+    path = saved(tmp_path, "(float[N,3] x, float[N,2] h) => (float[N,3] y) {y = Tanh(x)}")
+    np.savez(tmp_path / "log.npz", obs=np.ones((9, 3)))
+    flags = {"observations": tmp_path / "log.npz", "steps": 20, "repeats": 2, "rate": 200}
+    result = evaluator.latency(path, budget="p50=1s", **flags)
+    (run,) = result.runs
+    assert (run.backend, run.env, run.steps, run.deadline.ticks) == ("onnx", None, 40, 40)
+    assert (run.budget.of, run.budget.met, result.best) == ("response", True, 0)
+    assert run.wall_s >= 2 * 19 / 200 and run.agreement is None
+    assert "lacks h" in next(f.message for f in result.findings if f.code == "synthetic-inputs")
+    with pytest.raises(evaluator.RunFailed, match="No run is shown to meet"):
+        evaluator.latency(path, no_env=True, budget="p50=0.001us", steps=20, repeats=2)
+
+
+@pytest.mark.slow
+def test_latency_counts_one_call_of_a_fixed_shape_as_one_step():
+    result = evaluator.latency(OWN, no_env=True, steps=8, repeats=1)
+    (run,) = result.runs
+    assert (run.steps, run.latency_us["action"].n) == (8, 8)
+    assert "guessed-batch" in [finding.code for finding in result.findings]

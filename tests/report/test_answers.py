@@ -17,7 +17,7 @@ from evaluator.report import views
 from evaluator.report.document import WITH_INTERVAL, Table
 from evaluator.report.formats import csv as tidy
 from evaluator.report.formats import html as page
-from evaluator.report.formats.fitting import Space, fitted
+from evaluator.report.formats.fitting import Room, fitted
 from evaluator.report.numbers import with_interval
 from evaluator.report.plots import figures as plots
 from evaluator.result.model import Agreement, Finding, Interval, MeanReturn, to_json
@@ -128,7 +128,7 @@ def test_fitting_a_table_loses_no_cell():
     for _ in range(100):
         count, label = rng.randint(1, 12), "x" * rng.randint(1, 150)
         cells = [f"{i}{'0' * rng.randint(1, 9)} ({i}1-{i}2)" for i in range(1, count + 1)]
-        parts = fitted(Table("T", ["run", *["p"] * count], [[label, *cells]]), Space(80, 2))
+        parts = fitted(Table("T", ["run", *["p"] * count], [[label, *cells]]), Room(80, 2))
         rows = [row for part in parts for row in part.rows]
         assert all(len("  ".join(row)) <= 80 for row in rows)
         assert "".join(row[0] for row in parts[0].rows) == label

@@ -8,6 +8,7 @@ import subprocess
 import pandas as pd
 import pytest
 from helpers import TESTS
+from made_results import without_newer_fields
 
 import evaluator
 from evaluator import BadInput
@@ -32,14 +33,6 @@ def nasty():
         for finding in result.findings:
             finding.message = NASTY
     return results
-
-
-def without_newer_fields(loaded, saved):
-    if isinstance(saved, dict):
-        return {key: without_newer_fields(loaded[key], value) for key, value in saved.items()}
-    if isinstance(saved, list):
-        return [without_newer_fields(*pair) for pair in zip(loaded, saved, strict=True)]
-    return loaded
 
 
 @pytest.mark.parametrize("file", SAVED, ids=lambda file: file.stem)

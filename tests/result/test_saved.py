@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from helpers import CORPUS, TESTS, invoke, open_worker, play
-from test_reports import without_newer_fields
+from made_results import without_newer_fields
 
 import evaluator
 from evaluator.api.studying import command as studies

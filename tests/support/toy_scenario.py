@@ -1,0 +1,27 @@
+"""A whole scenario: a squad of four envs that gets its actions in one call."""
+
+from evaluator.pipeline.policy_loop import policy_loop
+from evaluator.report import answers, side_by_side, tables
+from evaluator.report.view import View
+from evaluator.scenarios.scenario import Layout, Scenario
+
+
+class Squad(Scenario):
+    name = "squad"
+    backends = ("onnx",)
+    call = "squad's actions"
+
+    def layouts(self, options):
+        return [Layout(size=4)]
+
+    def build_loop(self, pipeline, size):
+        built = policy_loop(pipeline, size)
+        built.replayer = None  # a replay has one env
+        return built
+
+    def answer(self, result):
+        return [f"A squad waits {self.headline(result.runs[0]).value:.0f} us for its actions."]
+
+    def view(self):
+        shown = [side_by_side.comparisons, tables.distribution, tables.phases]
+        return View.of_tables(answers.answer, shown, shown, plots=("phases",))

@@ -140,7 +140,8 @@ def _bounds(run: Run, statistic: str) -> tuple[float, float]:
 
     name = _judged_time(run)
     times = run.distributions[name]
-    fastest, slowest = times.min_ns / 1e3, times.max_ns / 1e3
+    fastest = times.min_ns / 1e3
+    slowest = times.max_ns / 1e3
     if statistic == "max":
         return slowest, slowest
     by_repeat = [getattr(repeat, f"{name}_us") for repeat in run.repeats if repeat.complete]
@@ -174,7 +175,8 @@ def budget_unknown(result: Result) -> Iterator[Found]:
     for name, run in zip(run_names(result.runs), result.runs, strict=True):
         if (budget := run.budget) and budget.met is None and run.steps:
             if budget.upper_us is None:
-                needed, calls = NEEDED_CALLS[budget.statistic], run.latency_us["action"].n
+                needed = NEEDED_CALLS[budget.statistic]
+                calls = run.latency_us["action"].n
                 limit = "--episodes" if "episodes" in result.flags else "--steps"
                 why = f"takes {needed} actions, and there were {calls}. Leave out or raise {limit}"
             else:
@@ -190,7 +192,8 @@ def policies_add_up(result: Result) -> Iterator[Found]:
             continue
         budgets = [run.budget.each_limit for run in choice.runs if run.budget]
         for of_each_policy in zip(*budgets, strict=True):
-            limit, total = of_each_policy[0], sum(each.upper_us or 0 for each in of_each_policy)
+            limit = of_each_policy[0]
+            total = sum(each.upper_us or 0 for each in of_each_policy)
             if total > limit.limit_us:
                 yield Found(
                     f"Each policy of {choice.candidate.label} meets the budget by itself. If they "

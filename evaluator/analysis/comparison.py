@@ -57,7 +57,8 @@ def compare_results(base: Result, new: Result, options: Options) -> tuple[Result
 
 def _names(base: Result, new: Result) -> dict[int, str]:
     """By the run's identity. Labels tell policies apart only where a result has several."""
-    runs, several = [*base.runs, *new.runs], max(len(base.checkpoints), len(new.checkpoints)) > 1
+    runs = [*base.runs, *new.runs]
+    several = max(len(base.checkpoints), len(new.checkpoints)) > 1
     names = run_names(runs, without=() if several else ("label",))
     return dict(zip(map(id, runs), names, strict=True))
 
@@ -134,7 +135,8 @@ def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[Diffe
         }
         return {f"{group} {k}": v for group, entries in groups.items() for k, v in entries.items()}
 
-    before, after = facts(base, pair[0]), facts(new, pair[1])
+    before = facts(base, pair[0])
+    after = facts(new, pair[1])
     return [
         {"what": key, "base": before.get(key), "new": after.get(key)}
         for key in before | after

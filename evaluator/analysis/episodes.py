@@ -84,7 +84,8 @@ def share_alike(first: RunLog, second: RunLog) -> float | None:
     for mine, theirs in zip(_kept_actions(first), _kept_actions(second), strict=True):
         for index in mine.keys() & theirs.keys():
             steps, width = map(min, mine[index].shape, theirs[index].shape)
-            a, b = mine[index][:steps, :width], theirs[index][:steps, :width]
+            a = mine[index][:steps, :width]
+            b = theirs[index][:steps, :width]
             whole = np.array_equal(a, a.round()) and np.array_equal(b, b.round())
             tolerance = 0 if whole else SAME_ACTION * np.maximum(np.abs(a).max(0), 1)
             same += int((np.abs(a - b) <= tolerance).all(1).sum())

@@ -35,7 +35,8 @@ class Gate:
         return gate
 
     def _judge(self, each: Comparison) -> GateOutcome:
-        allowed, machine = 1 + self.limit / 100, each.machine_explains or 1.0
+        allowed = 1 + self.limit / 100
+        machine = each.machine_explains or 1.0
         if each.low is None or each.high is None:
             why = "has too few repeats for an interval, or too uneven ones"
         elif each.low > allowed * max(1, machine):

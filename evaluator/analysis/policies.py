@@ -33,19 +33,25 @@ def set_against_first(result: Result, compare: Compare, baseline: str | None = N
     """
     every = candidates(result)
     if len(every) == 1:  # there is no other checkpoint, so its policies are set side by side
-        every, baseline = by_label(result), None
+        every = by_label(result)
+        baseline = None
     first = next((each for each in every if each.label == baseline), every[0])
     places = {id(run): place for place, run in enumerate(result.runs)}
-    names, unjudged = run_names(result.runs), []
-    for later in (each for each in every if each is not first):
+    names = run_names(result.runs)
+    unjudged = []
+    for later in every:
+        if later is first:
+            continue
         pairing = pair_runs(first, later)
         for base, new in pairing.pairs:
             comparison = compare(base, new)
             if isinstance(comparison, str):
                 unjudged.append(comparison)
                 continue
-            comparison.base_run, comparison.new_run = places[id(base)], places[id(new)]
-            comparison.base, comparison.new = names[places[id(base)]], names[places[id(new)]]
+            comparison.base_run = places[id(base)]
+            comparison.new_run = places[id(new)]
+            comparison.base = names[places[id(base)]]
+            comparison.new = names[places[id(new)]]
             result.comparisons.append(comparison)
         for run in pairing.without_partner:
             other = later if any(run is own for own in first.runs) else first

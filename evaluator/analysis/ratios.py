@@ -20,9 +20,10 @@ def figures(run: Run, metric: str = "p50") -> list[float]:
         return run.figures()
     repeats = [repeat for repeat in run.repeats if repeat.complete]
     if any(repeat.action_us for repeat in repeats):
-        return [figure for repeat in repeats if (figure := repeat.action_us.get(metric))]
+        return [repeat.action_us[metric] for repeat in repeats if repeat.action_us.get(metric)]
     # Earlier releases saved only the interval. These figures have the same mean and spread.
-    interval, count = run.intervals.get(f"action_{metric}_us"), len(repeats)
+    interval = run.intervals.get(f"action_{metric}_us")
+    count = len(repeats)
     if not (interval and interval.value > 0 and count):
         return []
     if count == 1 or not interval.high or interval.high < interval.value:
@@ -62,5 +63,6 @@ def speedup(base: Run, new: Run) -> Speedup | None:
 
 def separate_ratio(base: Run, new: Run, metric: str = "p50") -> Interval | None:
     """New over base time, for runs of two commands."""
-    before, after = figures(base, metric), figures(new, metric)
+    before = figures(base, metric)
+    after = figures(new, metric)
     return unpaired_ratio(before, after) if before and after else None

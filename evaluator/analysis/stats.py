@@ -42,7 +42,8 @@ def _around(value: float, half_log: float) -> Interval:
 
 def unpaired_ratio(base: Sequence[float], new: Sequence[float]) -> Interval:
     """New over base, with Welch's interval."""
-    before, after = np.log(base), np.log(new)
+    before = np.log(base)
+    after = np.log(new)
     ratio = math.exp(after.mean() - before.mean())
     if min(len(base), len(new)) < 2:
         return Interval(value=ratio)

@@ -53,11 +53,13 @@ def summarize(log: RunLog, yardstick: Yardstick) -> Run:
     run.outliers = action.count_above(OUTLIER_FACTOR * action.percentile(50))
     run.page_faults = sum(part.page_faults for part in every)
     run.series = _series(stretch for parts in repeats for stretch in parts[0].series)
-    run.gpu, run.tracemalloc = every[-1].gpu, any(part.tracemalloc for part in every)
+    run.gpu = every[-1].gpu
+    run.tracemalloc = any(part.tracemalloc for part in every)
     run.policies = _policies(every, histograms)
     add_episodes(run, log)
     if log.work.deadline_ms:
-        missed, ticks = sum(part.missed_deadlines for part in every), action.n
+        missed = sum(part.missed_deadlines for part in every)
+        ticks = action.n
         run.deadline = Deadline(
             rate_hz=log.work.rate_hz,
             deadline_ms=log.work.deadline_ms,
@@ -117,7 +119,8 @@ def _wall_ns(parts: Sequence[Samples]) -> int:
 
 
 def _repeat(parts: Sequence[Samples], yardstick: Yardstick) -> Repeat:
-    wall_ns, steps = _wall_ns(parts), sum(part.steps for part in parts)
+    wall_ns = _wall_ns(parts)
+    steps = sum(part.steps for part in parts)
     ledgers = [_seconds(part, wall_ns) for part in parts]
     histograms = _merged(parts)
     action = _latency(histograms["action"])
@@ -141,7 +144,8 @@ def _intervals(repeats: Sequence[Sequence[Samples]], run: Run) -> dict[str, Inte
     for parts in repeats:
         if not all(part.complete for part in parts):
             continue
-        seconds, histograms = _wall_ns(parts) / 1e9, _merged(parts)
+        seconds = _wall_ns(parts) / 1e9
+        histograms = _merged(parts)
         figures["steps_per_s"].append(sum(part.steps for part in parts) / seconds)
         figures["episodes_per_s"].append(sum(part.finished_episodes for part in parts) / seconds)
         for name in histograms.keys() & {"action", "action_alone", "env", "response"}:
@@ -159,7 +163,8 @@ def _intervals(repeats: Sequence[Sequence[Samples]], run: Run) -> dict[str, Inte
 
 
 def _series(stretches: Iterable[Stretch]) -> list[Point]:
-    points, elapsed = [], 0
+    points = []
+    elapsed = 0
     for stretch in thinned(list(stretches), MAX_POINTS):
         elapsed += sum(stretch.ns)
         costs = {

@@ -54,7 +54,8 @@ def doctor(path: PathLike, **options: Any) -> Result:
     try:
         if checkpoint:
             saved = read_checkpoint(place)
-            config, new_stack = saved.config, saved.api_stack == "new"
+            config = saved.config
+            new_stack = saved.api_stack == "new"
             if log and not log.could_be_of(config):
                 notes.append(_of_another_env(log))
                 log = None
@@ -64,7 +65,8 @@ def doctor(path: PathLike, **options: Any) -> Result:
             raise
         notes.append(Note("not-played", f"Nothing was played. {error.on_one_line()}"))
     except RunFailed as error:
-        result, failure = error.result or result, error
+        result = error.result or result
+        failure = error
     if log:
         log_findings.add_to(result, log)
     result.findings += [*diagnosis.config_findings(config, new_stack), *as_findings(notes)]

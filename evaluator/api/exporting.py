@@ -29,7 +29,8 @@ from evaluator.system.files import refuse_inside
 @takes_options
 def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
     """Write a verified bundle, which runs without Ray, to the folder `out`."""
-    given, folder = read_options("export", options), Path(out)
+    given = read_options("export", options)
+    folder = Path(out)
     precision, *others = given.precision
     if others or precision not in bundle.PRECISIONS:
         raise BadInput(

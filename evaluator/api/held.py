@@ -51,10 +51,15 @@ def as_path(held: Any, number: int | None = None) -> Iterator[Any]:
 
 
 def _save(held: Any, kinds: set[str], folder: Path) -> None:
-    method = "save" if "Algorithm" in kinds else "export_checkpoint" if "Policy" in kinds else None
+    if "Algorithm" in kinds:
+        method = "save"
+    elif "Policy" in kinds:
+        method = "export_checkpoint"
+    else:
+        method = "save_to_path"
     try:
         folder.mkdir()
-        getattr(held, method or "save_to_path")(os.fspath(folder))
+        getattr(held, method)(os.fspath(folder))
     except Exception as error:  # pickling the user's classes can raise anything
         raise BadInput(
             f"RLlib cannot save this {type(held).__name__}: {summarize(error)}",

@@ -19,7 +19,8 @@ FLAG = re.compile(
 
 def takes_options(function: Function) -> Function:
     """Show the options of the command of this name in `help()` and to a notebook's completion."""
-    declared, signature = declared_for(function.__name__), inspect.signature(function)
+    declared = declared_for(function.__name__)
+    signature = inspect.signature(function)
     parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
     parameters += [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option.default)
@@ -40,7 +41,8 @@ def in_keywords(message: str) -> str:
     keywords = {flag(name): name for name in (*DECLARATIONS, "out", "format")}
 
     def keyword(match: re.Match[str]) -> str:
-        name, value = keywords.get(match[1]), match[2]
+        name = keywords.get(match[1])
+        value = match[2]
         if name is None:
             return match[0]
         if name in DECLARATIONS and DECLARATIONS[name].type.metavar is None:

@@ -28,7 +28,8 @@ def make_plan(
 ) -> tuple[Plan, dict[RunSpec, Unsupported]]:
     """Also gives the combinations that cannot run, with the reasons."""
     check_options(options, scenario.subject, policies)
-    runs, skipped = [], {}
+    runs = []
+    skipped = {}
     for policy, named in enumerate(policies):
         own_options = _with_defaults(options, scenario.subject, named.saved, policies)
         for run in combinations(scenario, own_options):
@@ -90,7 +91,8 @@ def combinations(scenario: Scenario, options: Options) -> list[RunSpec]:
 
 
 def _why_not(run: RunSpec, scenario: Scenario, named: Named) -> Unsupported | None:
-    backend, target = run.setup.backend, run.setup.target
+    backend = run.setup.backend
+    target = run.setup.target
     if run.workers and target.gpu_index:
         return Unsupported(
             "Ray assigns the workers' GPUs.", "Use --device cuda, with CUDA_VISIBLE_DEVICES."
@@ -111,7 +113,8 @@ def check_coverage(
     axes = "precision", "backend", "device", "workers", "envs_per_worker", "batch_size", "callbacks"
     for name in axes:
         asked = options.given.get(name, [])
-        for value in asked if isinstance(asked, list) else [asked]:
+        values = asked if isinstance(asked, list) else [asked]
+        for value in values:
             if not any(_value(run, name) == value for run in runs):
                 reasons = [why for run, why in skipped.items() if _value(run, name) == value]
                 shown = flag(name) if value is True else f"{flag(name)} {value}"
@@ -132,7 +135,8 @@ def check_policies(plan: Plan, runs: list[RunSpec], skipped: Mapping[RunSpec, Un
 def skip_notes(skipped: Mapping[RunSpec, Unsupported]) -> list[Note]:
     notes = []
     for run, why in skipped.items():
-        target, extra = run.setup.target, " with callbacks" if run.setup.callbacks else ""
+        target = run.setup.target
+        extra = " with callbacks" if run.setup.callbacks else ""
         name = f"{target.backend} {target.device} {target.precision}{extra}"
         notes.append(Note("skipped", f"Skipped {name}: {why.on_one_line()}"))
     return notes

@@ -129,7 +129,8 @@ def labels_for(paths: Sequence[Path]) -> list[str]:
     parts = [Path(os.path.abspath(path)).parts for path in paths]
     if len(paths) == 1:
         return [_cut(name_of(paths[0]).removesuffix("/checkpoint"))]
-    distinct, labels = len(set(parts)), [own[-1] for own in parts]
+    distinct = len(set(parts))
+    labels = [own[-1] for own in parts]
     if len(set(labels)) < distinct or "checkpoint" in labels:
         shared = set.intersection(*map(set, parts)) | {"checkpoint"}
         telling = [[part for part in own if part not in shared] or own[-1:] for own in parts]

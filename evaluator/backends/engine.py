@@ -10,7 +10,8 @@ import numpy as np
 OUTPUTS = "outputs"
 #: An input whose name starts with STATE gets, at the next step, the output NEXT + its name.
 STATE, NEXT = "state.", "next_"
-MEMORY, PREVIOUS_ACTION = f"{STATE}memory.", f"{STATE}previous_action"
+MEMORY = f"{STATE}memory."
+PREVIOUS_ACTION = f"{STATE}previous_action"
 REWARD, NOISE = "reward", "noise"
 #: What can speed a GPU run up. docs/gpu.md explains each.
 PINNED_MEMORY, HALF_WEIGHTS, CUDA_GRAPHS = "pinned-memory", "half-weights", "cuda-graphs"

@@ -15,7 +15,8 @@ from typing import Any
 from evaluator.checkpoint.stubs import Call, Ref, parts_of
 
 CODE_FIELDS = 18  # as of Python 3.11; earlier versions have 15 or 16
-BYTECODE_FIELD, HANDLERS_FIELD = 6, 15
+BYTECODE_FIELD = 6
+HANDLERS_FIELD = 15
 #: Instructions after which the next one does not run.
 ENDINGS = re.compile(r"RETURN_(VALUE|CONST)|RAISE_VARARGS|RERAISE|JUMP_(FORWARD|BACKWARD.*)")
 
@@ -39,7 +40,8 @@ def is_code(value: Any) -> bool:
 
 def code_in(value: Any) -> Iterator[Call]:
     """Every code object that a class or function leads to, its own first."""
-    waiting, seen = [value], {}
+    waiting = [value]
+    seen = {}
     while waiting:
         part = waiting.pop()
         if id(part) not in seen:
@@ -67,7 +69,8 @@ def all_runs_here(value: Any) -> bool:
 def runs_here(code: Call) -> bool:
     if len(code.args) != CODE_FIELDS:
         return False
-    bytecode, handlers = code.args[BYTECODE_FIELD], code.args[HANDLERS_FIELD]
+    bytecode = code.args[BYTECODE_FIELD]
+    handlers = code.args[HANDLERS_FIELD]
     if not (isinstance(bytecode, bytes) and isinstance(handlers, bytes)):
         return False
     instructions = _decode(bytecode)
@@ -82,11 +85,15 @@ def _cache_slots(operation: int) -> int:
 
 def _decode(bytecode: bytes) -> dict[int, _Instruction]:
     """By position. Empty if an instruction or its cache slots are not as this Python has them."""
-    operations, arguments = bytecode[::2], bytecode[1::2]
-    instructions, position, high_bits = {}, 0, 0
+    operations = bytecode[::2]
+    arguments = bytecode[1::2]
+    instructions = {}
+    position = 0
+    high_bits = 0
     while position < len(arguments):
         operation = operations[position]
-        name, slots = dis.opname[operation], _cache_slots(operation)
+        name = dis.opname[operation]
+        slots = _cache_slots(operation)
         if name == "CACHE" or name.startswith("INSTRUMENTED") or name not in dis.opmap:
             return {}
         if operations[position + 1 : position + 1 + slots] != bytes(slots):
@@ -103,7 +110,8 @@ def _entries(handlers: bytes) -> list[tuple[int, int]]:
 
     The table has four numbers a handler, in groups of six bits; the seventh says that more follow.
     """
-    numbers, number = [], 0
+    numbers = []
+    number = 0
     for byte in handlers:
         number = (number << 6 | byte & 63) % 2**31
         if not byte & 64:

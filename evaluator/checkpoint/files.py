@@ -38,7 +38,8 @@ def read_bytes(path: Path) -> bytes:
 
 
 def find_state(folder: Path, stem: str) -> Path | None:
-    return next((p for s in STATE_SUFFIXES if (p := folder / f"{stem}{s}").exists()), None)
+    paths = (folder / f"{stem}{suffix}" for suffix in STATE_SUFFIXES)
+    return next((path for path in paths if path.exists()), None)
 
 
 def is_ignored(name: str) -> bool:

@@ -76,7 +76,8 @@ def _nameless_model(policy: PolicySpec) -> dict[str, Any]:
     is_stated = any(map(policy.model_config.get, ("post_fcnet_hiddens", "no_final_linear")))
     if is_stated or layers.free_log_std(policy) is not None:
         return {}
-    inputs, fitting = [layer.weight.shape[1] for layer in found], []
+    inputs = [layer.weight.shape[1] for layer in found]
+    fitting = []
     for branches in (1, 2):
         hiddens = [layer.width for layer in found[:-2:branches]]
         *inner, last = inputs[0], *hiddens
@@ -89,7 +90,8 @@ def _stack_frames(policy: PolicySpec, found: list[SavedLayer]) -> None:
     """Around Ray 1.2 to 1.6, the model stacked Atari's frames itself, and the env gave one."""
     if not (found and found[0].is_conv and "num_framestacks" in policy.model_config):
         return
-    frames, seen = found[0].weight.shape[1], policy.observation_space
+    frames = found[0].weight.shape[1]
+    seen = policy.observation_space
     policy.model_config["framestack"] = frames > 1
     if seen and seen.dtype == "uint8" and seen.shape[2:] == (1,) and frames == STACKED_FRAMES:
         policy.observation_space = box(0, 255, (*seen.shape[:2], frames), "uint8")

@@ -70,7 +70,8 @@ def nameless_layers(policy: PolicySpec) -> list[SavedLayer]:
     """All of them, acting or not, as Keras lists them."""
     arrays = [array for array in policy.weights.values() if array.ndim]
     arrays = arrays[1:] if free_log_std(policy) is not None else arrays
-    kernels, biases = arrays[::2], arrays[1::2]
+    kernels = arrays[::2]
+    biases = arrays[1::2]
     if len(kernels) != len(biases) or len(kernels) < 2 or any(b.ndim != 1 for b in biases):
         raise not_standard(policy, "it is a recurrent or custom model with unnamed weights")
     return [from_kernel("", kernel, bias) for kernel, bias in zip(kernels, biases, strict=True)]

@@ -36,7 +36,8 @@ def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     """Whatever can be read, whether or not it can run."""
-    location, files = locate(path), Files()
+    location = locate(path)
+    files = Files()
     try:
         with limits.one_budget():
             checkpoint = READERS[location.saved_as](location.path, files)

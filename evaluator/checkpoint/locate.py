@@ -168,7 +168,7 @@ def _search(root: Path) -> list[Location]:
         if saved_as := _saved_as(folder):
             found.append(Location(saved_as, folder))
         files = (file for file in folder.glob("[!.]*") if not file.is_dir())
-        singles = {single for file in files if (single := _single_file(file))}
+        singles = set(filter(None, map(_single_file, files)))
         found += [Location("single-file", single) for single in sorted(singles)]
     # A link such as `best` to a checkpoint that is here anyway is only another name for it.
     unlinked = {root.resolve() / location.path.relative_to(root) for location in found}

@@ -77,7 +77,10 @@ def refusal(policy: PolicySpec) -> BadInput | None:
             return layers.not_standard(policy, f"it has the custom model {label(custom)}")
     if policy.from_tensorflow:
         try:
-            (layers.nameless_layers if layers.is_nameless(policy) else layers.acting_layers)(policy)
+            if layers.is_nameless(policy):
+                layers.nameless_layers(policy)
+            else:
+                layers.acting_layers(policy)
         except BadInput as error:
             return error
     return None
@@ -162,7 +165,8 @@ def _old_stack_models(policy: PolicySpec) -> list[dict[str, Any]]:
 def _code_needs(value: Any) -> Iterator[Need]:
     """For each class, function or object in these settings."""
     if isinstance(value, dict | list | tuple | set):
-        for item in value.values() if isinstance(value, dict) else value:
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
             yield from _code_needs(item)
     elif isinstance(value, Ref) and not is_library(value):
         module = None if value.module == "__main__" else value.module

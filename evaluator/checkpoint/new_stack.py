@@ -114,7 +114,8 @@ def _modules(folder: Path, files: Files) -> dict[str, PolicySpec]:
 def _module(folder: Path, files: Files) -> PolicySpec:
     if (folder / EARLY_CONSTRUCTOR).exists():
         saved = files.load(folder / EARLY_CONSTRUCTOR)["module_spec_dict"]
-        cls, settings = class_path(saved["module_class"]), saved["module_config"]
+        cls = class_path(saved["module_class"])
+        settings = saved["module_config"]
         settings["catalog_class"] = class_path(settings.get("catalog_class_path"))
         weights = folder / "module_state_dir"
     else:
@@ -129,7 +130,8 @@ def _module(folder: Path, files: Files) -> PolicySpec:
     policy = PolicySpec(
         folder.name, algorithms.ACTS_LIKE.get(family, family), {}, None, None, model
     )
-    policy.module_class, policy.catalog_class = cls, settings.get("catalog_class")
+    policy.module_class = cls
+    policy.catalog_class = settings.get("catalog_class")
     policy.learner_only = settings.get("learner_only") is True
     try:
         policy.observation_space = read_space(settings["observation_space"])

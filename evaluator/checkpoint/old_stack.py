@@ -42,7 +42,8 @@ def read_algorithm(folder: Path, files: Files) -> Checkpoint:
     if not find_state(folder, "algorithm_state"):
         return _policies_alone(folder, files)
     state = files.state(folder, "algorithm_state")
-    config, worker = read_config(state["config"]), fields_of(state.get("worker"))
+    config = read_config(state["config"])
+    worker = fields_of(state.get("worker"))
     names = [state.get("algorithm_class"), config.get("class"), state["config"]]
     if states := _policy_states(folder, files):
         return assemble(folder, "algorithm", _first_of(names), config, states, worker)
@@ -167,7 +168,8 @@ def _policy(
 
 def _read_weights(policy: PolicySpec, saved: Any) -> None:
     if isinstance(saved, np.ndarray):
-        policy.weights, policy.from_tensorflow = read_weights({"all": saved}), True
+        policy.weights = read_weights({"all": saved})
+        policy.from_tensorflow = True
         policy.unsupported = BadInput(
             f"The weights of {policy.id} are one flat vector without names or shapes, the format "
             "of Ray 0.7 and earlier, which is not supported.",
@@ -177,7 +179,8 @@ def _read_weights(policy: PolicySpec, saved: Any) -> None:
         policy.weights = read_weights(saved["model"])
         policy.unsupported = algorithms.unsupported("QMIX")
     elif isinstance(saved, dict) and isinstance(saved.get("_state"), list):
-        policy.weights, policy.from_tensorflow = read_weights(saved["_state"]), True
+        policy.weights = read_weights(saved["_state"])
+        policy.from_tensorflow = True
         policy.unsupported = algorithms.unsupported("MADDPG")  # only it saves them so
     elif saved:
         policy.weights = _with_todays_names(read_weights(saved), policy.model_config)

@@ -109,9 +109,11 @@ def _work_out_arguments(checkpoint: Checkpoint, connector: ConnectorSpec, seen: 
     connector.args = ()
     if connector.kwargs:
         return
-    name, policy = short_name(connector.cls).lstrip("_"), next(iter(checkpoint.policies.values()))
+    name = short_name(connector.cls).lstrip("_")
+    policy = next(iter(checkpoint.policies.values()))
     single_agent = list(checkpoint.policies) == ["default_policy"]
-    taken, given = policy.observation_space, own_input or seen
+    taken = policy.observation_space
+    given = own_input or seen
     if name in ("MeanStdFilter", "FlattenObservations"):
         connector.kwargs = {"multi_agent": not single_agent}
     elif name == "FrameStacking" and single_agent and taken and given.flat_size:

@@ -61,7 +61,8 @@ class _TrialFiles:
         for folder in dict.fromkeys(f for place in places for f in (place, place.parent)):
             for name in ("params.pkl", "params.json"):
                 if (params := self._load(folder / name)) is not None:
-                    self.config, self.trial = merged(self.config, read_config(params)), folder.name
+                    self.config = merged(self.config, read_config(params))
+                    self.trial = folder.name
                     return
 
     def _load(self, path: Path) -> Any:

@@ -79,7 +79,7 @@ def read_log(path: Path) -> TrainingLog:
     try:
         text = data.decode(json.detect_encoding(data), errors="replace")
         entries = _json_lines(text) if path.suffix == ".json" else _csv_rows(text)
-        rows = [row for entry in entries if "training_iteration" in (row := _numbers(entry))]
+        rows = [row for row in map(_numbers, entries) if "training_iteration" in row]
         if not rows:
             raise ValueError("no line has a training_iteration")
         config = entries[-1].get("config") or _params(path.with_name("params.json"))
@@ -93,7 +93,8 @@ def read_log(path: Path) -> TrainingLog:
 
 
 def _json_lines(text: str) -> list[dict[str, Any]]:
-    lines, entries = [line for line in text.splitlines() if line.strip()], []
+    lines = [line for line in text.splitlines() if line.strip()]
+    entries = []
     for number, line in enumerate(lines, start=1):
         try:
             entries.append(dict(json.loads(line)))

@@ -102,7 +102,8 @@ class _Reader(pickle._Unpickler):
         return args
 
     def _reduce(self) -> None:
-        args, target = self._pop_arguments(), self.stack.pop()
+        args = self._pop_arguments()
+        target = self.stack.pop()
         self.stack.append(self._make(target, args))
 
     def _make(self, target: Any, args: tuple[Any, ...]) -> Any:
@@ -117,7 +118,8 @@ class _Reader(pickle._Unpickler):
         return Call(target, args)
 
     def _new(self, kwargs: Any = None) -> None:
-        args, target = self._pop_arguments(), self.stack.pop()
+        args = self._pop_arguments()
+        target = self.stack.pop()
         self.stack.append(Call(target, args, _sized(dict)(kwargs or {}), by_new=True))
 
     def _new_with_kwargs(self) -> None:
@@ -128,7 +130,8 @@ class _Reader(pickle._Unpickler):
         self.stack.append(Call(target, tuple(args)))
 
     def _build(self) -> None:
-        state, target = self.stack.pop(), self.stack[-1]
+        state = self.stack.pop()
+        target = self.stack[-1]
         if isinstance(target, Call):
             target.state = state
         elif isinstance(target, arrays.DType):
@@ -143,11 +146,13 @@ class _Reader(pickle._Unpickler):
     def _weigh_tuple(self) -> None:
         """Hashing a tuple recurses in C, so refuse deep or vastly shared ones as they are made."""
         made = self.stack[-1]
-        depth, size = 1, len(made)
+        depth = 1
+        size = len(made)
         for item in made:
             if type(item) is tuple:
                 _, inner_depth, inner_size = self.tuples.get(id(item)) or (item, 1, len(item))
-                depth, size = max(depth, inner_depth + 1), size + inner_size
+                depth = max(depth, inner_depth + 1)
+                size = size + inner_size
         if depth > 1:
             check_tree(depth, size)
             self.tuples[id(made)] = made, depth, size

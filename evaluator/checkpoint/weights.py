@@ -24,7 +24,8 @@ def read_weights(saved: Any) -> dict[str, np.ndarray]:
     """Arrays by name. TensorFlow 2 saves a nameless list, which gets its positions as names."""
     if isinstance(saved, list | tuple):
         saved = {str(position): array for position, array in enumerate(saved)}
-    weights, others = {}, []
+    weights = {}
+    others = []
     for name, value in fields_of(saved).items():
         if name in NOT_WEIGHTS:
             continue

@@ -35,7 +35,8 @@ def command(folder: str | None = None) -> Callable[[Command], click.Command]:
     """Add a command with its declared flags. `folder` is the help of a required --out."""
 
     def register(function: Command) -> click.Command:
-        made, declared = main.command()(function), declared_for(function.__name__)
+        made = main.command()(function)
+        declared = declared_for(function.__name__)
         made.params += [
             click.Option(
                 [flag(name), name],

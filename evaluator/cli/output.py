@@ -53,7 +53,8 @@ def run(action: Callable[[], Any], output: Output, inputs: Sequence[str] = ()) -
         try:
             result = _with_flags(action)
         except (RlevalError, Interrupted) as error:
-            result, failure = error.result, error
+            result = error.result
+            failure = error
         if result is not None:
             _ignore_signals()
             _deliver(result, output)

@@ -10,7 +10,9 @@ from evaluator.envs.wrappers import layers_of, wrappers_of
 from evaluator.system import ray_internals
 from evaluator.system.private_names import ALE
 
-NOOP, FIRE, MOVE = 0, 1, 2
+NOOP = 0
+FIRE = 1
+MOVE = 2
 FRAMES_PER_STEP = 4
 
 

@@ -90,11 +90,14 @@ class EnvFactory:
         return game
 
     def describe(self, env: Any) -> EnvDescription:
-        name, settings, notes = self.name, dict(self.config), []
+        name = self.name
+        settings = dict(self.config)
+        notes = []
         is_fast = False
         if atari.is_game(env):
             spec = env.unwrapped.spec
-            name, settings = names.bare(spec.id) if spec else name, settings | atari.settings(env)
+            name = names.bare(spec.id) if spec else name
+            settings = settings | atari.settings(env)
             if self.fast_env:
                 from evaluator.envs.fast_atari import is_sped_up
 

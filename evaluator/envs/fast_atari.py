@@ -18,7 +18,8 @@ from evaluator.system.private_names import ALE
 
 RLLIB = "ray.rllib.env.wrappers.atari_wrappers"
 SKIP = f"{RLLIB}.MaxAndSkipEnv"
-RESIZE, NORMALIZE = f"{RLLIB}.GrayScaleAndResize", f"{RLLIB}.NormalizedImageEnv"
+RESIZE = f"{RLLIB}.GrayScaleAndResize"
+NORMALIZE = f"{RLLIB}.NormalizedImageEnv"
 CHECKER = "gymnasium.wrappers.common.PassiveEnvChecker"
 #: The wrappers whose `step` hands an observation on without depending on it. Any other wrapper
 #: below the frame skip might need every frame, so its env is left alone.
@@ -72,7 +73,8 @@ class MaxAndSkipEnv(gym.Wrapper[Any, Any, Any, Any]):
                 layer.checked_step = True  # it would complain of the RAM that `step` asks for
 
     def step(self, action: Any) -> Any:
-        total_reward, first_kept = 0.0, self._skip - 2
+        total_reward = 0.0
+        first_kept = self._skip - 2
         # The game must return some observation, and its 128 bytes of RAM are the cheapest.
         self._game._obs_type = "ram"
         try:
@@ -115,9 +117,11 @@ def _split_conversions(env: Any) -> tuple[Any, Any, Any]:
     """The outermost wrappers that normalise and resize, each or None, and the env below them."""
     normalize = resize = None
     if _class_path(env) == NORMALIZE:
-        normalize, env = env, env.env
+        normalize = env
+        env = env.env
     if _class_path(env) == RESIZE:
-        resize, env = env, env.env
+        resize = env
+        env = env.env
     return normalize, resize, env
 
 

@@ -30,7 +30,8 @@ class GrayScreen:
         strips = math.gcd(columns, width)
         if width % VECTOR or VECTOR % (width // strips) or strips > MAX_STRIPS:
             strips = 1
-        self._ale, self._strips = ale, strips
+        self._ale = ale
+        self._strips = strips
         self._screen_columns = np.arange(columns).reshape(strips, -1)
         self._resized_columns = np.arange(width).reshape(strips, -1)
         strip_of_pixel = np.tile(np.repeat(1 << np.arange(strips), columns // strips), rows)
@@ -43,7 +44,8 @@ class GrayScreen:
 
     def read(self) -> np.ndarray:
         screen = self._ale.getScreen()
-        words, changed = screen.reshape(-1).view(np.uint32), self._strips_of_word
+        words = screen.reshape(-1).view(np.uint32)
+        changed = self._strips_of_word
         if self._last_words is not None:
             changed = changed[(words != self._last_words).nonzero()]
         self._last_words = words

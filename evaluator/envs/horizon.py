@@ -12,7 +12,8 @@ class Horizon(AnyEnvWrapper):
 
     def __init__(self, env: Any, steps: int) -> None:
         super().__init__(env)
-        self._limit, self._steps = steps, 0
+        self._limit = steps
+        self._steps = 0
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         self._steps = 0

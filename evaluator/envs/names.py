@@ -155,11 +155,11 @@ def resolve(name: str, trained_on: str | None = None) -> EnvId:
 
 
 def _latest(stem: str, ids: dict[str, str], after: int = -1) -> str | None:
-    versions = {
-        int(match[2]): env_id
-        for lowered, env_id in ids.items()
-        if (match := VERSIONED.fullmatch(lowered)) and match[1] == stem.lower()
-    }
+    versions = {}
+    for lowered, env_id in ids.items():
+        match = VERSIONED.fullmatch(lowered)
+        if match and match[1] == stem.lower():
+            versions[int(match[2])] = env_id
     return versions[max(versions)] if versions and max(versions) > after else None
 
 

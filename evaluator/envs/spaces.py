@@ -74,7 +74,8 @@ class SyntheticEnv(gym.Env[Any, Any]):
     EPISODE_STEPS = 50
 
     def __init__(self, observations: Space, actions: Space) -> None:
-        self.observation_space, self.action_space = to_gym(observations), to_gym(actions)
+        self.observation_space = to_gym(observations)
+        self.action_space = to_gym(actions)
         self._steps = 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:

@@ -63,13 +63,11 @@ def read_logged(path: Path, inputs: Sequence[str] = ()) -> Logged:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise BadInput(f"{path} unpacks to over 1 GiB.", "A few thousand steps are enough.")
-            arrays = {
-                name: np.lib.format.read_array(archive.open(member))
-                for member in archive.namelist()
-                if (name := member.removesuffix(".npy")).partition(".")[0]
-                in ("obs", "first", REWARD)
-                or name in inputs
-            }
+            arrays = {}
+            for member in archive.namelist():
+                name = member.removesuffix(".npy")
+                if name in inputs or name.partition(".")[0] in ("obs", "first", REWARD):
+                    arrays[name] = np.lib.format.read_array(archive.open(member))
             names = ", ".join(member.removesuffix(".npy") for member in archive.namelist())
     except BadInput:
         raise
@@ -79,7 +77,8 @@ def read_logged(path: Path, inputs: Sequence[str] = ()) -> Logged:
         raise BadInput(
             f"{path} is not an .npz file of numbers ({summarize(error, 120)}).", SAVE_AS
         ) from error
-    first, reward = arrays.pop("first", None), arrays.pop(REWARD, None)
+    first = arrays.pop("first", None)
+    reward = arrays.pop(REWARD, None)
     if not arrays:
         raise BadInput(f"{path} has no array named obs; it has {names or 'none'}.", SAVE_AS)
     steps = max(len(array) if array.ndim else 0 for array in arrays.values())

@@ -55,7 +55,8 @@ def check_range(logged: Logged, arrays: Iterable[tuple[str, Space]]) -> list[Not
         values = logged.column(Port(name, space.shape, space.dtype))
         fix = "Log the observations as the policy gets them: after the env's wrappers."
         if space.kind in ("discrete", "multidiscrete"):
-            lowest, highest = values.min(0) - space.start, values.max(0) - space.start
+            lowest = values.min(0) - space.start
+            highest = values.max(0) - space.start
             if np.any(lowest < 0) or np.any(highest >= space.choices):
                 raise BadInput(f"{name} in {logged.name} has values outside {space}.", fix)
         elif (
@@ -79,7 +80,8 @@ def _widths_beyond(values: np.ndarray, space: Space) -> np.ndarray:
     one_bound = np.abs(np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 1)))
     has_width = np.isfinite(low) & np.isfinite(high) & (high > low)
     width = np.where(has_width, high - low, np.maximum(one_bound, 1))
-    rows, per_chunk = values.reshape(len(values), -1), max(1, CHUNK // low.size)
+    rows = values.reshape(len(values), -1)
+    per_chunk = max(1, CHUNK // low.size)
     beyond = np.empty(len(rows), np.float32)
     for start in range(0, len(rows), per_chunk):
         chunk = rows[start : start + per_chunk]

@@ -52,7 +52,8 @@ class Heartbeat:
     @contextmanager
     def stage(self, stage: int) -> Iterator[None]:
         """Not restored on an exception, so that the fault can name the stage."""
-        outer, self.cells[STAGE] = self.cells[STAGE], stage
+        outer = self.cells[STAGE]
+        self.cells[STAGE] = stage
         self.cells[PROGRESS] += 1
         yield
         self.cells[STAGE] = outer

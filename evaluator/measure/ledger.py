@@ -30,7 +30,10 @@ class Ledger:
         sleep: Callable[[float], None] = time.sleep,
         spool: BinaryIO | None = None,
     ) -> None:
-        self.work, self.clock, self.sleep, self.spool = work, clock, sleep, spool
+        self.work = work
+        self.clock = clock
+        self.sleep = sleep
+        self.spool = spool
         self.cells = heartbeat.Heartbeat().cells if cells is None else cells
         self.samples = Samples()
         #: Four per batch: before and after preprocess, after forward, after postprocess.
@@ -65,7 +68,8 @@ class Ledger:
         """
         if self._paused_at is not None:
             now = self.clock()
-            self._start, self._paused_at = self._start + now - self._paused_at, None
+            self._start += now - self._paused_at
+            self._paused_at = None
             self.next_flush = self._next_flush(now)
             return
         self._start = self.started_at = self.clock() if at is None else at
@@ -172,7 +176,8 @@ class Ledger:
         samples = self.samples
         samples.wall_ns = (self._paused_at or self.clock()) - self._start + self._correction_ns
         stamps = np.array(self.stamps, np.int64).reshape(-1, 4)
-        phases, actions = np.diff(stamps), stamps[:, 3] - stamps[:, 0]
+        phases = np.diff(stamps)
+        actions = stamps[:, 3] - stamps[:, 0]
         env = np.array(self.env_ns, np.int64)
         for name, durations in (*zip(ACTION_PHASES, phases.T, strict=True), ("env", env)):
             samples.histograms[name].add(durations)
@@ -212,7 +217,8 @@ class Ledger:
             samples.discarded_steps = played - samples.steps
         else:
             played = samples.steps = samples.histograms["action"].n * self.work.envs
-        (played_before, ns_before), ns = self._flushed, tuple(samples.ns.values())
+        played_before, ns_before = self._flushed
+        ns = tuple(samples.ns.values())
         if played > played_before:
             spent = tuple(now - before for now, before in zip(ns, ns_before, strict=True))
             stretch = Stretch(played - played_before, spent, self._process.memory_info().rss)

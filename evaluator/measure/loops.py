@@ -33,8 +33,9 @@ def in_envs(loop: Loop, envs: Sequence[Any], multi_agent: bool) -> Loop:
     """Gives each of the loop's ledgers these envs."""
 
     def prepare(ledger: Ledger) -> Play:
+        timed = TimedMultiAgentEnv if multi_agent else TimedEnv
         for slot, env in enumerate(envs):
-            (TimedMultiAgentEnv if multi_agent else TimedEnv)(env, ledger, slot)
+            timed(env, ledger, slot)  # it adds itself to the ledger
         return loop(ledger)
 
     return prepare
@@ -46,9 +47,15 @@ def closed_loop(agent: Agent, ledger: Ledger) -> Play:
 
 def _closed_turns(agent: Agent, ledger: Ledger) -> Turns:
     envs: list[TimedEnv] = ledger.envs
-    clock, phase, stamp = ledger.clock, phase_byte(ledger.cells), ledger.stamps.extend
-    preprocess, forward, postprocess = agent.preprocess, agent.forward, agent.postprocess
-    observe, split, spooling = agent.observe, agent.split, ledger.spool is not None
+    clock = ledger.clock
+    phase = phase_byte(ledger.cells)
+    stamp = ledger.stamps.extend
+    preprocess = agent.preprocess
+    forward = agent.forward
+    postprocess = agent.postprocess
+    observe = agent.observe
+    split = agent.split
+    spooling = ledger.spool is not None
     pacer = Pacer(ledger) if ledger.work.deadline_ms else None
     slots = [(slot, env.step) for slot, env in enumerate(envs)]
 
@@ -115,9 +122,13 @@ def forward_loop(network: Network, batches: Sequence[Any], ledger: Ledger) -> Pl
 
 
 def _forward_turns(network: Network, batches: Sequence[Any], ledger: Ledger) -> Turns:
-    clock, stamp = ledger.clock, ledger.stamps.extend
-    load, compute, fetch = network.load, network.compute, network.fetch
-    ledger.cells[PHASE], ledger.cells[EPISODE] = FORWARD, -1
+    clock = ledger.clock
+    stamp = ledger.stamps.extend
+    load = network.load
+    compute = network.compute
+    fetch = network.fetch
+    ledger.cells[PHASE] = FORWARD
+    ledger.cells[EPISODE] = -1
     ledger.open_slots = 1
     ledger.start((yield))
     left = ledger.turn_batches or -1

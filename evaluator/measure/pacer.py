@@ -21,7 +21,8 @@ class Pacer:
     def wait(self) -> None:
         if not self._period:
             return
-        ledger, now = self._ledger, self._ledger.clock()
+        ledger = self._ledger
+        now = self._ledger.clock()
         self._due = now if self._due is None else self._due + self._period
         if now < self._due:
             ledger.wait_until(self._due)

@@ -21,7 +21,9 @@ class TapingEnv:
     """Keeps the first steps of an env in `tape`."""
 
     def __init__(self, env: Any, tape: Tape) -> None:
-        self._env, self._tape, self._left = env, tape, TAPE_STEPS
+        self._env = env
+        self._tape = tape
+        self._left = TAPE_STEPS
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._env, name)
@@ -48,7 +50,8 @@ class ReplayEnv:
         self.steps = sum(len(episode) - 1 for episode in self._tape)
 
     def reset(self, *, seed: int = 0, options: Any = None) -> tuple[Any, Any]:
-        self._episode, self._at = self._tape[seed % len(self._tape)], 0
+        self._episode = self._tape[seed % len(self._tape)]
+        self._at = 0
         return _copied(self._episode[0][0]), copy.copy(self._episode[0][4])
 
     def step(self, action: Any) -> Step:

@@ -42,10 +42,15 @@ class TimedEnv:
 
     def __init__(self, env: Any, ledger: Ledger, slot: int) -> None:
         work = ledger.work
-        self.env, self.ledger, self.work = env, ledger, work
-        self._step, self._clock, self._cells = env.step, ledger.clock, ledger.cells
+        self.env = env
+        self.ledger = ledger
+        self.work = work
+        self._step = env.step
+        self._clock = ledger.clock
+        self._cells = ledger.cells
         self._book: Callable[[int], None] = ledger.env_ns.append
-        self._phase, self._shares_cells = phase_byte(ledger.cells), work.envs > 1
+        self._phase = phase_byte(ledger.cells)
+        self._shares_cells = work.envs > 1
         self._stride = work.workers * work.envs
         self.index = slot * work.workers + work.worker - self._stride
         self.steps = self._earlier_steps = 0
@@ -76,7 +81,8 @@ class TimedEnv:
 
     def reset(self) -> tuple[Any, Any]:
         if self._first is not None:  # made before the clock started
-            first, self._first = self._first, None
+            first = self._first
+            self._first = None
             return first
         start = self._clock()
         result = self._seeded_reset()
@@ -84,7 +90,8 @@ class TimedEnv:
         return result
 
     def step(self, action: Any) -> Any:
-        cells, clock = self._cells, self._clock
+        cells = self._cells
+        clock = self._clock
         self._phase[0] = ENV
         if self._shares_cells:
             cells[EPISODE] = self.index
@@ -118,8 +125,10 @@ class TimedEnv:
 
     def kept_actions(self) -> dict[int, np.ndarray]:
         """Call once the clock has stopped. Rows that agents' absence shortens end in zeros."""
+        if not self.work.keep_actions:
+            return {}
         kept = {}
-        for index, actions in self._taken.items() if self.work.keep_actions else ():
+        for index, actions in self._taken.items():
             if rows := list(map(_numbers, actions)):
                 width = max(map(len, rows))
                 kept[index] = np.array([row + [0] * (width - len(row)) for row in rows], np.float32)
@@ -134,7 +143,9 @@ class TimedEnv:
 
     def _seeded_reset(self) -> tuple[Any, Any]:
         self.index += self._stride
-        self._cells[PHASE], self._cells[EPISODE], self._cells[STEP] = RESET, self.index, 0
+        self._cells[PHASE] = RESET
+        self._cells[EPISODE] = self.index
+        self._cells[STEP] = 0
         result = self.env.reset(seed=self.seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise BadInput(
@@ -142,7 +153,9 @@ class TimedEnv:
                 "Port it to Gymnasium, or wrap it with the shimmy package.",
             )
         check_observation(result[0], self._sizes)
-        self.steps, self._reward, self._env_ns = 0, 0.0, 0
+        self.steps = 0
+        self._reward = 0.0
+        self._env_ns = 0
         self._recorded = not self._counting
         self._action_ns_before = self.ledger.action_ns
         self._actions: list[Any] | None = [] if self.work.record_actions else None
@@ -205,7 +218,9 @@ class TimedMultiAgentEnv(TimedEnv):
 
     def step(self, action: Any) -> Any:
         cells = self._cells
-        cells[PHASE], cells[EPISODE], cells[STEP] = ENV, self.index, self.steps + 1
+        cells[PHASE] = ENV
+        cells[EPISODE] = self.index
+        cells[STEP] = self.steps + 1
         start = self._clock()
         observations, rewards, terminated, truncated, infos = self._step(action)
         spent = self._clock() - start

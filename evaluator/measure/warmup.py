@@ -9,7 +9,9 @@ import numpy as np
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.samples import Samples
 
-BLOCK_NS, BLOCK_CALLS, BLOCKS = 10_000_000, 10, 3
+BLOCK_NS = 10_000_000
+BLOCK_CALLS = 10
+BLOCKS = 3
 TOLERANCE = 0.05
 
 
@@ -29,11 +31,13 @@ class Settling:
     """Ends a ledger's repeat once the medians of the last few blocks of calls agree."""
 
     def __init__(self, ledger: Ledger, limits: Limits) -> None:
-        self._ledger, self._least_ns = ledger, limits.least_seconds * 1e9
+        self._ledger = ledger
+        self._least_ns = limits.least_seconds * 1e9
         self._block: list[int] = []
         self._medians: list[float] = []
         self.settled = False
-        ledger.flush_ns, ledger.on_flush = BLOCK_NS, self._see
+        ledger.flush_ns = BLOCK_NS
+        ledger.on_flush = self._see
 
     def _see(self, actions_ns: np.ndarray) -> bool:
         self._block += actions_ns.tolist()
@@ -63,7 +67,8 @@ class Warmed(NamedTuple):
 
 def fixed_workload_ns() -> int:
     """The median time of interpreter and numpy work that never changes. Results compare it."""
-    vector, times = np.linspace(0, 1, 256, dtype=np.float32), []
+    vector = np.linspace(0, 1, 256, dtype=np.float32)
+    times = []
     for _ in range(21):
         start = time.perf_counter_ns()
         for _ in range(100):

@@ -13,7 +13,8 @@ def export_bundle(pipeline: Pipeline, folder: Path, checkpoint: PolicyFacts) -> 
     """Write a checked bundle at the pipeline's precision."""
     from evaluator.sources.bundle.writer import BundleWriter  # it needs torch
 
-    source, precision = pipeline.source, pipeline.target.precision
+    source = pipeline.source
+    precision = pipeline.target.precision
     # A lower precision is checked on the very steps that the measuring commands check it on.
     recordings = source.record(BUNDLE_STEPS) if precision == "fp32" else pipeline.recordings
     recording = pipeline.chosen(recordings)

@@ -39,7 +39,9 @@ def policy_loop(pipeline: Pipeline, size: int) -> Built:
         first = next(iter(pipeline.recordings.values()))
         built.agreement = tally.report(pipeline.target, first.rollout.source)
     if custom := dict.fromkeys(name for policy in policies for name in policy.custom_connectors):
-        note = f"{', '.join(custom)} has no lean equivalent, so the lean backends run {what_runs}."
+        note = (
+            f"rleval has no faster form of {', '.join(custom)}, so every backend runs {what_runs}."
+        )
         built.notes.append(Note("custom-connector", note))
     return built
 
@@ -59,7 +61,8 @@ def _networks_in_rllib_pipelines(pipeline: Pipeline, size: int, tally: Tally) ->
 
 
 def _whole_graphs(pipeline: Pipeline, size: int, tally: Tally) -> Built:
-    makers, checked = {}, []
+    makers = {}
+    checked = []
     for policy in pipeline.recordings:
         makers[policy] = _agents(pipeline, policy, size, explore=False)
         checked.append(_checked(makers[policy](size), pipeline, policy, tally))

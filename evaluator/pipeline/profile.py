@@ -29,7 +29,8 @@ def profile_policy(pipeline: Pipeline) -> Profile:
     try:
         shipped, profile.memory_remark = pipeline.source.shipped(recording)
         memory = bare_memory(shipped)
-        profile.memory_mb, profile.runtime_memory_mb = memory.peak_mb, memory.runtime_mb
+        profile.memory_mb = memory.peak_mb
+        profile.runtime_memory_mb = memory.runtime_mb
     except Unsupported as error:
         profile.memory_remark = f"Not measured. {error.cause}"
     return profile
@@ -57,7 +58,8 @@ def _onnx_layers(recording: Recording) -> Profile:
 def _add_connectors_and_wrappers(profile: Profile, pipeline: Pipeline) -> None:
     from evaluator.profiling.steps import StepProfiler  # a bundle runs without Ray
 
-    inputs, given = pipeline.source.inputs, pipeline.job.work
+    inputs = pipeline.source.inputs
+    given = pipeline.job.work
     (env,) = inputs.several(1)
     loop = in_envs(pipeline.rllib.sampler(1), [env], inputs.multi_agent)
     profiler = StepProfiler(env)

@@ -142,7 +142,8 @@ class Pipeline:
         return None if self.source.inputs.multi_agent else envs
 
     def compile(self, model: Model, batch: int | None, calibration: Calibration | None) -> Engines:
-        backend, target = self.runtime.backend, self.target
+        backend = self.runtime.backend
+        target = self.target
         if self.saved.precision != "fp32":  # it is converted already, and fp32 converts nothing
             target = replace(target, precision="fp32")
         with self.timing(backend.startup_key):

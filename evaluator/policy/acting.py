@@ -105,7 +105,9 @@ class GraphAgent(Agent):
         self._custom.observe(slot, step, self.graph.as_action(self.state[PREVIOUS_ACTION][slot]))
 
     def _preprocessing(self) -> feeders.Feed:
-        inputs, noise, upload = self.engine.inputs, self.graph.noise, self.engine.upload
+        inputs = self.engine.inputs
+        noise = self.graph.noise
+        upload = self.engine.upload
         steps = [self._feeding_observations()]
 
         def feed_rewards(latest: Sequence[Step]) -> None:
@@ -124,7 +126,8 @@ class GraphAgent(Agent):
         return feeders.in_turn(steps)
 
     def _feeding_observations(self) -> feeders.Feed:
-        observed, inputs = self.graph.observed, self.engine.inputs
+        observed = self.graph.observed
+        inputs = self.engine.inputs
         buffers = [self._ports[name].by_row(inputs[name]) for name in observed]
         if self._custom:
             return feeders.through_custom(buffers, self._custom)
@@ -134,7 +137,9 @@ class GraphAgent(Agent):
         return feeders.copying(buffers, list(observed.values()))
 
     def _postprocessing(self) -> Callable[[], Sequence[Any]]:
-        engine, download, read = self.engine, self.engine.download, self._reading_actions()
+        engine = self.engine
+        download = self.engine.download
+        read = self._reading_actions()
         carries = [(engine.inputs[name], engine.outputs[NEXT + name]) for name in self.graph.states]
 
         def finish() -> Sequence[Any]:
@@ -148,7 +153,9 @@ class GraphAgent(Agent):
 
     def _reading_actions(self) -> Callable[[], Sequence[Any]]:
         """An env may keep an action, so it must not be a view of a buffer that is used again."""
-        names, outputs, rows = self.graph.action, self.engine.outputs, range(self.engine.batch)
+        names = self.graph.action
+        outputs = self.engine.outputs
+        rows = range(self.engine.batch)
         if names is None:
             return lambda: [[output.copy() for output in outputs.values()]]
         readers = {name: _reader(outputs[name]) for name, _ in paths_in(names)}

@@ -78,7 +78,8 @@ class Tally:
     def _same_action(
         self, got: Sequence[Any], expected: Sequence[Any], spans: Sequence[Any], target: Target
     ) -> bool:
-        exact, same = target.precision == "fp32", True
+        exact = target.precision == "fp32"
+        same = True
         for mine, theirs, span in zip(got, expected, spans, strict=True):
             if np.asarray(theirs).dtype.kind == "f":
                 error = _share_of_range(mine, theirs, span)
@@ -188,7 +189,8 @@ def _take_rllibs_state(
 
 
 def check_agent(agent: GraphAgent, recording: Recording, target: Target, tally: Tally) -> None:
-    rollout, spans = recording.rollout, agent.graph.spans
+    rollout = recording.rollout
+    spans = agent.graph.spans
     paths = dict(paths_in(agent.graph.action))
     shape = ActionShape(recording.segments, list(spans.values()))
     for time, moment in enumerate(replay(agent, rollout.decisions)):
@@ -204,7 +206,8 @@ def check_agent(agent: GraphAgent, recording: Recording, target: Target, tally: 
 
 
 def check_network(engine: Engine, recording: Recording, target: Target, tally: Tally) -> None:
-    rollout, segments = recording.rollout, recording.segments
+    rollout = recording.rollout
+    segments = recording.segments
     results = [engine.run(batch) for batch in rollout.batches(engine.batch)]
     outputs = [np.concatenate(column) for column in zip(*results, strict=True)]
     shape = ActionShape(segments, [segment.span for segment in segments])

@@ -31,7 +31,9 @@ class ActionPart(nn.Module):
 
     def __init__(self, space: Space, kind: str, scaling: str | None, tanh: str = "never") -> None:
         super().__init__()
-        self.space, self.kind, self.tanh = space, kind, tanh
+        self.space = space
+        self.kind = kind
+        self.tanh = tanh
         self.size = math.prod(space.shape)
         #: RLlib hands the env an array of one number where its Box has no dimensions.
         self.shape = (1,) if kind == "gaussian" and not space.shape else space.shape
@@ -93,7 +95,9 @@ class ActionDecoder(nn.Module):
     def __init__(self, parts: Sequence[ActionPart], structure: Any, names: Sequence[str]) -> None:
         """`structure` is the action with anything in place of its arrays, for dm-tree."""
         super().__init__()
-        self.parts, self.structure, self.names = list(parts), structure, list(names)
+        self.parts = list(parts)
+        self.structure = structure
+        self.names = list(names)
         self.registered = nn.ModuleList(parts)
         self.widths = [part.width for part in parts]
         self.action_size = sum(part.size for part in parts)

@@ -20,13 +20,16 @@ def check_without_answers(engine: Engine, recording: Recording, target: Target) 
     """It must run on the inputs, and in fp32 compute what ONNX Runtime does on the CPU."""
     from evaluator.backends.onnx.engine import onnx_engines
 
-    network, rollout = recording.network, recording.rollout
+    network = recording.network
+    rollout = recording.rollout
     plain = onnx_engines(network.as_onnx(None), network, Target("onnx"), None)(engine.batch)
     #: Of each batch, the whole-number outputs: the engine's, the expected ones, and those again.
     choices: tuple[list[np.ndarray], ...] = ([], [], [])
     for batch in rollout.batches(engine.batch, CHECKED_BATCHES):
         try:
-            got, expected, again = engine.run(batch), plain.run(batch), plain.run(batch)
+            got = engine.run(batch)
+            expected = plain.run(batch)
+            again = plain.run(batch)
         except Exception as error:  # ONNX Runtime's errors share no base class
             if engine.batch > 1:
                 raise Unsupported(

@@ -25,22 +25,26 @@ class MultiAgentBatcher(Agent):
         self, agents: dict[str, Callable[[int], GraphAgent]], policy_of: Callable[[Any], str]
     ) -> None:
         """`agents` gives each policy's agent for a batch size, the same one each time."""
-        self._agents, self._policy_of = agents, policy_of
+        self._agents = agents
+        self._policy_of = policy_of
         self._active: dict[int, ActiveAgents] = {}
         self._states: dict[int, dict[Any, dict[str, np.ndarray]]] = {}
         self._rngs: dict[int, np.random.Generator] = {}
         self._batches: list[_Batch] = []
-        self.preprocess, self.forward = self._preprocess, self._forward
+        self.preprocess = self._preprocess
+        self.forward = self._forward
         self.postprocess = self._postprocess
         self.observe = lambda slot, step: self._active[slot].update(step)
 
     def reset(self, slot: int, first: Step, seed: int) -> None:
-        self._active[slot], self._states[slot] = ActiveAgents(), {}
+        self._active[slot] = ActiveAgents()
+        self._states[slot] = {}
         self._rngs[slot] = noise_generator(seed)
         self._active[slot].update(first)
 
     def _preprocess(self, latest: Sequence[Step]) -> None:
-        clock, by_policy = self.ledger.clock, defaultdict(list)
+        clock = self.ledger.clock
+        by_policy = defaultdict(list)
         for slot, active in self._active.items():
             for member in active.acting:
                 by_policy[self._policy_of(member)].append((slot, member))

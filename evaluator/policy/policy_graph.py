@@ -43,12 +43,11 @@ class PolicyGraph(Graph):
         explore: bool,
     ) -> None:
         super().__init__(lean.network)
-        self.decoder, self.transforms, self.registered = (
-            lean.decoder,
-            transforms,
-            nn.ModuleList(transforms),
-        )
-        self.wants_action, self.wants_reward = lean.wants_action, lean.wants_reward
+        self.decoder = lean.decoder
+        self.transforms = transforms
+        self.registered = nn.ModuleList(transforms)
+        self.wants_action = lean.wants_action
+        self.wants_reward = lean.wants_reward
         self.reward_clip = lean.reward_clip
         self.observed = [port.name for port in observation]
         self.dtypes = [getattr(torch, port.dtype) for port in lean.network_ports]
@@ -65,7 +64,8 @@ class PolicyGraph(Graph):
             ports.append(Port(REWARD, ()))
         if explore:
             ports.append(Port(NOISE, (sum(lean.decoder.widths),)))
-        self.ports, self.names = ports, [port.name for port in ports]
+        self.ports = ports
+        self.names = [port.name for port in ports]
         self.states = [name for name in self.names if name.startswith(STATE)]
         self.wanted = [*lean.decoder.names, *(NEXT + name for name in self.states)]
         self.output_names = [*self.wanted, OUTPUTS]
@@ -81,7 +81,8 @@ class PolicyGraph(Graph):
         if self.wants_action:
             leaves.append(given[PREVIOUS_ACTION].reshape(-1, *self.action_shape))
         if self.wants_reward:
-            reward, limit = given[REWARD], self.reward_clip
+            reward = given[REWARD]
+            limit = self.reward_clip
             if limit:
                 reward = reward.sign() if limit is True else reward.clamp(-limit, limit)
             leaves.append(reward)
@@ -136,7 +137,8 @@ class RebuiltPolicy(WholePolicy):
         return self._acting(PolicyGraph(lean, lean.observation, lean.transforms, False), lean.paths)
 
     def _acting(self, graph: PolicyGraph, paths: Sequence[tuple[Any, ...]]) -> ActingGraph:
-        lean, decoder = self.lean, self.lean.decoder
+        lean = self.lean
+        decoder = self.lean.decoder
         noise = None
         if NOISE in graph.names and lean.exploration:
             noise = partial(decoder.noise, exploration=lean.exploration)

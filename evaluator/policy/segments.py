@@ -18,7 +18,9 @@ class Segment(NamedTuple):
 
 def decide(segments: Sequence[Segment], outputs: np.ndarray) -> tuple[list[np.ndarray], float]:
     """The greedy choices in one row of outputs, and how close the nearest came to flipping."""
-    choices, margin, start = [], math.inf, 0
+    choices = []
+    margin = math.inf
+    start = 0
     for width, values, _ in segments:
         part = outputs[start : start + width].astype(np.float64)
         start += width

@@ -32,7 +32,8 @@ class Flatten(ObservationTransform):
     ) -> None:
         """For each number of each discrete array: how many values it has, and the lowest."""
         super().__init__()
-        self.choices, self.starts = choices, starts
+        self.choices = choices
+        self.starts = starts
 
     def forward(
         self, leaves: list[Tensor], given: NamedTensors, carried: NamedTensors
@@ -99,7 +100,9 @@ class History(ObservationTransform):
 
     def __init__(self, choices: int, actions: int, rewards: int) -> None:
         super().__init__()
-        self.choices, self.actions, self.rewards = choices, actions, rewards
+        self.choices = choices
+        self.actions = actions
+        self.rewards = rewards
         ports = [
             (actions > 0, Port(PREVIOUS_ACTION, (1,), initial=-1)),
             (actions > 1, Port("state.actions", (choices * (actions - 1),))),

@@ -8,7 +8,10 @@ from evaluator.result.profile import Layer
 
 #: The row for the forward pass's time that belongs to no layer.
 BETWEEN_LAYERS = "(between layers)"
-WARM_UP_PASSES, MIN_PASSES, MAX_PASSES, SECONDS = 10, 20, 2000, 1.0
+WARM_UP_PASSES = 10
+MIN_PASSES = 20
+MAX_PASSES = 2000
+SECONDS = 1.0
 
 
 @dataclass(frozen=True)

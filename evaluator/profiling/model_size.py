@@ -9,7 +9,8 @@ from evaluator.backends.engine import Target
 from evaluator.profiling.counts import Counts
 from evaluator.result.model import ModelSize
 
-FP32_BYTES, FP16_BYTES = 4, 2
+FP32_BYTES = 4
+FP16_BYTES = 2
 
 
 def size_of(networks: Callable[[], Sequence[Model]], precision: str) -> ModelSize | None:

@@ -16,7 +16,8 @@ Shape = tuple[int, ...]
 
 def count_nodes(model: Any, feeds: Mapping[str, np.ndarray], rows: int) -> list[Counts]:
     """For each node of the graph, in order. `feeds` is a batch of `rows` observations."""
-    graph, shapes = model.graph, _shapes(model, feeds)
+    graph = model.graph
+    shapes = _shapes(model, feeds)
     result = []
     for node, parameters in zip(graph.node, parameters_by_node(graph), strict=True):
         shape = next((list(shapes[name]) for name in node.output if name in shapes), None)
@@ -38,7 +39,8 @@ def _shapes(model: Any, feeds: Mapping[str, np.ndarray]) -> dict[str, Shape]:
     exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
     session = ort.InferenceSession(exposed.SerializeToString(), options, ["CPUExecutionProvider"])
     values = session.run(names, {entry.name: feeds[entry.name] for entry in session.get_inputs()})
     arrays = {**feeds, **dict(zip(names, values, strict=True))}

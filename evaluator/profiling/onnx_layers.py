@@ -28,7 +28,8 @@ TAG = re.compile(r"@(\d+)@")
 def profile_onnx(data: bytes, feeds: Sequence[NamedInputs], rows: int = 1) -> LayerTimes:
     """`feeds` are batches of `rows` observations, to cycle through."""
     model = onnx.load_from_string(data)
-    nodes, counts = model.graph.node, count_nodes(model, feeds[0], rows)
+    nodes = model.graph.node
+    counts = count_nodes(model, feeds[0], rows)
     names = [_layer_name(node, position) for position, node in enumerate(nodes)]
     node_us, forward_us = _node_times(model, feeds, rows)
     layers: dict[str, Layer] = {}
@@ -92,10 +93,12 @@ def _node_times(
 
 def _session(model: bytes, rows: int, profile_path: Path | None) -> Any:
     options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
     options.add_free_dimension_override_by_name(BATCH_AXIS, rows)
     if profile_path:
-        options.enable_profiling, options.profile_file_prefix = True, str(profile_path)
+        options.enable_profiling = True
+        options.profile_file_prefix = str(profile_path)
     return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 

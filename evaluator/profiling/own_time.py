@@ -24,7 +24,8 @@ class OwnTimer:
 
     def timed_by(self, call: Method, key_of: Callable[[Sequence[Any]], Hashable]) -> Method:
         """`key_of` is given the call's positional arguments."""
-        inside, clock = self._inside, time.perf_counter_ns
+        inside = self._inside
+        clock = time.perf_counter_ns
 
         def timed_call(*args: Any, **kwargs: Any) -> Any:
             entered = clock()
@@ -43,7 +44,8 @@ class OwnTimer:
         """Whatever is timed inside `call` is thrown away."""
 
         def call_aside(*args: Any, **kwargs: Any) -> Any:
-            kept, self.calls = self.calls, defaultdict(list)
+            kept = self.calls
+            self.calls = defaultdict(list)
             try:
                 return call(*args, **kwargs)
             finally:

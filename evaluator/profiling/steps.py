@@ -22,7 +22,8 @@ class StepProfiler:
 
     def __init__(self, env: Any) -> None:
         self._chain = _chain(env)
-        self._wrappers, self._connectors = OwnTimer(), OwnTimer()
+        self._wrappers = OwnTimer()
+        self._connectors = OwnTimer()
 
     @contextmanager
     def attached(self) -> Iterator[None]:
@@ -57,7 +58,8 @@ class StepProfiler:
 
     def wrappers(self) -> list[Part]:
         """From the outermost to the simulator."""
-        parts, seen = [], Counter[str]()
+        parts = []
+        seen = Counter[str]()
         for position, layer in enumerate(self._chain):
             name = type(layer).__name__
             seen[name] += 1

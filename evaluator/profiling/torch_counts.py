@@ -47,9 +47,10 @@ def count_layers(graph: Graph) -> dict[str, Counts]:
         if operation in needed:
             counts = watcher.layers[operation.layer]
             counts.flops += operation.flops
-            for parameter in (p for memory in operation.reads for p in uncounted.pop(memory, ())):
-                counts.parameters += parameter.numel()
-                counts.bytes += parameter.nbytes
+            for memory in operation.reads:
+                for parameter in uncounted.pop(memory, ()):
+                    counts.parameters += parameter.numel()
+                    counts.bytes += parameter.nbytes
     return watcher.layers
 
 
@@ -95,8 +96,10 @@ class _Watcher(TorchDispatchMode):
         result = func(*args, **kwargs)
         formula = flop_registry.get(func.overloadpacket)
         flops = formula(*args, **kwargs, out_val=result) if formula else 0
-        read, written = _tensors((args, kwargs)), _tensors(result)
-        reads, writes = set(map(_memory_of, read)), set(map(_memory_of, written))
+        read = _tensors((args, kwargs))
+        written = _tensors(result)
+        reads = set(map(_memory_of, read))
+        writes = set(map(_memory_of, written))
         self.operations.append(_Operation(self._running[-1], flops, reads, writes, read + written))
         return result
 
@@ -105,7 +108,8 @@ def _needed(
     operations: Sequence[_Operation], inputs: Sequence[torch.Tensor], outputs: Any
 ) -> set[_Operation]:
     """Those that the outputs depend on. That leaves out a value head, even one that ran."""
-    wanted, needed = set(map(_memory_of, _tensors(outputs))), set()
+    wanted = set(map(_memory_of, _tensors(outputs)))
+    needed = set()
     for operation in reversed(operations):
         # One that gives no tensor gives Python a number, which may steer what follows.
         if not operation.writes or operation.writes & wanted:

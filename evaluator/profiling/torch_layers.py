@@ -29,13 +29,17 @@ NOTABLE_SHARE = 0.2
 
 def profile_torch(graph: Graph, batches: Sequence[Sequence[np.ndarray]]) -> LayerTimes:
     """`batches` are inputs of one observation each, to cycle through."""
-    counts, modules = count_layers(graph.requires_grad_(False)), modules_of(graph)
+    counts = count_layers(graph.requires_grad_(False))
+    modules = modules_of(graph)
     own_us, forward_us = _module_times(graph, batches)
-    layers, between, total = [], 0.0, sum(own_us.values())
+    layers = []
+    between = 0.0
+    total = sum(own_us.values())
     # These can differ from the counted ones: one fused kernel may run a whole transformer layer.
     ran = [name for name, us in own_us.items() if us]
     for name in dict.fromkeys([*counts, *ran]):
-        own, us = counts.get(name, Counts()), own_us.get(name, 0.0)
+        own = counts.get(name, Counts())
+        us = own_us.get(name, 0.0)
         has_children = not name or any(other.startswith(f"{name}.") for other in ran)
         only_calls_others = has_children and not (own.parameters or own.flops)
         if only_calls_others and not (name and us > NOTABLE_SHARE * total):
@@ -60,11 +64,13 @@ def _module_times(
 ) -> tuple[dict[str, float], float]:
     """The median microseconds that each module spends itself in a pass, and an unprofiled pass."""
     inputs = [[torch.from_numpy(array.copy()) for array in batch] for batch in batches]
-    network, timer = graph.network, OwnTimer()
+    network = graph.network
+    timer = OwnTimer()
     modules = modules_of(graph)
     timed = {name: timer.timed(module.forward, name) for name, module in modules.items()}
     timed_network = timer.timed(network, "")
-    own_us, unprofiled = defaultdict(list), []
+    own_us = defaultdict(list)
+    unprofiled = []
     for first in range(0, passes_for(lambda: network(*inputs[0])), TURN):
         turn = [inputs[(first + i) % len(inputs)] for i in range(TURN)]
         for arguments in turn:

@@ -32,7 +32,8 @@ def answer(result: Result) -> list[str]:
 
 def changes(result: Result, base: str, new: str = "") -> str:
     """Which is faster, and by how much. `new` names the policy, if the runs' names do not."""
-    every, what = result.comparisons, judged_figure(result)
+    every = result.comparisons
+    what = judged_figure(result)
 
     def clause(each: Comparison) -> str:
         subject, other = (f"{each.new} in {new}", base) if new else (each.new, each.base)
@@ -64,7 +65,8 @@ def gate(result: Result) -> list[str]:
     """Only a gate that passed gives exit code 0."""
     if (limit := result.options.get("fail_if_slower")) is None:
         return []
-    name, recorded = f"The gate at {limit:g}%", result.details.get("gate")
+    name = f"The gate at {limit:g}%"
+    recorded = result.details.get("gate")
     if recorded is None:  # an earlier release recorded no outcome
         unfinished = result.status == "partial"
         return [f"{name} FAILED: it cannot judge an unfinished measurement."] if unfinished else []

@@ -11,11 +11,10 @@ from evaluator.result.model import Result
 
 def export_answer(result: Result) -> list[str]:
     manifest = result.details["manifest"]
-    has_c = "policy.c" in manifest["sha256"]
-    return [
-        f"The bundle is in {result.details['folder']}: {agreement(manifest)}",
-        *(["policy.c is the same policy in C."] if has_c else []),
-    ]
+    sentences = [f"The bundle is in {result.details['folder']}: {agreement(manifest)}"]
+    if "policy.c" in manifest["sha256"]:
+        sentences.append("policy.c is the same policy in C.")
+    return sentences
 
 
 def export_tables(result: Result) -> list[Table]:
@@ -27,7 +26,8 @@ def manifest_tables(manifest: Manifest) -> list[Table]:
 
 
 def agreement(manifest: Manifest) -> str:
-    check, precision = manifest["agreement"].get("policy.onnx"), manifest.get("precision", "fp32")
+    check = manifest["agreement"].get("policy.onnx")
+    precision = manifest.get("precision", "fp32")
     if not check:
         return "policy.onnx was not checked."
     inputs = "random observations" if check["inputs"] == "synthetic" else "recorded steps"

@@ -76,7 +76,9 @@ def _mean_return(run: Run) -> str:
 
 
 def _episode_count(run: Run) -> str:
-    return "" if not run.mean_return else f"{run.mean_return.n:,}" if run.mean_return.n else "?"
+    if run.mean_return is None:
+        return ""
+    return f"{run.mean_return.n:,}" if run.mean_return.n else "?"
 
 
 MEAN_RETURN: dict[str, Column] = {"return": _mean_return, "n": _episode_count}

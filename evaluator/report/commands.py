@@ -24,7 +24,9 @@ def shown(value: Any) -> str:
     value = abbreviated(value)
     if isinstance(value, list):
         return " > ".join(map(str, value)) if all(isinstance(v, str) for v in value) else str(value)
-    return "-" if value is None else json.dumps(value) if isinstance(value, dict) else str(value)
+    if isinstance(value, dict):
+        return json.dumps(value)
+    return "-" if value is None else str(value)
 
 
 def compare_answer(result: Result) -> list[str]:
@@ -38,7 +40,8 @@ def compare_answer(result: Result) -> list[str]:
 
 
 def compare_setting(result: Result) -> list[str]:
-    details, lines = result.details, []
+    details = result.details
+    lines = []
     for side in ("base", "new"):
         file = details.get("files", {}).get(side)
         if details.get(side) or file:
@@ -69,7 +72,7 @@ def compare_rows(result: Result) -> list[Row]:
 
 def study_setting(result: Result) -> list[str]:
     if not result.details.get("has_report", True):
-        return [f"The cells that were measured are in {result.details['folder']}/results."]
+        return [f"What was measured is in {result.details['folder']}/results."]
     return [f"Every table and figure is in {result.details['folder']}/report.html."]
 
 
@@ -83,7 +86,7 @@ def study_tables(result: Result, details: bool = True) -> list[Table]:
         for cell in result.details["cells"]
         if details or cell["error"] or not result.runs
     ]
-    cells = Table("Cells", ["checkpoint", "command", "status", "result"], rows, 4)
+    cells = Table("Measurements", ["checkpoint", "command", "status", "result"], rows, 4)
     return [side_by_side.overview(result), cells]
 
 

@@ -5,7 +5,8 @@ import math
 from evaluator.analysis.stats import WIDEST_INTERVAL
 from evaluator.result.model import Comparison, Interval, MeanReturn, Speedup
 
-MAX_DIGITS, PLAIN_DIGITS = 4, 3
+MAX_DIGITS = 4
+PLAIN_DIGITS = 3
 HasInterval = Interval | Speedup | Comparison
 
 

@@ -43,16 +43,19 @@ def answer(result: Result) -> list[str]:
     """Where the time goes, and what to shrink."""
     profile = Profile.model_validate(result.details)
     totals = {name: _total(parts) for name, parts in _groups(profile).items()}
-    step, network = sum(totals.values()), f"{figure(profile.forward_us)} us on {profile.runtime}"
+    step = sum(totals.values())
+    network = f"{figure(profile.forward_us)} us on {profile.runtime}"
     if len(totals) < 2:
         return [f"The network takes {network}. {_network_advice(profile)}"]
     ranked = sorted(totals, key=totals.__getitem__, reverse=True)
     shares = ", ".join(f"{name} {_share(totals[name], step)}" for name in ranked)
     advice = {NETWORK: _network_advice, CONNECTORS: _connector_advice, ENV: _env_advice}
     # What to shrink in the network is worth saying even where something else is slower.
-    topics = dict.fromkeys([ranked[0], NETWORK, *([ENV] if profile.fast_env_helps else [])])
+    topics = [ranked[0], NETWORK]
+    if profile.fast_env_helps:
+        topics.append(ENV)
     opening = f"These parts of a step take {figure(step)} us: {shares}."
-    return [opening, *(advice[topic](profile) for topic in topics)]
+    return [opening, *(advice[topic](profile) for topic in dict.fromkeys(topics))]
 
 
 def _network_advice(profile: Profile) -> str:
@@ -60,7 +63,8 @@ def _network_advice(profile: Profile) -> str:
     named = [layer for layer in profile.layers if layer.kind]
     if not named:
         return "It has no layer to shrink."
-    slowest, between = _slowest(named), total - _total(named)
+    slowest = _slowest(named)
+    between = total - _total(named)
     share = f"{figure(slowest.us)} us, {_share(slowest.us, total)} of the network"
     if between > slowest.us:
         cure = ", which an export for onnx or c avoids" if profile.runtime == "torch" else ""
@@ -81,7 +85,7 @@ def _connector_advice(profile: Profile) -> str:
     slowest = _slowest(profile.connectors)
     return (
         f"The slowest connector is {slowest.name} ({figure(slowest.us)} us). "
-        "The lean backends leave out RLlib's own connectors, but run any of yours."
+        "Backends other than rllib leave out RLlib's own connectors, but run any of yours."
     )
 
 
@@ -97,7 +101,8 @@ def _env_advice(profile: Profile) -> str:
 
 
 def setting(result: Result) -> list[str]:
-    profile, lines = Profile.model_validate(result.details), []
+    profile = Profile.model_validate(result.details)
+    lines = []
     if cpu := result.machine.get("cpu"):
         fast = " The env runs with --fast-env." if profile.env_settings.get("fast_env") else ""
         lines.append(f"Machine: {cpu}, on one thread.{fast}")
@@ -156,7 +161,8 @@ def _parts(title: str, word: str, parts: Sequence[Part]) -> Table:
 
 def rows(result: Result) -> list[dict[str, Any]]:
     """For CSV: one for each layer, connector and wrapper."""
-    profile, found = Profile.model_validate(result.details), []
+    profile = Profile.model_validate(result.details)
+    found = []
     for group, parts in _groups(profile).items():
         for part in parts:
             row = first_columns(result) | {"part": group} | part.model_dump()

@@ -56,7 +56,8 @@ def overview(result: Result) -> Table:
     table = columns.table_of(title, runs, shown, notes + columns.return_notes(result))
     for row, name in zip(table.rows, labelled_names(result), strict=False):
         row[0] = name
-    table.labels, table.name = 2, "overview"
+    table.labels = 2
+    table.name = "overview"
     return table
 
 

@@ -44,7 +44,8 @@ def _has_own_alone(result: Result) -> bool:
 
 def distribution(result: Result) -> Table:
     title = f"The distribution of the time per {yardstick_of(result).call} (us)"
-    shown, notes = columns.distribution("action"), columns.tail_notes(result)
+    shown = columns.distribution("action")
+    notes = columns.tail_notes(result)
     return table_of(title, measured(result), shown, notes)
 
 
@@ -79,7 +80,8 @@ def budget(result: Result) -> Table:
     runs = measured(result)
     best = None if result.best is None else result.runs[result.best]
     chosen = [run for c in choices(result) if any(r is best for r in c.runs) for run in c.runs]
-    rows, judged = [], "action"
+    rows = []
+    judged = "action"
     for name, run in zip(run_names(runs), runs, strict=True):
         if run.budget is None:
             continue
@@ -145,7 +147,8 @@ def scaling(result: Result) -> Table:
         **columns.MEAN_RETURN,
         "bottleneck": lambda run: WORDS.get(run.bottleneck or "", run.bottleneck or ""),
     }
-    runs, title = measured(result), "Mean return over n episodes, and bottleneck"
+    runs = measured(result)
+    title = "Mean return over n episodes, and bottleneck"
     if any(run.speedup_like_for_like for run in runs):
         title = "Scaling, against the smallest layout of the same backend"
     return table_of(title, runs, shown, columns.return_notes(result))
@@ -173,7 +176,8 @@ def forward(result: Result) -> Table:
         "speedup": lambda run: times(run.speedup_like_for_like),
         "agreement": columns.agreement,
     }
-    runs, title = measured(result), "Time per batch (us), with any copies to and from the device"
+    runs = measured(result)
+    title = "Time per batch (us), with any copies to and from the device"
     if any(run.speedup_like_for_like for run in runs):
         title += "; speedup over the first run of the same batch size"
     return table_of(title, runs, shown, columns.tail_notes(result))

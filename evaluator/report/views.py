@@ -61,14 +61,16 @@ def view_of(result: Result) -> View:
 
 
 def blocks(result: Result, details: bool = True) -> list[Block]:
-    shown, found = body(result, details), findings(result.findings)
+    shown = body(result, details)
+    found = findings(result.findings)
     ordered = [*found, *shown] if view_of(result).findings_first else [*shown, *found]
     opening = [Heading(title(result)), *answer(result), *setting(result, details)]
     return opening + with_each_note_once(ordered)
 
 
 def title(result: Result) -> str:
-    labels, name = policy_labels(result), result.checkpoint.get("name")
+    labels = policy_labels(result)
+    name = result.checkpoint.get("name")
     if len(labels) > 1:
         name = ", ".join(labels) if len(labels) <= MOST_NAMED else f"{len(labels)} policies"
     partial_note = " (partial result)" if result.status == "partial" else ""

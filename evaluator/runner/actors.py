@@ -59,7 +59,8 @@ class Actor:
 
 def place_workers(plan: Plan, scratch: Path) -> tuple[dict[Setup, "ActorGroup"], int]:
     """Start or join the cluster. Returns the groups of actors, and the cluster's core count."""
-    options, jobs = plan.options, plan.jobs
+    options = plan.options
+    jobs = plan.jobs
     runs = [run for run in plan.runs if run.workers]
     workers = max(run.workers for run in runs)
     threads = max(run.setup.target.threads for run in runs)
@@ -130,7 +131,9 @@ class ActorGroup(WorkerGroup):
         setup: Setup,
         options: Options,
     ) -> None:
-        self._actors, self._folders, self._places = actors, folders, places
+        self._actors = actors
+        self._folders = folders
+        self._places = places
         self._watches = [Watch(i + 1, setup, options) for i in range(len(actors))]
         self._pending: dict[Any, int] = {}
         self._answers: list[Any] = []

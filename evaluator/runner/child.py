@@ -72,7 +72,9 @@ class Child:
     """A process that serves one object. A request is sent, and its reply polled for."""
 
     def __init__(self, process: Any, log: Path, greeting: Any) -> None:
-        self._process, self._log, self._number = process, log, 0
+        self._process = process
+        self._log = log
+        self._number = 0
         self._requests: queue.Queue[bytes | None] = queue.Queue()
         self._replies: queue.Queue[Any] = queue.Queue()
         self._answered = 0

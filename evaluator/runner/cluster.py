@@ -70,7 +70,8 @@ def reserve(workers: int, threads: int, on_gpu: bool, oversubscribe: bool) -> tu
     Ray would pack shares of a GPU onto one card first, and leave the others idle.
     """
     resources = ray.cluster_resources()
-    cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
+    cores = int(resources.get("CPU", 0))
+    gpus = int(resources.get("GPU", 0))
     if workers > cores and not (oversubscribe and cores):
         raise too_many_workers(workers, cores, "the cluster")
     if on_gpu and not gpus:

@@ -29,7 +29,8 @@ class Driver:
     """The child's end: it owns the cluster connection and the groups of actors."""
 
     def __init__(self, plan: Plan, scratch: Path) -> None:
-        self._plan, self._scratch = plan, scratch
+        self._plan = plan
+        self._scratch = scratch
         self._groups: Mapping[Setup, ActorGroup] = {}
 
     def handle(self, request: "Request[Driver, Reply]") -> Reply:
@@ -85,7 +86,8 @@ class RemoteGroup(WorkerGroup):
     """Stands in for a group of actors that lives in the driver."""
 
     def __init__(self, driver: DriverConnection, setup: Setup) -> None:
-        self._driver, self._setup = driver, setup
+        self._driver = driver
+        self._setup = setup
 
     def _ask(self, call: Request[WorkerGroup, Reply], seconds: float = DRIVER_SECONDS) -> Reply:
         return self._driver.ask(request(Driver.on_group, self._setup, call), seconds)

@@ -51,7 +51,8 @@ class WorkerGroup(ABC):
 
 class LocalGroup(WorkerGroup):
     def __init__(self, workspace: Workspace, plan: Plan, setup: Setup, number: int) -> None:
-        self._folder, self._reader = workspace.scratch / f"worker-{number}", CrashLogReader()
+        self._folder = workspace.scratch / f"worker-{number}"
+        self._reader = CrashLogReader()
         self._watch = Watch(0, setup, plan.options)
         threads = {"OMP_NUM_THREADS": str(setup.target.threads), "OPENBLAS_NUM_THREADS": "1"}
         self._child = workspace.spawn(Worker, (plan.jobs, setup, self._folder, Seat()), threads)
@@ -71,7 +72,8 @@ class LocalGroup(WorkerGroup):
         return self._watch.slow_start()
 
     def poll(self) -> list[Any] | None:
-        reader, folder = self._reader, self._folder
+        reader = self._reader
+        folder = self._folder
         try:
             reply = self._child.receive(POLL_SECONDS)
         except ChildDied as death:

@@ -44,10 +44,11 @@ def _members(leader: psutil.Process) -> list[psutil.Process]:
             members += [leader, *leader.children(recursive=True)]
     elif psutil.pid_exists(leader.pid):  # the id now belongs to someone else
         return []
-    for process in psutil.process_iter() if hasattr(os, "getsid") else ():
-        with contextlib.suppress(OSError):
-            if os.getsid(process.pid) == leader.pid:
-                members.append(process)
+    if hasattr(os, "getsid"):
+        for process in psutil.process_iter():
+            with contextlib.suppress(OSError):
+                if os.getsid(process.pid) == leader.pid:
+                    members.append(process)
     return [member for member in members if not _is_dead(member)]
 
 

@@ -10,7 +10,9 @@ class Progress:
     def __init__(self, wanted: bool) -> None:
         self._wanted = wanted
         self._bar: Any = None
-        self.status, self.done, self.parts = "", 0, 1
+        self.status = ""
+        self.done = 0
+        self.parts = 1
         self._said: set[str] = set()
 
     def __enter__(self) -> "Progress":
@@ -28,7 +30,8 @@ class Progress:
     def show(self, status: str | None = None) -> None:
         self.status = status or self.status
         if self._bar is not None:
-            self._bar.total, self._bar.n = self.parts, self.done
+            self._bar.total = self.parts
+            self._bar.n = self.done
             self._bar.set_description_str(self.status)
 
     def advance(self) -> None:

@@ -34,7 +34,8 @@ class Replay:
 
     def __init__(self, loop: Loop, ledger: Ledger) -> None:
         ledger.flush_ns = 10**18  # `take_actions` empties it instead
-        self._ledger, self._play = ledger, loop(ledger)
+        self._ledger = ledger
+        self._play = loop(ledger)
 
     def run(self, calls: int) -> None:
         self._ledger.turn_batches = calls
@@ -44,7 +45,8 @@ class Replay:
         """Enter the calls just made. A warming call counts only if it stalled, and only for the
         maximum: among the few timed calls, it would make stalls look frequent."""
         actions = self._ledger.take_actions()
-        cold, warm = actions[:warming], actions[warming:]
+        cold = actions[:warming]
+        warm = actions[warming:]
         alone.add(warm)
         if warm.size and cold.max(initial=0) > STALL_FACTOR * np.median(warm) + STALL_NS:
             alone.max_ns = max(alone.max_ns, int(cold.max()))

@@ -17,7 +17,8 @@ ROW_BYTES = 8 * len(SPOOL_COLUMNS)
 
 class SampleFile:
     def __init__(self, path: Path) -> None:
-        self._path, self._started = path, False
+        self._path = path
+        self._started = False
 
     def append(
         self,
@@ -44,7 +45,8 @@ class SampleFile:
         with self._path.open("a" if self._started else "w", encoding="utf-8", newline="") as file:
             if not self._started:
                 file.write(",".join(HEADER) + "\n")
-            self._started, step = True, 0
+            self._started = True
+            step = 0
             while rows := len(chunk := read(step * ROW_BYTES)) // ROW_BYTES:
                 ns = np.frombuffer(chunk[: rows * ROW_BYTES], np.int64).reshape(rows, -1)
                 us = np.column_stack([ns[:, 1:4], ns[:, 1:4].sum(1), ns[:, 4]]) / 1e3

@@ -27,7 +27,9 @@ class Session:
     """A context manager. After an error or Ctrl-C, `logs` still holds what was measured."""
 
     def __init__(self, plan: Plan, progress: Progress) -> None:
-        self.plan, self._options, self.progress = plan, plan.options, progress
+        self.plan = plan
+        self._options = plan.options
+        self.progress = progress
         self.logs = {
             run: RunLog(
                 plan.settings(run),
@@ -108,7 +110,8 @@ class Session:
             self.progress.waiting(self.groups[runs[0].setup].slow_start())
             return False
         self.notes[runs[0].policy] += replies[0].notes
-        for log in (self.logs[run] for run in runs):
+        for run in runs:
+            log = self.logs[run]
             own = log.run.model_dump(include={*LAYOUT_KEYS, "oversubscribed"})
             log.run = replies[0].run.model_copy(update=own, deep=True)
         return True
@@ -150,7 +153,8 @@ class Session:
         """Stop what they are doing, and have them save their samples and close their envs."""
         if self._closed:
             return
-        self._closed, deadline = True, time.monotonic() + CLOSE_SECONDS
+        self._closed = True
+        deadline = time.monotonic() + CLOSE_SECONDS
         for setup, group in self.groups.items():
             with contextlib.suppress(RlevalError):
                 group.interrupt()

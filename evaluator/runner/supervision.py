@@ -28,11 +28,14 @@ class Watch:
         self.restart(starting=True)
 
     def restart(self, starting: bool) -> None:
-        self._position, self._since, self._starting = Position(), time.monotonic(), starting
+        self._position = Position()
+        self._since = time.monotonic()
+        self._starting = starting
 
     def has_stalled(self, position: Position) -> bool:
         if position != self._position:
-            self._position, self._since = position, time.monotonic()
+            self._position = position
+            self._since = time.monotonic()
         limits = self._startup_limits if self._starting else {}
         return time.monotonic() - self._since > limits.get(position.stage, self._stall_timeout)
 
@@ -42,7 +45,8 @@ class Watch:
         return "Still waiting for the env to be created. --stall-timeout SECONDS bounds this wait."
 
     def hung(self, stack: Sequence[str]) -> RunFailed:
-        waited, position = time.monotonic() - self._since, self._position
+        waited = time.monotonic() - self._since
+        position = self._position
         where = "between repeats" if position.stage == STARTING and not self._starting else position
         cause = f"{self._name} hangs {where}: no step for {waited:.0f} s."
         return RunFailed(cause, "If it is only slow, raise --stall-timeout.", stack)

@@ -42,7 +42,8 @@ class Measurement:
                 self._whole_episode(run)
 
     def _warm_up(self, run: RunSpec) -> Pace:
-        log, limits = self._logs[run], warmup.limits()
+        log = self._logs[run]
+        limits = warmup.limits()
         self._progress.show(f"{log.run.backend}: warming up")
         requests = [request(Worker.warm_up, run.key, w, limits) for w in _shares(run, log.work)]
         warmed = self._session.ask(run, requests, starting=True)
@@ -62,7 +63,8 @@ class Measurement:
         )
 
     def _repeat(self, schedule: Schedule, repeat: int) -> None:
-        runs, core = list(self._logs), quietest_core()
+        runs = list(self._logs)
+        core = quietest_core()
         armed: list[RunSpec] = []
         try:
             for number in count():
@@ -90,7 +92,8 @@ class Measurement:
 
     def _arm(self, run: RunSpec, armed: list[RunSpec]) -> None:
         if run not in armed:
-            log, spool = self._logs[run], self._samples is not None
+            log = self._logs[run]
+            spool = self._samples is not None
             shares = _shares(run, dataclasses.replace(log.work, keep_actions=not log.repeats))
             self._session.ask(run, [request(Worker.arm, run.key, work, spool) for work in shares])
             armed.append(run)
@@ -117,7 +120,8 @@ class Measurement:
                 self._samples.append(place, log.run, len(log.repeats) - 1, number, read)
 
     def _whole_episode(self, run: RunSpec) -> None:
-        log, seconds = self._logs[run], self._session.plan.episode_seconds
+        log = self._logs[run]
+        seconds = self._session.plan.episode_seconds
         self._progress.show(f"{log.run.backend}: one whole episode")
         one = dataclasses.replace(
             log.work.unpaced(), episodes=1, steps=None, seconds=seconds, keep_actions=True

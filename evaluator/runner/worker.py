@@ -80,7 +80,8 @@ class Worker:
         cause = summarize(error)
         fix = fix_for_untested_ray() or SEE_TRACEBACK
         if isinstance(error, EnvFault):
-            cause, fix = str(error), "Fix the env: a policy answers that with an arbitrary action."
+            cause = str(error)
+            fix = "Fix the env: a policy answers that with an arbitrary action."
         fault = WorkerFault(f"failed {self._heartbeat.position()}: {cause}", fix)
         fault.details = traceback.format_exc()
         return fault
@@ -146,7 +147,8 @@ class Worker:
 
     def arm(self, key: LoopKey, work: Work, spool: bool) -> None:
         """Everything before a repeat's first turn."""
-        log, ledger = self._crash_log, Ledger(work, self._heartbeat.cells)
+        log = self._crash_log
+        ledger = Ledger(work, self._heartbeat.cells)
         log.clear(key)
         ledger.spool = log.open_spool(key) if spool else None
         ledger.on_flush = lambda _: log.snapshot(key, ledger.samples)

@@ -58,7 +58,8 @@ class OneThread:
 
     @staticmethod
     def _times() -> tuple[float, float]:
-        own, ended_children = time.thread_time(), sum(os.times()[2:4])
+        own = time.thread_time()
+        ended_children = sum(os.times()[2:4])
         return own, time.process_time() - own + ended_children
 
     def held(self) -> bool:

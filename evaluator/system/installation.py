@@ -7,7 +7,8 @@ from importlib import metadata
 
 from evaluator.messages.errors import BadInput, Unsupported, summarize
 
-OLDEST_RAY, NEWEST_RAY = (2, 49), (2, 61)
+OLDEST_RAY = (2, 49)
+NEWEST_RAY = (2, 61)
 TESTED_RAY = "Ray {}.{} to {}.{}".format(*OLDEST_RAY, *NEWEST_RAY)
 ONNX_RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
 _RLLIB = '"ray[rllib]>={}.{},<{}.{}"'.format(*OLDEST_RAY, NEWEST_RAY[0], NEWEST_RAY[1] + 1)

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 @contextmanager
 def without_collecting() -> Iterator[None]:
     """For imports in a process of rleval's own. It saves about a quarter of their time."""
-    was_collecting, modules = gc.isenabled(), len(sys.modules)
+    was_collecting = gc.isenabled()
+    modules = len(sys.modules)
     gc.disable()
     try:
         yield

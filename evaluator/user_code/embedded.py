@@ -63,7 +63,9 @@ class Reviver:
     def _call(self, call: Call) -> Any:
         if bytecode.is_code(call) and not bytecode.runs_here(call):
             raise ForeignBytecode
-        target, args, kwargs = self(call.target), self(call.args), self(call.kwargs)
+        target = self(call.target)
+        args = self(call.args)
+        kwargs = self(call.kwargs)
         if id(call) in self._made:  # its own arguments led back to it
             return self._made[id(call)]
         made = target.__new__(target, *args, **kwargs) if call.by_new else target(*args)
@@ -84,6 +86,7 @@ def _set_state(made: Any, state: Any) -> None:
     if hasattr(made, "__setstate__"):
         made.__setstate__(state)
         return
-    for attributes in state if isinstance(state, tuple) else (state,):
+    parts = state if isinstance(state, tuple) else (state,)  # a class with slots saves two
+    for attributes in parts:
         for name, value in (attributes or {}).items():
             object.__setattr__(made, name, value)

@@ -20,10 +20,12 @@ class Import:
 
 
 def resolve(given: str | os.PathLike[str], flag: str = "--import") -> Import:
-    name, path = os.fspath(given), Path(given).expanduser()
+    name = os.fspath(given)
+    path = Path(given).expanduser()
     if (path.is_file() and path.suffix == ".py") or (path / "__init__.py").is_file():
         path = path.resolve()
-        root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+        root = path.parent
+        parts = [] if path.stem == "__init__" else [path.stem]
         while (root / "__init__.py").is_file():
             root, parts = root.parent, [root.name, *parts]
         if parts[0] in sys.stdlib_module_names or any("." in part for part in parts):
@@ -52,7 +54,7 @@ def local_sources(imports: Sequence[Import]) -> list[Path]:
         package = root / module.partition(".")[0]
         single = package.with_name(f"{package.name}.py")
         path = single if single.is_file() else package
-        files = sorted(path.rglob("*.py")) if path.is_dir() else [path] if path.is_file() else []
+        files = _python_files(path)
         if files and path not in found:
             found.append(path)
             pending += [(root, name) for file in files for name in _imported_by(file)]
@@ -60,8 +62,13 @@ def local_sources(imports: Sequence[Import]) -> list[Path]:
 
 
 def local_files(imports: Sequence[Import]) -> list[Path]:
-    sources = local_sources(imports)
-    return [file for s in sources for file in (sorted(s.rglob("*.py")) if s.is_dir() else [s])]
+    return [file for source in local_sources(imports) for file in _python_files(source)]
+
+
+def _python_files(path: Path) -> list[Path]:
+    if path.is_dir():
+        return sorted(path.rglob("*.py"))
+    return [path] if path.is_file() else []
 
 
 def _imported_by(file: Path) -> list[str]:

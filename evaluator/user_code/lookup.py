@@ -115,7 +115,8 @@ def _import(entry: Import) -> Any:
     if entry.root and entry.root not in sys.path:
         sys.path.insert(0, entry.root)
     # The file may lie in the checkpoint's folder, which is never written to.
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    before = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     try:
         return importlib.import_module(entry.module)
     except (Exception, SystemExit) as error:

@@ -31,7 +31,7 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
     monkeypatch.setattr(studies, "measure", measure)
 
     done = invoke(*shlex.split((out / "command.txt").read_text())[1:], code=1)
-    assert "3 of 6 cells failed" in done.stderr and first.read_bytes() == measured
+    assert "3 of 6 measurements failed" in done.stderr and first.read_bytes() == measured
     table = pd.read_csv(out / "results.csv")
     assert table.status.tolist() == ["complete"] * 4 + ["partial"] * 3
     assert (table.steps_per_s[:4] > 0).all()

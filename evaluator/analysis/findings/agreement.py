@@ -16,7 +16,8 @@ def _rounded_runs(result: Result) -> Iterator[tuple[str, Agreement]]:
     for name, run in named_runs(result):
         if (agreement := run.agreement) and run.precision != "fp32":
             earned = f", and returned {run.mean_return.value:.4g}" if run.mean_return else ""
-            earned += " in episodes that were cut" if run.cut_episodes else ""
+            if run.cut_episodes:
+                earned += " in episodes that were cut"
             share = f"{agreement.actions:.1%} of {agreement.samples} steps"
             yield f"{name} chose RLlib's action in {share}{earned}.", agreement
 

@@ -54,7 +54,8 @@ def _shown(settings: dict[str, float]) -> str:
 
 def add_advice(findings: Sequence[Finding], config: dict[str, Any], new_stack: bool) -> None:
     """End each finding with the RLlib settings to try, with values that suit this config."""
-    runners, envs = number(config, "num_env_runners"), envs_per_runner(config)
+    runners = number(config, "num_env_runners")
+    envs = envs_per_runner(config)
     batching = f"num_envs_per_env_runner={max(8, 2 * envs)} (it is {envs})"
     advice = {
         "env-bound": f" Speed up the env, or set num_env_runners={max(2, 2 * runners):g} (it is "

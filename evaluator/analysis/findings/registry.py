@@ -28,7 +28,8 @@ class Found:
     """What a rule yields: its message, and the figures that it rests on."""
 
     def __init__(self, message: str, **evidence: Any) -> None:
-        self.message, self.evidence = message, evidence
+        self.message = message
+        self.evidence = evidence
 
     def coded(self, code: str) -> Finding:
         return Finding(code=code, message=self.message, evidence=self.evidence)

@@ -16,7 +16,8 @@ MEMORY_GROWTH_MB, LEAK_KB_PER_STEP = 3.0, 0.1
 #: A page fault costs a microsecond or more, so this many per microsecond are a tenth of the time.
 FAULTS_PER_US = 0.1
 RESET_SHARE = 0.05
-NOISY_SPREAD, BUSY_PERCENT = 1.15, 30
+NOISY_SPREAD = 1.15
+BUSY_PERCENT = 30
 #: Outliers are named if the mean is this far over the median, and they may be this share of it.
 SKEWED_MEAN, OUTLIER_SHARE = 1.25, 0.05
 TRACING = (
@@ -90,9 +91,11 @@ def memory_growth(result: Result) -> Iterator[Found]:
 
 @rule("noisy-machine", Severity.CAVEAT)
 def noisy_machine(result: Result) -> Iterator[Found]:
-    spreads = [max(f) / min(f) for _, run in named_runs(result) if (f := run.figures())]
+    by_run = [run.figures() for _, run in named_runs(result)]
+    spreads = [max(times) / min(times) for times in by_run if times]
     busy = result.machine.get("busy_percent", 0)
-    signs, fix = [], "Close other programs"
+    signs = []
+    fix = "Close other programs"
     if spreads and max(spreads) > NOISY_SPREAD:
         signs.append(f"The slowest repeat took {max(spreads) - 1:.0%} longer than the fastest.")
         if "repeats" in declared_for(result.command):

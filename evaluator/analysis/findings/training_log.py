@@ -42,7 +42,8 @@ Points = list[tuple[float, float]]
 
 
 def add_to(result: Result, log: TrainingLog) -> None:
-    timers, played = _timers_ms(log), measured(result)
+    timers = _timers_ms(log)
+    played = measured(result)
     recent = {phase: _recent(points) for phase, points in timers.items()}
     found = [*_iterations(log), *_growth(log, timers), *_symptoms(log, recent)]
     learner_bound = any(finding.code == "learner-bound" for finding in found)
@@ -70,8 +71,11 @@ def _seconds(log: TrainingLog, timers: dict[str, float]) -> Points:
 
 
 def _iterations(log: TrainingLog) -> Iterator[Finding]:
-    sampling, learning = _seconds(log, SAMPLING), _seconds(log, LEARNING)
-    sentences, evidence, share = [], {}, 0.0
+    sampling = _seconds(log, SAMPLING)
+    learning = _seconds(log, LEARNING)
+    sentences = []
+    evidence = {}
+    share = 0.0
     if sampling and learning and (total := _recent(sampling) + _recent(learning)) > 0:
         share = _recent(learning) / total
         evidence = {"sampling_s": _recent(sampling), "learning_s": _recent(learning)}
@@ -80,9 +84,11 @@ def _iterations(log: TrainingLog) -> Iterator[Finding]:
             f"({1 - share:.0%}) and {_recent(learning):.3g} s learning ({share:.0%})."
         )
     if times := _points(log, log.column("time_this_iter_s")):
-        first, last = median(t for _, t in times[:3]), _recent(times)
+        first = median(t for _, t in times[:3])
+        last = _recent(times)
         if len(times) < 6:  # too few for two medians
-            first, last = times[0][1], times[-1][1]
+            first = times[0][1]
+            last = times[-1][1]
         evidence |= {"first_iteration_s": first, "last_iteration_s": last}
         moved = f"An iteration took {first:.3g} s at first and {last:.3g} s at the end"
         usual = [i for i, t in times if first / CHANGE_FACTOR <= t <= first * CHANGE_FACTOR]
@@ -101,7 +107,8 @@ def _growth(log: TrainingLog, timers: dict[str, Points]) -> Iterator[Finding]:
     smoothed = "" if log.new_stack else " or more: RLlib averages this timer over 100 episodes"
     first_step = sum(points[0][1] for points in timers.values())
     for phase, points in timers.items():
-        rise, timer = steady_rise(*zip(*points, strict=True)), _timer_name(log, phase)
+        rise = steady_rise(*zip(*points, strict=True))
+        timer = _timer_name(log, phase)
         if rise and is_drift(rise, first_step):
             message = (
                 f"In {log.name}, {phase} ({timer}) grew from {rise.first:.2f} to "
@@ -122,8 +129,10 @@ def _growth(log: TrainingLog, timers: dict[str, Points]) -> Iterator[Finding]:
 
 
 def _symptoms(log: TrainingLog, recent: dict[str, float]) -> Iterator[Finding]:
-    envs, callbacks = envs_per_runner(log.config), callback_names(log.config)
-    processing, inference = recent.get("preprocess", 0), recent.get("forward", 0)
+    envs = envs_per_runner(log.config)
+    callbacks = callback_names(log.config)
+    processing = recent.get("preprocess", 0)
+    inference = recent.get("forward", 0)
     if callbacks and not log.new_stack and processing / envs > 3 * inference:
         tracing = " That switches tracemalloc on." if "MemoryTracking" in str(callbacks) else ""
         message = (
@@ -145,8 +154,10 @@ def _symptoms(log: TrainingLog, recent: dict[str, float]) -> Iterator[Finding]:
 def _disagreement(log: TrainingLog, recent: dict[str, float], run: Run) -> Iterator[Finding]:
     """The log's timers are per step of all a runner's envs, and the measurement has one env."""
     envs = envs_per_runner(log.config)
-    env_ms, own_ms = recent.get("env", 0) / envs, run.latency_us["env"].mean / 1e3
-    logged, own = shares(recent | {"env": env_ms}), shares(run.seconds)
+    env_ms = recent.get("env", 0) / envs
+    own_ms = run.latency_us["env"].mean / 1e3
+    logged = shares(recent | {"env": env_ms})
+    own = shares(run.seconds)
     part = max(logged, key=logged.__getitem__)
     shorter, longer = sorted((env_ms, own_ms))
     if "env" in recent and longer > max(ENV_FACTOR * shorter, shorter + ENV_GAP_MS):
@@ -174,13 +185,15 @@ def _timer_name(log: TrainingLog, phase: str) -> str:
 
 def _timers_ms(log: TrainingLog) -> dict[str, Points]:
     """Each phase's milliseconds per step, by iteration."""
-    steps, columns = log.column(*STEP_COUNTS), {}
+    steps = log.column(*STEP_COUNTS)
+    columns = {}
     for phase in NEW_TIMERS:
         logged = log.column(_timer_name(log, phase))
         columns[phase] = (
             [s and s * 1e3 for s in logged] if log.new_stack else _undo_lifetime_mean(logged, steps)
         )
-    return {phase: points for phase, column in columns.items() if (points := _points(log, column))}
+    by_phase = {phase: _points(log, column) for phase, column in columns.items()}
+    return {phase: points for phase, points in by_phase.items() if points}
 
 
 def _undo_lifetime_mean(means: list[float | None], steps: list[float | None]) -> list[float | None]:

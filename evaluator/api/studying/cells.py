@@ -65,7 +65,8 @@ class Cell:
 
     def failure(self, error: str) -> Result:
         facts = PolicyFacts(name=self.entry.name, label=self.entry.label)
-        command, message = self.scenario.name, plain(error)
+        command = self.scenario.name
+        message = plain(error)
         return Result(command=command, status="partial", error=message, checkpoint=facts)
 
     def keep(self, result: Result) -> None:

@@ -49,7 +49,8 @@ def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: 
     every = entries(paths, given.label)
     with files.held(folder):
         index = files.open_index(folder, named, given)
-        results, first_config = folder / files.RESULTS, index.details["first_env_config"]
+        results = folder / files.RESULTS
+        first_config = index.details["first_env_config"]
         cells = [
             open_cell(entry, scenario, own_options, results, first_config)
             for entry in every
@@ -61,7 +62,8 @@ def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: 
             _fill(cells, scenarios, given.progress)
         except KeyboardInterrupt as error:
             stop = Interrupted("Interrupted. Run the same command again to resume.")
-            index.error, stop.result = str(stop), index
+            index.error = str(stop)
+            stop.result = index
             raise stop from error
         finally:
             index.details["cells"] = [cell.summary() for cell in cells if cell.result]
@@ -94,7 +96,7 @@ def _fill(cells: Sequence[Cell], options: Mapping[Scenario, Options], shows_prog
     """Gives every cell a result, if only a failure."""
     progress = StudyProgress(shows_progress, sum(cell.result is None for cell in cells))
     if finished := sum(cell.is_finished for cell in cells):
-        progress.say(f"{finished} of {len(cells)} cells are already measured.")
+        progress.say(f"{finished} of {len(cells)} measurements were taken already.")
     for cell in cells:
         if cell.result and not cell.is_finished:
             _keep(cell, cell.result, progress)
@@ -139,7 +141,8 @@ def _measure(
     group: Sequence[Cell], options: Options, progress: StudyProgress
 ) -> tuple[Result | None, RlevalError | None]:
     """What was measured, and the error that cut it short."""
-    scenario, paths = group[0].scenario, [cell.entry.path for cell in group]
+    scenario = group[0].scenario
+    paths = [cell.entry.path for cell in group]
     labels = [label for cell in group for label in cell.labels]
     limit = options.fail_if_slower if len(group) > 1 else None
     own = dataclasses.replace(options, label=labels, fail_if_slower=limit)
@@ -154,7 +157,8 @@ def _measure(
         result, later_error = _measure(group, on_cpu, progress)
         if result and not later_error:
             cause = _text_for(_blamed(error, group) or group[0], error)
-            result.status, result.error = "partial", f"Measured on the CPU only: {cause}"
+            result.status = "partial"
+            result.error = f"Measured on the CPU only: {cause}"
         return result, later_error
     except RlevalError as error:
         if error.result and error.result.status == "complete":

@@ -33,7 +33,9 @@ def conclude(folder: Path, index: Result, cells: Sequence[Cell], options: Option
     failed = sum(not cell.is_finished for cell in cells)
     index.status = "partial" if failed else "complete"
     if failed:
-        index.error = f"{failed} of {len(cells)} cells failed. Run the same command to retry them."
+        index.error = (
+            f"{failed} of {len(cells)} measurements failed. Run the same command to retry them."
+        )
     _summarize(index, commands)
     index.details["has_report"] = True
     files.write_reports(folder, index, commands, [parts[cell] for cell in cells])
@@ -59,6 +61,8 @@ def _summarize(index: Result, commands: Sequence[Result]) -> None:
     if headline := next((result for result in commands if measured(result)), None):
         bulk: dict[str, Any] = {"episodes": [], "series": [], "distributions": {}}
         index.runs = [run.model_copy(update=bulk) for run in headline.runs]
-        index.checkpoints, index.comparisons = headline.checkpoints, headline.comparisons
-        index.machine, index.details["measured"] = headline.machine, headline.command
+        index.checkpoints = headline.checkpoints
+        index.comparisons = headline.comparisons
+        index.machine = headline.machine
+        index.details["measured"] = headline.command
         index.findings += [each for each in headline.findings if each.code in ABOUT_RATIOS]

@@ -96,7 +96,7 @@ def _note_first_config(index: Result, earlier: Result | None, config: Any) -> No
         if _may_abbreviate(saved, plain(config)):
             message = (
                 "The release that began this study did not save all of its env config, so its "
-                "cells are taken to have had this one. If they had another, give another --out."
+                "results are taken to be of this one. If they are of another, give another --out."
             )
             index.findings.append(Finding(code="env-config", message=message))
         else:

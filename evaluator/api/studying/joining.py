@@ -54,7 +54,8 @@ def joined(cells: Sequence[Cell], options: Options) -> tuple[Result, Gate | None
     if not usable:
         return whole, close_gate(whole, options, unjudged)
     first = next((cell for cell in usable if cell.is_finished), next(iter(usable)))
-    whole.checkpoint, whole.machine = usable[first].checkpoint, _machine(list(usable.values()))
+    whole.checkpoint = usable[first].checkpoint
+    whole.machine = _machine(list(usable.values()))
     whole.options = usable[first].options | {"min_effect": least_effect(options)}
     if options.fail_if_slower is not None:
         whole.options["fail_if_slower"] = options.fail_if_slower
@@ -98,7 +99,9 @@ class SavedRatios:
     """The ratios that cells got while they took turns with the first checkpoint."""
 
     def __init__(self, usable: dict[Cell, Result], first: Cell, metric: str) -> None:
-        self._usable, self._first, self._metric = usable, first, metric
+        self._usable = usable
+        self._first = first
+        self._metric = metric
         #: The cells that were asked for a ratio which they do not have.
         self.lacking: dict[Cell, None] = {}
 

@@ -21,8 +21,11 @@ class StudyProgress(Progress):
         self, wanted: bool, cells: int, clock: Callable[[], float] = time.monotonic
     ) -> None:
         super().__init__(wanted)
-        self._cells, self._finished, self._running = cells, 0, 0
-        self._clock, self._what = clock, ""
+        self._cells = cells
+        self._finished = 0
+        self._running = 0
+        self._clock = clock
+        self._what = ""
         self._started = self._last_line = clock()
         self._overall = Progress(wanted)
 
@@ -35,18 +38,23 @@ class StudyProgress(Progress):
 
     def begin(self, command: str, labels: list[str], cells: int) -> None:
         """A measurement of so many cells starts."""
-        self.status, self.done, self.parts = "", 0, 1
-        self._what, self._running = command, cells
+        self.status = ""
+        self.done = 0
+        self.parts = 1
+        self._what = command
+        self._running = cells
         self.say(f"[{self._share():.0%}] {command}: {', '.join(labels)}{self._time_left()}")
 
     def finish(self, cells: int) -> None:
-        self._finished, self._running = self._finished + cells, 0
+        self._finished = self._finished + cells
+        self._running = 0
 
     def show(self, status: str | None = None) -> None:
         self.status = status or self.status
         text = f"{self._what}: {self.status}{self._time_left()}"
         if sys.stderr.isatty():
-            self._overall.done, self._overall.parts = round(1000 * self._share()), 1000
+            self._overall.done = round(1000 * self._share())
+            self._overall.parts = 1000
             self._overall.show(text)
         elif self._clock() - self._last_line >= LINE_SECONDS:
             self.say(f"[{self._share():.0%}] {text}")

@@ -113,7 +113,8 @@ def controller_files(policy_onnx: bytes, ports: Sequence[Port]) -> dict[str, byt
     Needs no compiler. Raises Unsupported, with the reason, if the policy has no C equivalent.
     """
     translation = translate(policy_onnx, ports)
-    program, input_names = translation.program, [port.name for port in translation.inputs]
+    program = translation.program
+    input_names = [port.name for port in translation.inputs]
     results = dict(zip(translation.output_names, program.outputs, strict=True))
     arrays = dict(zip(input_names, program.inputs, strict=True))
     arrays |= {name: result.array for name, result in results.items()}
@@ -167,7 +168,8 @@ def _struct(fields: dict[str, Field]) -> str:
 
 def _initial_state(state: dict[str, Field], ports: Sequence[Port]) -> tuple[list[str], str]:
     """The tables of the initial values that are not zero, and the body of `policy_reset`."""
-    tables, lines = [], ["memset(state, 0, sizeof *state);"]
+    tables = []
+    lines = ["memset(state, 0, sizeof *state);"]
     for port in ports:
         if port.name in state and (initial := port.buffer(1)).any():
             name = state[port.name].name

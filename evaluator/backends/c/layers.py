@@ -24,10 +24,12 @@ def dense(program: Program, x: Value, weights: np.ndarray, bias: np.ndarray | No
     inputs, outputs = weights.shape
     bias = np.zeros(outputs) if bias is None else np.broadcast_to(bias.ravel(), outputs)
     if outputs <= NARROW:
-        kernel, weights = "narrow_dense", weights.T
+        kernel = "narrow_dense"
+        weights = weights.T
     else:
         padding = 0, -outputs % PANEL
-        kernel, bias = "dense", np.pad(bias, padding)
+        kernel = "dense"
+        bias = np.pad(bias, padding)
         weights = np.pad(weights, ((0, 0), padding)).reshape(inputs, -1, PANEL).swapaxes(0, 1)
     source = program.packed(x)
     result = program.new(x.dtype, (*x.shape[:-1], outputs))
@@ -55,7 +57,9 @@ def _gemm(program: Program, node: Node) -> Sequence[Value]:
     node.require(transA=0)
     weights = node.constant(1) * node.number("alpha", 1)
     weights = weights.T if node.attributes.get("transB") else weights
-    x, addend, beta = node.input(0), node.optional(2), node.number("beta", 1)
+    x = node.input(0)
+    addend = node.optional(2)
+    beta = node.number("beta", 1)
     if addend is None:
         return [dense(program, x, weights, None)]
     if isinstance(addend, np.ndarray) and math.prod(addend.shape[:-1]) == 1:
@@ -64,7 +68,8 @@ def _gemm(program: Program, node: Node) -> Sequence[Value]:
 
 
 def _layer_normalization(program: Program, node: Node) -> Sequence[Value]:
-    x, bias = node.input(0), node.optional(2)
+    x = node.input(0)
+    bias = node.optional(2)
     axes = range(node.attributes.get("axis", -1) % len(x.shape), len(x.shape))
     centred = program.apply("{0} - {1}", x, program.reduce(x, axes, MEAN))
     variance = program.reduce(program.apply("{0} * {0}", centred), axes, MEAN)
@@ -101,7 +106,8 @@ def _gru(program: Program, node: Node) -> Sequence[Value]:
     node.require(activations=[b"Sigmoid", b"Tanh"])
     if not node.attributes.get("linear_before_reset"):
         raise NotTranslatable("has a GRU of another kind than torch's")
-    x, previous = _only_time_step(node), _state(node, 5)
+    x = _only_time_step(node)
+    previous = _state(node, 5)
     weights, recurrent_weights, bias, recurrent_bias = _recurrent_parameters(node)
     new = _split(dense(program, x, weights, bias), 3)
     old = _split(dense(program, previous, recurrent_weights, recurrent_bias), 3)
@@ -127,7 +133,8 @@ def _recurrent_parameters(node: Node) -> list[np.ndarray]:
 
 
 def _state(node: Node, position: int) -> Value:
-    given, x = node.optional(position), node.input(0)
+    given = node.optional(position)
+    x = node.input(0)
     hidden_size = node.constant(2).shape[-1]
     return np.zeros((*x.shape[:-1], hidden_size), x.dtype) if given is None else given
 
@@ -139,10 +146,12 @@ def _split(gates: Variable, count: int) -> list[Value]:
 def look_up(program: Program, node: Node) -> Sequence[Value]:
     """A Gather from a table of weights, at indices that depend on the observation: an embedding."""
     node.require(axis=0)
-    table, indices = node.constant(0), node.input(1)
+    table = node.constant(0)
+    indices = node.input(1)
     if table.dtype.kind != "f":
         raise NotTranslatable("looks up whole numbers in a table")
-    count, width = len(table), table[0].size
+    count = len(table)
+    width = table[0].size
     name = program.add_table("weights", table)
     # A negative index counts from the end, and one outside the table must not be read.
     outside = f"{{0}} < -{count} || {{0}} >= {count}"

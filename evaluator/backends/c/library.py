@@ -63,7 +63,8 @@ def compile_program(program: Program) -> Any:
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     command = [*compiler(), *FLAGS, "-march=native" if is_x86 else "-mcpu=native"]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        source, library = Path(folder, "policy.c"), Path(folder, "policy.so")
+        source = Path(folder, "policy.c")
+        library = Path(folder, "policy.so")
         try:
             source.write_text(code)
             subprocess.run(

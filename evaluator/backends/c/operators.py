@@ -154,7 +154,8 @@ def _concat(program: Program, node: Node) -> Sequence[Value]:
 
 def _one_hot(program: Program, node: Node) -> Sequence[Value]:
     indices = cast(program, node.input(0), np.dtype(np.int64))
-    depth, (off, on) = int(node.constant(1).item()), node.constant(2)
+    depth = int(node.constant(1).item())
+    (off, on) = node.constant(2)
     column = reshaped(indices, (*indices.shape, 1))
     operands = column, np.arange(depth), np.array(depth), np.array(on), np.array(off)
     # A negative index counts from the end.
@@ -179,7 +180,8 @@ def _reduction(value: Value, kind: str) -> str:
 
 def _reduce(program: Program, node: Node) -> Sequence[Value]:
     node.require(noop_with_empty_axes=0)
-    value, axes = node.input(0), node.attributes.get("axes")
+    value = node.input(0)
+    axes = node.attributes.get("axes")
     if node.optional(1) is not None:
         axes = node.constant(1).ravel().tolist()
     axes = axes or range(len(value.shape))
@@ -188,7 +190,8 @@ def _reduce(program: Program, node: Node) -> Sequence[Value]:
 
 def _arg_max_or_min(program: Program, node: Node) -> Sequence[Value]:
     node.require(select_last_index=0)
-    value, axes = node.input(0), [node.attributes.get("axis", 0)]
+    value = node.input(0)
+    axes = [node.attributes.get("axis", 0)]
     body = _best(value, ">" if node.kind == "ArgMax" else "<", "const int result = best;")
     return [_drop_axes(program.reduce(value, axes, body, np.int64), axes, node)]
 

@@ -169,12 +169,15 @@ class Program:
         return value.array.at(f"{self.add_table('position', positions.astype(np.int32))}[i]")
 
     def _assign(self, result: Variable, formula: str, operands: Sequence[Value]) -> None:
-        size, values = result.positions.size, [result, *operands]
+        size = result.positions.size
+        values = [result, *operands]
         # Where nothing is broadcast or rearranged, one loop runs through all the rows.
         if all(_lines_up(value, size) for value in values):
-            loop, (target, *elements) = "FOR_ALL", map(_lined_up_element, values)
+            loop = "FOR_ALL"
+            (target, *elements) = map(_lined_up_element, values)
         else:
-            loop, (target, *elements) = "FOR_EACH", (self.element(v, result.shape) for v in values)
+            loop = "FOR_EACH"
+            (target, *elements) = (self.element(v, result.shape) for v in values)
         # C's maths functions end in "f" for floats.
         expression = formula.format(*elements, f="f" if result.dtype == np.float32 else "")
         self.add(result, f"{loop}({size}) {target} = {expression};")

@@ -77,7 +77,8 @@ def write_source(program: Program, max_rows: int) -> CSource:
 
 def _needed(program: Program) -> list[Statement]:
     """Without statements whose results nothing reads, of which compilers would warn."""
-    read, needed = {output.array.name for output in program.outputs}, []
+    read = {output.array.name for output in program.outputs}
+    needed = []
     for statement in reversed(program.statements):
         if statement.writes.name in read:
             needed.append(statement)
@@ -86,7 +87,8 @@ def _needed(program: Program) -> list[Statement]:
 
 
 def _kernels(used: set[str]) -> list[str]:
-    called, needed = set(used), []
+    called = set(used)
+    needed = []
     for name, code in reversed(KERNELS.items()):
         if name in called:
             needed.append(code)

@@ -60,7 +60,8 @@ def not_generated(why: str) -> Unsupported:
 
 
 def _translate(model: Any, ports: Sequence[Port]) -> Translation:
-    graph, program = model.graph, Program()
+    graph = model.graph
+    program = Program()
     if any(node.op_type.startswith("Conv") for node in graph.node):
         raise NotTranslatable("has convolutions")
     # The exporter drops inputs that the graph does not read.

@@ -50,7 +50,8 @@ def compute_capability(index: int) -> int:
 
 def pinned_copy(array: np.ndarray) -> np.ndarray:
     """A copy in memory that the GPU reads directly. This thread must have used CUDA already."""
-    address, size = ctypes.c_void_p(), max(array.nbytes, 1)
+    address = ctypes.c_void_p()
+    size = max(array.nbytes, 1)
     _call("cuMemHostAlloc", ctypes.pointer(address), ctypes.c_size_t(size), MEMHOSTALLOC_PORTABLE)
     assert address.value
     memory = (ctypes.c_byte * size).from_address(address.value)
@@ -62,5 +63,6 @@ def pinned_copy(array: np.ndarray) -> np.ndarray:
 
 def copier_to_host(array: np.ndarray, device_address: int) -> Callable[[], None]:
     """A function that fills `array` from the device, and returns when that is done."""
-    source, size = ctypes.c_uint64(device_address), ctypes.c_size_t(array.nbytes)
+    source = ctypes.c_uint64(device_address)
+    size = ctypes.c_size_t(array.nbytes)
     return partial(_call, "cuMemcpyDtoH_v2", array.ctypes.data_as(ctypes.c_void_p), source, size)

@@ -32,7 +32,8 @@ def first_faithful(
 
 def _answers_alike(fast: Engine, plain: Engine, names: Sequence[str]) -> bool:
     """Whether these outputs agree on two new inputs. A stale result cannot match both."""
-    rng, initial = np.random.default_rng(0), [array.copy() for array in plain.inputs.values()]
+    rng = np.random.default_rng(0)
+    initial = [array.copy() for array in plain.inputs.values()]
     batches = [[_varied(array, rng) for array in initial] for _ in range(2)]
     # An integer is a choice among the floats, which rounding may flip.
     names = [name for name in names if plain.peek(name).dtype.kind == "f"]

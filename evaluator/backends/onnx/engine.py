@@ -30,7 +30,8 @@ def no_gpu(target: Target, why: str) -> NoGpu:
 
 def open_session(model: bytes, target: Target, batch: int | None, capture: bool = False) -> Any:
     options = ort.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = target.threads, 1
+    options.intra_op_num_threads = target.threads
+    options.inter_op_num_threads = 1
     options.log_severity_level = 4
     # Pool threads that spin after a call would be booked as env time.
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -95,7 +96,8 @@ class OnnxEngine(Engine):
         run = ONNX_RUNTIME.get(session, "_sess.run_with_iobinding")
         self.compute = self._launch = partial(run, ONNX_RUNTIME.get(binding, "_iobinding"), None)
         if target.on_gpu:
-            self.upload, self.download = self._upload, self._download
+            self.upload = self._upload
+            self.download = self._download
             self.compute = self._compute_and_wait
 
     def peek(self, name: str) -> np.ndarray:

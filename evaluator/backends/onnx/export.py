@@ -73,7 +73,8 @@ def free_lengths(graph: Graph) -> Iterator[None]:
 
 def _trace(graph: Graph, example: tuple[torch.Tensor, ...]) -> bytes:
     torch.onnx.register_custom_op_symbolic("aten::nanmean", _nanmean, OPSET)
-    inputs, stream = [port.name for port in graph.ports], io.BytesIO()
+    inputs = [port.name for port in graph.ports]
+    stream = io.BytesIO()
     watch = TraceWatch(len(inputs))
     try:
         with watch:
@@ -89,7 +90,8 @@ def _trace(graph: Graph, example: tuple[torch.Tensor, ...]) -> bytes:
             )
     finally:  # this cause comes first, since mending any other would not help
         if watch.frozen:
-            raise (FrozenBranch if watch.branches else FrozenValue)(
+            error_class = FrozenBranch if watch.branches else FrozenValue
+            raise error_class(
                 f"The network cannot be exported to ONNX: {watch.frozen[0]} takes a value from the "
                 "observation into Python, and an export would freeze its outcome.",
                 "Rewrite that line with tensor operations such as torch.where, or use "

@@ -54,7 +54,8 @@ def to_int8(model: bytes, feeds: Iterable[CalibrationBatch]) -> bytes:
     layers = [node for node in folded.graph.node if node.op_type in DENSE_LAYERS]
     last = [node.name for node in layers if hidden.isdisjoint(node.output)]
     with tempfile.TemporaryDirectory() as scratch:
-        source, quantized = Path(scratch, "folded.onnx"), Path(scratch, "int8.onnx")
+        source = Path(scratch, "folded.onnx")
+        quantized = Path(scratch, "int8.onnx")
         onnx.save(folded, source)
         logging.disable(logging.WARNING)
         try:
@@ -141,7 +142,8 @@ def _cast(source: str, result: str, to: int) -> Any:
 
 def _keep_needed(graph: Any, nodes: list[Any]) -> None:
     """Make `nodes` the graph's, less the casts and the fp32 weights that nothing reads."""
-    needed, kept = {output.name for output in graph.output}, []
+    needed = {output.name for output in graph.output}
+    kept = []
     for node in reversed(nodes):
         if not needed.isdisjoint(node.output):
             kept.append(node)

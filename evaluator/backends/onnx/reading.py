@@ -49,7 +49,8 @@ def tensors_in(message: Any) -> Iterator[Any]:
         return
     for field, value in message.ListFields():
         if field.message_type:
-            for child in [value] if hasattr(value, "ListFields") else value:
+            children = [value] if hasattr(value, "ListFields") else value  # one message, or a list
+            for child in children:
                 yield from tensors_in(child)
 
 
@@ -65,7 +66,9 @@ def signatures(model: Any) -> tuple[list[Signature], list[Signature]]:
 
 
 def signature_of(value: Any) -> Signature:
-    array, dtype, axes = value.type.tensor_type, None, None
+    array = value.type.tensor_type
+    dtype = None
+    axes = None
     if array.elem_type in onnx.helper.get_all_tensor_dtypes():
         numpy_type = onnx.helper.tensor_dtype_to_np_dtype(array.elem_type)
         dtype = numpy_type.name if numpy_type.isbuiltin == 1 and numpy_type.kind in "biuf" else None

@@ -84,7 +84,8 @@ class TraceWatch(TorchFunctionMode):
         return result
 
     def _blame(self, is_decision: bool) -> None:
-        callers, frame = [], inspect.currentframe()
+        callers = []
+        frame = inspect.currentframe()
         while frame:
             if frame.f_code.co_filename not in GO_BETWEENS:
                 package = frame.f_globals.get("__name__", "").partition(".")[0]
@@ -108,7 +109,8 @@ def _tensors(values: Sequence[Any]) -> Iterator[torch.Tensor]:
 
 def _follows_inputs(values: Sequence[Any], only_size: bool, inputs: int) -> bool:
     """Walk the trace backwards: can these values change with the inputs' numbers?"""
-    pending, seen = [(value, only_size) for value in values], set()
+    pending = [(value, only_size) for value in values]
+    seen = set()
     while pending:
         value, only_size = pending.pop()
         if (value.unique(), only_size) in seen:
@@ -139,7 +141,8 @@ def _is_number(value: Any) -> bool:
 
 
 def _selects(node: Any) -> bool:
-    name, inputs = _name(node), list(node.inputs())
+    name = _name(node)
+    inputs = list(node.inputs())
     if name == "index":
         indexes = [index.type() for index in inputs[1].node().inputs()]
         return any(i.kind() == "TensorType" and i.scalarType() == "Bool" for i in indexes)

@@ -27,7 +27,8 @@ class TorchBackend(Backend):
     ) -> Engines:
         from evaluator.backends.torch import cuda_graphs, engine, half_precision
 
-        graph, network = model.as_torch(target), None
+        graph = model.as_torch(target)
+        network = None
         engine.move(graph.requires_grad_(False), target)
         if target.precision == "fp16":
             with engine.network_errors(target, batch or ANY_BATCH):

@@ -66,7 +66,9 @@ class CapturedEngine(TorchEngine):
             self._copy_out()
             torch.cuda.synchronize()
 
-        self.upload, self.compute, self.download = upload, compute, download
+        self.upload = upload
+        self.compute = compute
+        self.download = download
         self.accelerations = [*self.accelerations, CUDA_GRAPHS]
 
     def _before(self) -> None:
@@ -103,7 +105,8 @@ def _recording_stream() -> torch.cuda.Stream:
 @contextlib.contextmanager
 def _nothing_freed() -> Iterator[None]:
     """Freeing a discarded engine's graph or memory would break the recording that is under way."""
-    held, was_collecting = list(_GRAPHS), gc.isenabled()
+    held = list(_GRAPHS)
+    was_collecting = gc.isenabled()
     gc.disable()
     try:
         yield

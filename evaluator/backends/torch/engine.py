@@ -108,7 +108,8 @@ class TorchEngine(Engine):
         if target.on_gpu:
             halved = any(weight.dtype == torch.float16 for weight in graph.parameters())
             self.accelerations = [PINNED_MEMORY, HALF_WEIGHTS] if halved else [PINNED_MEMORY]
-        self._graph, self._network = graph, graph.network if network is None else network
+        self._graph = graph
+        self._network = graph.network if network is None else network
         if target.precision == "fp16":
             self._network = partial(in_half_precision, self._network)
         self._synchronize = synchronize or synchronizer(target)
@@ -117,7 +118,9 @@ class TorchEngine(Engine):
         self._copies = list(zip(self._placed, self._host, strict=True)) if target.on_gpu else []
         self._fetches: list[tuple[torch.Tensor, int]] = []
         self._results: Sequence[torch.Tensor] = ()
-        self.upload, self.compute, self.download = self._upload, self._compute, self._download
+        self.upload = self._upload
+        self.compute = self._compute
+        self.download = self._download
 
         start = time.perf_counter_ns()
         with network_errors(target, batch):

@@ -16,8 +16,11 @@ class TorchModel(Model):
 
     def __init__(self, graph: Graph, cache_key: str | None) -> None:
         """`cache_key` names the checkpoint and the policy. Without one, no export is cached."""
-        self._graph, self._cache_key = graph, cache_key
-        self.ports, self.output_names, self.wanted = graph.ports, graph.output_names, graph.wanted
+        self._graph = graph
+        self._cache_key = cache_key
+        self.ports = graph.ports
+        self.output_names = graph.output_names
+        self.wanted = graph.wanted
 
     def as_onnx(self, batch: int | None) -> bytes:
         from evaluator.backends.onnx.export import export_onnx

@@ -99,7 +99,8 @@ def _model(run: Run) -> Row:
 
 def _judgement(run: Run, result: Result) -> Row:
     """The run against its peers, the first policy and the budget."""
-    comparison, like_for_like = comparison_of(run, result), run.speedup_like_for_like
+    comparison = comparison_of(run, result)
+    like_for_like = run.speedup_like_for_like
     return {
         "speedup_like_for_like": getattr(like_for_like, "ratio", None),
         **_fields(like_for_like, "speedup_like_for_like_", "low", "high"),

@@ -73,7 +73,8 @@ def _figures(result: Result, wanted: Callable[[str], bool]) -> Iterator[str]:
     from evaluator.report.plots import figures as plots
 
     for name, figure in plots.figures(result, wanted).items():
-        caption, data = plots.PLOTS[name].caption, base64.b64encode(plots.image(figure, "png"))
+        caption = plots.PLOTS[name].caption
+        data = base64.b64encode(plots.image(figure, "png"))
         source = f"data:image/png;base64,{data.decode()}"
         yield f'<h3>{caption}</h3>\n<img alt="{caption}" src="{source}">'
 
@@ -102,7 +103,8 @@ def _method(results: Sequence[Result]) -> Iterable[Block]:
     yield Heading("Method and machine")
     yield Paragraph(METHOD)
     seen = []
-    for machine in (result.machine for result in results):
+    for result in results:
+        machine = result.machine
         facts = {k: v for k, v in machine.items() if k not in ("versions", "load", "busy_percent")}
         rows = [
             [key, str(value)]

@@ -52,10 +52,15 @@ def _with_units(text: str) -> str:
 
 def _text_width(text: str) -> float:
     """In the widths of a digit. A character without a glyph is spelled out as (U+XXXX)."""
-    return sum(
-        8 if not c.isascii() else 0.7 if c in NARROW else 1.5 if c in WIDE or c.isupper() else 1
-        for c in text
-    )
+    return sum(map(_character_width, text))
+
+
+def _character_width(character: str) -> float:
+    if not character.isascii():
+        return 8
+    if character in NARROW:
+        return 0.7
+    return 1.5 if character in WIDE or character.isupper() else 1
 
 
 def _pages(table: Table) -> Iterator[Table]:
@@ -93,20 +98,24 @@ def to_floats(table: Table, context: str, label: str) -> list[str]:
 
 
 def to_latex(blocks: Sequence[Block]) -> str:
-    lines, context, labels, waiting = [], "", [], 0
+    lines = []
+    context = ""
+    labels = []
+    waiting = 0
     for block in blocks:
         if isinstance(block, Table):
             label = "-".join(filter(None, [slug(context), slug(block.name or block.title)])).lower()
             labels.append(label)
-            label += f"-{labels.count(label)}" if labels.count(label) > 1 else ""
+            if labels.count(label) > 1:
+                label += f"-{labels.count(label)}"
             for text in to_floats(block, context, label):
                 waiting += 1
-                lines += [text, r"\clearpage"] if waiting % MOST_WAITING == 0 else [text]
+                lines.append(text)
+                if waiting % MOST_WAITING == 0:
+                    lines.append(r"\clearpage")
             continue
         if isinstance(block, Heading):
             context = block.text
-        lines += [
-            f"% {_escaped(t)}"
-            for t in (block.items if isinstance(block, Bullets) else [block.text])
-        ]
+        texts = block.items if isinstance(block, Bullets) else [block.text]
+        lines += [f"% {_escaped(text)}" for text in texts]
     return "\n".join(lines) + "\n"

@@ -7,7 +7,8 @@ from evaluator.messages.text import printable
 from evaluator.report.document import Answer, Block, Bullets, Heading, Table
 from evaluator.report.formats.fitting import Room, column_widths, fitted
 
-WIDTH, GAP = 100, 2
+WIDTH = 100
+GAP = 2
 TERMINAL = Room(WIDTH, GAP)
 
 
@@ -44,7 +45,8 @@ def to_text(blocks: Sequence[Block]) -> str:
         elif isinstance(block, Bullets):
             lines += ["", block.title, *(_wrapped(item, "- ") for item in block.items)]
         elif isinstance(block, Heading):
-            lines += ["", _wrapped(block.text)] if with_headings else []
+            if with_headings:
+                lines += ["", _wrapped(block.text)]
         else:
             if isinstance(before, Answer | Table | Bullets):
                 lines.append("")

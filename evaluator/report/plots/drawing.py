@@ -53,7 +53,8 @@ def families(
     groups: dict[str, list[Run]] = {}
     for name, run in named(runs, without):
         groups.setdefault(name, []).append(run)
-    found, backends = [], [group[0].backend for group in groups.values()]
+    found = []
+    backends = [group[0].backend for group in groups.values()]
     for i, (name, group) in enumerate(groups.items()):
         variant = backends[:i].count(backends[i])
         # matplotlib leaves a name that starts with an underscore out of the legend.

@@ -36,7 +36,8 @@ class Plot(NamedTuple):
 def _phases(figure: Figure, result: Result) -> None:
     runs = measured(result)
     figure.set_figheight(1.1 + 0.32 * len(runs))
-    axes, left = figure.subplots(), np.zeros(len(runs))
+    axes = figure.subplots()
+    left = np.zeros(len(runs))
     for phase, colour in zip(PHASES, PHASE_COLOURS, strict=True):
         spent = np.array([per_step_us(run, phase) for run in runs])
         if spent.any():
@@ -59,7 +60,8 @@ def _distribution(figure: Figure, result: Result) -> None:
     for (run, *_), style in families(measured(result)):
         if _has_distribution(run):
             keys, counts = np.array(sorted(run.distributions["action"].buckets.items())).T
-            times, reached = GROWTH ** (keys + 1) / 1e3, counts.cumsum() / counts.sum()
+            times = GROWTH ** (keys + 1) / 1e3
+            reached = counts.cumsum() / counts.sum()
             line = style | {"marker": "", "lw": 1.2}
             body.step([times[0], *times], [0, *reached], where="post", **line)
             tail.step(times, 1 - reached + counts / counts.sum(), where="pre", **line)

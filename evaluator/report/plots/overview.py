@@ -16,7 +16,8 @@ def has_overview(result: Result) -> bool:
 
 
 def overview(figure: Figure, result: Result) -> None:
-    labels, groups = policy_labels(result), families(measured(result), without=["label"])
+    labels = policy_labels(result)
+    groups = families(measured(result), without=["label"])
     yardstick = yardstick_of(result)
     figure.set_figheight(1.1 + len(labels) * max(0.35, 0.13 * len(groups)))
     axes: Any = figure.subplots()

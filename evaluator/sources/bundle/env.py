@@ -30,7 +30,8 @@ class BundleEnvChoice(EnvChoice):
     """Takes the env and its config from a manifest."""
 
     def __init__(self, saved: Bundle, observed: Sequence[Port], loading: Loading) -> None:
-        job, manifest = loading.job, saved.manifest
+        job = loading.job
+        manifest = saved.manifest
         if lacking := [key for key in saved.inexact_settings if key not in job.env_config]:
             raise BadInput(
                 f"The bundle's manifest does not hold the value of the env setting {lacking[0]}.",
@@ -111,7 +112,8 @@ def checked_spaces(
             f"{name} has several agents, and a bundle holds one policy.",
             "Give the checkpoint, or time the policy alone with `rleval latency --no-env`.",
         )
-    observations, actions = from_gym(env.observation_space), from_gym(env.action_space)
+    observations = from_gym(env.observation_space)
+    actions = from_gym(env.action_space)
     observed = samples.observed
     offered = dict(leaves(observations, "obs"))
     if offered.keys() != {port.name for port in observed} or not all(

@@ -60,7 +60,9 @@ def program(network: Graph) -> bytes:
             warnings.simplefilter("ignore")
             captured = torch.export.export(network, example, dynamic_shapes=(shapes,))
             for module in captured.graph_module.modules():
-                for node in module.graph.nodes if hasattr(module, "graph") else ():
+                if not hasattr(module, "graph"):
+                    continue
+                for node in module.graph.nodes:
                     node.meta.pop("stack_trace", None)  # it holds this machine's paths
             torch.export.save(captured, stream)
     except Exception as error:  # the user's network can raise anything

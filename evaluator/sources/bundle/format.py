@@ -173,7 +173,8 @@ def _described_by(manifest: Manifest, path: Path) -> Bundle:
         Segment(int(width), int(values), float(span or "inf"))
         for (width, values), span in zip(network["layout"], spans, strict=True)
     ]
-    actions, observations = manifest.get("action_space"), manifest.get("observation_space")
+    actions = manifest.get("action_space")
+    observations = manifest.get("observation_space")
     return Bundle(
         path,
         manifest,
@@ -191,7 +192,9 @@ def _size(file: Path) -> int:
 
 def _read_files(path: Path, digests: dict[str, str]) -> tuple[dict[str, bytes], dict[str, str]]:
     """A damaged file stops only the commands that need it."""
-    files, faults, listed = {}, {}, [name for name in FILES if name in digests]
+    files = {}
+    faults = {}
+    listed = [name for name in FILES if name in digests]
     if sum(_size(path / name) for name in listed) > MAX_BYTES:
         raise BadInput(f"The files of {path} are over the limit of 2 GiB.", EXPORT_AGAIN)
     for name in listed:

@@ -47,7 +47,8 @@ class _PolicyFile(Model):
         described = saved.manifest["policy"]
         self._saved = saved
         self.takes_reward = any(port["name"] == REWARD for port in described["inputs"])
-        self.ports = [*observed, *self.states, *([Port(REWARD, ())] if self.takes_reward else [])]
+        reward = [Port(REWARD, ())] if self.takes_reward else []
+        self.ports = [*observed, *self.states, *reward]
         self.output_names = described["outputs"]
         self.wanted = [name for name in self.output_names if name != OUTPUTS]
 

@@ -27,7 +27,8 @@ class BundleSamples:
         with saved.named_errors(bundle.SAMPLES):
             self._check()
             observed = {k: v for k, v in self.arrays.items() if k.partition(".")[0] == "obs"}
-            first, rewards = self.arrays["first"].astype(bool), self.arrays[REWARD].astype(float)
+            first = self.arrays["first"].astype(bool)
+            rewards = self.arrays[REWARD].astype(float)
             self.steps = Logged(bundle.SAMPLES, observed, first, rewards)
             self.observed = [Port(k, v.shape[1:], v.dtype.name) for k, v in observed.items()]
             if not (self.observed and self.actions):
@@ -121,7 +122,8 @@ def chosen_from(segments: list[Segment], outputs: np.ndarray) -> np.ndarray:
 
 def as_decisions(logged: Logged, ports: list[Port], observation: Any) -> list[Decision]:
     """The steps alone, without what the policy made of them."""
-    columns, decisions = {port.name: logged.column(port) for port in ports}, []
+    columns = {port.name: logged.column(port) for port in ports}
+    decisions = []
     for row, reward in enumerate(map(float, logged.reward)):
         first = bool(logged.first[row]) or row == 0
         step: Any = (filled(observation, columns, row), 0.0 if first else reward, False, False, {})

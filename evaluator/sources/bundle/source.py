@@ -55,7 +55,8 @@ class BundleSource(Source):
             self.notes.append(Note("fp16-on-cpu", note))
 
     def _open_env(self, loading: Loading) -> RealEnvs:
-        saved, samples = self._saved, self._samples
+        saved = self._saved
+        samples = self._samples
         try:
             from evaluator.sources.bundle import env as bundle_env
 
@@ -80,7 +81,8 @@ class BundleSource(Source):
         return RealEnvs(factory.make, env, described)
 
     def record(self, steps: int) -> dict[str, Recording]:
-        saved, samples = self._saved, self._samples
+        saved = self._saved
+        samples = self._samples
         timed_on = None
         if self._network_alone:
             rollout = samples.of_network(slice(self._samples_used_up, None))
@@ -98,7 +100,8 @@ class BundleSource(Source):
         return {self.chosen: recording}
 
     def calibration(self) -> dict[str, Rollout]:
-        steps, samples = self._calibrated_on, self._samples
+        steps = self._calibrated_on
+        samples = self._samples
         if steps is None:
             return super().calibration()
         if not self._network_alone:

@@ -39,12 +39,14 @@ def space_from_json(saved: dict[str, Any]) -> Space:
     if kind in ("dict", "tuple"):
         children = saved["spaces"].items() if kind == "dict" else enumerate(saved["spaces"])
         return Space(kind, children={key: space_from_json(child) for key, child in children})
-    shape, dtype = tuple(map(int, saved["shape"])), np.dtype(saved["dtype"]).name
+    shape = tuple(map(int, saved["shape"]))
+    dtype = np.dtype(saved["dtype"]).name
     if np.prod(shape, dtype=float) > MAX_NUMBERS:
         raise ValueError(f"a space has more than the limit of {MAX_NUMBERS:,} numbers")
     if kind == "box":
         low, high = (np.broadcast_to(np.array(saved[key], float), shape) for key in ("low", "high"))
-        low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+        low = np.where(np.isnan(low), -np.inf, low)
+        high = np.where(np.isnan(high), np.inf, high)
         return Space(kind, shape, dtype, low, high)
     if kind == "multidiscrete":
         choices = np.array(saved["choices"], np.int64)

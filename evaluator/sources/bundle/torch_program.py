@@ -101,12 +101,14 @@ def _read(archive: zipfile.ZipFile, device: str) -> torch.nn.Module:
 
 
 def _tensors(archive: zipfile.ZipFile, data: str, kind: str) -> dict[str, torch.Tensor]:
-    tensors, files = {}, {}
+    tensors = {}
+    files = {}
     config = json.loads(archive.read(f"{data}/{kind}/model_{kind}_config.json"))["config"]
     for name, entry in config.items():
         if entry["use_pickle"]:
             raise NeedsTrust("a pickle")
-        meta, file = entry["tensor_meta"], entry["path_name"]
+        meta = entry["tensor_meta"]
+        file = entry["path_name"]
         if file not in files:  # tensors may share one
             files[file] = torch.tensor([], dtype=torch.uint8)
             if raw := archive.read(f"{data}/{kind}/{file}"):
@@ -140,7 +142,9 @@ class _Builder:
     """Builds one torch.fx graph from its saved form."""
 
     def __init__(self, device: str) -> None:
-        self._device, self._graph, self._root = device, fx.Graph(), torch.nn.Module()
+        self._device = device
+        self._graph = fx.Graph()
+        self._root = torch.nn.Module()
         #: By the file's name for it, each value so far.
         self.values: dict[str, Any] = {}
 
@@ -160,7 +164,9 @@ class _Builder:
         return fx.GraphModule(self._root, self._graph)
 
     def _call(self, saved: dict[str, Any]) -> None:
-        function, positional, named = _operator(saved["target"]), [], {}
+        function = _operator(saved["target"])
+        positional = []
+        named = {}
         is_tensor_operator = isinstance(function, TENSOR_OPERATOR)
         known = (
             [a.name for a in TORCH.get(function, "_schema.arguments")] if is_tensor_operator else []

@@ -86,12 +86,15 @@ class BundleWriter:
         return bundle.Written(manifest, warnings + self._notes)
 
     def _add_files(self) -> None:
-        policy, network, steps = self._policy, self._recording.network, self._calibrated_on
+        policy = self._policy
+        network = self._recording.network
+        steps = self._calibrated_on
         feeds = calibration.for_policy(policy, steps)
         self._add_onnx(bundle.POLICY, policy.model, feeds, self._check_policy)
         feeds = calibration.for_network(network, steps)
         self._add_onnx(bundle.NETWORK_ONNX, network, feeds, self._check_network)
-        lean, rollout = self._origin.policy.lean, self._recording.rollout
+        lean = self._origin.policy.lean
+        rollout = self._recording.rollout
         self._files[bundle.SAMPLES] = file_contents.samples(lean, self._network, rollout)
         states = [port for port in policy.model.ports if port.name in policy.states]
         initial = {port.name: port.buffer(1) for port in states}
@@ -100,8 +103,12 @@ class BundleWriter:
         self._optional(SOURCE_FILE, self._add_c)
 
     def _manifest(self, checkpoint: PolicyFacts, warnings: list[Note]) -> Manifest:
-        origin, recording, policy = self._origin, self._recording, self._policy.model
-        env, network, segments = origin.env, recording.network, recording.segments
+        origin = self._origin
+        recording = self._recording
+        policy = self._policy.model
+        env = origin.env
+        network = recording.network
+        segments = recording.segments
         session = open_session(self._files[bundle.POLICY], self._target, None)
         used = {entry.name for entry in session.get_inputs()}
         wrappers: Any = (
@@ -196,7 +203,8 @@ class BundleWriter:
         self._files |= files
 
     def _check_policy(self, name: str, engines: Engines) -> None:
-        whole, rollout = self._recording, self._recording.rollout
+        whole = self._recording
+        rollout = self._recording.rollout
         some = replace(
             whole, rollout=replace(rollout, decisions=rollout.decisions[:OTHER_BATCH_STEPS])
         )

@@ -52,7 +52,8 @@ class FileGraph:
 
     def batch_axis(self, signature: Signature) -> int | None:
         """None for an input that is the same for the whole batch."""
-        axes, name = signature.axes or (), self.batch_name
+        axes = signature.axes or ()
+        name = self.batch_name
         if name is None:
             # A batch can follow an axis of time or of layers. Any axis of 1 need be no batch.
             leading = axes[:1] if self.batch == 1 else axes[:2]

@@ -86,7 +86,8 @@ class OnnxSource(Source):
         self.notes += self._notes(logged)
 
     def _port(self, signature: Signature, logged: Logged | None) -> FilePort:
-        name, path = signature.name, self._graph.path
+        name = signature.name
+        path = self._graph.path
         if signature.dtype is None or signature.axes is None:
             raise BadInput(
                 f"The input {name} of {path} is not an array of numbers with known axes.",
@@ -192,9 +193,13 @@ def _guessed_batch(graph: FileGraph) -> Note:
     first = graph.inputs[0]
     axes = first.axes or ()
     if graph.batch == 1:
-        reading, other, size = "one observation", f"a batch of {axes[0]}", axes[0]
+        reading = "one observation"
+        other = f"a batch of {axes[0]}"
+        size = axes[0]
     else:
-        reading, other, size = f"a batch of {graph.batch}", "one observation", 1
+        reading = f"a batch of {graph.batch}"
+        other = "one observation"
+        size = 1
     return Note(
         "guessed-batch",
         f"The input {first.name} has the fixed shape {axes}, and the graph does not say if that "

@@ -53,14 +53,17 @@ def map_agents(
     multi_agent = isinstance(getattr(env, "unwrapped", env), MultiAgentEnv)
     varying: list[Any] = []
     if multi_agent:
-        wrapped, env = env, env.unwrapped
+        wrapped = env
+        env = env.unwrapped
         policy_of = cache(_policy_chooser(checkpoint, code, policy, patterns, varying))
         declared = env.possible_agents or env.agents or ray_internals.legacy_agent_ids(env)
         agents = list(declared or wrapped.reset(seed=0)[0])
         used = dict.fromkeys(map(policy_of, agents)) if declared else checkpoint.policies
     else:
         only = only_policy(checkpoint, policy)
-        policy_of, agents, used = cache(lambda _: only), [None], {only: None}
+        policy_of = cache(lambda _: only)
+        agents = [None]
+        used = {only: None}
     spaces = {}
     for agent in agents:
         trained = checkpoint.env_spaces(policy_of(agent), agent)
@@ -68,7 +71,8 @@ def map_agents(
         name = env_name if agent is None else f"{env_name} (agent {agent})"
         check_fit(name, "observation", trained[0], offered[0])
         check_fit(name, "action", trained[1], offered[1])
-        observation, action = offered[0] or trained[0], offered[1] or trained[1]
+        observation = offered[0] or trained[0]
+        action = offered[1] or trained[1]
         if not (observation and action):
             raise BadInput(
                 f"Neither {name} nor the checkpoint has spaces.", "Declare them in the env."
@@ -162,7 +166,8 @@ def _policy_chooser(
 
 def _possible_policies(function: Callable[..., Any], agent: Any) -> set[str]:
     """A mapping may draw random numbers, or go by the episode's id."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     random.seed(0)
     np.random.seed(0)
     try:

@@ -33,15 +33,20 @@ class PhaseTimer:
     spent: list[int]
 
     def __init__(self, wait: Callable[[], None] | None = None) -> None:
-        self.wait, self._phase, self._since = wait, OTHER, 0
+        self.wait = wait
+        self._phase = OTHER
+        self._since = 0
 
     def begin(self, ledger: Ledger) -> None:
         """A new batch starts, on this ledger's clock."""
-        self.ledger, self.spent, self._phase = ledger, [0, 0, 0], OTHER
+        self.ledger = ledger
+        self.spent = [0, 0, 0]
+        self._phase = OTHER
 
     def switch(self, phase: int) -> int:
         """Make `phase` the current one. Returns the one that it ends."""
-        ledger, ended = self.ledger, self._phase
+        ledger = self.ledger
+        ended = self._phase
         now = ledger.clock()
         if ended != OTHER:
             self.spent[ended] += now - self._since
@@ -81,7 +86,8 @@ class PhaseTimer:
         """Also books the forward time inside `call` to one policy of a multi-agent batch."""
 
         def call_then_book(batch: Any, **kwargs: Any) -> Any:
-            rows, before = agents(batch), self.spent[FORWARD]
+            rows = agents(batch)
+            before = self.spent[FORWARD]
             result = call(batch, **kwargs)
             self.ledger.book_policy(policy, rows, forward=self.spent[FORWARD] - before)
             return result

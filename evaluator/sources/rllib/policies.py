@@ -37,7 +37,10 @@ class RllibPolicies:
         self, checkpoint: Checkpoint, mapping: AgentMapping, code: UserCode, target: Target
     ) -> None:
         """`target` is where RLlib's own path runs; the lean backends place their graphs later."""
-        self.checkpoint, self.mapping, self.code, self.target = checkpoint, mapping, code, target
+        self.checkpoint = checkpoint
+        self.mapping = mapping
+        self.code = code
+        self.target = target
         #: What the user should know about how the policies were rebuilt.
         self.notes: list[Note] = [*mapping.notes, *ignored_settings(checkpoint, mapping.policies)]
 

@@ -46,18 +46,22 @@ class RecordingAgent(Agent):
     """Acts as RLlib does, and keeps the steps that the lean backends are checked against."""
 
     def __init__(self, stack: RllibPolicies) -> None:
-        self._mapping, self._inner = stack.mapping, stack.logging_agent()
+        self._mapping = stack.mapping
+        self._inner = stack.logging_agent()
         self._calls: dict[str, list[Any]] = defaultdict(list)
         #: Each agent's decisions in one episode, by (episode seed, agent id).
         self._streams: dict[tuple[int, Any], list[Decision]] = defaultdict(list)
-        self.preprocess, self.forward = self._preprocess, self._inner.forward
-        self.postprocess, self.observe = self._postprocess, self._observe
+        self.preprocess = self._preprocess
+        self.forward = self._inner.forward
+        self.postprocess = self._postprocess
+        self.observe = self._observe
 
     def begin(self, ledger: Ledger) -> None:
         self._inner.begin(ledger)
 
     def reset(self, slot: int, first: Step, seed: int) -> None:
-        self._seed, self._active = seed, ActiveAgents()
+        self._seed = seed
+        self._active = ActiveAgents()
         self._see(first)
         self._inner.reset(slot, first, seed)
 

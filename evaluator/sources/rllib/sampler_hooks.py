@@ -37,12 +37,14 @@ class SamplerHooks:
     ledger: Ledger
 
     def __init__(self, timer: PhaseTimer) -> None:
-        self.timer, self._in_batch = timer, False
+        self.timer = timer
+        self._in_batch = False
         self._batches = itertools.count()
 
     def begin_repeat(self, ledger: Ledger, sample: Callable[[], None]) -> Play:
         """`sample` has the sampler play one fragment. Only between two can it be left to wait."""
-        self.ledger, self._in_batch = ledger, False
+        self.ledger = ledger
+        self._in_batch = False
         spent = [0, 0, 0]
 
         def play(start_at: int | None) -> None:
@@ -101,7 +103,8 @@ class _Slot:
 
     def __init__(self, hooks: SamplerHooks, slot: int) -> None:
         super().__init__()
-        self._hooks, self._slot = hooks, slot
+        self._hooks = hooks
+        self._slot = slot
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         ledger = self._hooks.ledger
@@ -136,7 +139,8 @@ def env_creator(hooks: SamplerHooks, mapping: AgentMapping) -> Callable[[Any], A
     made: list[Any] = []
 
     def create(context: Any) -> Any:
-        env = (_MultiAgentSlot if mapping.multi_agent else _SingleAgentSlot)(hooks, len(made))
+        slot_class = _MultiAgentSlot if mapping.multi_agent else _SingleAgentSlot
+        env = slot_class(hooks, len(made))
         env.observation_space, env.action_space = env_spaces(mapping)
         if isinstance(env, _MultiAgentSlot):
             env.possible_agents = env.agents = list(mapping.spaces)

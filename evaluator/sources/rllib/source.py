@@ -47,7 +47,8 @@ class CheckpointSource(Source):
     """It is its own `rllib`."""
 
     def __init__(self, checkpoint: Checkpoint, loading: Loading) -> None:
-        job, runtime = loading.job, loading.runtime
+        job = loading.job
+        runtime = loading.runtime
         torch.set_num_threads(runtime.target.threads)
         self._checkpoint = checkpoint
         self._loading = loading
@@ -80,7 +81,8 @@ class CheckpointSource(Source):
             self.inputs = self._stand_ins()
 
     def _rebuild(self) -> rebuild.Rebuilt:
-        job, runtime = self._job, self._loading.runtime
+        job = self._job
+        runtime = self._loading.runtime
         # For a lean backend, RLlib only gives the expected actions, and does so on the CPU.
         target = Target("rllib") if runtime.backend.lean else runtime.target
         if job.no_env:
@@ -179,8 +181,8 @@ class CheckpointSource(Source):
     def _require_all(self, recorded: dict[str, Any]) -> None:
         if silent := [policy for policy in self._mapping.policies if policy not in recorded]:
             raise Unsupported(
-                f"The policy {silent[0]} never acted while RLlib was recorded, so its lean path "
-                "cannot be checked.",
+                f"The policy {silent[0]} never acted while RLlib was recorded, so no other "
+                "backend can be checked against it.",
                 "Use --backend rllib, or --map its agents to another policy.",
             )
 

@@ -90,7 +90,8 @@ def within_saved_size(specs: Iterable[PolicySpec]) -> Iterator[None]:
         nonlocal parameters, tensors
         if parameter is None or torch.nn.parameter.is_lazy(parameter):
             return
-        parameters, tensors = parameters + parameter.numel(), tensors + 1
+        parameters = parameters + parameter.numel()
+        tensors = tensors + 1
         if parameters > most or tensors > most_tensors:
             spec, sizes = saved[0]
             problem = (
@@ -104,7 +105,9 @@ def within_saved_size(specs: Iterable[PolicySpec]) -> Iterator[None]:
 
 
 def load_filter(running: Any, saved: FilterSpec) -> None:
-    running.demean, running.destd, running.clip = saved.demean, saved.destd, saved.clip
+    running.demean = saved.demean
+    running.destd = saved.destd
+    running.clip = saved.clip
     for stats, moments in zip(tree.flatten(running.running_stats), saved.moments, strict=True):
         stats.num_pushes = moments.count
         stats.mean_array = moments.mean.reshape(stats.shape).copy()

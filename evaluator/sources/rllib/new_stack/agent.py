@@ -45,14 +45,19 @@ class ConnectorAgent(Agent):
         self, path: ActionPath, explore: bool, q_values: LatestQValues | None = None
     ) -> None:
         self._q_values = q_values
-        self._path, self._module, self._explore = path, path.module, explore
-        self._multi_agent, self._episodes = path.mapping.multi_agent, path.episodes
-        self._to_module, self._to_env = path.to_module, path.to_env
+        self._path = path
+        self._module = path.module
+        self._explore = explore
+        self._multi_agent = path.mapping.multi_agent
+        self._episodes = path.episodes
+        self._to_module = path.to_module
+        self._to_env = path.to_env
         self._shared: dict[str, Any] = {}
         self._batch: dict[str, Any] = {}
         self.preprocess = waiting(self._preprocess, path.timer.wait)
         self.forward = waiting(self._forward, path.timer.wait)
-        self.postprocess, self.observe = self._postprocess, self._observe
+        self.postprocess = self._postprocess
+        self.observe = self._observe
 
     def reset(self, slot: int, first: Step, seed: int) -> None:
         self._episodes.start(slot, first)

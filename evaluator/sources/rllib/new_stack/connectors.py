@@ -99,7 +99,8 @@ def lookback(specs: Sequence[ConnectorSpec]) -> int:
 
 def lean_transform(connector: Any, agent: Any, is_last: bool) -> ObservationTransform | None:
     """The connector's lean equivalent, if it has one. For a multi-agent env, `agent` is an id."""
-    cls, seen = type(connector), connector.input_observation_space
+    cls = type(connector)
+    seen = connector.input_observation_space
     if cls not in KNOWN.values():
         return None
     space = from_gym(seen if agent is None else seen[agent])
@@ -124,7 +125,9 @@ class ConnectorPreprocessor:
         left_to_agent = ("AddTimeDimToBatchAndZeroPad", "AddStatesFromEpisodesToBatch")
         for name in (*left_to_agent, "NumpyToTensor"):
             pipeline.remove(name)
-        self._pipeline, self._module, self._episodes = pipeline, module, episodes
+        self._pipeline = pipeline
+        self._module = module
+        self._episodes = episodes
         self._shared: dict[str, Any] = {}
 
     def reset(self, slot: int, first: Step) -> None:

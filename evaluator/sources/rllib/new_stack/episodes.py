@@ -27,7 +27,8 @@ def env_spaces(mapping: AgentMapping) -> tuple[Any, Any]:
 class Episodes:
     def __init__(self, mapping: AgentMapping, size: int, lookback: int) -> None:
         self.running: list[Any] = [None] * size
-        self._mapping, self._lookback = mapping, lookback
+        self._mapping = mapping
+        self._lookback = lookback
         self._observations, self._actions = env_spaces(mapping)
         self._lengths = [0] * size
 
@@ -44,7 +45,8 @@ class Episodes:
                 observation_space=self._observations, action_space=self._actions
             )
             episode.add_env_reset(first[0], first[4])
-        self.running[slot], self._lengths[slot] = episode, 0
+        self.running[slot] = episode
+        self._lengths[slot] = 0
 
     def add(self, slot: int, step: Step, action: Any, extra: dict[Any, Any] | None) -> None:
         observation, reward, terminated, truncated, info = step

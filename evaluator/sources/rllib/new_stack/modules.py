@@ -74,7 +74,8 @@ def module_arguments(spec: PolicySpec, code: UserCode) -> tuple[Any, dict[str, A
 def load_module(module: Any, spec: PolicySpec) -> None:
     if not (spec.weights or isinstance(module, torch.nn.Module)):  # a scripted opponent
         return
-    standard, weights = is_standard(spec.module_class), spec.weights
+    standard = is_standard(spec.module_class)
+    weights = spec.weights
     if standard and spec.family == "BC":
         weights = {_renamed(name): array for name, array in weights.items()}
     not_built: list[str] = getattr(module, "get_non_inference_attributes", list)()
@@ -109,7 +110,8 @@ class LatestQValues:
 
     def take(self) -> list[np.ndarray]:
         """One array for each observation."""
-        results, self._results = self._results.values(), {}
+        results = self._results.values()
+        self._results = {}
         return [row for result in results for row in convert_to_numpy(result["qf_preds"])]
 
 
@@ -139,7 +141,8 @@ class ModuleNetwork(torch.nn.Module):
         self.template = tree.map_structure(lambda _: 0, [batch[c] for c in self.columns])
         self.recurrent = Columns.STATE_IN in batch
         self.memories = len(tree.flatten(self.template[-1])) if self.recurrent else 0
-        cls, inner = type(module), ray_internals.inner_inference
+        cls = type(module)
+        inner = ray_internals.inner_inference
         # DQN's inference returns only its argmax.
         self.gives_q = inner(cls) is inner(DefaultDQNTorchRLModule)
         # RLlib's public method walks the module twice per call, to set eval mode and undo it.

@@ -56,7 +56,8 @@ class NewStack(RllibPolicies):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        checkpoint, mapping = self.checkpoint, self.mapping
+        checkpoint = self.checkpoint
+        mapping = self.mapping
         self._container = None
         if checkpoint.container:
             self._container = build_container(checkpoint, checkpoint.container, self.code)
@@ -86,7 +87,8 @@ class NewStack(RllibPolicies):
         return connectors.without_defaults(saved) if self._adds_defaults(side) else list(saved)
 
     def _config(self) -> Any:
-        saved, mapping = self.checkpoint.config, self.mapping
+        saved = self.checkpoint.config
+        mapping = self.mapping
         config = PPOConfig().environment(
             normalize_actions=bool(saved.get("normalize_actions", True)),
             clip_actions=bool(saved.get("clip_actions", False)),
@@ -116,7 +118,8 @@ class NewStack(RllibPolicies):
         return config
 
     def pipelines(self) -> tuple[Any, Any]:
-        config, spaces = self._config(), {INPUT_ENV_SINGLE_SPACES: env_spaces(self.mapping)}
+        config = self._config()
+        spaces = {INPUT_ENV_SINGLE_SPACES: env_spaces(self.mapping)}
         to_module = config.build_env_to_module_connector(spaces=spaces, device=self.target.device)
         to_env = config.build_module_to_env_connector(spaces=spaces)
         connectors.restore([*to_module, *to_env], self.code)
@@ -164,7 +167,8 @@ class NewStack(RllibPolicies):
         return LatestQValues(self.modules)
 
     def _path(self, size: int, time_each_policy: bool = False) -> ActionPath:
-        (to_module, to_env), timer = self.pipelines(), PhaseTimer(self._wait)
+        (to_module, to_env) = self.pipelines()
+        timer = PhaseTimer(self._wait)
         module = self._joined(timer if time_each_policy else None)
         episodes = self.episodes(size)
         return ActionPath(
@@ -185,7 +189,8 @@ class NewStack(RllibPolicies):
         return EngineInConnectors(self._path(size), explore, engines)
 
     def lean_policy(self, policy: str, inputs: list[np.ndarray]) -> LeanPolicy:
-        network, module = self._networks[policy], self.modules[policy]
+        network = self._networks[policy]
+        module = self.modules[policy]
         spec = self.checkpoint.policies[policy]
         lean = LeanPolicy(network, lean_parts.network_ports(inputs), network.decoders[0])
         if network.recurrent:
@@ -228,7 +233,8 @@ class NewStack(RllibPolicies):
 
         def prepare(ledger: Ledger) -> Play:
             nonlocal runner
-            hooks.ledger, first = ledger, True
+            hooks.ledger = ledger
+            first = True
             runner = runner or self._env_runner(hooks, size, callbacks)
 
             def sample() -> None:

@@ -40,8 +40,11 @@ class SingleActionAgent(Agent):
     def __init__(
         self, mapping: AgentMapping, rebuilt: dict[str, OldPolicy], explore: bool, timer: PhaseTimer
     ) -> None:
-        self._rebuilt, self._explore, self._timer = rebuilt, explore, timer
-        self._multi_agent, self._policy_of = mapping.multi_agent, mapping.policy_of
+        self._rebuilt = rebuilt
+        self._explore = explore
+        self._timer = timer
+        self._multi_agent = mapping.multi_agent
+        self._policy_of = mapping.policy_of
         self._policies = {name: each.connected(explore) for name, each in rebuilt.items()}
         self._wants = {name: each.wants for name, each in rebuilt.items()}
         # `compute_single_action` reads nothing else of an Algorithm, so this needs no cluster.
@@ -52,13 +55,16 @@ class SingleActionAgent(Agent):
         self._chosen: Any = None
         for policy in self._policies.values():
             policy.compute_single_action = self._keeping_action(policy)
-        self.preprocess, self.forward = lambda latest: None, self._forward
-        self.postprocess, self.observe = lambda: self._actions, self._observe
+        self.preprocess = lambda latest: None
+        self.forward = self._forward
+        self.postprocess = lambda: self._actions
+        self.observe = self._observe
         self.split = lambda: self._split
 
     def _keeping_action(self, policy: Any) -> Callable[..., Any]:
         """The next step needs the action as chosen, but the Algorithm returns it unsquashed."""
-        compute, filters = type(policy).compute_single_action, []
+        compute = type(policy).compute_single_action
+        filters = []
         if not ray_internals.single_action_applies_filter():
             filters = policy.agent_connectors[SyncedFilterAgentConnector]
 
@@ -91,7 +97,10 @@ class SingleActionAgent(Agent):
             self._memories[agent] = _Memory(convert_to_numpy(policy.get_initial_state()), nothing)
 
     def _forward(self) -> None:
-        timer, actions, before, network = self._timer, {}, 0, 0
+        timer = self._timer
+        actions = {}
+        before = 0
+        network = 0
         for agent, step in self._active.acting.items():
             policy = self._policy_of(agent)
             timer.begin(self.ledger)
@@ -99,7 +108,8 @@ class SingleActionAgent(Agent):
             actions[agent] = self._act(agent, policy, step)
             timer.switch(OTHER)
             spent = timer.spent
-            before, network = before + spent[0], network + spent[1]
+            before = before + spent[0]
+            network = network + spent[1]
             if self._multi_agent:
                 phases = dict(zip(ACTION_PHASES, spent, strict=True))
                 self.ledger.book_policy(policy, 1, action=sum(spent), **phases)
@@ -107,8 +117,10 @@ class SingleActionAgent(Agent):
         self._actions = [actions if self._multi_agent else actions[None]]
 
     def _act(self, agent: Any, policy: str, step: Step) -> Any:
-        algorithm, memory = self._algorithms[policy], self._memories[agent]
-        config, previous = algorithm.config, {}
+        algorithm = self._algorithms[policy]
+        memory = self._memories[agent]
+        config = algorithm.config
+        previous = {}
         wants_action, wants_reward = self._wants[policy]
         if wants_action:
             flat = tree.is_nested(memory.action) and ray_internals.flattens_actions(config)
@@ -150,7 +162,8 @@ class LoggingSingleActionAgent(SingleActionAgent):
     log: StepLog
 
     def _act(self, agent: Any, policy: str, step: Step) -> Any:
-        real, batches = self._policies[policy], []
+        real = self._policies[policy]
+        batches = []
 
         def keep_batch(input_dict: Any, **kwargs: Any) -> Any:
             batches.append(convert_to_torch_tensor(tree.map_structure(np.array, dict(input_dict))))

@@ -40,7 +40,8 @@ def type_name(saved: dict[str, Any]) -> str:
 
 def exploration_config(saved: dict[str, Any]) -> dict[str, Any]:
     """The saved `exploration_config`, reduced to RLlib's own classes and plain settings."""
-    kind, inner = type_name(saved).removeprefix("PerWorker"), saved.get("sub_exploration")
+    kind = type_name(saved).removeprefix("PerWorker")
+    inner = saved.get("sub_exploration")
     if kind in INTRINSIC_REWARDS:
         return exploration_config(inner or {"type": "StochasticSampling"})
     if kind not in SETTINGS:
@@ -73,7 +74,8 @@ def freeze(explorer: Any, spec: PolicySpec) -> None:
         if spec.noise_stddev is not None:
             explorer.set_state({"cur_stddev": spec.noise_stddev})
         # Building the policy drew noise for the weights that the saved ones have now replaced.
-        explorer.weights_are_currently_noisy, explorer.episode_started = False, True
+        explorer.weights_are_currently_noisy = False
+        explorer.episode_started = True
         explorer.postprocess_trajectory = lambda policy, batch, *_: batch  # it adapts the noise
         explorer = explorer.sub_exploration
     if schedule := getattr(explorer, "epsilon_schedule", None):

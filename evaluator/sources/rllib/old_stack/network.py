@@ -29,13 +29,16 @@ class PolicyNetwork(torch.nn.Module):
         scaling: Scaling,
     ) -> None:
         super().__init__()
-        self.model, self.family, self.custom = policy.model.eval(), family, custom
+        self.model = policy.model.eval()
+        self.family = family
+        self.custom = custom
         self.dist_class = policy.dist_class
         self.q_settings = SimpleNamespace(
             config={key: policy.config.get(key) for key in ("num_atoms", "dueling")}
         )
         self.template = tree.map_structure(lambda _: 0, batch["obs"])
-        self.nested, self.observed = tree.is_nested(self.template), len(tree.flatten(self.template))
+        self.nested = tree.is_nested(self.template)
+        self.observed = len(tree.flatten(self.template))
         self.memories = sum(key.startswith("state_in_") for key in batch)
         self.previous = [key for key in PREVIOUS if key in batch]
 
@@ -58,7 +61,8 @@ class PolicyNetwork(torch.nn.Module):
         return [logits, *memory]
 
     def _infer(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        observed, rest = inputs[: self.observed], inputs[self.observed :]
+        observed = inputs[: self.observed]
+        rest = inputs[self.observed :]
         memory = list(rest[: self.memories])
         batch: Any = dict(zip(self.previous, rest[self.memories :], strict=True))
         batch["obs"] = tree.unflatten_as(self.template, observed) if self.nested else observed[0]

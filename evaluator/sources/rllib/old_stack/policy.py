@@ -103,7 +103,8 @@ def build_policy(
     code: UserCode,
     target: Target,
 ) -> OldPolicy:
-    config, unknown_exploration = _config(spec, code), None
+    config = _config(spec, code)
+    unknown_exploration = None
     try:
         if exploration.type_name(saved := spec.config.get("exploration_config") or {}):
             config.exploration_config = exploration.exploration_config(saved)

@@ -60,7 +60,8 @@ class OldStack(RllibPolicies):
             self.notes.append(Note("noisy-network", note))
 
     def _build(self, name: str) -> OldPolicy:
-        spec, early = self.checkpoint.policies[name], predates_connectors(self.checkpoint)
+        spec = self.checkpoint.policies[name]
+        early = predates_connectors(self.checkpoint)
         return build_policy(spec, self._spaces(name), self._atari, early, self.code, self.target)
 
     @cached_property
@@ -73,7 +74,8 @@ class OldStack(RllibPolicies):
         return policies
 
     def _spaces(self, policy: str) -> tuple[Space, Space]:
-        saved, offered = self.checkpoint.env_spaces(policy), self.mapping.spaces_for(policy)
+        saved = self.checkpoint.env_spaces(policy)
+        offered = self.mapping.spaces_for(policy)
         # The env's observation bounds, because RLlib checks every observation against them.
         observations, actions = offered or saved
         if not (observations and actions):
@@ -86,7 +88,8 @@ class OldStack(RllibPolicies):
     def _timer(self) -> PhaseTimer:
         """One for all agents and samplers, since they share the models that it is hooked into."""
         timer = PhaseTimer(synchronizer(self.target))
-        for model in (rebuilt.policy.model for rebuilt in self.policies.values()):
+        for rebuilt in self.policies.values():
+            model = rebuilt.policy.model
             for name in MODEL_ENTRIES:
                 if hasattr(model, name):
                     setattr(model, name, timer.network(getattr(model, name)))
@@ -108,11 +111,14 @@ class OldStack(RllibPolicies):
 
     def lean_policy(self, policy: str, inputs: list[np.ndarray]) -> LeanPolicy:
         rebuilt = self._noiseless[policy]
-        real, network, space = rebuilt.connected(False), rebuilt.network(), rebuilt.spaces[0]
+        real = rebuilt.connected(False)
+        network = rebuilt.network()
+        space = rebuilt.spaces[0]
         lean = LeanPolicy(network, lean_parts.network_ports(inputs), network.decoders[0])
         lean.memory = list(convert_to_numpy(real.get_initial_state()))
         lean.wants_action, lean.wants_reward = rebuilt.wants
-        lean.reward_clip, lean.standard = rebuilt.reward_clip, not network.custom
+        lean.reward_clip = rebuilt.reward_clip
+        lean.standard = not network.custom
         lean.observation, lean.paths = lean_parts.observation_ports(space)
 
         steps = []
@@ -164,14 +170,16 @@ class OldStack(RllibPolicies):
     def _rollout_worker(
         self, hooks: SamplerHooks, size: int, explore: bool, callbacks: dict[str, Any]
     ) -> Any:
-        mapping, policies = self.mapping, PolicyMap(capacity=max(100, len(self.policies)))
+        mapping = self.mapping
+        policies = PolicyMap(capacity=max(100, len(self.policies)))
         for name in self.policies:
             policy = self._timed_policy(name, hooks, explore)
             policies[name if mapping.multi_agent else "default_policy"] = policy
         config = self.policies[mapping.policies[0]].config.copy(copy_frozen=False)
         config.env_runners(num_envs_per_env_runner=size, rollout_fragment_length=FRAGMENT_STEPS)
         config.in_evaluation = True
-        config.batch_mode, config.input_ = "truncate_episodes", "sampler"
+        config.batch_mode = "truncate_episodes"
+        config.input_ = "sampler"
         vars(config).update(callbacks)
         if mapping.multi_agent:
             config.multi_agent(

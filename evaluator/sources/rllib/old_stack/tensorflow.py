@@ -40,11 +40,13 @@ def as_torch(spec: PolicySpec, model: Any) -> dict[str, np.ndarray]:
     if (log_std := layers.free_log_std(spec)) is not None:
         weights |= {name: log_std for name in names if name.endswith("log_std")}
     for target, layer in zip(targets, saved, strict=True):
-        weight, bias = layer.weight, layer.bias
+        weight = layer.weight
+        bias = layer.bias
         assert bias is not None
         if model.get_parameter(f"{target}.weight").dim() == 2 and weight.shape[2:] == (1, 1):
             weight = weight[:, :, 0, 0]
-        weights[f"{target}.weight"], weights[f"{target}.bias"] = weight.copy(), bias
+        weights[f"{target}.weight"] = weight.copy()
+        weights[f"{target}.bias"] = bias
     _activate_last_hidden_layer(model)
     return weights
 
@@ -67,7 +69,8 @@ def _lstm(spec: PolicySpec) -> dict[str, np.ndarray]:
 
 def _nameless(spec: PolicySpec, targets: list[str]) -> list[SavedLayer]:
     """Keras lists layers by falling distance from the outputs, the policy's first among equals."""
-    saved, count = layers.nameless_layers(spec), len(targets)
+    saved = layers.nameless_layers(spec)
+    count = len(targets)
     if spec.family == "SAC":
         return saved
     if len(saved) == count + 1:  # the value head follows the trunk that it shares

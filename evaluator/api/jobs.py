@@ -20,7 +20,7 @@ def check_options(options: Options, subject: Subject, policies: Sequence[Named])
     for each in policies:
         if options.explore and not each.saved.runs_in_rllib:
             raise BadInput(
-                f"{each.label} is exported, and holds the greedy policy only.",
+                f"{each.label} is no checkpoint, and only RLlib knows how a policy explores.",
                 "Leave out --explore, or give the checkpoint.",
             )
     unused = [each.saved.unused_options(subject) for each in policies]
@@ -47,7 +47,8 @@ def _job(named: Named, options: Options, logged: Logged | None) -> SavedJob:
         if module not in ("", "ale_py", "__main__", *(entry.module for entry in modules)):
             modules.append(imports.resolve(module, f"--env {env} needs the module"))
             env = f"{modules[-1].module}:{env_class}"
-    patterns = tuple(entry.rpartition("=")[::2] for entry in options.map)
+    split = (entry.rpartition("=") for entry in options.map)
+    patterns = tuple((agents, policy) for agents, _, policy in split)
     for name in (options.policy, *(policy for _, policy in patterns)):
         if name and saved.policy_ids and name not in saved.policy_ids:
             known = ", ".join(saved.policy_ids)

@@ -33,7 +33,7 @@ def check_output(output: Path, flag: str, inputs: Sequence[Path]) -> None:
     for given in inputs:
         if _same_file(output, given):
             raise BadInput(f"{flag} {output} is also an input.", "Give another file name.")
-        kind_of(given, Subject.NETWORK).check_output(given, output, flag)
+        kind_of(given, Subject.ALL_POLICIES).check_output(given, output, flag)
     if _is_tunes(output):
         raise BadInput(f"{flag} {output} would replace a log of Tune's.", "Give another file name.")
     check_writable(output, flag)

@@ -55,8 +55,10 @@ def _with_defaults(
     """Fill in what the saved policies fix, such as a precision, unless the user has chosen."""
     if not options.backend:
         # All policies get the same backends, so that each run has one to be compared with.
-        defaults = (each.saved.default_backends(subject) for each in everyone)
-        options = replace(options, backend=next(filter(None, defaults), None))
+        for each in everyone:
+            if backends := each.saved.default_backends(subject):
+                options = replace(options, backend=backends)
+                break
     if "precision" not in options.given:
         options = replace(options, precision=(saved.precision,))
     fixed_sizes = sorted({each.saved.batch for each in everyone if each.saved.batch})
@@ -120,16 +122,18 @@ def check_coverage(
                 shown = flag(name) if value is True else f"{flag(name)} {value}"
                 raise BadInput(f"{shown} yields no run: {reasons[-1].cause}", reasons[-1].fix)
     if not runs:
-        why = list(skipped.values())[-1]
-        raise BadInput(f"Nothing can run: {why.cause}", why.fix)
+        raise _nothing_can_run(list(skipped.values())[-1])
+
+
+def _nothing_can_run(why: Unsupported) -> BadInput:
+    return BadInput(f"Nothing can run: {why.cause}", why.fix)
 
 
 def check_policies(plan: Plan, runs: list[RunSpec], skipped: Mapping[RunSpec, Unsupported]) -> None:
     """Every policy must have a run."""
     for run, why in skipped.items():
         if all(other.policy != run.policy for other in runs):
-            error = BadInput(f"Nothing can run: {why.cause}", why.fix)
-            raise error.changed(policy=plan.jobs[run.policy].label)
+            raise _nothing_can_run(why).changed(policy=plan.jobs[run.policy].label)
 
 
 def skip_notes(skipped: Mapping[RunSpec, Unsupported]) -> list[Note]:

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evaluator.checkpoint.locate import trials
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput
 from evaluator.options.declarations import Options
 from evaluator.options.types import PathLike
 from evaluator.result.fields import PolicyFacts
 from evaluator.sources.job import Subject
-from evaluator.sources.saved import Saved, open_saved
+from evaluator.sources.saved import Saved, kind_of, open_saved
 
 LONGEST_LABEL = 28
 #: Tune names a trial's folder ALGORITHM_ENV_id_00003_3_setting=value,..._date_time.
@@ -48,15 +47,8 @@ def name_of(path: PathLike) -> str:
 
 
 def expanded(paths: Sequence[PathLike]) -> list[Path]:
-    """A Tune experiment stands for its trials."""
-    found: list[Path] = []
-    for path in paths:
-        try:
-            several = trials(path)
-        except BadInput:
-            several = []  # it is of another kind, or opening it will say what is wrong
-        found += several if len(several) > 1 else [Path(path)]
-    return found
+    """A path can stand for several policies, as a Tune experiment does for its trials."""
+    return [each for path in paths for each in kind_of(path, Subject.NETWORK).members(Path(path))]
 
 
 def open_policies(paths: Sequence[PathLike], subject: Subject, options: Options) -> list[Named]:
@@ -83,12 +75,16 @@ def _one_by_one(named: Named, among_others: bool) -> Iterator[Named]:
         yield dataclasses.replace(named, label=plain(label), policy=policy, part_of=named.label)
 
 
-def labelled(named: Sequence[Named], given: Sequence[str]) -> list[Named]:
-    if given and not len(given) == len(set(given)) == len(named):
+def check_labels(given: Sequence[str], policies: int) -> None:
+    if given and not len(given) == len(set(given)) == policies:
         raise BadInput(
-            f"--label has {len(set(given))} different names for {len(named)} policies.",
+            f"--label has {len(set(given))} different names for {policies} policies.",
             "Give one for each, in their order. An experiment counts as its trials.",
         )
+
+
+def labelled(named: Sequence[Named], given: Sequence[str]) -> list[Named]:
+    check_labels(given, len(named))
     labels = given or _by_settings(named) or labels_for([each.path for each in named])
     pairs = zip(named, labels, strict=True)
     return [dataclasses.replace(each, label=plain(label)) for each, label in pairs]
@@ -131,23 +127,38 @@ def labels_for(paths: Sequence[Path]) -> list[str]:
         return [_cut(name_of(paths[0]).removesuffix("/checkpoint"))]
     distinct = len(set(parts))
     labels = [own[-1] for own in parts]
-    if len(set(labels)) < distinct or "checkpoint" in labels:
-        shared = set.intersection(*map(set, parts)) | {"checkpoint"}
-        telling = [[part for part in own if part not in shared] or own[-1:] for own in parts]
-        if distinct == 1:
-            telling = [labels_for(paths[:1])] * len(paths)
-        for depth in (1, 2, 3):
-            labels = ["/".join(own[-depth:]) for own in telling]
-            if len(set(labels)) == distinct:
-                break
+    if distinct == 1:
+        labels = labels_for(paths[:1]) * len(paths)
+    elif len(set(labels)) < distinct or "checkpoint" in labels:
+        labels = _telling_parts(parts)
     if max(map(len, labels)) > LONGEST_LABEL and distinct > 1:
-        start = re.sub(r"[^\W_]*$", "", os.path.commonprefix(labels))  # noqa: RUF071
-        labels = [label.removeprefix(start) or label for label in labels]
-    labels = list(map(_cut, labels))
-    return [
-        f"{label} ({labels[: i + 1].count(label)})" if label in labels[:i] else label
-        for i, label in enumerate(labels)
-    ]
+        labels = _without_common_start(labels)
+    return _numbered_if_equal(list(map(_cut, labels)))
+
+
+def _telling_parts(parts: Sequence[tuple[str, ...]]) -> list[str]:
+    """Of the folders that not all paths have, the fewest last ones that tell the paths apart."""
+    shared = set.intersection(*map(set, parts)) | {"checkpoint"}
+    telling = [[part for part in own if part not in shared] or own[-1:] for own in parts]
+    for depth in (1, 2, 3):
+        labels = ["/".join(own[-depth:]) for own in telling]
+        if len(set(labels)) == len(set(parts)):
+            break
+    return labels
+
+
+def _without_common_start(labels: list[str]) -> list[str]:
+    """Only whole words go."""
+    start = re.sub(r"[^\W_]*$", "", os.path.commonprefix(labels))  # noqa: RUF071
+    return [label.removeprefix(start) or label for label in labels]
+
+
+def _numbered_if_equal(labels: Sequence[str]) -> list[str]:
+    numbered = []
+    for place, label in enumerate(labels):
+        earlier = labels[:place].count(label)
+        numbered.append(f"{label} ({earlier + 1})" if earlier else label)
+    return numbered
 
 
 def _cut(label: str) -> str:

@@ -30,8 +30,8 @@ def public(function: Callable[Arguments, model.Result]) -> Callable[Arguments, R
                 return _enriched(function(*paths, **kwargs | named))
         except (RlevalError, Interrupted) as error:
             error.result = error.result and _enriched(error.result)
-            if not TYPED_AS_FLAGS.get():
-                error.args = (in_keywords(str(error)),)
+            if isinstance(error, RlevalError) and not TYPED_AS_FLAGS.get():
+                error.reword(in_keywords)
             raise
 
     return call

@@ -11,6 +11,8 @@ from evaluator.checkpoint.limits import budget
 from evaluator.checkpoint.stubs import Call, fields_of, short_name
 from evaluator.messages.errors import BadInput
 
+#: The most numbers in one array. A 4K colour image has 25 million.
+MAX_NUMBERS = 2**25
 KINDS = ("box", "discrete", "multidiscrete", "multibinary", "dict", "tuple", "repeated")
 #: RLlib flattens a space into float32 arrays: an observation, and two bounds.
 BYTES_PER_FLAT_VALUE = 12

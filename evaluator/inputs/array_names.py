@@ -44,6 +44,12 @@ def paths_in(names: Any, path: KeyPath = ()) -> Iterator[tuple[str, KeyPath]]:
         yield from paths_in(child, (*path, key))
 
 
+def value_at(nested: Any, path: KeyPath) -> Any:
+    for key in path:
+        nested = nested[key]
+    return nested
+
+
 def filled(names: Any, arrays: Mapping[str, Any], row: int) -> Any:
     """The nested names, with one row of its array in place of each."""
     if isinstance(names, str):

@@ -143,7 +143,7 @@ class EnvChoice:
         return EnvFactory(found.id, config, may_skip_frames=not trained_unskipped)
 
     def _arguments(self, name: str, use_saved: bool) -> dict[str, Any]:
-        """For an env that the user did not import, so saved settings must reach no file."""
+        """For a library's env. Without --trust, no saved setting may make it load a file."""
         config = self._config(name, use_saved)
         saved = config.keys() - self.overrides.keys()
         if not self.code.trust and (keys := saved & set(needs.OUTREACHING_ENV_SETTINGS)):

@@ -28,7 +28,9 @@ class Logged:
     def split(self) -> tuple["Logged", "Logged"]:
         """Up to a third, to calibrate int8 on, and the rest, to check and time it on."""
         if len(self.first) < 3:
-            raise BadInput(f"{self.name} has too few steps to calibrate int8.", "Log hundreds.")
+            raise BadInput(
+                f"{self.name} has too few steps to calibrate int8.", "Log at least a few hundred."
+            )
         count = min(len(self.first) // 3, MOST_CALIBRATION_STEPS)
         return self._rows(slice(count)), self._rows(slice(count, None))
 
@@ -77,17 +79,23 @@ def read_logged(path: Path, inputs: Sequence[str] = ()) -> Logged:
         raise BadInput(
             f"{path} is not an .npz file of numbers ({summarize(error, 120)}).", SAVE_AS
         ) from error
-    first = arrays.pop("first", None)
-    reward = arrays.pop(REWARD, None)
-    if not arrays:
+    return _checked(path, arrays, inputs, names)
+
+
+def _checked(
+    path: Path, arrays: dict[str, np.ndarray], inputs: Sequence[str], names: str
+) -> Logged:
+    observed = {k: v for k, v in arrays.items() if k in inputs or k not in ("first", REWARD)}
+    if not observed:
         raise BadInput(f"{path} has no array named obs; it has {names or 'none'}.", SAVE_AS)
-    steps = max(len(array) if array.ndim else 0 for array in arrays.values())
-    extras = [np.zeros(steps, bool) if each is None else each.ravel() for each in (first, reward)]
-    for name, array in (*arrays.items(), *zip(("first", REWARD), extras, strict=True)):
+    steps = max(len(array) if array.ndim else 0 for array in observed.values())
+    first = arrays.get("first", np.zeros(steps, bool)).ravel()
+    reward = arrays.get(REWARD, np.zeros(steps, bool)).ravel()
+    for name, array in (*observed.items(), ("first", first), (REWARD, reward)):
         if not steps or array.shape[:1] != (steps,):
             raise BadInput(f"{name} in {path} is not one row for each of {steps} steps.", SAVE_AS)
         if array.dtype.kind not in "biuf" or np.isnan(array).any():
             raise BadInput(f"{name} in {path} holds NaN, or is not numbers.", SAVE_AS)
-    if np.isinf(extras[1]).any():
+    if np.isinf(reward).any():
         raise BadInput(f"{REWARD} in {path} holds infinity.", "Leave those steps out of the file.")
-    return Logged(path.name, arrays, extras[0].astype(bool), extras[1])
+    return Logged(path.name, observed, first.astype(bool), reward)

@@ -13,9 +13,12 @@ from evaluator.measure.agent import Step
 from evaluator.messages.errors import BadInput
 from evaluator.messages.notes import Note
 
-#: In widths of the Box. Envs often overshoot a little, but this far out the units are others:
-#: any one step beyond the first figure, or the given share of the steps beyond the second.
-FAR_FOR_ONE_STEP, FAR_FOR_MANY_STEPS, MANY_STEPS = 10, 1, 0.1
+#: Envs often overshoot their Box a little. But a file is refused if one step lies this many widths
+#: of the Box outside it, since its numbers are then in other units.
+FAR_FOR_ONE_STEP = 10
+#: It is also refused if over MANY_STEPS of its steps lie this many widths outside.
+FAR_FOR_MANY_STEPS = 1
+MANY_STEPS = 0.1
 #: Numbers to check at a time, which bounds the memory.
 CHUNK = 2**18
 

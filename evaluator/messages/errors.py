@@ -1,7 +1,7 @@
 """The errors that rleval raises. Each holds a cause, and a fix that the user can apply."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
@@ -42,6 +42,11 @@ class RlevalError(Exception):
         vars(other).update(parts)
         other.args = (other._text(),)
         return other.with_traceback(self.__traceback__)
+
+    def reword(self, change: Callable[[str], str]) -> None:
+        self.cause = change(self.cause)
+        self.fix = change(self.fix)
+        self.args = (self._text(),)
 
     def with_another_fix(self, fix: str) -> Self:
         return self.changed(fix=f"{self.fix} {fix}".strip())

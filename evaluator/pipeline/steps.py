@@ -66,7 +66,7 @@ class Pipeline:
         #: Start-up seconds by step: those that all loops need, and those of the loop being built.
         self._shared_startup: defaultdict[str, float] = defaultdict(float)
         self._startup: defaultdict[str, float] = defaultdict(float)
-        #: Those of each engine that was made for the loop being built.
+        #: The accelerations of each engine that was made for the loop being built.
         self._accelerations: list[set[str]] = []
 
     @property
@@ -87,6 +87,7 @@ class Pipeline:
         """Make a run's loop, and fill in what that shows about the run."""
         size = self.model_size  # before a backend moves or converts the network
         self._accelerations.clear()
+        self._startup.clear()
         built = make(self, settings.batch_size)
         run = self.with_env(settings)
         run.model = size
@@ -100,7 +101,6 @@ class Pipeline:
         if self._accelerations:
             run.accelerations = sorted(set.intersection(*self._accelerations))
         run.startup = run.startup | self._shared_startup | self._startup
-        self._startup.clear()
         return built, run
 
     @contextmanager
@@ -165,6 +165,8 @@ class Pipeline:
         def loop(acting: Agent, played: list[Any]) -> Loop:
             return in_envs(partial(closed_loop, acting), played, inputs.multi_agent)
 
+        if size > 1:  # a tape holds the steps of one env
+            return Built(loop(agent, envs))
         replayer = Replayer(
             lambda tape: loop(agent, [TapingEnv(envs[0], tape)]),
             lambda tape: loop(new_agent(), [ReplayEnv(tape)]),

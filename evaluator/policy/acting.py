@@ -157,7 +157,7 @@ class GraphAgent(Agent):
         outputs = self.engine.outputs
         rows = range(self.engine.batch)
         if names is None:
-            return lambda: [[output.copy() for output in outputs.values()]]
+            return lambda: [[output.copy() for output in outputs.values()]] * len(rows)
         readers = {name: _reader(outputs[name]) for name, _ in paths_in(names)}
 
         def read_nested() -> list[Any]:

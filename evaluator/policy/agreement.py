@@ -1,15 +1,14 @@
 """Check a backend against what RLlib did: greedy, and open loop on recorded steps."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from evaluator.backends.engine import MEMORY, OUTPUTS, PREVIOUS_ACTION, Engine, Target
-from evaluator.inputs.array_names import paths_in
+from evaluator.inputs.array_names import paths_in, value_at
 from evaluator.messages.errors import RunFailed
 from evaluator.policy.acting import GraphAgent
 from evaluator.policy.finite import all_finite, not_finite_in_rllib
@@ -17,13 +16,18 @@ from evaluator.policy.recording import Decision, Recording
 from evaluator.policy.segments import Segment, decide
 from evaluator.result.model import Agreement
 
-#: Steps to check on. Lower precision needs more, to tell 97% agreement from 99%.
-CHECK_STEPS, LOW_PRECISION_STEPS = 200, 1000
+#: The steps to check on.
+CHECK_STEPS = 200
+#: A lower precision needs more, to tell 97% agreement from 99%.
+LOW_PRECISION_STEPS = 1000
 OUTPUT_TOLERANCE = 1e-4
 #: The share of its range by which a continuous action may differ and still count as the same.
-ACTION_TOLERANCE, LOW_PRECISION_ACTION_TOLERANCE = 1e-3, 1e-2
-#: Scores below minus this stand for masked actions, and wider bounds for no bounds.
+ACTION_TOLERANCE = 1e-3
+LOW_PRECISION_ACTION_TOLERANCE = 1e-2
+#: A score below minus this is a masked action's.
 MASKED = 1e9
+#: A range wider than this counts as no bounds.
+UNBOUNDED = 1e9
 #: The rows of a batch run this many different steps, so that mixed-up rows show.
 LAGS = 4
 
@@ -103,7 +107,7 @@ class Tally:
             raise RunFailed(
                 f"{target.backend} disagrees with rllib: {wrong} of {self.samples} actions differ, "
                 f"and outputs by up to {self.max_abs_error:.2g} (the limit is "
-                f"{OUTPUT_TOLERANCE}).",
+                f"{OUTPUT_TOLERANCE}, times the output where that is over 1).",
                 "The network may be random, or branch on its input in Python, which an export "
                 f"cannot follow. Leave {target.backend} out of --backend.",
             )
@@ -119,7 +123,11 @@ class Tally:
 
 
 def _commonest_share(shape: ActionShape, actions: Sequence[Sequence[Any]]) -> float:
-    """How often one fixed action would agree. Where that is most of the time, it is the median."""
+    """How often the best fixed action would agree."""
+    if all(np.asarray(array).dtype.kind != "f" for array in actions[0]):
+        counts = Counter(tuple(np.hstack([*map(np.ravel, action)]).tolist()) for action in actions)
+        return max(counts.values()) / len(actions)
+    # For continuous actions the median stands in. It is the best wherever one agrees most often.
     same = np.ones(len(actions), bool)
     for column, span in zip(zip(*actions, strict=True), shape.spans, strict=True):
         values = np.array(column)
@@ -145,7 +153,7 @@ def _allowed_error(theirs: np.ndarray) -> float:
 def _share_of_range(mine: Any, theirs: Any, span: Any) -> float:
     """A number without bounds is taken to range from -1 to 1, or as far as its own size."""
     assumed = 2 * np.maximum(1, np.abs(theirs))
-    bounded = (span > 0) & (span < MASKED)
+    bounded = (span > 0) & (span < UNBOUNDED)
     return float((np.abs(mine - theirs) / np.where(bounded, span, assumed)).max(initial=0))
 
 
@@ -160,8 +168,10 @@ class Moment(NamedTuple):
 
 def replay(agent: GraphAgent, decisions: Sequence[Decision]) -> Iterator[Moment]:
     """Feed the agent the recorded steps. After each, yield what to compare, then correct it."""
-    for time in range(len(decisions)):
-        current = [decisions[max(time - row % LAGS, 0)] for row in range(agent.engine.batch)]
+    rows = range(agent.engine.batch)
+    last = len(decisions) - 1
+    for time in range(last + min(len(rows), LAGS)):  # until the row that lags most has ended
+        current = [decisions[min(max(time - row % LAGS, 0), last)] for row in rows]
         for row, decision in enumerate(current):
             if decision.first:
                 agent.reset(row, decision.step, 0)
@@ -193,16 +203,18 @@ def check_agent(agent: GraphAgent, recording: Recording, target: Target, tally: 
     spans = agent.graph.spans
     paths = dict(paths_in(agent.graph.action))
     shape = ActionShape(recording.segments, list(spans.values()))
+    steps = len(rollout.decisions)
     for time, moment in enumerate(replay(agent, rollout.decisions)):
-        if target.precision == "fp32":
+        if target.precision == "fp32" and time < steps:
             rollout.line_up(moment.decisions[0], moment.outputs[0][0])
-        if time < rollout.checked_from:
-            continue
-        row = time % len(moment.decisions)
-        decision = moment.decisions[row]
-        action = [reduce(getitem, paths[name], moment.actions[row]) for name in spans]
-        got = Outcome([output[row] for output in moment.outputs], action)
-        tally.add(got, Outcome(decision.outputs, decision.action), shape, target)
+        # Each step is judged once, and the rows take turns. A row is `row % LAGS` steps behind.
+        for step in range(max(time - LAGS + 1, rollout.checked_from), min(time + 1, steps)):
+            row = step % agent.engine.batch
+            if row % LAGS == time - step:
+                decision = moment.decisions[row]
+                action = [value_at(moment.actions[row], paths[name]) for name in spans]
+                got = Outcome([output[row] for output in moment.outputs], action)
+                tally.add(got, Outcome(decision.outputs, decision.action), shape, target)
 
 
 def check_network(engine: Engine, recording: Recording, target: Target, tally: Tally) -> None:

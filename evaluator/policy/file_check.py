@@ -1,6 +1,7 @@
 """Check an engine for an ONNX file, which comes without expected outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,14 @@ CHECKED_BATCHES = 64
 TOLERANCE = 1e-3
 #: The share of whole-number outputs that must be equal.
 SAME_CHOICES = 0.95
-Outputs = Sequence[np.ndarray]
+
+
+class Compared(NamedTuple):
+    """The outputs of the engine, of ONNX Runtime, and of a second call to that."""
+
+    got: list[np.ndarray]
+    expected: list[np.ndarray]
+    again: list[np.ndarray]
 
 
 def check_without_answers(engine: Engine, recording: Recording, target: Target) -> None:
@@ -23,13 +31,10 @@ def check_without_answers(engine: Engine, recording: Recording, target: Target) 
     network = recording.network
     rollout = recording.rollout
     plain = onnx_engines(network.as_onnx(None), network, Target("onnx"), None)(engine.batch)
-    #: Of each batch, the whole-number outputs: the engine's, the expected ones, and those again.
-    choices: tuple[list[np.ndarray], ...] = ([], [], [])
+    choices = Compared([], [], [])
     for batch in rollout.batches(engine.batch, CHECKED_BATCHES):
         try:
-            got = engine.run(batch)
-            expected = plain.run(batch)
-            again = plain.run(batch)
+            outputs = Compared(engine.run(batch), plain.run(batch), plain.run(batch))
         except Exception as error:  # ONNX Runtime's errors share no base class
             if engine.batch > 1:
                 raise Unsupported(
@@ -40,28 +45,42 @@ def check_without_answers(engine: Engine, recording: Recording, target: Target) 
                 f"The network fails on its inputs: {summarize(error, 240)}",
                 "Give it valid ones with --observations. The shapes of its outputs must not vary.",
             ) from error
-        if any(output.size and np.isnan(output).all() for output in expected):
+        _require_numbers(outputs, target)
+        _require_same(outputs, target, _same_numbers)
+        for kept, arrays in zip(choices, outputs, strict=True):
+            kept += [array.ravel() for array in arrays if array.dtype.kind != "f"]
+    if choices.got:  # rounding can flip one whole number, so those of all batches count together
+        _require_same(
+            Compared(*([np.concatenate(kept)] for kept in choices)), target, _same_choices
+        )
+
+
+def _require_numbers(outputs: Compared, target: Target) -> None:
+    for got, expected in zip(outputs.got, outputs.expected, strict=True):
+        if expected.size and np.isnan(expected).all():
             raise RunFailed(
                 "The network's outputs are all NaN, so it is no working policy.",
                 "Check its weights, or give it valid inputs with --observations.",
             )
-        _require_same(got, expected, again, target, _same_numbers)
-        for kept, outputs in zip(choices, (got, expected, again), strict=True):
-            kept += [output.ravel() for output in outputs if output.dtype.kind != "f"]
-    if choices[0]:  # rounding can flip one choice, so those of all batches count together
-        got, expected, again = ([np.concatenate(kept)] for kept in choices)
-        _require_same(got, expected, again, target, _same_choices)
+        if (
+            target.precision != "fp32"
+            and np.isfinite(expected).all()
+            and not np.isfinite(got).all()
+        ):
+            raise RunFailed(
+                f"{target.backend} at {target.precision} gives NaN or infinite outputs, where the "
+                "file's own are finite.",
+                "Use --precision fp32.",
+            )
 
 
 def _require_same(
-    got: Outputs,
-    expected: Outputs,
-    again: Outputs,
-    target: Target,
-    same: Callable[[np.ndarray, np.ndarray], bool],
+    outputs: Compared, target: Target, same: Callable[[np.ndarray, np.ndarray], bool]
 ) -> None:
-    is_random = not all(map(same, expected, again))
-    if target.precision == "fp32" and not (is_random or all(map(same, got, expected))):
+    is_random = not all(map(same, outputs.expected, outputs.again))
+    if target.precision != "fp32" or is_random:
+        return
+    if not all(map(same, outputs.got, outputs.expected)):
         raise RunFailed(
             f"{target.backend} on {target.device} computes other outputs than ONNX Runtime on "
             "the CPU.",

@@ -1,5 +1,6 @@
 """What a source hands to the pipeline: a policy, with what it saw and did in RLlib."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,9 +39,12 @@ class Rollout:
     checked_from: int = 0
 
     def batches(self, size: int, limit: int | None = None) -> list[list[np.ndarray]]:
-        """The rows as batches, wrapping round; views, so that large batches stay affordable."""
+        """The rows as batches, wrapping round. With `limit`, at most so many, evenly spread.
+
+        They are views, so that large batches stay affordable.
+        """
         rows = len(self.inputs[0])
-        starts = range(0, rows, size if limit is None else max(1, rows // limit))
+        starts = range(0, rows, size if limit is None else math.ceil(rows / limit))
         first_to_wrap = next((start for start in starts if start + size > rows), rows)
         wrapped = [array[np.arange(first_to_wrap, rows + size) % rows] for array in self.inputs]
         batches = []

@@ -11,16 +11,22 @@ from evaluator.runner.repeat import Turn
 from evaluator.runner.spec import Plan, RunSpec
 
 REPEAT_SECONDS = 1.7
-#: The largest batch gets at least this many calls in a repeat, and in a turn.
-MIN_BATCHES, MIN_TURN_BATCHES = 8, 12
+#: The largest batch gets at least this many calls in a repeat.
+MIN_BATCHES = 8
+#: The same in a turn.
+MIN_TURN_BATCHES = 12
 #: The slowest run's turn lasts this long.
 TURN_SECONDS = 0.03
-#: If the fastest run's turn would be shorter than the first, the slowest's grows up to the second.
-SHORTEST_TURN_SECONDS, LONGEST_TURN_SECONDS = 0.005, 0.08
-#: After a switch, the replay warms the caches for this long, with a number of calls in this range.
-WARMING_SECONDS, WARMING_CALLS = 0.002, (3, 200)
-#: `action_alone` gets this many calls for each call in the loop, and at most so many in one go.
-ALONE_SHARE, MOST_ALONE_CALLS = 0.25, 2000
+#: It grows, up to LONGEST_TURN_SECONDS, until the fastest run's turn lasts this long.
+SHORTEST_TURN_SECONDS = 0.005
+LONGEST_TURN_SECONDS = 0.08
+#: After a switch between runs, the replay warms the caches for this long.
+WARMING_SECONDS = 0.002
+#: The fewest and the most calls of that.
+WARMING_CALLS = (3, 200)
+#: `action_alone` gets this many calls for each call in the loop.
+ALONE_SHARE = 0.25
+MOST_ALONE_CALLS = 2000
 
 Item = TypeVar("Item")
 
@@ -38,7 +44,7 @@ class Pace:
 
 
 class Schedule:
-    """All runs play the same steps in a repeat, and in each of its turns."""
+    """All runs play the same steps, unless a large batch needs more for a percentile."""
 
     def __init__(self, plan: Plan, paces: Mapping[RunSpec, Pace]) -> None:
         self._plan = plan

@@ -81,7 +81,7 @@ class Worker:
         fix = fix_for_untested_ray() or SEE_TRACEBACK
         if isinstance(error, EnvFault):
             cause = str(error)
-            fix = "Fix the env: a policy answers that with an arbitrary action."
+            fix = "Fix the env: with such an observation, an action means nothing."
         fault = WorkerFault(f"failed {self._heartbeat.position()}: {cause}", fix)
         fault.details = traceback.format_exc()
         return fault

@@ -34,7 +34,7 @@ class ForwardScenario(Scenario):
         return options.for_command(self.name, backend=list(backends))
 
     def layouts(self, options: Options) -> list[Layout]:
-        # A lower precision changes the actions, so one episode shows what return they earn.
+        # A lower precision can change the actions, so one episode is played for its return.
         shows_return = list(options.precision) != ["fp32"]
         first, *others = options.batch_size
         return [Layout(size=first, whole_episode=shows_return), *(Layout(size=n) for n in others)]

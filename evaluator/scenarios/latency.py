@@ -69,7 +69,7 @@ class LatencyScenario(Scenario):
 
 
 def _leave_out_env(run: Run, log: RunLog) -> None:
-    """Handing out recorded observations is rleval's own work, and their episodes earn nothing."""
+    """No real env ran. Count its stand-in's time as `other`, and drop the returns."""
     costs = [run.seconds, *(r.seconds for r in run.repeats), *(p.us_per_step for p in run.series)]
     for by_phase in costs:
         other = by_phase["other"] + by_phase["env"] + by_phase["reset"]

@@ -1,4 +1,4 @@
-"""What a measuring command has to say for itself. Other code never asks which one it is in."""
+"""The base class of the measuring commands. Other code never asks which one it is in."""
 
 from abc import abstractmethod
 from collections import defaultdict
@@ -36,6 +36,7 @@ class Layout(NamedTuple):
 class Scenario(Yardstick):
     """One way to time a policy. Its methods stand in the order in which a command calls them."""
 
+    #: Its key in SCENARIOS, which is its command.
     name: ClassVar[str]
     #: What a source has to load for it.
     subject: ClassVar[Subject] = Subject.ALL_POLICIES
@@ -80,7 +81,7 @@ class Scenario(Yardstick):
 
 
 def summarize_runs(measured: Sequence[tuple[Scenario, RunLog]]) -> list[Run]:
-    """The doctor mixes scenarios, so each log comes with its own."""
+    """Turn logs into runs. Each has its own scenario, since `rleval doctor` plays several."""
     runs = []
     groups: dict[tuple[Scenario, str], list[tuple[Run, RunLog]]] = defaultdict(list)
     for scenario, log in measured:

@@ -69,3 +69,14 @@ class Loading:
     runtime: Runtime
     seat: Seat
     heartbeat: Heartbeat
+
+    def env_flags(self) -> dict[str, Any]:
+        """The arguments of an `EnvChoice` that are the same for every source."""
+        return {
+            "typed": self.job.env,
+            "overrides": self.job.env_config,
+            "fast_env": self.job.fast_env,
+            "worker_index": self.seat.index,
+            "workers": self.seat.workers,
+            "heartbeat": self.heartbeat,
+        }

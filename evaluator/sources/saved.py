@@ -2,19 +2,19 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from evaluator.backends.backend import Backend
 from evaluator.backends.engine import Target
-from evaluator.messages.errors import BadInput, Unsupported
+from evaluator.messages.errors import Unsupported
 from evaluator.messages.notes import Note
 from evaluator.options.declarations import Options
 from evaluator.options.types import PathLike
 from evaluator.result.fields import Details, PolicyFacts
-from evaluator.sources import SOURCES
+from evaluator.sources import DEFAULT_SOURCE, SOURCES
 from evaluator.sources.job import Loading, Subject
 from evaluator.sources.source import Source
 from evaluator.system.files import refuse_inside
@@ -49,13 +49,13 @@ class Saved(ABC):
     """
 
     path: Path
-    #: That of its weights. Only an fp32 policy can be converted to another.
+    #: The precision of its weights. Only an fp32 policy can be converted to another.
     precision = "fp32"
     #: The one batch size at which it runs, or None if any will do.
     batch: int | None = None
     #: Whether RLlib's own code can run it, which exploring and exporting need.
     runs_in_rllib = False
-    #: Of its contents, if opening it has made one. `files` can then be empty.
+    #: A hash of its contents, if `open` made one. `files` can then be empty.
     digest = ""
 
     @classmethod
@@ -73,7 +73,7 @@ class Saved(ABC):
 
     @abstractmethod
     def load(self, loading: Loading) -> Source:
-        """In a worker."""
+        """Make it ready to run. This is called in a worker."""
 
     def import_runtimes(self) -> None:  # noqa: B027  (most kinds import nothing slow)
         """In a worker, before `load`: the slow imports, whose time all policies there share."""
@@ -83,8 +83,13 @@ class Saved(ABC):
         return Inspection(cls.open(path).facts(), {})
 
     @classmethod
+    def members(cls, path: Path) -> list[Path]:
+        """The paths of the policies that this path stands for."""
+        return [path]
+
+    @classmethod
     def folders(cls, path: Path) -> list[Path]:
-        """Those that belong to it, even if it is damaged. No study may be written into them."""
+        """Its own folders, even if it is damaged. No study may be written into them."""
         return [path] if path.is_dir() else []
 
     @classmethod
@@ -116,20 +121,20 @@ class Saved(ABC):
         return NamedCode()
 
     def files(self) -> list[Path]:
-        """Those that a study's fingerprint reads, so that it changes whenever the policy does."""
+        """The files that a study's fingerprint reads, so that it changes with the policy."""
         files = sorted(self.path.iterdir()) if self.path.is_dir() else [self.path]
         return [file for file in files if file.is_file() and not file.name.startswith(".")]
 
     def for_command(self, subject: Subject, options: Options) -> Self:
-        """Itself as this command is to read it. Raises BadInput if the command cannot."""
+        """This policy as the command is to read it. Raises BadInput if the command cannot."""
         return self
 
     def default_backends(self, subject: Subject) -> tuple[str, ...] | None:
-        """In place of the scenario's own, if those cannot all run it."""
+        """The default of --backend, or None if the scenario's own default can run it."""
         return ("onnx",)
 
     def unused_options(self, subject: Subject) -> dict[str, str]:
-        """Those that would have no effect on it. Each has the reason, in words after its name."""
+        """The options that have no effect on it, each with a reason to follow its name."""
         about_env = dict.fromkeys(("env", "env_config", "fast_env"), "is timed without an env")
         return dict.fromkeys(("map", "policy"), "holds one policy") | about_env
 
@@ -160,11 +165,8 @@ class Saved(ABC):
 
 def kind_of(given: PathLike, subject: Subject) -> type[Saved]:
     path = Path(given).expanduser()
-    for where in SOURCES:
-        kind: type[Saved] = pkgutil.resolve_name(where)
-        if kind.claims(path, subject):
-            return kind
-    raise BadInput(f"{path} is no policy.", "Give a checkpoint, a bundle or an ONNX file.")
+    kinds: Iterator[type[Saved]] = map(pkgutil.resolve_name, [*SOURCES, DEFAULT_SOURCE])
+    return next(kind for kind in kinds if kind.claims(path, subject))
 
 
 def open_saved(path: PathLike, subject: Subject) -> Saved:

@@ -120,7 +120,7 @@ def test_the_gate_fails_again_on_a_resume(calls, tmp_path):
 @pytest.mark.parametrize("is_named", [True, False])
 def test_one_bad_checkpoint_does_not_sink_the_others(bad, is_named, calls, tmp_path):
     calls.errors = {bad: RunFailed("It broke.").changed(policy=bad if is_named else None)}
-    with pytest.raises(RunFailed, match="1 of 3 cells") as failure:
+    with pytest.raises(RunFailed, match="1 of 3 measurements") as failure:
         evaluator.study([PPO, DQN, OLD], tmp_path, only="latency", label="a,b,c")
     result = failure.value.result
     errors = {cell["label"]: cell["error"] for cell in result.details["cells"]}
@@ -237,7 +237,7 @@ def test_progress_comes_as_plain_lines_with_the_time_left(capsys):
 @pytest.mark.slow
 def test_real_checkpoints_are_paired_and_one_that_cannot_run_is_named(tmp_path, inline_workers):
     paths, flags = [PPO, CORPUS / "new_bc", OLD], {"backend": "rllib", "steps": 20, "repeats": 2}
-    with pytest.raises(RunFailed, match="1 of 3 cells") as failure:
+    with pytest.raises(RunFailed, match="1 of 3 measurements") as failure:
         evaluator.study(paths, tmp_path, only="latency", **flags)
     result = failure.value.result
     assert [cell["status"] for cell in result.details["cells"]] == [

@@ -1,12 +1,15 @@
 """What counts as agreement, and that outputs which are not numbers never do."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from helpers import CORPUS, TESTS, open_worker, play
 
 from evaluator.backends.engine import Target
 from evaluator.messages.errors import RlevalError, RunFailed
-from evaluator.policy.agreement import ActionShape, Outcome, Tally
+from evaluator.policy.acting import GraphAgent
+from evaluator.policy.agreement import ActionShape, Outcome, Tally, check_agent
 from evaluator.policy.segments import Segment, decide
 
 FAULTS = TESTS / "cases/faults"
@@ -77,3 +80,28 @@ def test_no_backend_times_a_network_whose_outputs_are_not_numbers(mode, backend)
         play(open_worker(FAULTS / "inf-weights", mode, backend), steps=20)
     with pytest.raises(RunFailed, match="infinit"):
         play(open_worker(CORPUS / "new_ppo_cartpole/checkpoint", mode, backend, **ODD), steps=20)
+
+
+@pytest.mark.parametrize("batch", [1, 2, 3, 8, 64])
+def test_a_batch_is_checked_on_every_recorded_step_once(batch):
+    pipeline = open_worker(TESTS / "saved/bundle-1", no_env=True)._worker.pipelines[0]
+    (recording,) = pipeline.recordings.values()
+    graph = recording.policy.graph(explore=False)
+    agent = GraphAgent(graph, pipeline.compile(graph.model, batch, None)(batch))
+    judged = []
+    tally = SimpleNamespace(add=lambda got, expected, *_: judged.append((got, expected)))
+    check_agent(agent, recording, Target("onnx"), tally)
+    decisions = recording.rollout.decisions
+    assert sorted(id(each.outputs) for _, each in judged) == sorted(
+        id(d.outputs) for d in decisions
+    )
+    assert all(np.allclose(got.outputs[0], each.outputs[0], atol=1e-4) for got, each in judged)
+
+
+def test_the_commonest_action_need_not_be_the_middle_one():
+    tally = Tally()
+    shape = ActionShape([Segment(3)], [None])
+    for action in [0] * 9 + [1] * 2 + [2] * 9:
+        outcome = Outcome([np.eye(3)[action]], [np.array(action)])
+        tally.add(outcome, outcome, shape, Target("onnx"))
+    assert tally.report(Target("onnx"), "env").commonest_action == 0.45

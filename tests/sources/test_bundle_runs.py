@@ -128,7 +128,7 @@ def test_by_default_a_bundle_runs_as_it_was_saved_and_nothing_is_skipped():
     [
         ({"precision": "fp32"}, "was saved as int8"),
         ({"backend": "rllib"}, "RLlib cannot run it"),
-        ({"explore": True}, "greedy policy only"),
+        ({"explore": True}, "only RLlib knows how"),
     ],
 )
 def test_what_a_bundle_cannot_do_is_refused(values, cause):

@@ -1,6 +1,7 @@
 """`forward` and `inspect` on ONNX files that rleval did not write."""
 
 import random
+import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -190,8 +191,38 @@ def test_latency_says_whether_a_file_holds_a_rate(tmp_path):
 
 
 @pytest.mark.slow
-def test_latency_counts_one_call_of_a_fixed_shape_as_one_step():
-    result = evaluator.latency(OWN, no_env=True, steps=8, repeats=1)
+def test_latency_counts_one_call_of_a_fixed_shape_as_one_step(tmp_path):
+    path = saved(tmp_path, "(float[2,3] x) => (float[2,3] y) {y = Tanh(x)}")
+    result = evaluator.latency(path, no_env=True, steps=8, repeats=1)
     (run,) = result.runs
     assert (run.steps, run.latency_us["action"].n) == (8, 8)
     assert "guessed-batch" in [finding.code for finding in result.findings]
+
+
+def test_an_input_named_reward_gets_the_logged_rewards(tmp_path):
+    path = saved(tmp_path, "(float[N] obs, float[N] reward) => (float[N] y) {y = Add(obs, reward)}")
+    np.savez(tmp_path / "log.npz", obs=np.ones(5), reward=np.arange(5))
+    worker = open_worker(path, "forward", observations=tmp_path / "log.npz")
+    (recording,) = worker.source.record(1).values()
+    assert recording.rollout.inputs[1].tolist() == [0, 1, 2, 3, 4] and not worker.notes
+
+
+def test_nan_fails_the_check_at_a_lower_precision_too(tmp_path):
+    path = saved(tmp_path, "(float[N,4] x) => (float[N,4] y) {y = Tanh(x)}")
+    (recording,) = open_worker(path, "forward").source.record(1).values()
+    broken = SimpleNamespace(batch=1, run=lambda _: [np.full((1, 4), np.nan, np.float32)])
+    with pytest.raises(RlevalError, match="NaN or infinite"):
+        check_without_answers(broken, recording, Target("onnx", precision="int8"))
+
+
+def test_another_programs_manifest_does_not_make_a_bundle(tmp_path):
+    (tmp_path / "policy.onnx").write_bytes(OWN.read_bytes())
+    (tmp_path / "manifest.json").write_text('{"name": "my robot"}')
+    assert open_saved(tmp_path / "policy.onnx", Subject.ALL_POLICIES).facts()["saved_as"] == "onnx"
+
+
+@pytest.mark.parametrize("named", ["policy.onnx", "manifest.json", "."])
+def test_no_output_replaces_a_file_of_the_bundle_however_that_is_named(named, tmp_path):
+    folder = shutil.copytree(TESTS / "saved/bundle-1", tmp_path / "bundle")
+    with pytest.raises(BadInput, match="a file of the bundle"):
+        evaluator.latency(folder / named, no_env=True, samples=folder / "samples.npz")

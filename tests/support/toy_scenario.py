@@ -15,9 +15,7 @@ class Squad(Scenario):
         return [Layout(size=4)]
 
     def build_loop(self, pipeline, size):
-        built = policy_loop(pipeline, size)
-        built.replayer = None  # a replay has one env
-        return built
+        return policy_loop(pipeline, size)
 
     def answer(self, result):
         return [f"A squad waits {self.headline(result.runs[0]).value:.0f} us for its actions."]

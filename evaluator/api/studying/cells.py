@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evaluator.api.policies import Named, labelled, labels_for, name_of, open_policies
+from evaluator.api.policies import Named, check_labels, labelled, labels_for, name_of, open_policies
 from evaluator.api.studying.fingerprint import fingerprint
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput
@@ -105,12 +105,8 @@ def _distinct(names: Sequence[str], numbered: str) -> list[str]:
 
 
 def _labels(paths: Sequence[Path], given: Sequence[str]) -> list[str]:
+    check_labels(given, len(paths))
     if given:
-        if not len(given) == len(set(given)) == len(paths):
-            raise BadInput(
-                f"--label has {len(set(given))} different names for {len(paths)} checkpoints.",
-                "Give one for each, in their order. An experiment counts as its trials.",
-            )
         return list(plain(list(given)))
     readable: dict[int, Named] = {}
     for place, path in enumerate(paths):

@@ -42,12 +42,7 @@ class BundleEnvChoice(EnvChoice):
         super().__init__(
             SavedEnv("bundle", manifest["env"], config, manifest.get("horizon"), _image(observed)),
             UserCode(job.imports, job.trust, owner="bundle"),
-            job.env,
-            job.env_config,
-            job.fast_env,
-            loading.seat.index,
-            loading.seat.workers,
-            loading.heartbeat,
+            **loading.env_flags(),
         )
 
     def factory(self) -> EnvFactory:

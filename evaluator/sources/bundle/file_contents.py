@@ -13,6 +13,7 @@ from evaluator.backends.engine import REWARD
 from evaluator.backends.onnx.engine import BATCH_AXIS
 from evaluator.backends.onnx.export import free_lengths
 from evaluator.backends.torch.graph import Graph
+from evaluator.inputs.array_names import value_at
 from evaluator.messages.errors import Unsupported
 from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.policy.recording import Rollout
@@ -35,9 +36,7 @@ def samples(lean: LeanPolicy, network: Graph, rollout: Rollout) -> bytes:
         REWARD: np.array([decision.step[1] for decision in decisions], np.float32),
     }
     for port, path in zip(lean.observation, lean.paths, strict=True):
-        values = [decision.step[0] for decision in decisions]
-        for key in path:
-            values = [value[key] for value in values]
+        values = [value_at(decision.step[0], path) for decision in decisions]
         arrays[port.name] = np.array(values, port.dtype).reshape(len(values), *port.shape)
     for position, name in enumerate(lean.decoder.names):
         arrays[name] = np.array([decision.action[position] for decision in decisions])

@@ -40,6 +40,14 @@ def is_bundle(path: Path) -> bool:
     return (path / MANIFEST).is_file() or (path / POLICY).is_file()
 
 
+def has_own_manifest(folder: Path) -> bool:
+    """Other programs call a file manifest.json too."""
+    try:
+        return "bundle_format" in json.loads(read_bytes(folder / MANIFEST))
+    except (BadInput, OSError, ValueError, TypeError, RecursionError):
+        return False
+
+
 @dataclass
 class Bundle:
     """A bundle as read from disk. It holds its files' bytes, so a worker needs no access to it."""

@@ -64,9 +64,11 @@ class BundleSamples:
     def of_policy(self, observation: Any, checked_from: int) -> Rollout:
         """`observation` has each array's name in its place."""
         network = self.of_network()
-        # Where several agents played, the network's rows are in another order than the steps.
+        # Where several agents played, the network's rows are in another order than the steps. The
+        # outputs are then saved a second time, in the steps' order.
         names = [OUTPUTS, *(f"{NEXT}{MEMORY}{i}" for i in range(len(network.outputs) - 1))]
-        outputs = list(map(self.arrays.get, names, network.outputs))
+        by_name = zip(names, network.outputs, strict=True)
+        outputs = [self.arrays.get(name, networks_own) for name, networks_own in by_name]
         decisions = as_decisions(self.steps, self.observed, observation)
         with self._saved.named_errors(bundle.SAMPLES):
             for row, decision in enumerate(decisions):

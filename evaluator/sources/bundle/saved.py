@@ -22,9 +22,9 @@ class SavedBundle(Saved):
 
     @classmethod
     def claims(cls, path: Path, subject: Subject) -> bool:
+        if path.name == bundle.POLICY and subject is Subject.ALL_POLICIES:
+            return bundle.has_own_manifest(path.parent)  # which says how to play it
         try:
-            if path.name == bundle.POLICY and subject is Subject.ALL_POLICIES:
-                return (path.parent / bundle.MANIFEST).is_file()  # which says how to play it
             folder = path.parent if path.name == bundle.MANIFEST else path
             if not bundle.is_bundle(folder):
                 return False
@@ -51,7 +51,8 @@ class SavedBundle(Saved):
     @classmethod
     def check_output(cls, path: Path, output: Path, flag: str) -> None:
         """A new file does a bundle no harm, since its manifest lists its own."""
-        if output.exists() and output.resolve().parent == path.resolve():
+        folder = path if path.is_dir() else path.parent
+        if output.exists() and output.resolve().parent == folder.resolve():
             raise BadInput(f"{flag} {output} is a file of the bundle.", "Give another file name.")
 
     def facts(self) -> PolicyFacts:

@@ -28,7 +28,7 @@ class BundleSource(Source):
         if saved.action_space:
             self._action = nested_names(saved.action_space, "action")
 
-        # int8 is calibrated on the first third of the steps, and checked and timed on the rest.
+        # int8 is calibrated on the first third of the steps, and checked on the rest.
         self._logged = job.logged
         self._calibrated_on = None
         self._samples_used_up = 0
@@ -40,7 +40,8 @@ class BundleSource(Source):
             self._samples_used_up = len(self._calibrated_on.first)
 
         steps = self._logged or samples.steps
-        super().__init__(Inputs.from_steps("bundle", steps, samples.observed, self._observation))
+        kind = "observations" if job.logged else "bundle"
+        super().__init__(Inputs.from_steps(kind, steps, samples.observed, self._observation))
         if job.logged and saved.observation_space:
             self.notes += check_range(job.logged, leaves(saved.observation_space, "obs"))
         if self._network_alone and (env := saved.manifest["env"]):

@@ -4,10 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from evaluator.checkpoint.spaces import KINDS, Space
-
-#: The most numbers in one array. A 4K colour image has 25 million.
-MAX_NUMBERS = 2**25
+from evaluator.checkpoint.spaces import KINDS, MAX_NUMBERS, Space
 
 
 def space_to_json(space: Space, compact: bool = False) -> dict[str, Any]:

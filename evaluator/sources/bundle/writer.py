@@ -239,10 +239,9 @@ def _wrapper_warnings(env: EnvDescription | None) -> list[Note]:
         return []
     message = (
         f"The env's wrappers hold state that is not in the bundle: {'; '.join(holding)}. Your "
-        "deployment must do the same before it calls the policy."
+        "deployment must do the same before it calls the policy. RLlib does not save that state "
+        "either, so take any running statistics from training."
     )
-    if any("statistics" in each for each in holding):
-        message += " RLlib does not save a wrapper's statistics, so take them from training."
     return [Note("stateful-wrappers", message)]
 
 

@@ -46,7 +46,9 @@ class FileGraph:
 
     def read_as_batch_of(self, size: int) -> "FileGraph":
         """With the user's reading of a fixed input in place of a guess, if its shape allows it."""
-        if self.batch_is_guess and size in (1, *(self.inputs[0].axes or ())[:-1][:2]):
+        # A batch is one of the first two axes, and never the last. Or there is none.
+        leading_axes = (self.inputs[0].axes or ())[:-1][:2]
+        if self.batch_is_guess and (size == 1 or size in leading_axes):
             return replace(self, batch=size)
         return self
 
@@ -55,7 +57,8 @@ class FileGraph:
         axes = signature.axes or ()
         name = self.batch_name
         if name is None:
-            # A batch can follow an axis of time or of layers. Any axis of 1 need be no batch.
+            # A batch can follow an axis of time or of layers. But with batch size 1, only the first
+            # axis counts, since another of length 1 may mean something else.
             leading = axes[:1] if self.batch == 1 else axes[:2]
             return leading.index(self.batch) if self.batch in leading else None
         if name and name in axes:

@@ -69,7 +69,7 @@ class OnnxFile(Saved):
                     "Time it with `rleval latency --no-env` or `rleval forward`, or give a "
                     "checkpoint or a bundle.",
                 )
-            return type(self)(self.graph.read_as_batch_of(1))  # a step has one observation
+            return type(self)(self.graph.read_as_batch_of(1))  # a guess cannot add envs
         if "batch_size" in options.given and len(options.batch_size) == 1:
             return type(self)(self.graph.read_as_batch_of(options.batch_size[0]))
         return self

@@ -9,6 +9,7 @@ import numpy as np
 from evaluator.backends.backend import Model
 from evaluator.backends.engine import REWARD, Port, Target
 from evaluator.backends.onnx.reading import Signature
+from evaluator.checkpoint.spaces import MAX_NUMBERS
 from evaluator.inputs.array_names import paths_in, side_by_side_names
 from evaluator.inputs.inputs import RANDOM_INPUTS, Inputs
 from evaluator.inputs.logged import Logged
@@ -21,8 +22,6 @@ from evaluator.sources.onnx_file.reading import FileGraph
 from evaluator.sources.source import Source
 
 RANDOM_ROWS = 64
-#: The most numbers in one observation. A 4K colour image has 25 million.
-MAX_NUMBERS = 2**25
 #: Fewer random rows are drawn where they would have more numbers than this.
 MAX_DRAWN = 2**24
 

@@ -29,7 +29,7 @@ class SavedCheckpoint(Saved):
 
     @classmethod
     def claims(cls, path: Path, subject: Subject) -> bool:
-        return True  # opening it says best what is wrong with any other path
+        return True
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -39,6 +39,15 @@ class SavedCheckpoint(Saved):
     def inspect(cls, path: Path) -> Inspection:
         facts, notes = describe_path(path, env_need)
         return Inspection(facts, {}, notes)
+
+    @classmethod
+    def members(cls, path: Path) -> list[Path]:
+        """A Tune experiment stands for its trials."""
+        try:
+            several = trials(path)
+        except BadInput:
+            return [path]  # opening it will say what is wrong
+        return several if len(several) > 1 else [path]
 
     @classmethod
     def folders(cls, path: Path) -> list[Path]:

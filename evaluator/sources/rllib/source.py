@@ -37,14 +37,17 @@ from evaluator.sources.rllib.recording_agent import Watched, watch
 from evaluator.sources.source import Origin, Shipped, Source, needs_real_inputs
 from evaluator.user_code.lookup import MissingCode, UserCode
 
-#: A slow env records fewer steps: it gets this long for CHECK_STEPS, and for any more.
-RECORDING_SECONDS, LONG_RECORDING_SECONDS = 2.0, 20.0
-#: int8 is calibrated on other episodes than it is checked and timed on.
-CALIBRATION_SEED, CALIBRATION_STEPS = 1_000_000, 400
+#: The recording of CHECK_STEPS ends after this long, so a slow env records fewer.
+RECORDING_SECONDS = 2.0
+#: The same for any longer recording.
+LONG_RECORDING_SECONDS = 20.0
+#: Added to the seed, so that int8 is calibrated on other episodes than it is checked and timed on.
+CALIBRATION_SEED = 1_000_000
+CALIBRATION_STEPS = 400
 
 
 class CheckpointSource(Source):
-    """It is its own `rllib`."""
+    """It also implements `RllibCode`, so `self.rllib` is `self`."""
 
     def __init__(self, checkpoint: Checkpoint, loading: Loading) -> None:
         job = loading.job
@@ -54,16 +57,7 @@ class CheckpointSource(Source):
         self._loading = loading
         self._job = job
         self._code = UserCode(job.imports, job.trust)
-        self._choice = EnvChoice(
-            rebuild.saved_env(checkpoint),
-            self._code,
-            job.env,
-            job.env_config,
-            job.fast_env,
-            loading.seat.index,
-            loading.seat.workers,
-            loading.heartbeat,
-        )
+        self._choice = EnvChoice(rebuild.saved_env(checkpoint), self._code, **loading.env_flags())
         self.rebuilt = self._rebuild()
         self._policies = self.rebuilt.stack
         self._mapping = self.rebuilt.stack.mapping
@@ -99,11 +93,13 @@ class CheckpointSource(Source):
         """In its env if that is at hand, and otherwise on random observations."""
         job = self._job
         chosen = only_policy(self._checkpoint, job.policy)
-        # The other agents play their own policies if the mapping is known; else this one.
-        for everyones in dict.fromkeys((None, job.policy)):
+        # First try with each agent on its own policy. That mapping may be unknown, so then try
+        # with every agent on the chosen one.
+        attempts = [None, job.policy] if job.policy else [None]
+        for policy_of_all in attempts:
             try:
                 rebuilt = rebuild.in_env(
-                    self._checkpoint, self._choice, everyones, job.patterns, target
+                    self._checkpoint, self._choice, policy_of_all, job.patterns, target
                 )
             except BadInput as error:
                 problem = error

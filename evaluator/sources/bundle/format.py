@@ -99,8 +99,8 @@ class Bundle:
         model = parse(self.read(name), str(self.path / name), EXPORT_AGAIN)
         if external_tensors(model):
             raise BadInput(
-                f"{self.path / name} reads weights from other files, which no model of rleval's "
-                "does.",
+                f"{self.path / name} reads weights from other files, but a bundle's models must "
+                "hold their own.",
                 EXPORT_AGAIN,
             )
         if self.precision == "fp32" and precision_of(model) == "int8":

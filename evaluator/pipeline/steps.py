@@ -100,7 +100,7 @@ class Pipeline:
             run.callbacks = self.source.rllib.callbacks
         if self._accelerations:
             run.accelerations = sorted(set.intersection(*self._accelerations))
-        run.startup = run.startup | self._shared_startup | self._startup
+        run.startup = {**run.startup, **self._shared_startup, **self._startup}
         return built, run
 
     @contextmanager

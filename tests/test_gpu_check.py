@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import pytest
 from helpers import TESTS
 
+import evaluator
+
 
 @pytest.fixture
 def script(monkeypatch):
@@ -62,3 +64,10 @@ def test_the_stopwatch_makes_a_few_calls_at_any_batch_size(script):
     engine = SimpleNamespace(batch=16, load=len, compute=lambda: calls.append(1), fetch=list)
     stopwatch.rleval_us(engine)
     assert len(calls) == stopwatch.CALLS
+
+
+@pytest.mark.slow
+def test_the_sweeps_network_is_a_bundle_that_forward_runs(script, tmp_path):
+    importlib.import_module("atari").write_bundle(tmp_path / "atari")
+    runs = evaluator.forward(tmp_path / "atari", batch_size=2, steps=4, repeats=1).runs
+    assert [(run.backend, run.agreement.actions) for run in runs] == [("torch", 1), ("onnx", 1)]

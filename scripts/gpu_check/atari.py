@@ -42,6 +42,13 @@ def write_bundle(folder: Path) -> None:
     example = torch.from_numpy(frames)
     folder.mkdir()
     samples = {f"network.{FRAMES.name}": frames, f"network.{OUTPUTS}": graph(example)[0].numpy()}
+    actions = samples[f"network.{OUTPUTS}"].argmax(1)
+    samples |= {
+        "obs": frames,
+        "action": actions,
+        "first": np.ones(SAMPLES),
+        "reward": np.zeros(SAMPLES),
+    }
     np.savez(folder / bundle.SAMPLES, **samples)
     (folder / bundle.NETWORK_ONNX).write_bytes(TorchModel(graph, None).as_onnx(None))
     program = torch.export.export(
@@ -55,7 +62,7 @@ def write_bundle(folder: Path) -> None:
         "env_settings": {},
         "env_step_us": None,
         "samples": "synthetic",
-        "policy": {"inputs": [], "outputs": []},
+        "policy": {"inputs": [], "outputs": ["action"]},
         "network": {
             "inputs": [{"name": FRAMES.name, "shape": FRAMES.shape, "dtype": FRAMES.dtype}],
             "outputs": [OUTPUTS],

@@ -18,6 +18,8 @@ from evaluator.result.machine import describe_machine
 
 SECTIONS = {
     "policies": pairing.policies,
+    "within": pairing.within,
+    "workers": pairing.workers,
     "turns": pairing.turns,
     "speed": speed.figures,
     "planted": accuracy.planted_costs,
@@ -25,6 +27,7 @@ SECTIONS = {
     "scaling": scaling.figures,
     "deployment": deployment.figures,
     "footprint": footprint.figures,
+    "headline": footprint.headline,
     "growth": footprint.growth,
     "timers": accuracy.timer_cost,
     "compare": calibration.figures,

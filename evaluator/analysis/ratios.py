@@ -1,17 +1,12 @@
 """The ratio of two runs' times: paired within one command, unpaired across two."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from evaluator.analysis.stats import log_interval, t95, unpaired_ratio
 from evaluator.result.model import Interval, Run, Speedup
-
-#: Neighbouring turns are correlated, so the interval is over this many stretches of them.
-BLOCKS, MIN_BLOCKS, TURNS_PER_BLOCK = 10, 4, 2
-#: Two copies of one network differ by up to this much, for as long as they live, through where
-#: they lie in memory. No number of turns averages that away.
-PLACEMENT = 0.01
 
 
 def figures(run: Run, metric: str = "p50") -> list[float]:
@@ -34,31 +29,45 @@ def figures(run: Run, metric: str = "p50") -> list[float]:
 
 
 def paired_ratio(base: Run, new: Run, metric: str = "p50") -> Interval | None:
-    """New over base time. Each turn or repeat is set against its neighbour in time."""
-    ratios = [b / a for a, b in zip(figures(base, metric), figures(new, metric), strict=False)]
-    turns = [
-        math.log(after / before)
-        for first, second in zip(base.repeats, new.repeats, strict=False)
-        for before, after in zip(first.turns_us, second.turns_us, strict=False)
-        if before and after and first.complete and second.complete
-    ]
-    if not ratios:
+    """New over base time. Each block or repeat is set against its neighbour in time."""
+    pairs = zip(figures(base, metric), figures(new, metric), strict=False)
+    by_repeat = [after / before for before, after in pairs]
+    if not by_repeat:
         return None
-    blocks = min(BLOCKS, len(turns) // TURNS_PER_BLOCK)
-    if metric != "p50" or blocks < MIN_BLOCKS:
-        ratio = log_interval(ratios)
-    else:
-        # Medians, since the machine may change speed between the two turns of a pair.
-        ratio = log_interval(np.exp([np.median(b) for b in np.array_split(turns, blocks)]))
-    if len(ratios) < 2 or not (ratio.low and ratio.high):
-        return Interval(value=ratio.value)
-    allowance = 1 + PLACEMENT if turns else 1
-    return Interval(value=ratio.value, low=ratio.low / allowance, high=ratio.high * allowance)
+    by_block = _block_ratios(base, new) if metric == "p50" else []
+    ratio = log_interval(by_block or by_repeat)
+    return ratio if len(by_repeat) > 1 else Interval(value=ratio.value)
+
+
+def _block_ratios(base: Run, new: Run) -> list[float]:
+    """Each block has its own copy of each network, so the blocks are independent of each other."""
+    size = base.turns_per_block
+    if not size or size != new.turns_per_block:
+        return []
+    played = [
+        (first.turns_us, second.turns_us)
+        for first, second in zip(base.repeats, new.repeats, strict=False)
+        if first.complete and second.complete
+    ]
+    if not any(before and after for before, after in played):
+        return []
+    blocks = []
+    for before, after in [(base.episode_turns_us, new.episode_turns_us), *played]:
+        turns = [b / a if a else 0 for a, b in zip(before, after, strict=False)]
+        # A rest of under half a block joins the block before it.
+        starts = list(range(0, max(len(turns) - size // 2 + 1, 1), size))
+        for start, end in pairwise([*starts, len(turns)]):
+            if block := [ratio for ratio in turns[start:end] if ratio]:
+                # The median, since the machine may change speed between the two turns of a pair.
+                blocks.append(math.exp(np.median(np.log(block))))
+    return blocks
 
 
 def speedup(base: Run, new: Run) -> Speedup | None:
     ratio = paired_ratio(new, base)
-    return Speedup(ratio=ratio.value, low=ratio.low, high=ratio.high) if ratio else None
+    if ratio is None:
+        return None
+    return Speedup(ratio=ratio.value, low=ratio.low, high=ratio.high, too_wide=ratio.too_wide)
 
 
 def separate_ratio(base: Run, new: Run, metric: str = "p50") -> Interval | None:

@@ -36,7 +36,7 @@ def log_interval(values: Sequence[float] | np.ndarray) -> Interval:
 
 def _around(value: float, half_log: float) -> Interval:
     if 2 * half_log > math.log(WIDEST_INTERVAL):
-        return Interval(value=value)
+        return Interval(value=value, too_wide=math.isfinite(half_log))
     return Interval(value=value, low=value / math.exp(half_log), high=value * math.exp(half_log))
 
 

@@ -49,6 +49,10 @@ def summarize(log: RunLog, yardstick: Yardstick) -> Run:
     run.seconds = {phase: sum(r.seconds[phase] for r in run.repeats) for phase in PHASES}
     run.intervals = _intervals(repeats, run)
     run.warmup_settled = log.settled
+    run.one_copy = any(part.one_copy for part in every)
+    run.turns_per_block = log.turns_per_block
+    if log.whole_episode:
+        run.episode_turns_us = yardstick.turns_us(log.whole_episode.turn_p50_ns)
     action = histograms["action"]
     run.outliers = action.count_above(OUTLIER_FACTOR * action.percentile(50))
     run.page_faults = sum(part.page_faults for part in every)

@@ -43,6 +43,7 @@ def judge(
         ratio=ratio.value,
         low=ratio.low,
         high=ratio.high,
+        too_wide=ratio.too_wide,
         verdict=_verdict(ratio, machine, least_effect(options)),
         machine_explains=None if machine == 1 else machine,
         p99_ratio=tail.value if tail else None,

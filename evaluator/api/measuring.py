@@ -13,6 +13,7 @@ from evaluator.api import planning
 from evaluator.api.keywords import takes_options
 from evaluator.api.outputs import check_output, inputs_of
 from evaluator.api.policies import Named, open_policies
+from evaluator.api.stopping import StoppingRule
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput, Interrupted, RlevalError, RunFailed, Unsupported
 from evaluator.messages.notes import Note
@@ -20,7 +21,7 @@ from evaluator.options.declarations import Effect, Options, read_options
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.options.types import PathLike, read_limits
 from evaluator.result.machine import describe_machine
-from evaluator.result.model import Finding, Result
+from evaluator.result.model import Finding, Result, Run
 from evaluator.runner.progress import Progress
 from evaluator.runner.session import Session
 from evaluator.runner.spec import Plan, RunSpec
@@ -127,6 +128,11 @@ def carry_out(
     failure: Failure | None = None
     with progress or Progress(plan.options.progress) as shown:
         session = Session(plan, shown)
+        stopping = StoppingRule(
+            lambda: result.model_copy(update={"runs": _runs_of(session), "comparisons": []}),
+            plan.options,
+            shown.is_drawn,
+        )
         try:
             with session:
                 measurement = Measurement(session)
@@ -134,7 +140,7 @@ def carry_out(
                 session.build()
                 planning.check_coverage(plan.options, list(session.logs), skipped | session.skipped)
                 planning.check_policies(plan, list(session.logs), session.skipped)
-                measurement.run()
+                measurement.run(stopping.next_repeat)
         except RlevalError as error:
             measured_something = any(log.repeats for log in session.logs.values())
             if isinstance(error, BadInput) and not measured_something:
@@ -145,8 +151,7 @@ def carry_out(
     if failure:
         result.status = "partial"
         result.error = plain(str(failure))
-    logs = [(run.setup.scenario, log) for run, log in session.logs.items() if run.setup.scenario]
-    result.runs = summarize_runs(logs)
+    result.runs = _runs_of(session)
     result.machine["gpu"] = next((run.gpu.get("name") for run in result.runs if run.gpu), None)
     result.skipped = planning.as_skipped(skipped | session.skipped)
     for run, why in session.skipped.items():
@@ -155,3 +160,8 @@ def carry_out(
     result.add_notes(dict(zip(labels, map(as_findings, session.notes), strict=True)))
     result.add_notes(dict.fromkeys(labels, as_findings(planning.skip_notes(skipped))))
     return failure
+
+
+def _runs_of(session: Session) -> list[Run]:
+    logs = [(run.setup.scenario, log) for run, log in session.logs.items() if run.setup.scenario]
+    return summarize_runs(logs)

@@ -77,7 +77,10 @@ class Backend(ABC):
     def compile(
         self, model: Model, target: Target, batch: int | None, calibration: Calibration | None
     ) -> Engines:
-        """Engines for this batch size, or for any if it is None. Only int8 has a calibration."""
+        """Engines for this batch size, or for any if it is None. Only int8 has a calibration.
+
+        Return `RenewableEngines` if the network can be copied, so that ratios cover several copies.
+        """
 
 
 def find_backend(name: str) -> Backend:

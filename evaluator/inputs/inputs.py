@@ -51,7 +51,7 @@ class Inputs:
 
 
 class RealEnvs(Inputs):
-    """Some simulators take long to start, so each env is made once and kept."""
+    """Some simulators take long to start, so the env that was recorded on plays too."""
 
     is_real_env = True
 
@@ -62,19 +62,16 @@ class RealEnvs(Inputs):
         super().__init__("env", lambda: first, env)
         self.multi_agent = multi_agent
         self._make_at = make
-        self._by_count: dict[int, list[Any]] = {}
+        self._made: list[Any] = []
 
     def several(self, count: int) -> list[Any]:
-        """Runs take turns in the middle of episodes, so runs of other counts get other envs."""
-        if count not in self._by_count:
-            envs = [] if self._by_count else [self.one()]
-            self._by_count[count] = envs
-            while len(envs) < count:
-                envs.append(self._make_at(len(envs)))
-        return self._by_count[count]
+        """Runs take turns in the middle of episodes, so each gets envs of its own."""
+        start = len(self._made)
+        for place in range(count):
+            self._made.append(self._make_at(place) if self._made else self.one())
+        return self._made[start:]
 
     def close(self) -> None:
-        made = [env for envs in self._by_count.values() for env in envs] or [self.one()]
-        for env in made:
+        for env in self._made or [self.one()]:
             if hasattr(env, "close"):
                 env.close()

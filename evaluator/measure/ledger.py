@@ -51,6 +51,8 @@ class Ledger:
         self.on_flush: Callable[[np.ndarray], bool | None] = lambda _: False
         #: The batches of actions left in this turn. None lets the loop play the repeat to its end.
         self.turn_batches: int | None = None
+        #: For a turn that is a slice of time: the repeat's wall time at which it ends.
+        self.turn_end_ns: int | None = None
         self._turn_actions: list[np.ndarray] = []
         self.started_at: int | None = None
         self._paused_at: int | None = None
@@ -60,6 +62,8 @@ class Ledger:
         self._flushed = (0, tuple(self.samples.ns.values()))
         self._held_row = np.empty((0, len(SPOOL_COLUMNS)), np.int64)
         self._process = psutil.Process()
+        #: Memory that rleval's own copies of the network have added. It is no leak of the run's.
+        self.own_bytes = 0
 
     def start(self, at: int | None = None) -> None:
         """Begin now, or at a moment agreed with other workers; lateness counts as idle.
@@ -89,6 +93,8 @@ class Ledger:
 
     @property
     def turn_is_over(self) -> bool:
+        if self.turn_end_ns is not None:
+            return self.samples.wall_ns >= self.turn_end_ns
         return self.turn_batches is not None and self.turn_batches <= 0
 
     def return_to(self, position: list[int]) -> None:
@@ -170,7 +176,10 @@ class Ledger:
         return self._start + (self.work.seconds or np.inf) * 1e9
 
     def _next_flush(self, now: int) -> int:
-        return int(min(now + self.flush_ns, self._time_limit()))
+        moment = min(now + self.flush_ns, self._time_limit())
+        if self.turn_end_ns is not None:  # so the loops need no other look at the clock
+            moment = min(moment, self._start + self.turn_end_ns)
+        return int(moment)
 
     def _fold(self) -> np.ndarray:
         samples = self.samples
@@ -221,6 +230,7 @@ class Ledger:
         ns = tuple(samples.ns.values())
         if played > played_before:
             spent = tuple(now - before for now, before in zip(ns, ns_before, strict=True))
-            stretch = Stretch(played - played_before, spent, self._process.memory_info().rss)
+            memory = self._process.memory_info().rss - self.own_bytes
+            stretch = Stretch(played - played_before, spent, memory)
             samples.series = thinned([*samples.series, stretch], MAX_STRETCHES)
             self._flushed = played, ns

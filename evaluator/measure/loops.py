@@ -107,6 +107,8 @@ def _closed_turns(agent: Agent, ledger: Ledger) -> Turns:
                 latest[slot] = new_episode(slot)
         if t3 >= ledger.next_flush:
             ledger.flush()
+            if ledger.turn_is_over:
+                left = 1
 
 
 class Network(Protocol):

@@ -100,6 +100,8 @@ class Samples:
     page_faults: int = 0
     gpu: dict[str, Any] | None = None
     tracemalloc: bool = False
+    #: Whether the network could not be renewed.
+    one_copy: bool = False
     complete: bool = False
 
 
@@ -113,6 +115,8 @@ class RunLog:
     #: For each repeat, each worker's samples.
     repeats: list[list[Samples]] = field(default_factory=list)
     whole_episode: Samples | None = None
+    #: So many short turns share a copy of the network. None without short turns.
+    turns_per_block: int | None = None
     nodes: list[str] = field(default_factory=list)
     settled: bool = True
     greedy: bool = True

@@ -25,6 +25,8 @@ LOADING = (*MEASURING, "doctor", "export", "profile")
 JUDGING = (*MEASURING, "compare")
 #: Far beyond real use, and low enough to refuse a slip of the finger before it fills the memory.
 MOST_THREADS, MOST_WORKERS, MOST_ENVS, LARGEST_BATCH = 1024, 10_000, 16_384, 262_144
+#: Without --max-seconds, --within and a gate add repeats until the timing has lasted this long.
+USUAL_MAX_SECONDS = 120
 
 
 class Effect(enum.Enum):
@@ -159,6 +161,18 @@ class Options:
         "Steps per repeat, over all workers.  [about 2 s on the slowest run]",
     )
     repeats: int = _option(5, count(1), MEASURING, "Repeats of each run, interleaved.")
+    within: float | None = _option(
+        None,
+        amount("PERCENT"),
+        MEASURING,
+        "Add repeats until every ratio's interval, or a single run's, is this close.",
+    )
+    max_seconds: float | None = _option(
+        None,
+        amount("S"),
+        MEASURING,
+        f"Start no repeat that would end later.  [{USUAL_MAX_SECONDS} for added repeats]",
+    )
     episodes: int | None = _option(
         None, count(1), STUDY, "Play exactly episodes 0 to N-1 in each repeat."
     )

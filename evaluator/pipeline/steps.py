@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from evaluator.backends.backend import Calibration, Engines, Model
+from evaluator.backends.copies import RenewableEngines
 from evaluator.backends.engine import Engine
 from evaluator.measure.agent import Agent
 from evaluator.measure.loops import Loop, closed_loop, in_envs
@@ -47,6 +48,8 @@ class Built:
     notes: list[Note] = field(default_factory=list)
     #: Whether the replay is timed too, as `action_alone`.
     times_replay: bool = False
+    #: Each moves one of its networks to a fresh copy. Empty if the backend cannot.
+    renewers: list[Callable[[], None]] = field(default_factory=list)
 
 
 class Pipeline:
@@ -68,6 +71,7 @@ class Pipeline:
         self._startup: defaultdict[str, float] = defaultdict(float)
         #: The accelerations of each engine that was made for the loop being built.
         self._accelerations: list[set[str]] = []
+        self._renewers: list[Callable[[], None]] = []
 
     @property
     def rllib(self) -> RllibCode:
@@ -88,7 +92,11 @@ class Pipeline:
         size = self.model_size  # before a backend moves or converts the network
         self._accelerations.clear()
         self._startup.clear()
+        self._renewers = []
+        if not (self.runtime.backend.lean or self.target.on_gpu):
+            self._renewers.append(self.rllib.renewer())
         built = make(self, settings.batch_size)
+        built.renewers = list(self._renewers)
         run = self.with_env(settings)
         run.model = size
         run.agreement = built.agreement
@@ -148,6 +156,8 @@ class Pipeline:
             target = replace(target, precision="fp32")
         with self.timing(backend.startup_key):
             engines = backend.compile(model, target, batch, calibration)
+        if isinstance(engines, RenewableEngines):
+            self._renewers.append(engines.renew)
 
         def make(size: int) -> Engine:
             with self.timing(backend.startup_key):

@@ -7,6 +7,8 @@ from evaluator.result.model import Comparison, Interval, MeanReturn, Speedup
 
 MAX_DIGITS = 4
 PLAIN_DIGITS = 3
+#: In place of an interval whose ends lie too far apart to be worth printing.
+TOO_WIDE = "unsure"
 HasInterval = Interval | Speedup | Comparison
 
 
@@ -47,6 +49,8 @@ def with_interval(value: float | None, interval: HasInterval | None, unit: str =
     if value is None:
         return "-"
     if not (shown := ends(value, interval)):
+        if interval and (interval.too_wide or interval.low is not None):
+            return f"{figure(value, 1)}{unit} ({TOO_WIDE})"
         return figure(value) + unit
     width = shown[1] - shown[0]
     if not 0 < width < math.inf:

@@ -33,12 +33,18 @@ def of_the_best(best: Run, its_figure: str, rivals: Sequence[Run], result: Resul
     elif others := [run for run in rivals if run is not best]:
         # The first run is the one to beat. If that is the best, the runner-up is.
         other = min(others, key=_best_repeat_us) if rivals[0] is best else rivals[0]
-        if gain := speedup(other, best):
+        if gain := _gain(other, best, runs):
             sentence += f", which is {times(gain)} as fast as {name_among(other, runs)}"
             sentence += _doubt(gain)
     if best.agreement and best.agreement.lowest < LOW_AGREEMENT:
         sentence += f", but only {columns.agreement(best)} of its actions are RLlib's"
     return f"{sentence}."
+
+
+def _gain(base: Run, new: Run, runs: Sequence[Run]) -> Speedup | None:
+    """The saved speedup where there is one, so that the tables show the same figure."""
+    first = next(run for run in runs if run.label == new.label)
+    return new.speedup if base is first and new.speedup else speedup(base, new)
 
 
 def _best_repeat_us(run: Run) -> float:
@@ -48,7 +54,7 @@ def _best_repeat_us(run: Run) -> float:
 def _doubt(gain: Speedup) -> str:
     interval = ends(gain.ratio, gain)
     if interval is None:
-        return ", from too few repeats to be sure"
+        return ", from repeats that are too few or too uneven to be sure"
     return ": no clear difference" if interval[0] <= 1 <= interval[1] else ""
 
 
@@ -60,7 +66,7 @@ def whether_more_helped(best: Run, runs: Sequence[Run]) -> list[str]:
         alike.sort(key=lambda run: getattr(run, key))
         fewest = alike[0]
         most = alike[-1] if best is fewest else best
-        if getattr(most, key) == getattr(fewest, key) or not (gain := speedup(fewest, most)):
+        if getattr(most, key) == getattr(fewest, key) or not (gain := _gain(fewest, most, runs)):
             continue
         few = f"with {counted(getattr(fewest, key), noun)}"
         if getattr(fewest, key) == 0:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from evaluator.analysis.stats import WIDEST_INTERVAL
 from evaluator.messages.text import counted
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.report import answers, bundle, commands, inspection, profile
 from evaluator.report.document import Answer, Block, Bullets, Heading, Paragraph, Table
-from evaluator.report.numbers import ends
+from evaluator.report.numbers import TOO_WIDE, ends
 from evaluator.report.view import OVERVIEW, View
 from evaluator.result.model import Finding, Result
 from evaluator.result.names import (
@@ -167,6 +168,9 @@ def _work(result: Result) -> list[str]:
     repeats = counted(len(runs[0].repeats), "repeat")
     work = f"Each run timed {repeats} of {amount}{yardstick.layout(runs)}"
     brackets = "Brackets are 95% intervals."
-    if not any(ends(each.value, each) for run in runs for each in run.intervals.values()):
+    intervals = [each for run in runs for each in run.intervals.values()]
+    if any(each.too_wide for each in intervals):
+        brackets += f" One that spans over a factor of {WIDEST_INTERVAL} reads ({TOO_WIDE})."
+    elif not any(ends(each.value, each) for each in intervals):
         brackets = "Too few repeats give no interval."
     return [f"{work}, from seed {result.options.get('seed', 0)}. {brackets}"]

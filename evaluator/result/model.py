@@ -57,6 +57,8 @@ class Interval(Record):
     value: Signed
     low: Signed | None = None
     high: Signed | None = None
+    #: Whether the ends are left out because they lie too far apart.
+    too_wide: bool = Field(default=False, exclude_if=lambda value: not value)
 
 
 class MeanReturn(Interval):
@@ -70,6 +72,8 @@ class Speedup(Record):
     ratio: Amount
     low: Amount | None = None
     high: Amount | None = None
+    #: Whether the ends are left out because they lie too far apart.
+    too_wide: bool = Field(default=False, exclude_if=lambda value: not value)
 
 
 class Latency(Record):
@@ -240,6 +244,12 @@ class Run(Record):
     budget: Budget | None = None
     #: What a GPU run had the benefit of, such as pinned memory.
     accelerations: list[str] = []
+    #: So many short turns share a copy of the network. Such a block is the unit of a ratio.
+    turns_per_block: Count | None = None
+    #: The median action time in each short turn of the whole episode.
+    episode_turns_us: list[Amount] = []
+    #: Whether the network could not be renewed, so that all blocks share one copy.
+    one_copy: bool = False
     warmup_settled: bool = True
     oversubscribed: bool = False
     callbacks: list[str] = []
@@ -284,6 +294,8 @@ class Comparison(Record):
     ratio: float
     low: float | None
     high: float | None
+    #: Whether the ends are left out because they lie too far apart.
+    too_wide: bool = Field(default=False, exclude_if=lambda value: not value)
     verdict: Literal["faster", "slower", "inconclusive"]
     machine_ratio: float | None = None
     #: The ratio that the machine's own change of speed could have caused.

@@ -146,9 +146,11 @@ class ActorGroup(WorkerGroup):
             watch.restart(starting)
 
     def play(self, key: LoopKey, turn: Turn, workers: int) -> None:
-        offsets = [self._clock_offset(worker) for worker in range(workers)]
-        moment = time.perf_counter_ns() + START_DELAY_NS
-        turns = [turn._replace(start_at=moment + offset) for offset in offsets]
+        turns = [turn] * workers  # a later turn's clock goes on when the request arrives
+        if turn.is_first:
+            offsets = [self._clock_offset(worker) for worker in range(workers)]
+            moment = time.perf_counter_ns() + START_DELAY_NS
+            turns = [turn._replace(start_at=moment + offset) for offset in offsets]
         self.send([request(Worker.play, key, each) for each in turns], starting=False)
 
     def interrupt(self) -> None:

@@ -27,7 +27,7 @@ class Stopped(BaseException):
 
 
 def _of(key: LoopKey, name: str) -> str:
-    return f"{name}-{key.policy}-{key.size}"
+    return f"{name}-{key.policy}-{key.size}-{key.workers}"
 
 
 class CrashLog:

@@ -29,7 +29,7 @@ class WorkerGroup(ABC):
 
     @abstractmethod
     def play(self, key: LoopKey, turn: Turn, workers: int) -> None:
-        """Send an armed repeat's next turn, to start at one moment on all of them."""
+        """Send an armed repeat's next turn. Its first starts at one moment on all of them."""
 
     @abstractmethod
     def interrupt(self) -> None:

@@ -16,7 +16,7 @@ class Progress:
         self._said: set[str] = set()
 
     def __enter__(self) -> "Progress":
-        if self._wanted and sys.stderr.isatty():
+        if self.is_drawn:
             from tqdm import tqdm
 
             style = "{percentage:3.0f}% |{bar:20}| {elapsed} {desc}"
@@ -26,6 +26,10 @@ class Progress:
     def __exit__(self, *_: Any) -> None:
         if self._bar is not None:
             self._bar.close()
+
+    @property
+    def is_drawn(self) -> bool:
+        return self._wanted and sys.stderr.isatty()
 
     def show(self, status: str | None = None) -> None:
         self.status = status or self.status

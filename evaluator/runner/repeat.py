@@ -21,6 +21,12 @@ class Turn(NamedTuple):
 
     #: Stop once the repeat has had this many batches of actions. None plays it to its end.
     until: int | None = None
+    #: Or stop once it has lasted this long. So all workers of a run play for equally long.
+    until_ns: int | None = None
+    #: Whether it is the first turn of its repeat.
+    is_first: bool = True
+    #: Move to a fresh copy of the network first.
+    renews: bool = False
     #: Calls of the replay before that: first to warm the caches, then timed as `action_alone`.
     warming: int = 0
     alone: int = 0
@@ -70,8 +76,9 @@ class RepeatInPlay:
         """Returns whether the repeat has ended."""
         ledger = self.ledger
         ledger.turn_batches = None if turn.until is None else turn.until - self._batches
-        if ledger.turn_batches is not None and ledger.turn_batches <= 0:
-            return False  # RLlib's samplers stop only between fragments, and so run ahead
+        ledger.turn_end_ns = turn.until_ns
+        if ledger.turn_is_over:
+            return False  # it ran ahead: RLlib's samplers, for one, stop only between fragments
         if replay:
             replay.run(turn.warming + turn.alone)
         for put, state in self._generators:

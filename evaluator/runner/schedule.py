@@ -7,10 +7,16 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from evaluator.measure.samples import Work
+from evaluator.result.model import ENOUGH
 from evaluator.runner.repeat import Turn
 from evaluator.runner.spec import Plan, RunSpec
 
+#: By default, a repeat lasts this long on the slowest run.
 REPEAT_SECONDS = 1.7
+#: A whole episode that was played in turns takes the place of part of that, down to this.
+SHORTEST_REPEAT_SECONDS = 0.4
+#: So many short turns share a copy of the network.
+TURNS_PER_BLOCK = 4
 #: The largest batch gets at least this many calls in a repeat.
 MIN_BATCHES = 8
 #: The same in a turn.
@@ -20,6 +26,10 @@ TURN_SECONDS = 0.03
 #: It grows, up to LONGEST_TURN_SECONDS, until the fastest run's turn lasts this long.
 SHORTEST_TURN_SECONDS = 0.005
 LONGEST_TURN_SECONDS = 0.08
+#: The turns of a whole episode are this many times as long, since it has so many of them.
+EPISODE_TURN_FACTOR = 4
+#: On Ray workers, even the fastest run's turn lasts this long, since each costs a round trip.
+WORKER_TURN_SECONDS = 0.05
 #: After a switch between runs, the replay warms the caches for this long.
 WARMING_SECONDS = 0.002
 #: The fewest and the most calls of that.
@@ -27,6 +37,9 @@ WARMING_CALLS = (3, 200)
 #: `action_alone` gets this many calls for each call in the loop.
 ALONE_SHARE = 0.25
 MOST_ALONE_CALLS = 2000
+
+#: The default work is cut to fill this share of --max-seconds, which leaves room for the switches.
+MAX_SECONDS_SHARE = 0.7
 
 Item = TypeVar("Item")
 
@@ -51,9 +64,25 @@ class Schedule:
         self._paces = paces
         self._work = plan.jobs[0].work
         self._turn_steps = self._choose_turn_steps()
+        self.choose_steps(seconds_timed=0)
+
+    def choose_steps(self, seconds_timed: float) -> None:
+        """`seconds_timed` is how long the slowest run has played in turns already."""
         self._steps = self._work.steps
-        if not (self._work.steps or self._work.episodes):
-            self._steps = self._choose_steps()
+        if self._work.steps or self._work.episodes:
+            return
+        options = self._plan.options
+        rates = [1 / self._step_seconds(run) for run in self._paces]
+        rates = [min(rate, self._work.rate_hz or math.inf) for rate in rates]
+        usual = min(rates) * REPEAT_SECONDS
+        seconds = max(REPEAT_SECONDS - seconds_timed / options.repeats, SHORTEST_REPEAT_SECONDS)
+        for_a_p99 = math.ceil(ENOUGH["p99"] / options.repeats)
+        steps = max(min(rates) * seconds, min(usual, for_a_p99))
+        if options.max_seconds:
+            one_step_of_each = sum(1 / rate for rate in rates)
+            share = MAX_SECONDS_SHARE * options.max_seconds / options.repeats
+            steps = min(steps, share / one_step_of_each)
+        self._steps = self._even(max(steps, MIN_BATCHES * max(run.slots for run in self._paces)))
 
     @property
     def has_short_turns(self) -> bool:
@@ -67,23 +96,20 @@ class Schedule:
             return None
         if self._work.rate_hz:
             return None  # a pause would break a paced loop's rhythm
-        if any(run.workers for run in runs):
-            return None  # each turn on Ray would end with a wait for its slowest worker
+        on_workers = any(run.workers for run in runs)
+        if on_workers and self._work.episodes:
+            return None  # that times a whole evaluation, with its wait for the last worker
         rates = [pace.steps_per_s for pace in self._paces.values()]
-        if all(pace.has_replay for pace in self._paces.values()):
+        if on_workers:
+            steps = max(rates) * WORKER_TURN_SECONDS
+        elif all(pace.has_replay for pace in self._paces.values()):
             for_fastest = min(max(rates) * SHORTEST_TURN_SECONDS, min(rates) * LONGEST_TURN_SECONDS)
             steps = max(min(rates) * TURN_SECONDS, for_fastest)
         else:
             # A turn then starts with cold caches. Even the fastest run's must be long enough for
             # those first calls not to matter.
             steps = max(rates) * TURN_SECONDS
-        return self._even(max(steps, MIN_TURN_BATCHES * max(run.size for run in runs)))
-
-    def _choose_steps(self) -> int:
-        rate = min(1 / self._step_seconds(run) for run in self._paces)
-        rate = min(rate, self._work.rate_hz or math.inf)
-        least = MIN_BATCHES * max(run.slots for run in self._paces)
-        return self._even(max(rate * REPEAT_SECONDS, least))
+        return self._even(max(steps, MIN_TURN_BATCHES * max(run.slots for run in runs)))
 
     def _step_seconds(self, run: RunSpec) -> float:
         """The time of one step, with its share of the replay's calls."""
@@ -112,20 +138,34 @@ class Schedule:
         return dataclasses.replace(self._work, steps=calls)
 
     def turn(self, run: RunSpec, number: int, core: int | None) -> Turn:
+        pace = self._paces[run]
         batches = None
         if self._turn_steps:
-            batches = max(1, round(self._turn_steps / run.size))
+            batches = max(1, round(self._turn_steps / run.slots))
         alone = 0
-        if self._paces[run].times_replay:
+        if pace.times_replay:
             limits = [calls for calls in (batches, self.work(run).steps) if calls]
             calls = min(limits, default=MOST_ALONE_CALLS)
             alone = min(math.ceil(ALONE_SHARE * calls), MOST_ALONE_CALLS)
-        return Turn(
+        turn = Turn(
             until=batches * (number + 1) if batches else None,
+            is_first=number == 0,
+            renews=number % TURNS_PER_BLOCK == 0,
             warming=self._warming(run) if batches or alone else 0,
             alone=alone,
-            core=core if self._paces[run].may_pin else None,
+            core=core if pace.may_pin else None,
         )
+        # With slices of time, no worker plays on alone, and so faster, while the others wait.
+        # RLlib's samplers stop only between fragments, so their workers each play equally many.
+        if self._turn_steps and run.workers and run.setup.backend.lean:
+            seconds = (number + 1) * self._turn_steps / pace.steps_per_s
+            return turn._replace(until=None, until_ns=round(seconds * 1e9))
+        return turn
+
+    def episode_turn(self, run: RunSpec, number: int, core: int | None) -> Turn:
+        turn = self.turn(run, number, core)
+        assert turn.until, "an episode is played in turns only if those are short"
+        return turn._replace(until=turn.until * EPISODE_TURN_FACTOR, alone=0)
 
 
 def balanced(items: Sequence[Item], number: int) -> list[Item]:

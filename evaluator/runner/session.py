@@ -92,9 +92,11 @@ class Session:
             queues.setdefault(run.setup, {}).setdefault(shared(run), []).append(run)
         for side_by_side in zip_longest(*(queue.values() for queue in queues.values())):
             waiting = [runs for runs in side_by_side if runs]
-            for first, *_ in waiting:
+            for runs in waiting:
+                first = runs[0]
                 call = request(step, first.key, self.logs[first].run)
-                self.groups[first.setup].send([call] * self._group_size(first.setup), starting=True)
+                workers = max(run.processes for run in runs)
+                self.groups[first.setup].send([call] * workers, starting=True)
             while waiting:
                 waiting = [runs for runs in waiting if not self._prepared(runs)]
 

@@ -33,10 +33,11 @@ class Setup(Runtime):
 
 
 class LoopKey(NamedTuple):
-    """Which of a worker's loops. Runs that differ only in their worker count share one."""
+    """Which of a worker's loops."""
 
     policy: int
     size: int
+    workers: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class RunSpec:
 
     @property
     def key(self) -> LoopKey:
-        return LoopKey(self.policy, self.size)
+        return LoopKey(self.policy, self.size, self.workers)
 
     @property
     def processes(self) -> int:

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import time
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -11,11 +13,15 @@ from evaluator.measure.samples import Samples, Work
 from evaluator.messages.errors import RlevalError
 from evaluator.runner.requests import request
 from evaluator.runner.sample_file import SampleFile
-from evaluator.runner.schedule import Pace, Schedule, balanced
+from evaluator.runner.schedule import TURNS_PER_BLOCK, Pace, Schedule, balanced
 from evaluator.runner.session import Session
 from evaluator.runner.spec import RunSpec
 from evaluator.runner.worker import Worker
 from evaluator.system.cores import quietest_core
+
+#: Given the repeats played, the seconds since the timing began and those of the last repeat: what
+#: the progress bar is to show during the next repeat, or None if there is to be none.
+NextRepeat = Callable[[int, float, float], str | None]
 
 
 class Measurement:
@@ -30,16 +36,29 @@ class Measurement:
         runs = session.plan.runs
         self._progress.parts = 1 + sum(1 + options.repeats + run.whole_episode for run in runs)
 
-    def run(self) -> None:
+    def run(self, next_repeat: NextRepeat) -> None:
         schedule = Schedule(self._session.plan, {run: self._warm_up(run) for run in self._logs})
+        start = time.perf_counter()
+        with_episode = [run for run in self._logs if run.whole_episode]
+        if schedule.has_short_turns and all(map(_times_whole_episode, self._logs)):
+            schedule.choose_steps(seconds_timed=self._episodes_in_turns(schedule))
+            with_episode = []
         for run, log in self._logs.items():
             log.work = schedule.work(run)
-        for repeat in range(self._options.repeats):
-            self._progress.show(f"repeat {repeat + 1} of {self._options.repeats}")
+            log.turns_per_block = TURNS_PER_BLOCK if schedule.has_short_turns else None
+        last_seconds = 0.0
+        for repeat in count():
+            began = time.perf_counter()
+            status = next_repeat(repeat, began - start, last_seconds)
+            if status is None:
+                break
+            if repeat >= self._options.repeats:
+                self._progress.parts += len(self._logs)
+            self._progress.show(status)
             self._repeat(schedule, repeat)
-        for run in self._logs:
-            if run.whole_episode:
-                self._whole_episode(run)
+            last_seconds = time.perf_counter() - began
+        for run in with_episode:
+            self._whole_episode(run)
 
     def _warm_up(self, run: RunSpec) -> Pace:
         log = self._logs[run]
@@ -63,40 +82,66 @@ class Measurement:
         )
 
     def _repeat(self, schedule: Schedule, repeat: int) -> None:
-        runs = list(self._logs)
+        works = {
+            run: dataclasses.replace(log.work, keep_actions=repeat == 0)
+            for run, log in self._logs.items()
+        }
+        self._take_turns(schedule, works, repeat, partial(self._keep, complete=True))
+
+    def _episodes_in_turns(self, schedule: Schedule) -> float:
+        """Each run's whole episode, timed like a repeat. Returns the seconds of the longest."""
+        seconds = [0.0]
+
+        def keep(run: RunSpec, samples: list[Samples]) -> None:
+            self._logs[run].whole_episode = samples[0]
+            seconds.append(samples[0].wall_ns / 1e9)
+
+        self._progress.show("one whole episode")
+        self._take_turns(schedule, {run: self._one_episode(run) for run in self._logs}, None, keep)
+        return max(seconds)
+
+    def _take_turns(
+        self,
+        schedule: Schedule,
+        works: Mapping[RunSpec, Work],
+        repeat: int | None,
+        keep: Callable[[RunSpec, list[Samples]], None],
+    ) -> None:
+        """Until each run has played its work. `repeat` is None for the whole episodes."""
         core = quietest_core()
+        spool = self._samples is not None and repeat is not None
+        make_turn = schedule.episode_turn if repeat is None else schedule.turn
+        playing = list(works)
         armed: list[RunSpec] = []
+
+        def arm(run: RunSpec) -> None:
+            shares = _shares(run, works[run])
+            self._session.ask(run, [request(Worker.arm, run.key, work, spool) for work in shares])
+            armed.append(run)
+
         try:
+            if schedule.has_short_turns:  # so that the turns of the first round are close in time
+                for run in playing:
+                    arm(run)
             for number in count():
-                playing = [run for run in runs if len(self._logs[run].repeats) == repeat]
                 if not playing:
                     return
-                # Runs with long turns may share their envs, so they are armed one by one below.
-                if number == 0 and schedule.has_short_turns:
-                    for run in playing:
-                        self._arm(run, armed)
-                for run in balanced(playing, repeat + number):
-                    self._arm(run, armed)
-                    turn = schedule.turn(run, number, core)
+                for run in balanced(playing, (repeat or 0) + number):
+                    if run not in armed:
+                        arm(run)
+                    turn = make_turn(run, number, core)
                     self._session.groups[run.setup].play(run.key, turn, run.processes)
                     samples = self._session.wait(run)
                     if all(samples):
                         armed.remove(run)
-                        self._keep(run, samples, complete=True)
+                        playing.remove(run)
+                        keep(run, samples)
                         self._progress.advance()
         except (RlevalError, KeyboardInterrupt):
             self._session.close_workers()
             for run in armed:
                 self._rescue(run)
             raise
-
-    def _arm(self, run: RunSpec, armed: list[RunSpec]) -> None:
-        if run not in armed:
-            log = self._logs[run]
-            spool = self._samples is not None
-            shares = _shares(run, dataclasses.replace(log.work, keep_actions=not log.repeats))
-            self._session.ask(run, [request(Worker.arm, run.key, work, spool) for work in shares])
-            armed.append(run)
 
     def _rescue(self, run: RunSpec) -> None:
         with contextlib.suppress(RlevalError):
@@ -119,17 +164,25 @@ class Measurement:
                 number = worker + 1 if run.workers else 0
                 self._samples.append(place, log.run, len(log.repeats) - 1, number, read)
 
+    def _one_episode(self, run: RunSpec) -> Work:
+        seconds = self._session.plan.episode_seconds
+        if self._options.max_seconds:  # the episodes together get half of it
+            seconds = min(seconds, self._options.max_seconds / 2 / len(self._logs))
+        work = self._logs[run].work.unpaced()
+        return dataclasses.replace(work, episodes=1, steps=None, seconds=seconds, keep_actions=True)
+
     def _whole_episode(self, run: RunSpec) -> None:
         log = self._logs[run]
-        seconds = self._session.plan.episode_seconds
         self._progress.show(f"{log.run.backend}: one whole episode")
-        one = dataclasses.replace(
-            log.work.unpaced(), episodes=1, steps=None, seconds=seconds, keep_actions=True
-        )
         # A scenario may have to build a loop for it first, which counts as start-up.
-        call = request(Worker.whole_episode, run.key, one)
+        call = request(Worker.whole_episode, run.key, self._one_episode(run))
         log.whole_episode = self._session.ask(run, [call], starting=True)[0]
         self._progress.advance()
+
+
+def _times_whole_episode(run: RunSpec) -> bool:
+    scenario = run.setup.scenario
+    return bool(run.whole_episode and scenario and scenario.times_whole_episode)
 
 
 def _shares(run: RunSpec, work: Work) -> list[Work]:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from evaluator.measure import warmup
 from evaluator.measure.heartbeat import MEASURING, WARMING
 from evaluator.measure.ledger import Ledger
@@ -30,6 +32,12 @@ from evaluator.sources.job import Loading, Seat
 from evaluator.system import cores
 from evaluator.system.installation import fix_for_untested_ray, missing_library
 from evaluator.system.quick_import import without_collecting
+
+#: A network that takes longer than this to copy keeps the copy that it has.
+RENEWAL_SECONDS = 1.0
+#: Workers that Ray has just woken may share a core, with each other or with Ray's own processes.
+#: So they keep busy for this long before a turn, while the system spreads them out.
+SETTLING_SECONDS = 0.012
 
 
 class WorkerFault(RunFailed):
@@ -59,6 +67,9 @@ class Worker:
         self._built: dict[LoopKey, Built] = {}
         self._replays: dict[LoopKey, Replay] = {}
         self._repeats: dict[LoopKey, RepeatInPlay] = {}
+        #: The samples of repeats that this worker has ended, while others may still play.
+        self._ended: dict[LoopKey, Samples] = {}
+        self._copies_bytes = 0
         self._has_subprocesses = False
 
     def handle(self, request: "Request[Worker, Reply]") -> Reply:
@@ -150,6 +161,7 @@ class Worker:
         log = self._crash_log
         ledger = Ledger(work, self._heartbeat.cells)
         log.clear(key)
+        self._ended.pop(key, None)
         ledger.spool = log.open_spool(key) if spool else None
         ledger.on_flush = lambda _: log.snapshot(key, ledger.samples)
         with self._heartbeat.stage(MEASURING):
@@ -161,11 +173,18 @@ class Worker:
 
     def play(self, key: LoopKey, turn: Turn) -> Samples | None:
         """One turn. Returns the samples if the repeat has ended."""
+        if key in self._ended:
+            return self._ended[key]
         repeat = self._repeats[key]
         core = None if self._has_subprocesses else turn.core
         replay = self._replays.get(key) if turn.warming else None
         try:
             with self._heartbeat.stage(MEASURING), cores.pinned(core):
+                if turn.renews:
+                    self._renew(self._built[key])
+                if self._seat.workers > 1 and not turn.is_first:
+                    cores.keep_busy(SETTLING_SECONDS)
+                repeat.ledger.own_bytes = self._copies_bytes
                 ended = repeat.take(turn, replay)
                 samples = repeat.ledger.close() if ended else repeat.ledger.samples
         except BaseException:
@@ -182,7 +201,19 @@ class Worker:
 
             samples.gpu = gpu_facts(self.setup.target)
         samples.tracemalloc = tracemalloc.is_tracing()
+        samples.one_copy = not self._built[key].renewers
+        self._ended[key] = samples
         return samples
+
+    def _renew(self, built: Built) -> None:
+        start = time.perf_counter()
+        memory = psutil.Process().memory_info
+        before = memory().rss
+        for renew in built.renewers:
+            renew()
+        self._copies_bytes += memory().rss - before
+        if time.perf_counter() - start > RENEWAL_SECONDS * len(built.renewers):
+            built.renewers = []
 
     def whole_episode(self, key: LoopKey, work: Work) -> Samples | None:
         loop = self._scenario.episode_loop(self.pipelines[key.policy], self._built[key])

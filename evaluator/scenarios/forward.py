@@ -23,6 +23,7 @@ class ForwardScenario(Scenario):
     name = "forward"
     subject = Subject.NETWORK
     backends = ("torch", "onnx")
+    times_whole_episode = False
     call = "forward pass"
     unit = "observations"
 

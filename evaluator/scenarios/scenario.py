@@ -42,6 +42,8 @@ class Scenario(Yardstick):
     subject: ClassVar[Subject] = Subject.ALL_POLICIES
     #: The default of --backend.
     backends: ClassVar[tuple[str, ...]] = ("rllib", "onnx")
+    #: Whether `episode_loop` is the timed loop, so that a whole episode can count in the ratios.
+    times_whole_episode: ClassVar[bool] = True
 
     def in_a_study(self, options: Options) -> Options | None:
         """A study's options as this command takes them. None if they rule it out."""

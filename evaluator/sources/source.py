@@ -43,8 +43,11 @@ class RllibCode(Protocol):
     def sampler(self, size: int) -> Loop:
         """RLlib's own sampler, over the `size` envs that its ledger has."""
 
+    def renewer(self) -> Callable[[], None]:
+        """Makes a function that moves the weights of those two to fresh memory, on a CPU."""
+
     def spare_networks(self) -> list[Model]:
-        """Copies of the networks that those two run, so that counting them disturbs nothing."""
+        """Copies of the networks that RLlib runs, so that counting them disturbs nothing."""
 
     def around(self, engines: dict[str, Engines], size: int) -> Agent:
         """For a policy that has no lean form: its own connectors around lean networks."""

@@ -40,6 +40,12 @@ def pinned(core: int | None) -> Iterator[None]:
         allow_cores(before)
 
 
+def keep_busy(seconds: float) -> None:
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
+
+
 def free_subprocesses() -> bool:
     """Undo the pin that an env's subprocesses inherited. Returns whether there are any."""
     children = psutil.Process().children(recursive=True)

@@ -4,6 +4,7 @@ runner/janitor.py and profiling/bare_process.py run without rleval's modules, an
 """
 
 import contextlib
+import ctypes
 import getpass
 import os
 import platform
@@ -42,6 +43,14 @@ def allow_cores(cores: set[int], pid: int = 0) -> None:
     """A system that refuses leaves the thread where it is."""
     with contextlib.suppress(OSError):
         os.sched_setaffinity(pid, cores)
+
+
+def unload_library(handle: int) -> None:
+    """ctypes never does that by itself."""
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.FreeLibrary(ctypes.c_void_p(handle))
+    else:
+        ctypes.CDLL(None).dlclose(ctypes.c_void_p(handle))
 
 
 def processor_name() -> str:

@@ -1,10 +1,12 @@
-"""Do the numbers compare? Policies in one command, the cost of turns, and model time alone."""
+"""Do the numbers compare? Policies in one command, the cost of turns, and the action alone."""
 
+import math
 import os
 import pickle
 import shutil
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -14,34 +16,95 @@ import pandas
 
 import evaluator
 from benchmarks import slowed
-from benchmarks.common import EXAMPLES, Figure, paired
+from benchmarks.common import EXAMPLES, Figure, at_most, paired
+from evaluator.result.model import Comparison
 from evaluator.runner.turns import Measurement
 
 CARTPOLE = EXAMPLES / "cartpole"
-INVOCATIONS, STEPS, SLOWDOWN = 20, 600, 0.1
+INVOCATIONS = 20
+BACKENDS = ("rllib", "onnx", "c")
 
 
 def policies() -> Iterator[Figure]:
     """Each invocation times a checkpoint, a copy of it, and a copy that computes 10% more."""
     with tempfile.TemporaryDirectory() as scratch:
-        three = [CARTPOLE, shutil.copytree(CARTPOLE, Path(scratch, "copy")), _slowed_copy(scratch)]
-        work = 1000
-        for _ in range(2):  # these two find the amount of work, and are not counted
-            work = round(work * SLOWDOWN / (_invoke(three, work)[2].ratio - 1))
-        invocations = [_invoke(three, work) for _ in range(INVOCATIONS)]
-    for position, backend in enumerate(("rllib", "onnx")):
-        same, name = [each[position] for each in invocations], f"a copy against itself, {backend}"
+        three = _three(scratch)
+        work = _work_for(0.1, three)
+        invocations = [_invoke(three, work, backend=BACKENDS) for _ in range(INVOCATIONS)]
+    for position, backend in enumerate(BACKENDS):
+        same = [each.comparisons[position] for each in invocations]
+        name = f"a copy against itself, {backend}"
         worst = max(abs(c.ratio - 1) for c in same)
-        close = sum(abs(c.ratio - 1) <= 0.03 for c in same)
-        yield Figure(f"{name}: within 3%", f"{close} of 20 (worst {worst:.1%})", "18", close >= 18)
-        verdicts = sum(c.verdict != "inconclusive" for c in same)
-        yield Figure(f"{name}: verdicts", f"{verdicts} of 20", "at most 1", verdicts <= 1)
-        held = sum(bool(c.low and c.low <= 1 <= c.high) for c in same)
-        yield Figure(f"{name}: the interval holds 1", f"{held} of 20", "17", held >= 17)
-    slower = [each[2] for each in invocations]
-    caught, ratio = sum(c.verdict == "slower" for c in slower), median(c.ratio for c in slower)
-    measured = f"{caught} of 20 (median ratio {ratio:.3f})"
-    yield Figure("10% more computation, called `slower`", measured, "18", caught >= 18)
+        close = sum(abs(c.ratio - 1) <= 0.02 for c in same)
+        yield Figure(f"{name}: within 2%", f"{close} of 20 (worst {worst:.1%})", "18", close >= 18)
+        yield _verdicts(name, same)
+        yield _holding_one(name, same)
+    slower = [each.comparisons[len(BACKENDS)] for each in invocations]
+    yield _called_slower("10% more computation", slower, 19)
+
+
+def within() -> Iterator[Figure]:
+    """The same with 3% more computation, which only a precise ratio can show."""
+    with tempfile.TemporaryDirectory() as scratch:
+        three = _three(scratch)
+        work = _work_for(0.03, three)
+        usual = _timed(three, work)[1]
+        timed = [_timed(three, work, within=1, min_effect=1) for _ in range(INVOCATIONS)]
+    same, slower = zip(*(result.comparisons for result, _ in timed), strict=True)
+    yield _called_slower("3% more computation", slower, 18)
+    yield _verdicts("a copy against itself", same)
+    longest = max(seconds for _, seconds in timed)
+    detail = f"{longest:.0f} and {usual:.0f} s"
+    yield at_most("the longest invocation over a default one", longest / usual, 3, detail)
+
+
+def workers() -> Iterator[Figure]:
+    """`throughput` on two workers, against a copy."""
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(CARTPOLE, Path(scratch, "copy"))
+        invocations = [evaluator.throughput(CARTPOLE, copy, workers=2) for _ in range(INVOCATIONS)]
+    for position, backend in enumerate(("rllib", "onnx")):
+        same = [each.comparisons[position] for each in invocations]
+        name = f"a copy on 2 workers, {backend}"
+        width = median(c.high / c.ratio - 1 if c.high else math.inf for c in same)
+        yield Figure(f"{name}: median half-width", f"{width:.1%}", "within 5%", width <= 0.05)
+        yield _holding_one(name, same)
+    with _every_other_repeat_without_a_pause():
+        runs = evaluator.throughput(CARTPOLE, workers=2, steps=16_000, repeats=40).runs
+    for run in runs:
+        ratio = paired(run.figures()[::2], run.figures()[1::2])
+        label = f"steps/s in turns over uninterrupted: {run.backend}"
+        yield Figure(label, f"{ratio:.2f}x", "within 5%", abs(ratio - 1) <= 0.05)
+
+
+def _verdicts(name: str, same: Sequence[Comparison]) -> Figure:
+    verdicts = sum(c.verdict != "inconclusive" for c in same)
+    return Figure(f"{name}: verdicts", f"{verdicts} of 20", "at most 1", verdicts <= 1)
+
+
+def _holding_one(name: str, same: Sequence[Comparison]) -> Figure:
+    held = sum(bool(c.low and c.high and c.low <= 1 <= c.high) for c in same)
+    return Figure(f"{name}: the interval holds 1", f"{held} of 20", "17", held >= 17)
+
+
+def _called_slower(name: str, slower: Sequence[Comparison], target: int) -> Figure:
+    caught = sum(c.verdict == "slower" for c in slower)
+    measured = f"{caught} of 20 (median ratio {median(c.ratio for c in slower):.3f})"
+    return Figure(f"{name}, called `slower`", measured, str(target), caught >= target)
+
+
+def _three(scratch: str) -> list[Path]:
+    copy = Path(shutil.copytree(CARTPOLE, Path(scratch, "copy")))
+    return [CARTPOLE, copy, _slowed_copy(scratch)]
+
+
+def _work_for(slowdown: float, three: list[Path]) -> int:
+    """Two invocations find the amount of extra work. They are not counted."""
+    work = 1000
+    for _ in range(2):
+        ratio = _invoke(three[::2], work, backend="rllib", steps=1000).comparisons[0].ratio
+        work = round(work * slowdown / (ratio - 1))
+    return work
 
 
 def _slowed_copy(scratch: str) -> Path:
@@ -51,31 +114,37 @@ def _slowed_copy(scratch: str) -> Path:
     return copy
 
 
-def _invoke(paths: list[Path], work: int) -> list[Any]:
+def _invoke(paths: list[Path], work: int, **options: Any) -> evaluator.Result:
     with mock.patch.dict(os.environ, EXTRA_WORK=str(work)):
-        return evaluator.latency(paths, imports=slowed.__file__, steps=STEPS).comparisons
+        return evaluator.latency(paths, imports=slowed.__file__, **options)
+
+
+def _timed(paths: list[Path], work: int, **options: Any) -> tuple[evaluator.Result, float]:
+    start = time.perf_counter()
+    result = _invoke(paths, work, backend="rllib", **options)
+    return result, time.perf_counter() - start
 
 
 def turns() -> Iterator[Figure]:
     for name, steps, pairs in (("cartpole", 320, 60), ("pong", 72, 30)):
         yield from _cost_of_turns(name, steps, pairs)
-    yield from _model_time_alone()
+    yield from _action_alone()
 
 
-def _cost_of_turns(name: str, steps: int, pairs: int) -> Iterator[Figure]:
-    """Every other repeat is played without a pause. Short ones keep each pair close in time."""
+def _every_other_repeat_without_a_pause() -> Any:
     play = Measurement._repeat
 
     def alternating(measurement: Measurement, schedule: Any, repeat: int) -> None:
-        with mock.patch.object(
-            schedule, "_turn_steps", schedule._turn_steps if repeat % 2 else None
-        ):
+        turn_steps = schedule._turn_steps if repeat % 2 else None
+        with mock.patch.object(schedule, "_turn_steps", turn_steps):
             play(measurement, schedule, repeat)
 
-    with (
-        mock.patch.object(Measurement, "_repeat", alternating),
-        tempfile.NamedTemporaryFile() as samples,
-    ):
+    return mock.patch.object(Measurement, "_repeat", alternating)
+
+
+def _cost_of_turns(name: str, steps: int, pairs: int) -> Iterator[Figure]:
+    """Short repeats keep each pair close in time."""
+    with _every_other_repeat_without_a_pause(), tempfile.NamedTemporaryFile() as samples:
         evaluator.latency(EXAMPLES / name, steps=steps, repeats=2 * pairs, samples=samples.name)
         table = pandas.read_csv(samples.name)
     for backend, rows in table.groupby("backend", sort=False):
@@ -87,7 +156,7 @@ def _cost_of_turns(name: str, steps: int, pairs: int) -> Iterator[Figure]:
             yield Figure(label, f"{ratio:.2f}x", f"within {limit:.0%}", abs(ratio - 1) <= limit)
 
 
-def _model_time_alone() -> Iterator[Figure]:
+def _action_alone() -> Iterator[Figure]:
     env = f"{slowed.__name__}:free_then_waiting"
     runs = evaluator.latency(CARTPOLE, CARTPOLE, imports=slowed.__file__, env=env, steps=400).runs
     for free, waiting in zip(runs[:2], runs[2:], strict=True):

@@ -92,6 +92,8 @@ def compared(base, *new, **fields):
 SLOW = {"forward": 900}
 #: By code: a result that must have it, and words that its message must hold.
 CASES = {
+    "out-of-time": (lambda: result(repeats=1, options={"within": 1}), "asks for 1%"),
+    "one-copy": (lambda: changed(result(log(), log()), one_copy=True), "one copy of the network"),
     "env-bound": (result, "env 63%"),
     "model-bound": (lambda: result(agent=SLOW), "the network 94%"),
     "framework-bound": (lambda: result(agent={"observe": 900}), "framework 93%"),

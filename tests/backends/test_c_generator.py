@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from evaluator.backends.c.controller import controller_files
 from evaluator.backends.c.kernels import KERNELS
-from evaluator.backends.c.library import CEngine, compile_program
+from evaluator.backends.c.library import CEngine, LoadedLibrary, compile_program
 from evaluator.backends.c.literals import literal
 from evaluator.backends.c.source import write_source
 from evaluator.backends.c.translate import translate
@@ -42,7 +42,7 @@ def exported(network, ports=FLOATS):
 
 def compiled(network, ports=FLOATS):
     translation = translate(exported(network, ports), ports)
-    run = compile_program(translation.program)
+    run = LoadedLibrary(compile_program(translation.program))
 
     def call(*inputs):
         return CEngine(run, translation, ports, ["outputs"], len(inputs[0])).run(inputs)[0]

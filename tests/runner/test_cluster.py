@@ -8,8 +8,9 @@ import tempfile
 from unittest import mock
 
 import pytest
-from helpers import CORPUS, EXAMPLES, SUPPORT, invoke, invoke_json
+from helpers import CORPUS, EXAMPLES, SUPPORT, TESTS, invoke, invoke_json
 
+import evaluator
 from evaluator.options.declarations import read_options
 from evaluator.runner.driver import DriverConnection
 from evaluator.runner.spec import Plan
@@ -98,3 +99,17 @@ def test_the_driver_has_its_token_before_it_imports_ray():
         assert variables.get("RAY_AUTH_MODE") == (None if address else "token")
         tokens.add(variables.get("RAY_AUTH_TOKEN"))
     assert len(tokens) == 3, "a new one for each private cluster, and the user's own for theirs"
+
+
+@pytest.mark.slow
+def test_short_turns_on_workers_keep_the_work_equal_and_the_books_whole():
+    bundle = TESTS / "saved/bundle-1"
+    runs = evaluator.throughput(bundle, workers="0,1,2", steps=32_000, repeats=2).runs
+    assert [(run.steps, run.turns_per_block) for run in runs] == [(64_000, 4)] * 3
+    for run in runs:
+        assert sum(run.seconds.values()) == pytest.approx(run.wall_s * max(1, run.workers))
+        assert run.agreement.lowest == 1
+    first_episodes = [(run.episodes[0].steps, run.episodes[0].return_) for run in runs]
+    assert len(set(first_episodes)) == 1
+    evaluation = evaluator.throughput(bundle, workers="0,1", episodes=8, repeats=1)
+    assert [run.turns_per_block for run in evaluation.runs] == [None, None]

@@ -108,8 +108,48 @@ def test_paired_turns_see_through_a_machine_that_changes_speed():
         turns = factor * speed[:, :, side] * rng.lognormal(0, 0.02, (5, 60))
         fixed = {"steps": 1, "wall_s": 1, "steps_per_s": 1, "seconds": {}}
         run.repeats = [SavedRepeat(**fixed, time_us=np.median(t), turns_us=list(t)) for t in turns]
+        run.turns_per_block = 4
     ratio = paired_ratio(*runs)
     assert 1.07 < ratio.low < 1.1 < ratio.high < 1.13
+
+
+def test_the_interval_covers_how_copies_differ_and_no_more():
+    rng, runs = np.random.default_rng(0), fakes.result(fakes.log(), fakes.log()).runs
+    fixed = {"steps": 1, "wall_s": 1, "steps_per_s": 1, "seconds": {}, "time_us": 1}
+
+    def ratio(spread):
+        for run in runs:
+            copies = rng.lognormal(0, spread, (5, 4)).repeat(4, axis=1)
+            turns = copies * rng.lognormal(0, 0.002, copies.shape)
+            run.repeats = [SavedRepeat(**fixed, turns_us=list(each)) for each in turns]
+            run.turns_per_block = 4
+        return paired_ratio(*runs)
+
+    assert sum(each.low <= 1 <= each.high for each in map(ratio, [0.02] * 200)) >= 184
+    assert ratio(0).high < 1.003
+
+
+def test_the_turns_of_the_whole_episode_count_in_the_ratio():
+    base, new = fakes.result(fakes.log(), fakes.log()).runs
+    for run, us in ((base, 100), (new, 120)):
+        run.turns_per_block, run.episode_turns_us = 4, [us] * 12
+        for repeat in run.repeats:
+            repeat.turns_us = [100] * 4
+    assert paired_ratio(base, new).value == pytest.approx(1.2**0.5), "three blocks of six"
+
+
+def test_slices_of_time_play_the_same_work_with_the_same_books():
+    work, clock = Work(steps=200, envs=3), fakes.Clock()
+    envs = [fakes.Env(clock) for _ in range(3)]
+    loop = in_envs(lambda ledger: closed_loop(fakes.FixedAgent(clock), ledger), envs, False)
+    repeat, ends = RepeatInPlay(loop, Ledger(work, clock=clock)), []
+    while not repeat.take(Turn(until_ns=(len(ends) + 1) * 10_000 * US), None):
+        ends.append(repeat.ledger.samples.wall_ns / US)
+        clock.spend(30_000)
+    split, whole = repeat.ledger.close(), fakes.play(work)
+    assert (split.ns, split.wall_ns, split.episodes) == (whole.ns, whole.wall_ns, whole.episodes)
+    late = np.array(ends) - 10_000 * np.arange(1, len(ends) + 1)
+    assert len(ends) == 7 and 0 <= late.min() <= late.max() < 2600, "at most two steps over"
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="the system cannot pin")

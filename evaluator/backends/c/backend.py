@@ -1,6 +1,9 @@
 """The backend that runs the policy as generated C."""
 
+from functools import partial
+
 from evaluator.backends.backend import Backend, Calibration, Engines, Model
+from evaluator.backends.copies import Copies, RenewableEngines
 from evaluator.backends.engine import Target
 from evaluator.messages.errors import Unsupported
 
@@ -25,10 +28,15 @@ class CBackend(Backend):
     def compile(
         self, model: Model, target: Target, batch: int | None, calibration: Calibration | None
     ) -> Engines:
-        from evaluator.backends.c.library import CEngine, compile_program
+        from evaluator.backends.c.library import CEngine, LoadedLibrary, compile_program
         from evaluator.backends.c.translate import translate
 
         # The C code repeats one observation's work for each row, so it serves any batch size.
         translation = translate(model.as_onnx(1), model.ports)
-        run = compile_program(translation.program)
-        return lambda size: CEngine(run, translation, model.ports, model.wanted, size)
+        library = compile_program(translation.program)
+        copies = Copies(partial(LoadedLibrary, library), len(library))
+
+        def make(copy: LoadedLibrary, size: int) -> CEngine:
+            return CEngine(copy, translation, model.ports, model.wanted, size)
+
+        return RenewableEngines(LoadedLibrary(library), copies, make, CEngine.move_to)

@@ -8,10 +8,12 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,8 +21,10 @@ from evaluator.backends.c.literals import c_type
 from evaluator.backends.c.program import Program
 from evaluator.backends.c.source import write_source
 from evaluator.backends.c.translate import Translation
+from evaluator.backends.copies import redirect
 from evaluator.backends.engine import Engine, Port
 from evaluator.messages.errors import Unsupported, summarize
+from evaluator.system.os_differences import unload_library
 
 #: A larger batch runs in pieces of this many rows, whose intermediate results stay in the cache.
 MAX_ROWS = 16
@@ -52,8 +56,8 @@ def compiler() -> list[str]:
     return command
 
 
-def compile_program(program: Program) -> Any:
-    """The loaded library's function `run`."""
+def compile_program(program: Program) -> bytes:
+    """The contents of a shared library, for `LoadedLibrary`."""
     arrays = [*program.inputs, *(output.array for output in program.outputs)]
     arguments = ",\n            ".join(
         f"({c_type(array.dtype)} *)call->buffers[{position}] + row * {array.size}"
@@ -62,32 +66,50 @@ def compile_program(program: Program) -> Any:
     code = write_source(program, MAX_ROWS).code + ENTRY.format(arguments=arguments)
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     command = [*compiler(), *FLAGS, "-march=native" if is_x86 else "-mcpu=native"]
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        source = Path(folder, "policy.c")
-        library = Path(folder, "policy.so")
+    with _scratch_folder() as folder:
+        source = folder / "policy.c"
+        library = folder / "policy.so"
+        source.write_text(code)
         try:
-            source.write_text(code)
             subprocess.run(
                 [*command, "-shared", "-fPIC", "-o", str(library), str(source), "-lm"],
                 check=True,
                 capture_output=True,
                 errors="replace",
             )
-            # PyDLL keeps the interpreter's lock: letting go of it would cost time in each call.
-            run = ctypes.PyDLL(str(library)).run
         except subprocess.CalledProcessError as error:
             said = " ".join(error.stderr.split())[:300] or f"exit code {error.returncode}"
             raise Unsupported(
                 f"{command[0]} could not compile the generated C: {said}",
                 "Name a working gcc or clang in the variable CC, or use --backend onnx.",
             ) from error
-        except OSError as error:
-            raise Unsupported(
-                f"The generated C cannot be built and loaded: {summarize(error)}",
-                "Set TMPDIR to a folder with free space from which programs may run.",
-            ) from error
-    run.restype = None
-    return run
+        return library.read_bytes()
+
+
+class LoadedLibrary:
+    """A copy of its own of a compiled program, which is unloaded when this object goes."""
+
+    def __init__(self, contents: bytes) -> None:
+        with _scratch_folder() as folder:
+            file = folder / "policy.so"
+            file.write_bytes(contents)
+            # PyDLL keeps the interpreter's lock: letting go of it would cost time in each call.
+            library = ctypes.PyDLL(str(file))
+        self.run = library.run
+        self.run.restype = None
+        weakref.finalize(self, unload_library, library._handle).atexit = False
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise Unsupported(
+            f"The generated C cannot be built and loaded: {summarize(error)}",
+            "Set TMPDIR to a folder with free space from which programs may run.",
+        ) from error
 
 
 class CEngine(Engine):
@@ -95,7 +117,7 @@ class CEngine(Engine):
 
     def __init__(
         self,
-        run: Any,
+        library: LoadedLibrary,
         translation: Translation,
         ports: Sequence[Port],
         wanted: Sequence[str],
@@ -116,13 +138,19 @@ class CEngine(Engine):
         buffers = [self.inputs[port.name] for port in translation.inputs]
         buffers += [self._results[name] for name in translation.output_names]
         words = [batch, *(buffer.ctypes.data for buffer in buffers)]
-        call = (ctypes.c_size_t * len(words))(*words)
-        self.compute = partial(run, ctypes.byref(call))
-        # Whoever holds only `compute` must also keep alive the memory that it writes to.
-        call.buffers = buffers  # type: ignore[attr-defined]
+        self._call = cast(Any, (ctypes.c_size_t * len(words))(*words))
+        self.compute = self._launch = partial(library.run, ctypes.byref(self._call))
+        # Whoever holds only `compute` must also keep alive its code, and the memory that it uses.
+        self._call.buffers = buffers
+        self._call.library = library
         start = time.perf_counter_ns()
         self.compute()
         self.first_call_ns = time.perf_counter_ns() - start
+
+    def move_to(self, library: LoadedLibrary) -> None:
+        """Go on with another copy of the same library."""
+        redirect(self._launch, partial(library.run, *self._launch.args))
+        self._call.library = library
 
     def peek(self, name: str) -> np.ndarray:
         return self._results[name].copy()

@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime as ort
 
 from evaluator.backends.backend import Engines, Model
+from evaluator.backends.copies import Copies, RenewableEngines, redirect
 from evaluator.backends.engine import CUDA_GRAPHS, HALF_WEIGHTS, PINNED_MEMORY, Engine, Port, Target
 from evaluator.backends.gpu import cuda_driver
 from evaluator.backends.gpu.replay_check import first_faithful
@@ -100,6 +101,13 @@ class OnnxEngine(Engine):
             self.download = self._download
             self.compute = self._compute_and_wait
 
+    def move_to(self, session: Any, target: Target) -> None:
+        """Go on with another session of the same model, on a CPU."""
+        held_by_others = self._launch
+        self._bind(session, target)
+        redirect(held_by_others, self._launch)
+        self.compute = self._launch = held_by_others
+
     def peek(self, name: str) -> np.ndarray:
         return np.array(self._values[name].numpy())
 
@@ -151,9 +159,9 @@ class PinnedOnnxEngine(OnnxEngine):
 
 def onnx_engines(data: bytes, model: Model, target: Target, batch: int | None) -> Engines:
     with _runtime_errors():
-        session = open_session(data, target, batch)
+        first = open_session(data, target, batch)
 
-    def make(size: int) -> Engine:
+    def make(session: Any, size: int) -> Engine:
         with _runtime_errors():
             plain = OnnxEngine(session, model.ports, model.wanted, size, target)
         if not target.on_gpu:
@@ -170,7 +178,10 @@ def onnx_engines(data: bytes, model: Model, target: Target, batch: int | None) -
         pinned = partial(PinnedOnnxEngine, session, plain, model.ports, target, captured=False)
         return first_faithful([captured, pinned], plain, list(plain.first_results))
 
-    return make
+    if target.on_gpu:
+        return partial(make, first)
+    copies = Copies(partial(open_session, data, target, batch), len(data))
+    return RenewableEngines(first, copies, make, partial(OnnxEngine.move_to, target=target))
 
 
 @contextlib.contextmanager

@@ -1,9 +1,11 @@
 """The backends that run on torch."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from evaluator.backends.backend import ANY_BATCH, Backend, Calibration, Engines, Model
-from evaluator.backends.engine import Target
+from evaluator.backends.copies import RenewableEngines
+from evaluator.backends.engine import Engine, Target
 from evaluator.messages.errors import Unsupported, summarize
 
 
@@ -35,7 +37,14 @@ class TorchBackend(Backend):
                 half_precision.halve_weights(graph, target, batch or ANY_BATCH)
         if self.uses_compiler:
             network = engine.compiled(graph.network, dynamic=batch is None)
-        return lambda size: cuda_graphs.fastest_engine(graph, size, target, network)
+
+        def make(_: object, size: int) -> Engine:
+            return cuda_graphs.fastest_engine(graph, size, target, network)
+
+        if target.on_gpu:  # a CUDA graph holds the addresses of the weights
+            return partial(make, None)
+        copies = engine.WeightCopies([graph])
+        return RenewableEngines([], copies, make, lambda _, weights: copies.use(weights))
 
 
 class CompiledTorchBackend(TorchBackend):

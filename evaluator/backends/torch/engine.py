@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from evaluator.backends.copies import Copies
 from evaluator.backends.engine import HALF_WEIGHTS, PINNED_MEMORY, Engine, Target
 from evaluator.backends.gpu.facts import require_tf32
 from evaluator.backends.torch.graph import Graph
@@ -59,6 +60,19 @@ def move(module: torch.nn.Module, target: Target) -> None:
             "GPU timing.",
             "Remove the model's own device handling, or use --device cpu.",
         )
+
+
+class WeightCopies(Copies[list[torch.Tensor]]):
+    """Copies of some modules' weights, on a CPU. The modules themselves stay the same objects."""
+
+    def __init__(self, modules: Iterable[torch.nn.Module]) -> None:
+        self._weights = [weight for module in modules for weight in module.parameters()]
+        size = sum(weight.nbytes for weight in self._weights)
+        super().__init__(lambda: [weight.data.clone() for weight in self._weights], size)
+
+    def use(self, copies: list[torch.Tensor]) -> None:
+        for weight, copy in zip(self._weights, copies, strict=True):
+            weight.data = copy
 
 
 def compiled(network: Any, dynamic: bool) -> Callable[..., Any]:

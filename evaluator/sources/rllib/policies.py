@@ -44,6 +44,10 @@ class RllibPolicies:
         #: What the user should know about how the policies were rebuilt.
         self.notes: list[Note] = [*mapping.notes, *ignored_settings(checkpoint, mapping.policies)]
 
+    def networks(self) -> list[Any]:
+        """RLlib's objects that hold the weights."""
+        raise NotImplementedError
+
     def agent(self, size: int, explore: bool) -> Agent:
         """RLlib's serial action path."""
         raise NotImplementedError

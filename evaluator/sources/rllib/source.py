@@ -8,6 +8,7 @@ import torch
 
 from evaluator.backends.backend import Engines, Model
 from evaluator.backends.engine import Target
+from evaluator.backends.torch.engine import WeightCopies
 from evaluator.checkpoint import evaluation
 from evaluator.checkpoint.plain import is_exact, plain
 from evaluator.checkpoint.spec import Checkpoint
@@ -201,6 +202,11 @@ class CheckpointSource(Source):
                 raise Unsupported(error.cause, error.fix) from error
             self.callbacks = callback_names(self._checkpoint.config)
         return self._policies.sampler(size, self._job.explore, callbacks)
+
+    def renewer(self) -> Callable[[], None]:
+        networks = self._policies.networks()
+        copies = WeightCopies(each for each in networks if isinstance(each, torch.nn.Module))
+        return partial(copies.renew, copies.use)
 
     def spare_networks(self) -> list[Model]:
         return [self._spare_network(name) for name in self._mapping.policies]

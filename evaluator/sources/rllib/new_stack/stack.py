@@ -167,13 +167,16 @@ class NewStack(RllibPolicies):
         return LatestQValues(self.modules)
 
     def _path(self, size: int, time_each_policy: bool = False) -> ActionPath:
-        (to_module, to_env) = self.pipelines()
+        to_module, to_env = self.pipelines()
         timer = PhaseTimer(self._wait)
         module = self._joined(timer if time_each_policy else None)
         episodes = self.episodes(size)
         return ActionPath(
             self.mapping, to_module, module, to_env, episodes, timer, self.timestep, self.network
         )
+
+    def networks(self) -> list[Any]:
+        return list(self.modules.values())
 
     def agent(self, size: int, explore: bool) -> Agent:
         return ConnectorAgent(self._path(size, self.mapping.multi_agent), explore, self._q_values)

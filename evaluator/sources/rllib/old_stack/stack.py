@@ -102,6 +102,9 @@ class OldStack(RllibPolicies):
                     f"{name} explores by {kind}, which is not supported.", "Drop --explore."
                 )
 
+    def networks(self) -> list[Any]:
+        return [rebuilt.policy.model for rebuilt in self.policies.values()]
+
     def agent(self, size: int, explore: bool) -> Agent:
         self._check_exploration(explore)
         return SingleActionAgent(self.mapping, self.policies, explore, self._timer)

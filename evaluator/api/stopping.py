@@ -1,0 +1,75 @@
+"""When a command has played enough repeats."""
+
+import math
+from collections.abc import Callable
+
+from evaluator.analysis.gate import Gate
+from evaluator.analysis.policies import compare_policies
+from evaluator.analysis.precision import reach
+from evaluator.options.declarations import USUAL_MAX_SECONDS, Options
+from evaluator.result.model import Result
+
+#: A gate that cannot judge looks again once its intervals are this many times as narrow.
+NARROWER = 1.5
+#: The figures are worked out again once the repeats have grown by this factor.
+LOOK_AGAIN = 1.1
+
+
+class StoppingRule:
+    """It goes by the width of the intervals.
+
+    Stopping at the first verdict would find differences that are only noise, so a gate looks at its
+    verdict only at widths that were set beforehand.
+    """
+
+    def __init__(self, so_far: Callable[[], Result], options: Options, is_shown: bool) -> None:
+        """`so_far` gives the runs until now. `is_shown` is whether there is a progress bar."""
+        self._so_far = so_far
+        self._options = options
+        self._wanted = options.within / 100 if options.within else math.inf
+        # With --repeats, the user has said how long a gate may measure.
+        self._gate_goes_on = options.fail_if_slower is not None and "repeats" not in options.given
+        self._may_add = bool(options.within) or self._gate_goes_on
+        self._is_shown = is_shown
+        self._reached = math.inf
+        self._next_look = options.repeats
+
+    def next_repeat(self, played: int, seconds: float, last_seconds: float) -> str | None:
+        """See `runner.turns.NextRepeat`."""
+        options = self._options
+        is_added = played >= options.repeats
+        limit = options.max_seconds or (USUAL_MAX_SECONDS if is_added else math.inf)
+        if played and seconds + last_seconds > limit:
+            return None
+        if is_added and not self._may_add:
+            return None
+        if played >= self._next_look:
+            self._next_look = max(played + 1, round(played * LOOK_AGAIN))
+            if self._is_enough(self._look()):
+                return None
+        elif self._is_shown and 1 < played < options.repeats:
+            self._look()
+        status = f"repeat {played + 1}" if is_added else f"repeat {played + 1} of {options.repeats}"
+        if math.isfinite(self._reached):
+            status += f", within {self._reached:.1%}"
+        return status
+
+    def _look(self) -> Result:
+        result = self._so_far()
+        if len(result.checkpoints) > 1:
+            compare_policies(result, self._options)
+        self._reached = reach(result)
+        return result
+
+    def _is_enough(self, result: Result) -> bool:
+        if math.isinf(self._reached) or self._reached > self._wanted:
+            return False
+        if not self._gate_goes_on:
+            return True
+        assert self._options.fail_if_slower is not None
+        # Runs without a partner are left out here, since more repeats would not give them one.
+        gate = Gate.over(self._options.fail_if_slower, result.comparisons, ())
+        if gate.slower or not gate.reasons:
+            return True
+        self._wanted = self._reached / NARROWER
+        return False

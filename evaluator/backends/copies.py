@@ -1,0 +1,79 @@
+"""Fresh copies of a network.
+
+Two copies of one small network can differ in speed by a few percent for as long as they live,
+through where they lie in memory. More calls do not average that away, but more copies do.
+"""
+
+import random
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from evaluator.backends.engine import Engine
+
+Copy = TypeVar("Copy")
+#: Earlier copies stay alive, up to this number and this size in all. Otherwise the allocator would
+#: hand out the same memory again.
+MOST_KEPT = 8
+KEPT_BYTES = 16 * 2**20
+#: A fresh copy is called this often before it is timed, which touches all of its memory.
+FIRST_CALLS = 3
+
+
+class Copies(Generic[Copy]):
+    def __init__(self, make: Callable[[], Copy], size_bytes: int) -> None:
+        self._make = make
+        self._count = min(MOST_KEPT, KEPT_BYTES // max(size_bytes, 1))
+        self._kept: list[Copy] = []
+        self._chance = random.Random()  # the global generator belongs to the env
+
+    def renew(self, use: Callable[[Copy], None]) -> None:
+        """Make a fresh copy, and give it to `use`."""
+        # All are made and used at the first call, so that the memory does not grow like a leak's.
+        while len(self._kept) < self._count:
+            self._kept.append(self._make())
+            use(self._kept[-1])
+        copy = self._make()
+        use(copy)
+        if self._kept:
+            self._kept[self._chance.randrange(self._count)] = copy
+
+
+class RenewableEngines(Generic[Copy]):
+    """The `Engines` of a backend that can move them all to a fresh copy of their network."""
+
+    def __init__(
+        self,
+        first: Copy,
+        copies: Copies[Copy],
+        make: Callable[[Copy, int], Engine],
+        move: Callable[[Any, Copy], None],
+    ) -> None:
+        """`make` gives an engine for a batch size. `move` must leave an engine's buffers alone."""
+        self._current = first
+        self._copies = copies
+        self._make = make
+        self._move = move
+        self._in_use: weakref.WeakSet[Engine] = weakref.WeakSet()
+
+    def __call__(self, size: int) -> Engine:
+        engine = self._make(self._current, size)
+        self._in_use.add(engine)
+        return engine
+
+    def renew(self) -> None:
+        if self._in_use:
+            self._copies.renew(self._use)
+
+    def _use(self, copy: Copy) -> None:
+        self._current = copy
+        for engine in self._in_use:
+            self._move(engine, copy)
+
+
+def redirect(call: partial[Any], to: partial[Any]) -> None:
+    """Make `call` do what `to` does, for all who hold it, and at no cost for each call."""
+    call.__setstate__((to.func, to.args, to.keywords, None))  # type: ignore[attr-defined]
+    for _ in range(FIRST_CALLS):
+        call()

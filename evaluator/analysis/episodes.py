@@ -7,7 +7,8 @@ import numpy as np
 
 from evaluator.analysis.stats import mean_interval, t95
 from evaluator.measure.samples import MAX_LISTED_EPISODES, RunLog, Samples
-from evaluator.result.model import Episode, MeanReturn, Run
+from evaluator.result.estimates import MeanReturn
+from evaluator.result.model import Episode, Run
 
 #: Where --steps cuts episodes off, a mean return needs this many, and this share of all steps.
 FEWEST_EPISODES, LEAST_SHARE = 10, 0.5

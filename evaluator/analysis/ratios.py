@@ -6,7 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from evaluator.analysis.stats import log_interval, t95, unpaired_ratio
-from evaluator.result.model import Interval, Run, Speedup
+from evaluator.result.estimates import Interval, Speedup
+from evaluator.result.model import Run
 
 
 def figures(run: Run, metric: str = "p50") -> list[float]:

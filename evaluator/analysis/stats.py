@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evaluator.result.model import Interval
+from evaluator.result.estimates import Interval
 
 #: An interval whose ends lie further apart than this says nothing, so it is left out.
 WIDEST_INTERVAL = 10

@@ -7,12 +7,12 @@ from typing import Any
 from evaluator.analysis.episodes import add_episodes
 from evaluator.analysis.stats import log_interval
 from evaluator.measure.samples import RunLog, Samples, Stretch, thinned
+from evaluator.result.estimates import Interval
 from evaluator.result.histogram import Histogram
 from evaluator.result.model import (
     ENOUGH,
     PHASES,
     Deadline,
-    Interval,
     Latency,
     Point,
     PolicyFigures,

@@ -8,7 +8,8 @@ from evaluator.analysis.findings.registry import COMPARE, MEASURING, Found, Seve
 from evaluator.analysis.gate import Gate
 from evaluator.analysis.ratios import figures
 from evaluator.options.declarations import DECLARATIONS, Options
-from evaluator.result.model import ENOUGH, Comparison, Interval, Result, Run
+from evaluator.result.estimates import Interval
+from evaluator.result.model import ENOUGH, Comparison, Result, Run
 
 #: A tail has grown if the interval of the p99 ratio lies beyond this.
 TAIL_FACTOR = 1.25

@@ -3,7 +3,8 @@
 import math
 
 from evaluator.analysis.stats import WIDEST_INTERVAL
-from evaluator.result.model import Comparison, Interval, MeanReturn, Speedup
+from evaluator.result.estimates import Interval, MeanReturn, Speedup
+from evaluator.result.model import Comparison
 
 MAX_DIGITS = 4
 PLAIN_DIGITS = 3

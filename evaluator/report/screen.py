@@ -28,7 +28,8 @@ def brief_blocks(result: Result) -> list[Block]:
     for findings, left_out in _shorter(result.findings):
         codes = ", ".join(f"[{finding.code}]" for finding in left_out)
         blocks = views.blocks(result.model_copy(update={"findings": findings}), details=False)
-        blocks.append(Paragraph(f"--details shows every table, and the findings {codes}."))
+        noun = "findings" if len(left_out) > 1 else "finding"
+        blocks.append(Paragraph(f"--details shows every table, and the {noun} {codes}."))
         if _fits(blocks):
             return blocks
     return whole

@@ -7,7 +7,8 @@ from evaluator.analysis.ratios import speedup
 from evaluator.messages.text import counted
 from evaluator.report import columns
 from evaluator.report.numbers import ends, times, with_interval
-from evaluator.result.model import Result, Run, Speedup
+from evaluator.result.estimates import Speedup
+from evaluator.result.model import Result, Run
 from evaluator.result.names import measured, name_among, policy_labels
 from evaluator.result.yardstick import Yardstick
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from evaluator.result.model import Interval, Latency, Result, Run
+from evaluator.result.estimates import Interval
+from evaluator.result.model import Latency, Result, Run
 
 
 class Estimate(NamedTuple):

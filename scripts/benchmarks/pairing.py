@@ -102,7 +102,7 @@ def _work_for(slowdown: float, three: list[Path]) -> int:
     """Two invocations find the amount of extra work. They are not counted."""
     work = 1000
     for _ in range(2):
-        ratio = _invoke(three[::2], work, backend="rllib", steps=1000).comparisons[0].ratio
+        ratio = _invoke(three[::2], work, backend="rllib", within=0.3).comparisons[0].ratio
         work = round(work * slowdown / (ratio - 1))
     return work
 

@@ -12,7 +12,8 @@ from evaluator.analysis.stats import log_interval, steady_rise, unpaired_ratio
 from evaluator.cli import main
 from evaluator.measure.samples import Work
 from evaluator.report.numbers import with_interval
-from evaluator.result.model import Interval, Repeat, Result, Run
+from evaluator.result.estimates import Interval
+from evaluator.result.model import Repeat, Result, Run
 
 
 def saved(times, reference=None, command="latency", **fields):

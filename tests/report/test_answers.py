@@ -21,7 +21,8 @@ from evaluator.report.formats import html as page
 from evaluator.report.formats.fitting import Room, fitted
 from evaluator.report.numbers import with_interval
 from evaluator.report.plots import figures as plots
-from evaluator.result.model import Agreement, Finding, Interval, MeanReturn, to_json
+from evaluator.result.estimates import Interval, MeanReturn
+from evaluator.result.model import Agreement, Finding, to_json
 
 SAVED = sorted((TESTS / "saved").glob("result-1-*.json"))
 

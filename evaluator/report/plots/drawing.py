@@ -10,7 +10,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from evaluator.backends import BACKENDS
 from evaluator.messages.text import printable
 from evaluator.report.numbers import ends
-from evaluator.result.model import Interval, Run
+from evaluator.result.estimates import Interval
+from evaluator.result.model import Run
 from evaluator.result.names import run_names
 
 __all__ = ["Figure"]

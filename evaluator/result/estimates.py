@@ -1,0 +1,41 @@
+"""The base of a result's records, and the figures that come with an interval."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from evaluator.result.fields import Amount, Count, Signed
+
+
+class Record(BaseModel):
+    # Unknown fields are kept, so that a result from a later release of this schema stays whole.
+    model_config = ConfigDict(
+        extra="allow",
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        defer_build=True,
+    )
+
+
+class Interval(Record):
+    """An estimate with its 95% interval, which a single repeat or episode cannot give."""
+
+    value: Signed
+    low: Signed | None = None
+    high: Signed | None = None
+    #: Whether the ends are left out because they lie too far apart.
+    too_wide: bool = Field(default=False, exclude_if=lambda value: not value)
+
+
+class MeanReturn(Interval):
+    #: How many episodes it is the mean of. Earlier releases did not save that.
+    n: Count | None = None
+    #: How many of those were cut by --max-episode-steps.
+    cut: Count | None = None
+
+
+class Speedup(Record):
+    ratio: Amount
+    low: Amount | None = None
+    high: Amount | None = None
+    #: Whether the ends are left out because they lie too far apart.
+    too_wide: bool = Field(default=False, exclude_if=lambda value: not value)

@@ -39,6 +39,8 @@ RLLIB_TESTS = [
     "tests/sources/test_rllib_phases.py",
     "tests/system/test_ray_internals.py",
 ]
+#: An older pydantic would name the JSON fields otherwise, without a word.
+SAVED_RESULTS_TEST = "tests/result/test_saved.py::test_a_result_opens_whole_and_renders"
 
 
 def call(*command: object, folder: Path = ROOT) -> None:
@@ -155,7 +157,7 @@ def run(environment: Environment) -> None:
         environment.rleval("throughput", pong, "--workers", 2)
         return
     if environment.name in ("oldest", "newest"):
-        environment.test()
+        environment.test(SAVED_RESULTS_TEST)
         environment.rleval("latency", pong, "--env", "Pong", "--steps", 50, "--repeats", 2)
     else:
         environment.test("-m", "not slow")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 from collections.abc import Iterable
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -36,4 +37,11 @@ def unpack(folder: Path, scratch: Path) -> None:
 
 
 def missing(modules: Iterable[str]) -> list[str]:
-    return [name for name in modules if not find_spec(name)]
+    return [name for name in modules if not find_spec(name) or _is_too_old(name)]
+
+
+def _is_too_old(module: str) -> bool:
+    """An older pydantic would name a result's JSON fields otherwise, without a word."""
+    if module != "pydantic":
+        return False
+    return tuple(map(int, metadata.version(module).split(".")[:2])) < (2, 12)

@@ -20,6 +20,7 @@ SECTIONS = {
     "policies": pairing.policies,
     "within": pairing.within,
     "workers": pairing.workers,
+    "processes": pairing.processes,
     "turns": pairing.turns,
     "speed": speed.figures,
     "planted": accuracy.planted_costs,

@@ -1,7 +1,7 @@
 """How precise a result's answer is, for --within."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evaluator.analysis.findings.registry import MEASURING, Found, Severity, rule
 from evaluator.messages.text import counted
@@ -20,12 +20,17 @@ def reach(result: Result) -> float:
     ratios = [(each.ratio, each.low, each.high) for each in speedups]
     ratios += [(each.ratio, each.low, each.high) for each in result.comparisons]
     headlines = [
-        (value, interval and interval.low, interval and interval.high)
+        (value, interval.low, interval.high) if interval else (value, None, None)
         for value, interval in map(yardstick_of(result).headline, runs)
     ]
+    return widest(ratios or headlines)
+
+
+def widest(estimates: Sequence[tuple[float, float | None, float | None]]) -> float:
+    """The same for any estimates, each with the two ends of its interval."""
     reaches = [
         max(high / value - 1, 1 - low / value) if low and high else math.inf
-        for value, low, high in ratios or headlines
+        for value, low, high in estimates
     ]
     return max(reaches, default=math.inf)
 

@@ -62,18 +62,21 @@ def measure(
 ) -> Result:
     """Raises RunFailed, with the result, if a run fails, or a gate or a budget does not hold."""
     policies = open_policies(paths, scenario.subject, options)
-    checkpoints = {each.part_of or each.label for each in policies}
-    if options.fail_if_slower is not None and len(checkpoints) < 2:
-        raise BadInput(
-            "--fail-if-slower sets later checkpoints against the first, and there is only one.",
-            "Name the baseline and then the new policy, or use `rleval compare` on saved results.",
-        )
+    require_baseline(options, len({each.part_of or each.label for each in policies}))
     if options.samples:
         check_output(Path(options.samples), "--samples", inputs_of(paths, options.typed))
     plan, skipped = planning.make_plan(scenario, policies, options)
     result = new_result(scenario.name, policies, options)
     failure = carry_out(plan, result, skipped, progress) or judge_runs(result, options)
     return finished(result, failure)
+
+
+def require_baseline(options: Options, checkpoints: int) -> None:
+    if options.fail_if_slower is not None and checkpoints < 2:
+        raise BadInput(
+            "--fail-if-slower compares later checkpoints with the first, and there is only one.",
+            "Name the baseline and then the new policy, or use `rleval compare` on saved results.",
+        )
 
 
 def finished(result: Result, failure: Failure | None) -> Result:
@@ -132,6 +135,7 @@ def carry_out(
             lambda: result.model_copy(update={"runs": _runs_of(session), "comparisons": []}),
             plan.options,
             shown.is_drawn,
+            compares_on_workers=len(plan.jobs) > 1 and any(run.workers for run in plan.runs),
         )
         try:
             with session:

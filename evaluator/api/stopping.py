@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from evaluator.analysis.gate import Gate
 from evaluator.analysis.policies import compare_policies
-from evaluator.analysis.precision import reach
+from evaluator.analysis.precision import reach, widest
 from evaluator.options.declarations import USUAL_MAX_SECONDS, Options
 from evaluator.result.model import Result
 
@@ -13,6 +13,11 @@ from evaluator.result.model import Result
 NARROWER = 1.5
 #: The figures are worked out again once the repeats have grown by this factor.
 LOOK_AGAIN = 1.1
+#: On workers, the default work can leave a fast run too little time. So policies that are compared
+#: there add repeats until their ratios are this close, while the timing has lasted under this long.
+ON_WORKERS_WITHIN, ON_WORKERS_SECONDS = 0.05, 75
+#: With any of these flags, the user has said how much to measure.
+AMOUNTS = {"steps", "episodes", "repeats", "within"}
 
 
 class StoppingRule:
@@ -22,14 +27,24 @@ class StoppingRule:
     verdict only at widths that were set beforehand.
     """
 
-    def __init__(self, so_far: Callable[[], Result], options: Options, is_shown: bool) -> None:
+    def __init__(
+        self,
+        so_far: Callable[[], Result],
+        options: Options,
+        is_shown: bool,
+        compares_on_workers: bool = False,
+    ) -> None:
         """`so_far` gives the runs until now. `is_shown` is whether there is a progress bar."""
         self._so_far = so_far
         self._options = options
         self._wanted = options.within / 100 if options.within else math.inf
         # With --repeats, the user has said how long a gate may measure.
         self._gate_goes_on = options.fail_if_slower is not None and "repeats" not in options.given
-        self._may_add = bool(options.within) or self._gate_goes_on
+        self._goes_on_unasked = compares_on_workers and not (
+            self._gate_goes_on or AMOUNTS & options.given.keys()
+        )
+        self._may_add = bool(options.within) or self._gate_goes_on or self._goes_on_unasked
+        self._usual_seconds = ON_WORKERS_SECONDS if self._goes_on_unasked else USUAL_MAX_SECONDS
         self._is_shown = is_shown
         self._reached = math.inf
         self._next_look = options.repeats
@@ -38,7 +53,7 @@ class StoppingRule:
         """See `runner.turns.NextRepeat`."""
         options = self._options
         is_added = played >= options.repeats
-        limit = options.max_seconds or (USUAL_MAX_SECONDS if is_added else math.inf)
+        limit = options.max_seconds or (self._usual_seconds if is_added else math.inf)
         if played and seconds + last_seconds > limit:
             return None
         if is_added and not self._may_add:
@@ -62,6 +77,9 @@ class StoppingRule:
         return result
 
     def _is_enough(self, result: Result) -> bool:
+        if self._goes_on_unasked:
+            ratios = [(each.ratio, each.low, each.high) for each in result.comparisons]
+            return not ratios or widest(ratios) <= ON_WORKERS_WITHIN
         if math.isinf(self._reached) or self._reached > self._wanted:
             return False
         if not self._gate_goes_on:

@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,7 @@ class TimedEnv:
         self._step = env.step
         self._clock = ledger.clock
         self._cells = ledger.cells
-        self._book: Callable[[int], None] = ledger.env_ns.append
+        self._times = ledger.env_ns
         self._phase = phase_byte(ledger.cells)
         self._shares_cells = work.envs > 1
         self._stride = work.workers * work.envs
@@ -92,15 +91,16 @@ class TimedEnv:
     def step(self, action: Any) -> Any:
         cells = self._cells
         clock = self._clock
+        step = self._step  # Python is slow to call a function that it finds on an instance
         self._phase[0] = ENV
         if self._shares_cells:
             cells[EPISODE] = self.index
         cells[STEP] = steps = self.steps + 1
         start = clock()
-        result = self._step(action)
+        result = step(action)
         spent = clock() - start
         observation, reward, terminated, truncated, _ = result
-        self._book(spent)
+        self._times.append(spent)
         self._env_ns += spent
         self.steps = steps
         self._reward += float(reward)
@@ -125,8 +125,6 @@ class TimedEnv:
 
     def kept_actions(self) -> dict[int, np.ndarray]:
         """Call once the clock has stopped. Rows that agents' absence shortens end in zeros."""
-        if not self.work.keep_actions:
-            return {}
         kept = {}
         for index, actions in self._taken.items():
             if rows := list(map(_numbers, actions)):
@@ -161,7 +159,7 @@ class TimedEnv:
         self._actions: list[Any] | None = [] if self.work.record_actions else None
         self._look_at = self._next_milestone()
         self._keep_until = KEPT_ACTIONS // self.work.envs - self._earlier_steps
-        if self._counting and self._keep_until > 0:
+        if self.work.keep_actions and self._counting and self._keep_until > 0:
             self._keep = self._taken.setdefault(self.index, []).append
         else:
             self._keep_until = 0
@@ -224,7 +222,7 @@ class TimedMultiAgentEnv(TimedEnv):
         start = self._clock()
         observations, rewards, terminated, truncated, infos = self._step(action)
         spent = self._clock() - start
-        self._book(spent)
+        self._times.append(spent)
         self._env_ns += spent
         self.steps += 1
         self._reward += float(sum(rewards.values()))

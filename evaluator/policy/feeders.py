@@ -30,13 +30,14 @@ def in_turn(steps: Sequence[Feed]) -> Feed:
 
 def copying(buffers: Sequence[np.ndarray], paths: Sequence[tuple[Any, ...]]) -> Feed:
     buffer = buffers[0]
+    rows = [buffer[row, ...] for row in range(len(buffer))]  # quicker than indexing at each step
 
     def one_env(latest: Sequence[Step]) -> None:
         buffer[0] = latest[0][0]
 
     def many_envs(latest: Sequence[Step]) -> None:
-        for row, step in enumerate(latest):
-            buffer[row] = step[0]
+        for row, step in zip(rows, latest):  # noqa: B905  (the keyword costs time)
+            row[...] = step[0]
 
     def nested(latest: Sequence[Step]) -> None:
         for row, step in enumerate(latest):

@@ -168,6 +168,20 @@ class Schedule:
         return turn._replace(until=turn.until * EPISODE_TURN_FACTOR, alone=0)
 
 
+def round_order(runs: Sequence[RunSpec], number: int) -> list[RunSpec]:
+    """On workers, a sampler's turn can last half a second, in which the machine changes speed.
+
+    So there, runs that differ only in their policy stay neighbours.
+    """
+    if not any(run.workers for run in runs):
+        return balanced(runs, number)
+    alike: dict[RunSpec, list[RunSpec]] = {}
+    for run in runs:
+        alike.setdefault(dataclasses.replace(run, policy=0), []).append(run)
+    groups = balanced(list(alike.values()), number)
+    return [run for group in groups for run in balanced(group, number)]
+
+
 def balanced(items: Sequence[Item], number: int) -> list[Item]:
     """The order for a round: each item is early as often as late, and after different others."""
     first = number // 2 % len(items)

@@ -13,7 +13,7 @@ from evaluator.measure.samples import Samples, Work
 from evaluator.messages.errors import RlevalError
 from evaluator.runner.requests import request
 from evaluator.runner.sample_file import SampleFile
-from evaluator.runner.schedule import TURNS_PER_BLOCK, Pace, Schedule, balanced
+from evaluator.runner.schedule import TURNS_PER_BLOCK, Pace, Schedule, round_order
 from evaluator.runner.session import Session
 from evaluator.runner.spec import RunSpec
 from evaluator.runner.worker import Worker
@@ -126,7 +126,7 @@ class Measurement:
             for number in count():
                 if not playing:
                     return
-                for run in balanced(playing, (repeat or 0) + number):
+                for run in round_order(playing, (repeat or 0) + number):
                     if run not in armed:
                         arm(run)
                     turn = make_turn(run, number, core)

@@ -36,7 +36,7 @@ def _c_latency() -> Iterator[Figure]:
 
 
 def _c_throughput() -> Figure:
-    layout = {"workers": 2, "envs_per_worker": 16, "steps": 16_000, "repeats": 5}
+    layout = {"workers": 2, "envs_per_worker": 16, "steps": 16_000, "repeats": 15}
     rllib, c = evaluator.throughput(CARTPOLE, backend="rllib,c", **layout).runs
     detail = f"{c.steps_per_s:,.0f} and {rllib.steps_per_s:,.0f} steps/s"
     label = "steps/s at 2 workers x 16 envs, c over rllib: cartpole"

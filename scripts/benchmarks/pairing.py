@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 from unittest import mock
 
@@ -17,11 +17,13 @@ import pandas
 import evaluator
 from benchmarks import slowed
 from benchmarks.common import EXAMPLES, Figure, at_most, paired
+from evaluator.backends import BACKENDS as EVERY_BACKEND
 from evaluator.result.model import Comparison
 from evaluator.runner.turns import Measurement
 
 CARTPOLE = EXAMPLES / "cartpole"
 INVOCATIONS = 20
+PROCESS_PAIRS = 10
 BACKENDS = ("rllib", "onnx", "c")
 
 
@@ -69,12 +71,34 @@ def workers() -> Iterator[Figure]:
         width = median(c.high / c.ratio - 1 if c.high else math.inf for c in same)
         yield Figure(f"{name}: median half-width", f"{width:.1%}", "within 5%", width <= 0.05)
         yield _holding_one(name, same)
+    repeats = median(len(each.runs[0].repeats) for each in invocations)
+    yield Figure("the median number of repeats", f"{repeats:g}")
     with _every_other_repeat_without_a_pause():
         runs = evaluator.throughput(CARTPOLE, workers=2, steps=16_000, repeats=40).runs
     for run in runs:
         ratio = paired(run.figures()[::2], run.figures()[1::2])
         label = f"steps/s in turns over uninterrupted: {run.backend}"
         yield Figure(label, f"{ratio:.2f}x", "within 5%", abs(ratio - 1) <= 0.05)
+
+
+def processes() -> Iterator[Figure]:
+    """One policy on one backend, in two processes that take turns as two backends do."""
+    again = {f"{name}-again": EVERY_BACKEND[name] for name in BACKENDS}
+    with tempfile.TemporaryDirectory() as bundle, mock.patch.dict(EVERY_BACKEND, again):
+        evaluator.export(CARTPOLE, bundle)
+        for name in BACKENDS:
+            # A bundle starts sooner. Its backends are quicker too, so they get more steps.
+            policy, steps = (CARTPOLE, 400) if name == "rllib" else (bundle, 6000)
+            both = [name, f"{name}-again"]
+            speedups = [
+                evaluator.latency(policy, backend=both, steps=steps).runs[1].speedup
+                for _ in range(PROCESS_PAIRS)
+            ]
+            error = math.sqrt(mean((each.ratio - 1) ** 2 for each in speedups))
+            width = median(each.high / each.ratio - 1 for each in speedups)
+            held = sum(each.low <= 1 <= each.high for each in speedups)
+            measured = f"{error:.1%} rms; half-width {width:.1%}, holds 1 in {held} of 10"
+            yield Figure(f"the ratio of two processes: {name}", measured)
 
 
 def _verdicts(name: str, same: Sequence[Comparison]) -> Figure:

@@ -104,8 +104,9 @@ def lacking() -> str | None:
         return f"This Python has no {', '.join(large)}.\nInstall them, or set PYTHON to another."
     if small := wheels.missing(wheels.SMALL):
         return (
-            f"This Python has no {', '.join(small)}.\nRun `scripts/gpu-check --fetch` where there "
-            f"is a network, and bring the folder {FOLDER.name} along."
+            f"This Python has no {', '.join(small)}, or too old a version.\n"
+            "Run `scripts/gpu-check --fetch` where there is a network, and bring the folder "
+            f"{FOLDER.name} along."
         )
     return None
 

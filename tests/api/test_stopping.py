@@ -16,7 +16,7 @@ TWO = fakes.result(fakes.log(label="old"), fakes.log(label="new"))
 TWO.checkpoints = [{"label": "old"}, {"label": "new"}]
 
 
-def measure(ratio, noise, seed=0, **given):
+def measure(ratio, noise, seed=0, on_workers=False, **given):
     """Each repeat takes a second. Gives the last look at the result, and the statuses shown."""
     rng, result, looks, shown = np.random.default_rng(seed), TWO.model_copy(deep=True), [], []
     for run in result.runs:
@@ -26,7 +26,7 @@ def measure(ratio, noise, seed=0, **given):
         looks.append(result.model_copy(update={"comparisons": []}))
         return looks[-1]
 
-    rule = StoppingRule(so_far, read_options("latency", given), is_shown=True)
+    rule = StoppingRule(so_far, read_options("latency", given), True, on_workers)
     while status := rule.next_repeat(len(shown), len(shown), 1):
         shown.append(status)
         for run, us in zip(result.runs, (1, ratio * rng.lognormal(0, noise)), strict=True):
@@ -36,6 +36,15 @@ def measure(ratio, noise, seed=0, **given):
 
 def test_by_default_the_repeats_are_fixed():
     assert len(measure(1, 0.2)[1]) == 5 and len(measure(1, 0.2, repeats=300)[1]) == 300
+
+
+def test_policies_on_workers_add_repeats_unless_the_work_is_given():
+    last_look, shown = measure(1, 0.1, on_workers=True)
+    assert len(shown) > 5 and 0.04 < reach(last_look) <= 0.05
+    assert len(measure(1, 0.01, on_workers=True)[1]) == 5
+    assert len(measure(1, 0.9, on_workers=True)[1]) == 75
+    for given in ({"repeats": 5}, {"steps": 100}, {"episodes": 2}):
+        assert len(measure(1, 0.1, on_workers=True, **given)[1]) == 5
 
 
 def test_within_stops_by_the_width_whatever_the_verdict():

@@ -15,7 +15,8 @@ from evaluator.measure.replay import ReplayEnv, TapingEnv
 from evaluator.measure.samples import Work
 from evaluator.result.model import Repeat as SavedRepeat
 from evaluator.runner.repeat import RepeatInPlay, Replay, Turn
-from evaluator.runner.schedule import balanced
+from evaluator.runner.schedule import balanced, round_order
+from evaluator.runner.spec import RunSpec
 from evaluator.system import cores
 
 
@@ -99,6 +100,13 @@ def test_a_replay_gives_what_was_taped_whatever_the_env_does_to_its_arrays():
 def test_every_run_is_early_as_often_as_late(count):
     rounds = [balanced(range(count), number) for number in range(2 * count)]
     assert len({sum(order.index(run) for order in rounds) for run in range(count)}) == 1
+
+
+def test_on_workers_the_policies_of_one_setup_play_back_to_back():
+    runs = [RunSpec(setup, workers=2, policy=policy) for policy in (0, 1) for setup in "abc"]
+    rounds = [round_order(runs, number) for number in range(12)]
+    assert all(order[i].setup == order[i + 1].setup for order in rounds for i in (0, 2, 4))
+    assert len({sum(order.index(run) for order in rounds) for run in runs}) == 1
 
 
 def test_paired_turns_see_through_a_machine_that_changes_speed():

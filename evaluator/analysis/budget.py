@@ -75,7 +75,7 @@ def apply_budget(result: Result, limits: Sequence[Limit], gated: bool = False) -
         over = [label for label in candidates_over_budget(result) if label != baseline]
         if gated and over:
             return RunFailed(
-                f"No run of {', '.join(over)} is shown to meet {budget}.", f"{_fix(result)}"
+                f"No run of {', '.join(over)} is shown to meet {budget}.", _fix(result)
             )
         return None
     if within:
@@ -85,9 +85,9 @@ def apply_budget(result: Result, limits: Sequence[Limit], gated: bool = False) -
         )
     if any(run.budget and run.budget.met for run in result.runs):
         return RunFailed(
-            f"No checkpoint is shown to meet {budget} with all of its policies.", f"{_fix(result)}"
+            f"No checkpoint is shown to meet {budget} with all of its policies.", _fix(result)
         )
-    return RunFailed(f"No run is shown to meet {budget}.", f"{_fix(result)}")
+    return RunFailed(f"No run is shown to meet {budget}.", _fix(result))
 
 
 def _fix(result: Result) -> str:
@@ -178,7 +178,10 @@ def budget_unknown(result: Result) -> Iterator[Found]:
                 needed = NEEDED_CALLS[budget.statistic]
                 calls = run.latency_us["action"].n
                 limit = "--episodes" if "episodes" in result.flags else "--steps"
-                why = f"takes {needed} actions, and there were {calls}. Leave out or raise {limit}"
+                why = (
+                    f"needs {needed} timed actions, and there were only {calls}. "
+                    f"Leave out or raise {limit}"
+                )
             else:
                 why = f"may be up to {budget.upper_us:,.0f} us. More --repeats may tell"
             yield Found(f"The {budget.statistic} of {name} {why}.")

@@ -85,7 +85,8 @@ class Gate:
             return None
         return RunFailed(
             f"--fail-if-slower cannot judge: {'; '.join(self._why_not_judged())}.",
-            "Measure again on a quiet machine with more --repeats, and give every run a partner.",
+            "Measure both policies with the same flags, on a quiet machine and with more "
+            "--repeats.",
         )
 
     def _why_not_judged(self) -> list[str]:

@@ -67,7 +67,7 @@ def _verdict(
 def no_figure(name: str, metric: str) -> str:
     needed = ENOUGH.get(metric)
     if needed:
-        return f"{name} has no {metric}, which takes {needed} actions in a repeat (--steps)"
+        return f"{name} has no {metric}, which needs {needed} actions in each repeat (--steps)"
     return f"{name} has no finished repeat"
 
 

@@ -7,6 +7,7 @@ through where they lie in memory. More calls do not average that away, but more 
 import random
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -21,55 +22,72 @@ KEPT_BYTES = 16 * 2**20
 FIRST_CALLS = 3
 
 
+@dataclass(frozen=True)
+class RenewableEngines:
+    """The `Engines` of a backend that can move them all to a fresh copy of their network."""
+
+    make: Callable[[int], Engine]
+    renew: Callable[[], None]
+
+    def __call__(self, size: int) -> Engine:
+        return self.make(size)
+
+
 class Copies(Generic[Copy]):
-    def __init__(self, make: Callable[[], Copy], size_bytes: int) -> None:
+    """Makes copies with `make`, and gives each to `use`."""
+
+    def __init__(
+        self, make: Callable[[], Copy], use: Callable[[Copy], None], size_bytes: int
+    ) -> None:
         self._make = make
+        self._use = use
         self._count = min(MOST_KEPT, KEPT_BYTES // max(size_bytes, 1))
         self._kept: list[Copy] = []
         self._chance = random.Random()  # the global generator belongs to the env
 
-    def renew(self, use: Callable[[Copy], None]) -> None:
-        """Make a fresh copy, and give it to `use`."""
+    def renew(self) -> None:
         # All are made and used at the first call, so that the memory does not grow like a leak's.
         while len(self._kept) < self._count:
             self._kept.append(self._make())
-            use(self._kept[-1])
+            self._use(self._kept[-1])
         copy = self._make()
-        use(copy)
+        self._use(copy)
         if self._kept:
             self._kept[self._chance.randrange(self._count)] = copy
 
 
-class RenewableEngines(Generic[Copy]):
-    """The `Engines` of a backend that can move them all to a fresh copy of their network."""
+def renewable(
+    first: Copy,
+    fresh: Callable[[], Copy],
+    size_bytes: int,
+    make: Callable[[Copy, int], Engine],
+    move: Callable[[Any, Copy], None],
+) -> RenewableEngines:
+    """For engines that each hold the copy that they run.
 
-    def __init__(
-        self,
-        first: Copy,
-        copies: Copies[Copy],
-        make: Callable[[Copy, int], Engine],
-        move: Callable[[Any, Copy], None],
-    ) -> None:
-        """`make` gives an engine for a batch size. `move` must leave an engine's buffers alone."""
-        self._current = first
-        self._copies = copies
-        self._make = make
-        self._move = move
-        self._in_use: weakref.WeakSet[Engine] = weakref.WeakSet()
+    `make` gives an engine for a batch size. `move` must leave an engine's buffers alone.
+    """
+    current = first
+    in_use: weakref.WeakSet[Engine] = weakref.WeakSet()
 
-    def __call__(self, size: int) -> Engine:
-        engine = self._make(self._current, size)
-        self._in_use.add(engine)
+    def make_engine(size: int) -> Engine:
+        engine = make(current, size)
+        in_use.add(engine)
         return engine
 
-    def renew(self) -> None:
-        if self._in_use:
-            self._copies.renew(self._use)
+    def use(copy: Copy) -> None:
+        nonlocal current
+        current = copy
+        for engine in in_use:
+            move(engine, copy)
 
-    def _use(self, copy: Copy) -> None:
-        self._current = copy
-        for engine in self._in_use:
-            self._move(engine, copy)
+    copies = Copies(fresh, use, size_bytes)
+
+    def renew() -> None:
+        if in_use:
+            copies.renew()
+
+    return RenewableEngines(make_engine, renew)
 
 
 def redirect(call: partial[Any], to: partial[Any]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from evaluator.checkpoint.limits import budget
+from evaluator.checkpoint.limits import allowance
 from evaluator.checkpoint.stubs import short_name
 
 #: Longer than any header that numpy writes or reads.
@@ -48,13 +48,13 @@ def as_dtype(value: Any) -> np.dtype[Any]:
 
 
 def _copy(view: np.ndarray) -> np.ndarray:
-    budget().spend_bytes(view.nbytes)
+    allowance().spend_bytes(view.nbytes)
     return view.copy()
 
 
 def as_type(array: np.ndarray, dtype: Any) -> np.ndarray:
     if array.dtype != dtype:
-        budget().spend_bytes(array.size * np.dtype(dtype).itemsize)
+        allowance().spend_bytes(array.size * np.dtype(dtype).itemsize)
     with np.errstate(all="ignore"):  # gym let an infinite bound overflow an integer type
         return array.astype(dtype, copy=False)
 
@@ -73,7 +73,7 @@ def scalar(dtype: DType, buffer: Any = None) -> Any:
     numeric = dtype.numeric()
     if numeric is None or not numeric.itemsize:
         return None
-    budget().spend_bytes(numeric.itemsize)
+    allowance().spend_bytes(numeric.itemsize)
     return np.frombuffer(buffer, numeric)[0].item()
 
 
@@ -88,7 +88,7 @@ def fill_array(array: np.ndarray, state: Any) -> None:
         data = data.encode("latin1")
     if not isinstance(data, bytes) or len(data) != math.prod(shape) * numeric.itemsize:
         raise ValueError("an array's size does not match its shape")
-    budget().spend_bytes(len(data))
+    allowance().spend_bytes(len(data))
     array.__setstate__((1, shape, numeric, bool(fortran), data))  # type: ignore[arg-type]
 
 
@@ -104,7 +104,7 @@ def tensor(storage: Any, offset: int, shape: Any, strides: Any, *_: Any) -> Any:
 
 
 def storage(kind: Any, data: bytes) -> np.ndarray | None:
-    budget().spend_bytes(len(data))
+    allowance().spend_bytes(len(data))
     if short_name(kind) == "BFloat16Storage":  # the upper half of a float32
         return (as_type(np.frombuffer(data, "u2"), "u4") << 16).view("f4")
     code = STORAGE_TYPES.get(short_name(kind))
@@ -122,7 +122,7 @@ def decode(value: Any) -> np.ndarray:
     if min(shape, default=0) < 0:
         raise ValueError("an array has an impossible shape")
     size = math.prod(shape) * dtype.itemsize
-    budget().spend_bytes(len(value) + size)
+    allowance().spend_bytes(len(value) + size)
     data = bytearray(zlib.decompressobj().decompress(packed, header.tell() + size))
     flat = np.frombuffer(data, dtype, offset=header.tell())
     return flat.reshape(shape, order="F" if fortran else "C")
@@ -133,7 +133,7 @@ def counted(value: Any) -> np.ndarray:
     if isinstance(value, list | tuple):
         return np.asarray([counted(item) for item in value])
     array = np.asarray(value)
-    budget().spend_bytes(array.nbytes)
+    allowance().spend_bytes(array.nbytes)
     return array
 
 

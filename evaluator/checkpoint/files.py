@@ -52,7 +52,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def _from_msgpack(data: bytes) -> Any:
-    left = limits.budget()
+    left = limits.allowance()
 
     def counted(container: Any) -> Any:
         left.spend_values(1 + len(container))
@@ -72,14 +72,14 @@ def _from_msgpack(data: bytes) -> Any:
 
 def _from_json(data: bytes) -> Any:
     # Every value but the first follows one of these marks.
-    limits.budget().spend_values(sum(map(data.count, (b",", b":", b"["))))
+    limits.allowance().spend_values(sum(map(data.count, (b",", b":", b"["))))
     value = json.loads(data)
     unpickle.check_nesting(value)
     return value
 
 
 def _parse_file(path: Path, data: bytes) -> Any:
-    limits.budget().allow_for_file(len(data))
+    limits.allowance().allow_for_file(len(data))
     if path.suffix == ".json":
         return parse(path, _from_json, data)
     return parse(path, _from_msgpack if path.suffix.startswith(".msgp") else unpickle.loads, data)

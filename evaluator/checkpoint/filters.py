@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from evaluator.checkpoint.arrays import as_type, decode
-from evaluator.checkpoint.limits import budget
+from evaluator.checkpoint.limits import allowance
 from evaluator.checkpoint.spec import FilterSpec, Moments
 from evaluator.checkpoint.stubs import Call, fields_of
 
@@ -36,7 +36,7 @@ def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
 def _moments(saved: Any) -> list[Moments]:
     if isinstance(saved, list | tuple):
         return [moments for item in saved for moments in _moments(item)]
-    budget().spend_space()  # there is one for each part of the observation space
+    allowance().spend_space()  # there is one for each part of the observation space
     fields = fields_of(saved)
     if not isinstance(saved, Call) and not fields.keys() & {"mean_array", "_M"}:
         return _moments([saved[key] for key in sorted(saved)])

@@ -8,7 +8,7 @@ import numpy as np
 
 from evaluator.checkpoint import layers
 from evaluator.checkpoint.layers import SavedLayer
-from evaluator.checkpoint.limits import budget
+from evaluator.checkpoint.limits import allowance
 from evaluator.checkpoint.spaces import BYTES_PER_FLAT_VALUE, Space, box
 from evaluator.checkpoint.spec import PolicySpec
 from evaluator.checkpoint.stubs import label
@@ -171,7 +171,7 @@ def _observations(policy: PolicySpec, found: list[SavedLayer]) -> Space:
     if not found[0].is_conv:
         return box(-np.inf, np.inf, (inputs,))
     height, width = _image_size(policy, found)
-    budget().spend_bytes(height * width * inputs * BYTES_PER_FLAT_VALUE)
+    allowance().spend_bytes(height * width * inputs * BYTES_PER_FLAT_VALUE)
     if height == width == policy.model_config.get("dim", 84):  # as RLlib's Atari wrappers give
         return box(0, 255, (height, width, inputs), "uint8")
     return box(0, 1, (height, width, inputs))

@@ -1,7 +1,7 @@
 """How much a checkpoint may make rleval hold. Each cost is counted before it is spent.
 
 A few bytes of pickle or zlib can ask for gigabytes, and many small requests add up, so all the
-files of a checkpoint share one budget.
+files of a checkpoint share one allowance.
 """
 
 from collections.abc import Iterator
@@ -56,18 +56,18 @@ class Allowance:
             raise LimitExceeded(f"it holds more than the limit of {MAX_SPACES:,} spaces")
 
 
-_shared: ContextVar[Allowance | None] = ContextVar("budget", default=None)
+_shared: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
 
 
-def budget() -> Allowance:
-    """The budget of the checkpoint being read. Outside `one_budget`, a new one."""
+def allowance() -> Allowance:
+    """The allowance of the checkpoint being read. Outside `one_allowance`, a new one."""
     return _shared.get() or Allowance()
 
 
 @contextmanager
-def one_budget() -> Iterator[Allowance]:
-    """Everything inside shares a budget, which is the enclosing one if there is one."""
-    shared = budget()
+def one_allowance() -> Iterator[Allowance]:
+    """Everything inside shares an allowance, which is the enclosing one if there is one."""
+    shared = allowance()
     token = _shared.set(shared)
     try:
         yield shared

@@ -39,7 +39,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     location = locate(path)
     files = Files()
     try:
-        with limits.one_budget():
+        with limits.one_allowance():
             checkpoint = READERS[location.saved_as](location.path, files)
             checkpoint.ray_version = checkpoint.ray_version or _ray_version(location.path)
             apply_evaluation_config(checkpoint)

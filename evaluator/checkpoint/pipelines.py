@@ -7,7 +7,7 @@ from typing import Any
 from evaluator.checkpoint import bytecode
 from evaluator.checkpoint.files import Files, find_state, subfolders
 from evaluator.checkpoint.filters import read_filter
-from evaluator.checkpoint.limits import budget
+from evaluator.checkpoint.limits import allowance
 from evaluator.checkpoint.locate import CONSTRUCTOR
 from evaluator.checkpoint.spaces import BYTES_PER_FLAT_VALUE, Space, UnsupportedSpace, read_space
 from evaluator.checkpoint.spec import Checkpoint, ConnectorSpec
@@ -58,7 +58,7 @@ def _pipeline(
             if not is_listed:
                 _work_out_arguments(checkpoint, connector, space)
             steps = sum(int(connector.kwargs.get(key) or 0) for key in HISTORY_LENGTHS)
-            budget().spend_bytes(steps * space.flat_size * BYTES_PER_FLAT_VALUE)
+            allowance().spend_bytes(steps * space.flat_size * BYTES_PER_FLAT_VALUE)
     return connectors, space
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evaluator.checkpoint.arrays import as_dtype, as_type, decode
-from evaluator.checkpoint.limits import budget
+from evaluator.checkpoint.limits import allowance
 from evaluator.checkpoint.stubs import Call, fields_of, short_name
 from evaluator.messages.errors import BadInput
 
@@ -106,7 +106,7 @@ def is_space(saved: Any) -> bool:
 
 
 def _read(saved: Any) -> Space:
-    budget().spend_space()
+    allowance().spend_space()
     fields = fields_of(saved)
     if isinstance(saved, Call):
         space = _from_fields(_kind_by_fields(fields) or short_name(saved), fields)
@@ -175,5 +175,5 @@ def _box(fields: dict[str, Any]) -> Space:
 
 def _paid_for(space: Space) -> Space:
     """These spaces are a few numbers in the file, and arrays of that size once they are used."""
-    budget().spend_bytes(space.flat_size * BYTES_PER_FLAT_VALUE)
+    allowance().spend_bytes(space.flat_size * BYTES_PER_FLAT_VALUE)
     return space

@@ -17,7 +17,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from evaluator.checkpoint import arrays
-from evaluator.checkpoint.limits import MAX_VALUES, budget, check_tree, one_budget, too_many_values
+from evaluator.checkpoint.limits import (
+    MAX_VALUES,
+    allowance,
+    check_tree,
+    one_allowance,
+    too_many_values,
+)
 from evaluator.checkpoint.stubs import Call, Ref, parts_of
 
 FINISHERS = ("_function_setstate", "_class_setstate")
@@ -37,7 +43,7 @@ def _sized(kind: Callable[..., Any]) -> Callable[..., Any]:
     def build(items: Any = ()) -> Any:
         if not isinstance(items, list | tuple | dict | set | frozenset):
             raise ValueError("a container has no contents")
-        budget().spend_values(len(items))
+        allowance().spend_values(len(items))
         return kind(items)
 
     return build
@@ -47,7 +53,7 @@ def _bytes(content: Any = b"", *_: Any) -> bytes:
     """Protocol 2 has no bytes, and stores them as Latin-1 text."""
     if isinstance(content, bytes):
         return content
-    budget().spend_bytes(len(content))
+    allowance().spend_bytes(len(content))
     return str.encode(content, "latin1")
 
 
@@ -82,7 +88,7 @@ class _Reader(pickle._Unpickler):
 
     def __init__(self, stream: io.BytesIO, storages: Callable[[Any], Any] | None = None) -> None:
         super().__init__(stream, encoding="latin1")
-        self.budget = budget()
+        self.allowance = allowance()
         self.storages = storages
         #: The tuples that hold tuples, by id, with their depth and size.
         self.tuples: dict[int, tuple[Any, int, int]] = {}
@@ -126,7 +132,7 @@ class _Reader(pickle._Unpickler):
         self._new(self.stack.pop())
 
     def _instantiate(self, target: Any, args: Any) -> None:
-        self.budget.spend_values(LARGE_VALUES)
+        self.allowance.spend_values(LARGE_VALUES)
         self.stack.append(Call(target, tuple(args)))
 
     def _build(self) -> None:
@@ -152,7 +158,7 @@ class _Reader(pickle._Unpickler):
             if type(item) is tuple:
                 _, inner_depth, inner_size = self.tuples.get(id(item)) or (item, 1, len(item))
                 depth = max(depth, inner_depth + 1)
-                size = size + inner_size
+                size += inner_size
         if depth > 1:
             check_tree(depth, size)
             self.tuples[id(made)] = made, depth, size
@@ -168,7 +174,7 @@ def _then_weigh(load: Callable[[Any], None]) -> Callable[[_Reader], None]:
 
 def _counted(load: Callable[[Any], None], values: int) -> Callable[[_Reader], None]:
     def count_and_load(reader: _Reader) -> None:
-        left = reader.budget  # `spend_values`, inlined: this runs for every instruction
+        left = reader.allowance  # `spend_values`, inlined: this runs for every instruction
         left.values -= values
         if left.values < 0:
             raise too_many_values()
@@ -218,7 +224,7 @@ def check_nesting(root: Any) -> None:
 
 def loads(data: bytes) -> Any:
     """Read a pickle, or a zip from torch.save. Anything but plain data becomes a stub."""
-    with one_budget():
+    with one_allowance():
         value = _load_zip(data) if data[:2] == b"PK" else _Reader(io.BytesIO(data)).load()
     check_nesting(value)
     return value

@@ -134,7 +134,6 @@ def _say(text: str) -> None:
 
 
 def _explain(error: BaseException, verbose: bool) -> int:
-
     if verbose:
         details = getattr(error, "details", "") or "".join(traceback.format_exception(error))
         _say(details)

@@ -13,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from evaluator.envs.gray_screen import GrayScreen
+from evaluator.envs.wrappers import layers_of
 from evaluator.system import ray_internals
 from evaluator.system.private_names import ALE
 
@@ -45,11 +46,11 @@ def speed_up(env: Any) -> Any:
 
 
 def can_speed_up(env: Any) -> bool:
-    return any(_is_replaceable(layer) for layer in _layers(env))
+    return any(_is_replaceable(layer) for layer in layers_of(env))
 
 
 def is_sped_up(env: Any) -> bool:
-    return any(isinstance(layer, MaxAndSkipEnv) for layer in _layers(env))
+    return any(isinstance(layer, MaxAndSkipEnv) for layer in layers_of(env))
 
 
 class MaxAndSkipEnv(gym.Wrapper[Any, Any, Any, Any]):
@@ -68,7 +69,7 @@ class MaxAndSkipEnv(gym.Wrapper[Any, Any, Any, Any]):
         # An episode that ends in mid-step shows older frames, which at first are the stock zeros.
         blank = NORMALIZED_ZERO if self._normalize else 0
         self._kept = [np.full(stock.observation_space.shape, blank, np.uint8)] * 2
-        for layer in _layers(self._unconverted):
+        for layer in layers_of(self._unconverted):
             if _class_path(layer) == CHECKER:
                 layer.checked_step = True  # it would complain of the RAM that `step` asks for
 
@@ -105,9 +106,10 @@ def _frame_reader(ale: Any, resize: Any) -> Callable[[], np.ndarray]:
 def _is_replaceable(layer: Any) -> bool:
     if _class_path(layer) != SKIP:
         return False
-    *wrappers, game = _layers(_split_conversions(layer.env)[-1])
+    unconverted = _split_conversions(layer.env)[-1]
+    game = unconverted.unwrapped
     return (
-        all(_class_path(wrapper) in PASS_FRAMES_ON for wrapper in wrappers)
+        all(_class_path(wrapper) in PASS_FRAMES_ON for wrapper in layers_of(unconverted))
         and _class_path(game) == "ale_py.env.AtariEnv"
         and len(game.observation_space.shape or ()) == 3  # the colour screen, without sound
     )
@@ -123,11 +125,6 @@ def _split_conversions(env: Any) -> tuple[Any, Any, Any]:
         resize = env
         env = env.env
     return normalize, resize, env
-
-
-def _layers(env: Any) -> list[Any]:
-    """The wrappers from the outside in, then the game."""
-    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
 def _class_path(layer: Any) -> str:

@@ -60,12 +60,16 @@ def from_gym(space: Any) -> Space:
 def check_fit(env_name: str, kind: str, trained: Space | None, offered: Space | None) -> None:
     # Observation bounds changed between Gymnasium versions; action bounds change the actions.
     if trained and offered and not trained.fits(offered, same_bounds=kind == "action"):
-        raise BadInput(
-            f"The {kind} space of {env_name} does not fit the policy.",
-            "Give the env that it was trained on with --env, with its wrappers (--import) and "
-            "settings (--env-config).",
-            [f"  policy: {trained}", f"  env:    {offered}"],
-        )
+        raise misfit(env_name, kind, str(trained), offered)
+
+
+def misfit(env_name: str, kind: str, trained: str, offered: Space) -> BadInput:
+    return BadInput(
+        f"The {kind} space of {env_name} does not fit the policy.",
+        "Give the env that it was trained on with --env, with its wrappers (--import) and "
+        "settings (--env-config).",
+        [f"  policy: {trained}", f"  env:    {offered}"],
+    )
 
 
 class SyntheticEnv(gym.Env[Any, Any]):

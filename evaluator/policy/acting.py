@@ -36,9 +36,9 @@ class ActingGraph:
     fused: Sequence[str] = ()
     #: For an exploring policy: draws what the input NOISE gets.
     noise: Callable[[np.random.Generator], np.ndarray] | None = None
-    #: For a custom connector: makes what runs it for so many envs, and turns the state
-    #: PREVIOUS_ACTION into the action that it is told of.
+    #: For a custom connector: makes what runs it for so many envs.
     custom_preprocessor: Callable[[int], feeders.CustomPreprocessor] | None = None
+    #: Turns the state PREVIOUS_ACTION into the action that such a connector is told of.
     as_action: Callable[[np.ndarray], Any] = np.array
 
 

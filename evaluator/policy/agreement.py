@@ -96,11 +96,11 @@ class Tally:
     def report(self, target: Target, source: str) -> Agreement:
         if self.not_finite:
             exact = target.precision == "fp32"
-            fix = f"Leave {target.backend} out of --backend" if exact else "Use --precision fp32"
+            fix = f"Leave {target.backend} out of --backend." if exact else "Use --precision fp32."
             raise RunFailed(
                 f"{target.backend} at {target.precision} gives NaN or infinite outputs on "
                 f"{self.not_finite} of {self.samples} steps, where RLlib's are finite.",
-                f"{fix}.",
+                fix,
             )
         wrong = self.samples - self.same - self.ties
         if target.precision == "fp32" and (wrong or self.beyond_tolerance):

@@ -36,7 +36,7 @@ class LeanPolicy:
     exploration: Exploration | None = None
     #: Connectors without a lean equivalent, by name.
     custom: list[str] = field(default_factory=list)
-    #: Makes an `CustomPreprocessor` that runs them, for a batch size. None if they need all of
+    #: Makes a `CustomPreprocessor` that runs them, for a batch size. None if they need all of
     #: RLlib's pipeline.
     custom_preprocessor: Callable[[int], Any] | None = None
     #: Whether the code is all RLlib's, so that the checkpoint's hash determines the graph.

@@ -1,4 +1,4 @@
-"""What the layer profilers of both runtimes share."""
+"""What the layer counters and profilers of both runtimes share."""
 
 import timeit
 from collections.abc import Callable
@@ -12,6 +12,20 @@ WARM_UP_PASSES = 10
 MIN_PASSES = 20
 MAX_PASSES = 2000
 SECONDS = 1.0
+
+
+@dataclass
+class Counts:
+    """For one observation. A layer's own work, without that of the layers inside it."""
+
+    parameters: int = 0
+    #: Of matrix products and convolutions, at 2 for each multiply-add.
+    flops: int = 0
+    flops_known: bool = True
+    #: What the parameters take.
+    bytes: int = 0
+    #: With the batch axis, at batch size 1.
+    output_shape: list[int] | None = None
 
 
 @dataclass(frozen=True)

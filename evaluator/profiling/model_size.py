@@ -6,7 +6,7 @@ import numpy as np
 
 from evaluator.backends.backend import Model
 from evaluator.backends.engine import Target
-from evaluator.profiling.counts import Counts
+from evaluator.profiling.layers import Counts
 from evaluator.result.model import ModelSize
 
 FP32_BYTES = 4

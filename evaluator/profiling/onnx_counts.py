@@ -9,7 +9,7 @@ import onnx
 import onnxruntime as ort
 
 from evaluator.backends.onnx.weights import CONVOLUTIONS, LAYERS, RECURRENT, parameters_by_node
-from evaluator.profiling.counts import Counts
+from evaluator.profiling.layers import Counts
 
 Shape = tuple[int, ...]
 

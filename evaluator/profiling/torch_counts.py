@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import flop_registry
 
 from evaluator.backends.torch.graph import Graph
-from evaluator.profiling.counts import Counts
+from evaluator.profiling.layers import Counts
 from evaluator.profiling.own_time import Method
 from evaluator.system.private_names import TORCH
 from evaluator.system.replacing import replaced

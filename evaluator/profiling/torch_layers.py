@@ -14,8 +14,7 @@ import numpy as np
 import torch
 
 from evaluator.backends.torch.graph import Graph
-from evaluator.profiling.counts import Counts
-from evaluator.profiling.layers import BETWEEN_LAYERS, LayerTimes, passes_for
+from evaluator.profiling.layers import BETWEEN_LAYERS, Counts, LayerTimes, passes_for
 from evaluator.profiling.own_time import OwnTimer
 from evaluator.profiling.torch_counts import count_layers, modules_of
 from evaluator.result.profile import Layer

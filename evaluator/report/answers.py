@@ -54,7 +54,7 @@ def changes(result: Result, base: str, new: str = "") -> str:
     if unclear := sum(each.verdict == "inconclusive" for each in every):
         parts.append(f"{_are(unclear)} not clearly different" if parts else "none clearly differs")
     subject = f"{len(every)} runs in {new}" if new else f"{len(every)} runs"
-    return f"Of {subject} set against {base}, {', '.join(parts)}."
+    return f"Of {subject} compared with {base}, {', '.join(parts)}."
 
 
 def _are(count: int) -> str:

@@ -131,12 +131,14 @@ def throughput(result: Result) -> Table:
 
     shown: dict[str, Column] = {
         "steps/s": columns.steps_per_s,
-        "over first run": lambda run: times(run.speedup),
+        "speedup": lambda run: times(run.speedup),
         "episodes/s": episodes_per_s,
         "agreement": columns.agreement,
     }
-    several = len(policy_labels(result)) > 1
-    title = "Throughput; each policy has its own first run" if several else "Throughput"
+    whose = "the same policy's" if len(policy_labels(result)) > 1 else "the"
+    title = "Throughput"
+    if any(run.speedup for run in measured(result)):
+        title += f"; the speedup is over {whose} first run"
     return table_of(title, measured(result), shown)
 
 
@@ -262,13 +264,13 @@ def startup(result: Result) -> Table:
         return lambda run: figure(run.startup[name], 2) if name in run.startup else ""
 
     shown: dict[str, Column] = {
-        "start-up (s)": lambda run: figure(run.startup_s, 2),
-        "of it export": part("export_s"),
-        "compile": part("compile_s"),
-        "warm-up": part("warmup_s"),
+        "in all (s)": lambda run: figure(run.startup_s, 2),
+        "export (s)": part("export_s"),
+        "compile (s)": part("compile_s"),
+        "warm-up (s)": part("warmup_s"),
         "first call (us)": lambda run: figure(run.first_call_us, 2),
     }
-    return table_of("Outside the timings", measured(result), shown)
+    return table_of("Start-up, which the timings leave out", measured(result), shown)
 
 
 #: The tables that end the report of every scenario.

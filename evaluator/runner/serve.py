@@ -35,7 +35,7 @@ def serve() -> None:
         except RlevalError as error:
             reply = error
         except Exception as error:
-            unexpected = RunFailed(f"{summarize(error)}", SEE_TRACEBACK)
+            unexpected = RunFailed(summarize(error), SEE_TRACEBACK)
             reply = missing_library(error) or unexpected
             reply.details = traceback.format_exc()
         pickle.dump((number, reply), replies)

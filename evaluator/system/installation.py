@@ -37,7 +37,7 @@ def cannot_import_rllib(error: ImportError) -> BadInput:
     return BadInput(
         "A checkpoint runs in RLlib and torch, which cannot be imported "
         f"({summarize(error, 160)}).",
-        f"{OPTIONAL['ray'][1]}",
+        OPTIONAL["ray"][1],
     )
 
 

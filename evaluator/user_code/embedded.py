@@ -7,7 +7,7 @@ from typing import Any
 
 from evaluator.checkpoint import bytecode
 from evaluator.checkpoint.arrays import DType
-from evaluator.checkpoint.limits import one_budget
+from evaluator.checkpoint.limits import one_allowance
 from evaluator.checkpoint.spaces import is_space, read_space
 from evaluator.checkpoint.stubs import Call, Ref
 from evaluator.envs.spaces import to_gym
@@ -27,7 +27,7 @@ def look_up(ref: Ref) -> Any:
 
 def as_space(value: Any) -> Any:
     """A Gymnasium space for a pickled one, of gym, Gymnasium or a subclass."""
-    with one_budget():
+    with one_allowance():
         space = read_space(value)
     return space and to_gym(space)
 

@@ -152,7 +152,7 @@ CASES = {
         lambda: result(log(label="a"), log(label="b", env_settings={"n": 2})),
         "n=2",
     ),
-    "budget-unknown": (lambda: budgeted("p99=1ms"), "662 actions, and there were 300"),
+    "budget-unknown": (lambda: budgeted("p99=1ms"), "662 timed actions, and there were only 300"),
     "tail-grew": (lambda: compared(long_log(), long_log(agent=costs(*[20] * 19, 90))), "3.5x"),
     "too-few-repeats": (lambda: compared(log(), log(repeats=1)), "no interval"),
     "partial-result": (lambda: compared(log(), log(), status="partial"), "partial"),

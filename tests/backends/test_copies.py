@@ -63,7 +63,7 @@ def test_copies_of_the_c_library_are_loaded_and_unloaded():
 
 def test_a_large_network_keeps_no_earlier_copies():
     used = []
-    Copies(object, size_bytes=2**30).renew(used.append)
+    Copies(object, used.append, size_bytes=2**30).renew()
     assert len(used) == 1
 
 

@@ -44,9 +44,9 @@ def test_each_expanding_file_is_refused_within_a_gigabyte(monkeypatch):
 
 
 @pytest.fixture
-def small_budget():
-    with limits.one_budget() as budget:
-        budget.values, budget.bytes, budget.spaces = 10_000, 2**20, 100
+def small_allowance():
+    with limits.one_allowance() as allowance:
+        allowance.values, allowance.bytes, allowance.spaces = 10_000, 2**20, 100
         yield
 
 
@@ -66,7 +66,7 @@ def small_budget():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_values_are_counted_while_parsing(name, content, tmp_path, small_budget):
+def test_values_are_counted_while_parsing(name, content, tmp_path, small_allowance):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(BadInput, match="more than the limit of 5,000,000 values"):
         Files().load(tmp_path / name)
@@ -96,7 +96,7 @@ TWO = {"space": "discrete", "n": 2}
         {"space": "repeated", "max_len": 10**6, "child_space": TWO},
     ],
 )
-def test_all_spaces_share_one_budget(space, small_budget):
+def test_all_spaces_share_one_allowance(space, small_allowance):
     with pytest.raises(limits.LimitExceeded):
         read_space(space)
 

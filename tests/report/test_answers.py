@@ -115,7 +115,7 @@ def test_the_headline_fits_one_screen_and_details_have_the_rest():
     assert len(lines) <= 35 and max(map(len, lines)) <= 100
     assert all(flat(result).count(f"[{finding.code}]") == 1 for finding in result.findings)
     assert all(words in flat(result) for words in ("actions (s)", "p50 alone", "321", "--details"))
-    assert "Outside the timings" not in flat(result)
+    assert "Start-up, which" not in flat(result)
     assert flat(result, details=True).count(advice.strip()) == 3
 
 

@@ -39,8 +39,8 @@ def one_action_text(name: str, agreement: Agreement, precision: str) -> str:
     still = "The network's outputs were compared too. " if precision == "fp32" else ""
     return (
         f"RLlib chose one and the same action in {agreement.commonest_action:.0%} of the "
-        f"{agreement.samples:,} steps that {name} was checked on, so a constant would agree as "
-        f"well. {still}Check it on inputs for which the action varies."
+        f"{agreement.samples:,} steps that {name} was checked on, so a backend that always gave "
+        f"that action would agree too. {still}Check it on inputs for which the action varies."
     )
 
 

@@ -1,1 +1,1 @@
-"""The parts of `rleval study`, which `api/studies.py` puts together."""
+"""`rleval study`: `command` runs it, and the other modules are its parts."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from evaluator.api import planning
 from evaluator.api.keywords import takes_options
-from evaluator.api.measuring import listed, measure
+from evaluator.api.measuring import listed, measure, require_baseline
 from evaluator.api.policies import expanded
 from evaluator.api.studying import folder as files
 from evaluator.api.studying.cells import Cell, by_command, entries, open_cell
@@ -40,11 +40,7 @@ def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: 
     paths = expanded(named)
     if not paths:
         raise BadInput("No checkpoint is given.", "Name one.")
-    if given.fail_if_slower is not None and len(paths) < 2:
-        raise BadInput(
-            "--fail-if-slower sets later checkpoints against the first, and there is only one.",
-            "Name the baseline and then the new checkpoint.",
-        )
+    require_baseline(given, len(paths))
     files.refuse_inside_checkpoints(folder, paths)
     every = entries(paths, given.label)
     with files.held(folder):

@@ -46,7 +46,7 @@ class StudyProgress(Progress):
         self.say(f"[{self._share():.0%}] {command}: {', '.join(labels)}{self._time_left()}")
 
     def finish(self, cells: int) -> None:
-        self._finished = self._finished + cells
+        self._finished += cells
         self._running = 0
 
     def show(self, status: str | None = None) -> None:

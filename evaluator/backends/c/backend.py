@@ -3,7 +3,7 @@
 from functools import partial
 
 from evaluator.backends.backend import Backend, Calibration, Engines, Model
-from evaluator.backends.copies import Copies, RenewableEngines
+from evaluator.backends.copies import renewable
 from evaluator.backends.engine import Target
 from evaluator.messages.errors import Unsupported
 
@@ -34,9 +34,9 @@ class CBackend(Backend):
         # The C code repeats one observation's work for each row, so it serves any batch size.
         translation = translate(model.as_onnx(1), model.ports)
         library = compile_program(translation.program)
-        copies = Copies(partial(LoadedLibrary, library), len(library))
+        load = partial(LoadedLibrary, library)
 
         def make(copy: LoadedLibrary, size: int) -> CEngine:
             return CEngine(copy, translation, model.ports, model.wanted, size)
 
-        return RenewableEngines(LoadedLibrary(library), copies, make, CEngine.move_to)
+        return renewable(load(), load, len(library), make, CEngine.move_to)

@@ -155,7 +155,7 @@ def _concat(program: Program, node: Node) -> Sequence[Value]:
 def _one_hot(program: Program, node: Node) -> Sequence[Value]:
     indices = cast(program, node.input(0), np.dtype(np.int64))
     depth = int(node.constant(1).item())
-    (off, on) = node.constant(2)
+    off, on = node.constant(2)
     column = reshaped(indices, (*indices.shape, 1))
     operands = column, np.arange(depth), np.array(depth), np.array(on), np.array(off)
     # A negative index counts from the end.

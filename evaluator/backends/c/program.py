@@ -174,10 +174,10 @@ class Program:
         # Where nothing is broadcast or rearranged, one loop runs through all the rows.
         if all(_lines_up(value, size) for value in values):
             loop = "FOR_ALL"
-            (target, *elements) = map(_lined_up_element, values)
+            target, *elements = map(_lined_up_element, values)
         else:
             loop = "FOR_EACH"
-            (target, *elements) = (self.element(v, result.shape) for v in values)
+            target, *elements = (self.element(v, result.shape) for v in values)
         # C's maths functions end in "f" for floats.
         expression = formula.format(*elements, f="f" if result.dtype == np.float32 else "")
         self.add(result, f"{loop}({size}) {target} = {expression};")

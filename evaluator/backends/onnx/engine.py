@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime as ort
 
 from evaluator.backends.backend import Engines, Model
-from evaluator.backends.copies import Copies, RenewableEngines, redirect
+from evaluator.backends.copies import redirect, renewable
 from evaluator.backends.engine import CUDA_GRAPHS, HALF_WEIGHTS, PINNED_MEMORY, Engine, Port, Target
 from evaluator.backends.gpu import cuda_driver
 from evaluator.backends.gpu.replay_check import first_faithful
@@ -180,8 +180,8 @@ def onnx_engines(data: bytes, model: Model, target: Target, batch: int | None) -
 
     if target.on_gpu:
         return partial(make, first)
-    copies = Copies(partial(open_session, data, target, batch), len(data))
-    return RenewableEngines(first, copies, make, partial(OnnxEngine.move_to, target=target))
+    fresh = partial(open_session, data, target, batch)
+    return renewable(first, fresh, len(data), make, partial(OnnxEngine.move_to, target=target))
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """The backends that run on torch."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from evaluator.backends.backend import ANY_BATCH, Backend, Calibration, Engines, Model
 from evaluator.backends.copies import RenewableEngines
@@ -38,13 +37,12 @@ class TorchBackend(Backend):
         if self.uses_compiler:
             network = engine.compiled(graph.network, dynamic=batch is None)
 
-        def make(_: object, size: int) -> Engine:
+        def make(size: int) -> Engine:
             return cuda_graphs.fastest_engine(graph, size, target, network)
 
         if target.on_gpu:  # a CUDA graph holds the addresses of the weights
-            return partial(make, None)
-        copies = engine.WeightCopies([graph])
-        return RenewableEngines([], copies, make, lambda _, weights: copies.use(weights))
+            return make
+        return RenewableEngines(make, engine.WeightCopies([graph]).renew)
 
 
 class CompiledTorchBackend(TorchBackend):

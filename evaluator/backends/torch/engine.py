@@ -68,9 +68,12 @@ class WeightCopies(Copies[list[torch.Tensor]]):
     def __init__(self, modules: Iterable[torch.nn.Module]) -> None:
         self._weights = [weight for module in modules for weight in module.parameters()]
         size = sum(weight.nbytes for weight in self._weights)
-        super().__init__(lambda: [weight.data.clone() for weight in self._weights], size)
+        super().__init__(self._clone, self._put_in, size)
 
-    def use(self, copies: list[torch.Tensor]) -> None:
+    def _clone(self) -> list[torch.Tensor]:
+        return [weight.data.clone() for weight in self._weights]
+
+    def _put_in(self, copies: list[torch.Tensor]) -> None:
         for weight, copy in zip(self._weights, copies, strict=True):
             weight.data = copy
 

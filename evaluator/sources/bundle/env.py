@@ -12,7 +12,7 @@ from evaluator.checkpoint.stubs import Ref
 from evaluator.envs import names
 from evaluator.envs.description import EnvDescription
 from evaluator.envs.factory import EnvFactory
-from evaluator.envs.spaces import check_fit, from_gym
+from evaluator.envs.spaces import check_fit, from_gym, misfit
 from evaluator.inputs.array_names import leaves
 from evaluator.inputs.env_choice import EnvChoice, SavedEnv
 from evaluator.messages.errors import BadInput
@@ -116,7 +116,7 @@ def checked_spaces(
         and (port.dtype == "uint8") == (offered[port.name].dtype == "uint8")
         for port in observed
     ):
-        raise _misfit(name, "observation", _listed(observed), observations)
+        raise misfit(name, "observation", _listed(observed), observations)
     if saved.action_space:
         check_fit(name, "action", saved.action_space, _with_text_keys(actions))
         return observations, actions
@@ -135,7 +135,7 @@ def checked_spaces(
     )
     if not same_kinds or (choices and sorted(choices) != sorted(counts)):
         among = f", choosing among {', '.join(map(str, choices))}" if choices else ""
-        raise _misfit(name, "action", _listed(acted) + among, actions)
+        raise misfit(name, "action", _listed(acted) + among, actions)
     return observations, actions
 
 
@@ -150,12 +150,3 @@ def _with_text_keys(space: Space) -> Space:
 
 def _listed(ports: Sequence[Port]) -> str:
     return ", ".join(f"{port.name} {port.dtype} {port.shape}" for port in ports)
-
-
-def _misfit(env: str, kind: str, trained: str, offered: Space) -> BadInput:
-    return BadInput(
-        f"The {kind} space of {env} does not fit the bundle.",
-        "Give the env that it was trained on with --env, with its wrappers (--import) and "
-        "settings (--env-config).",
-        [f"  bundle: {trained}", f"  env:    {offered}"],
-    )

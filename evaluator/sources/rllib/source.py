@@ -205,8 +205,7 @@ class CheckpointSource(Source):
 
     def renewer(self) -> Callable[[], None]:
         networks = self._policies.networks()
-        copies = WeightCopies(each for each in networks if isinstance(each, torch.nn.Module))
-        return partial(copies.renew, copies.use)
+        return WeightCopies(each for each in networks if isinstance(each, torch.nn.Module)).renew
 
     def spare_networks(self) -> list[Model]:
         return [self._spare_network(name) for name in self._mapping.policies]

@@ -90,8 +90,8 @@ def within_saved_size(specs: Iterable[PolicySpec]) -> Iterator[None]:
         nonlocal parameters, tensors
         if parameter is None or torch.nn.parameter.is_lazy(parameter):
             return
-        parameters = parameters + parameter.numel()
-        tensors = tensors + 1
+        parameters += parameter.numel()
+        tensors += 1
         if parameters > most or tensors > most_tensors:
             spec, sizes = saved[0]
             problem = (

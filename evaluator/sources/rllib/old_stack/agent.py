@@ -108,8 +108,8 @@ class SingleActionAgent(Agent):
             actions[agent] = self._act(agent, policy, step)
             timer.switch(OTHER)
             spent = timer.spent
-            before = before + spent[0]
-            network = network + spent[1]
+            before += spent[0]
+            network += spent[1]
             if self._multi_agent:
                 phases = dict(zip(ACTION_PHASES, spent, strict=True))
                 self.ledger.book_policy(policy, 1, action=sum(spent), **phases)

@@ -1,4 +1,4 @@
-"""Old API stack: a policy's acting network as a function of tensors, without its value decoder."""
+"""Old API stack: a policy's acting network as a function of tensors, without its value head."""
 
 from collections.abc import Sequence
 from types import SimpleNamespace

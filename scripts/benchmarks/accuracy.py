@@ -107,7 +107,8 @@ def _forward_as_it_is(name: str) -> Figure:
         bundle = open_bundle(Path(folder))
         session = open_session(bundle.read(NETWORK_ONNX), Target("onnx"), 1)
         batches = BundleSamples(bundle).of_network().batches(1, 64)
-    engine = OnnxEngine(session, bundle.ports, bundle.output_names, 1, Target("onnx"))
+    outputs = bundle.manifest["network"]["outputs"]
+    engine = OnnxEngine(session, bundle.ports, outputs, 1, Target("onnx"))
     (buffer,), binding = engine.inputs.values(), engine._binding
     ours, bare, clock = [], [], time.perf_counter_ns
     for _ in range(5 * ROUNDS):

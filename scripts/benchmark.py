@@ -29,6 +29,7 @@ SECTIONS = {
     "deployment": deployment.figures,
     "footprint": footprint.figures,
     "headline": footprint.headline,
+    "returns": footprint.return_episodes,
     "growth": footprint.growth,
     "timers": accuracy.timer_cost,
     "compare": calibration.figures,

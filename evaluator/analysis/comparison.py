@@ -8,6 +8,7 @@ from evaluator.analysis.findings.registry import COMPARE, Found, Severity, rule
 from evaluator.analysis.gate import SAME_SPEED
 from evaluator.analysis.pairing import Candidate, by_label, candidates, pair_runs
 from evaluator.analysis.ratios import separate_ratio
+from evaluator.analysis.returns import return_change
 from evaluator.analysis.verdicts import judge, least_effect, no_figure
 from evaluator.messages.errors import BadInput
 from evaluator.options.declarations import Effect, Options
@@ -17,7 +18,7 @@ from evaluator.result.model import Result, Run
 from evaluator.result.names import run_names, yardstick_of
 
 #: What a result calls a checkpoint, which says nothing about the checkpoint.
-NAMING = ("name", "label", "part_of", "policy_id")
+NAMING = ("name", "label", "part_of", "policy_id", "group")
 
 
 def compare_results(base: Result, new: Result, options: Options) -> tuple[Result, list[str]]:
@@ -35,10 +36,12 @@ def compare_results(base: Result, new: Result, options: Options) -> tuple[Result
         explained = _explained(before, after, machine)
         if comparison := judge((before, after), both, separate_ratio, options, explained):
             comparison.machine_ratio = machine
+            comparison.return_change = return_change(before, after)
             result.comparisons.append(comparison)
         else:
             unjudged.append(no_figure(both[1], options.metric))
-    if not result.comparisons and options.fail_if_slower is None:
+    is_gated = options.fail_if_slower is not None or options.fail_if_return_drops is not None
+    if not (result.comparisons or is_gated):
         raise BadInput(f"Nothing can be compared: {unjudged[-1]}.", "Measure again.")
     paired = {id(run) for pair in pairs for run in pair}
     unjudged += [

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evaluator.analysis.returns import use_return_episodes
 from evaluator.analysis.stats import mean_interval, t95
 from evaluator.measure.samples import MAX_LISTED_EPISODES, RunLog, Samples
 from evaluator.result.estimates import MeanReturn
@@ -14,6 +15,8 @@ from evaluator.result.model import Episode, Run
 FEWEST_EPISODES, LEAST_SHARE = 10, 0.5
 #: Rounding grows in a closed loop, so continuous actions count as the same within this share.
 SAME_ACTION = 0.01
+#: Continuous actions differ in their last digits, so returns within this share are the same.
+SAME_RETURN = 1e-3
 
 
 def episode_samples(log: RunLog) -> list[Samples]:
@@ -48,11 +51,13 @@ def add_episodes(run: Run, log: RunLog) -> None:
             "return": sum(part.total_reward for part in parts),
         }
         run.mean_return = _mean_return(run, parts)
+    if log.return_episodes:
+        use_return_episodes(run, log.return_episodes)
 
 
 def _mean_return(run: Run, parts: Sequence[Samples]) -> MeanReturn | None:
     count = int(run.episode_totals["complete"] + run.episode_totals["capped"])
-    ended = {e.index: e for e in run.episodes if e.complete or e.capped}
+    ended = {e.index: e for e in run.episodes if e.has_ended}
     if count > len(ended) and count >= MAX_LISTED_EPISODES:
         total, squares = np.sum([part.ended_returns for part in parts], axis=0).tolist()
         mean = total / count
@@ -69,6 +74,22 @@ def _mean_return(run: Run, parts: Sequence[Samples]) -> MeanReturn | None:
     interval = mean_interval([ended[index].return_ for index in range(count)])
     cut = sum(ended[index].capped for index in range(count))
     return MeanReturn(**interval.model_dump(), n=count, cut=cut)
+
+
+def differing_episodes(first: Run, second: Run) -> list[int]:
+    """Of the episodes that ended in both runs, those with another length or return."""
+    theirs = {episode.index: episode for episode in first.episodes if episode.has_ended}
+    differing = []
+    for episode in second.episodes:
+        other = theirs.get(episode.index)
+        if other is None or not episode.has_ended:
+            continue
+        same_return = math.isclose(
+            episode.return_, other.return_, rel_tol=SAME_RETURN, abs_tol=1e-3
+        )
+        if episode.steps != other.steps or not same_return:
+            differing.append(episode.index)
+    return differing
 
 
 def add_timed_agreement(runs: Sequence[tuple[Run, RunLog]]) -> None:

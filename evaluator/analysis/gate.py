@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from evaluator.messages.errors import RunFailed
+from evaluator.result.comparing import Comparison
 from evaluator.result.fields import GateOutcome, GateRecord
-from evaluator.result.model import Comparison
 
 #: Times of the machine's fixed workload within this factor count as one machine speed.
 SAME_SPEED = 1.1

@@ -53,13 +53,13 @@ def pair_runs(base: Candidate, new: Candidate) -> Pairing:
     """Partners have the same policy id and the same settings."""
     pairing = Pairing()
     for policy, runs in new.policies.items():
-        pairing.pairs += _with_same_settings(base.policies.get(policy, []), runs)
+        pairing.pairs += with_same_settings(base.policies.get(policy, []), runs)
     paired = {id(run) for pair in pairing.pairs for run in pair}
     pairing.without_partner = [run for run in (*base.runs, *new.runs) if id(run) not in paired]
     return pairing
 
 
-def _with_same_settings(base: Sequence[Run], new: Sequence[Run]) -> list[tuple[Run, Run]]:
+def with_same_settings(base: Sequence[Run], new: Sequence[Run]) -> list[tuple[Run, Run]]:
     # A bundle runs only at the precision that it was saved in, so it is compared as it is.
     one_precision_each = all(len({run.precision for run in side}) == 1 for side in (base, new))
     apart_from = ["precision"] if one_precision_each else []

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator
 from evaluator.analysis.findings.registry import Found, Severity, rule
 from evaluator.analysis.pairing import by_label, candidates, pair_runs
 from evaluator.analysis.ratios import paired_ratio
+from evaluator.analysis.returns import return_change
+from evaluator.analysis.times import own_time
 from evaluator.analysis.verdicts import judge, no_figure
 from evaluator.messages.text import abbreviated
 from evaluator.options.declarations import Options
-from evaluator.result.model import Comparison, Result, Run
+from evaluator.result.comparing import Comparison
+from evaluator.result.model import Result, Run
 from evaluator.result.names import run_names
 
 #: Given a base run and a new run: their comparison, or why there is none.
@@ -52,6 +55,10 @@ def set_against_first(result: Result, compare: Compare, baseline: str | None = N
             comparison.new_run = places[id(new)]
             comparison.base = names[places[id(base)]]
             comparison.new = names[places[id(new)]]
+            comparison.return_change = return_change(base, new)
+            if time := own_time(base, result):  # a study may have timed the base again for this
+                comparison.base_us = time.value
+                comparison.new_us = time.value * comparison.ratio
             result.comparisons.append(comparison)
         for run in pairing.without_partner:
             other = later if any(run is own for own in first.runs) else first

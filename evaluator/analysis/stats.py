@@ -29,31 +29,45 @@ def mean_interval(values: Sequence[float] | np.ndarray) -> Interval:
 
 
 def log_interval(values: Sequence[float] | np.ndarray) -> Interval:
-    logs = mean_interval(np.log(values))
+    return _from_logs(mean_interval(np.log(values)))
+
+
+def _from_logs(logs: Interval) -> Interval:
     half = math.inf if logs.high is None else logs.high - logs.value
-    return _around(math.exp(logs.value), half)
+    return around(math.exp(logs.value), half)
 
 
-def _around(value: float, half_log: float) -> Interval:
+def half_width(low: float | None, high: float | None) -> float:
+    """Of an interval, on the logarithm. Infinite if there is none."""
+    return math.log(high / low) / 2 if low and high and 0 < low <= high else math.inf
+
+
+def around(value: float, half_log: float) -> Interval:
     if 2 * half_log > math.log(WIDEST_INTERVAL):
         return Interval(value=value, too_wide=math.isfinite(half_log))
     return Interval(value=value, low=value / math.exp(half_log), high=value * math.exp(half_log))
 
 
-def unpaired_ratio(base: Sequence[float], new: Sequence[float]) -> Interval:
-    """New over base, with Welch's interval."""
-    before = np.log(base)
-    after = np.log(new)
-    ratio = math.exp(after.mean() - before.mean())
+def unpaired_difference(
+    base: Sequence[float] | np.ndarray, new: Sequence[float] | np.ndarray
+) -> Interval:
+    """New minus base mean, with Welch's interval."""
+    difference = float(np.mean(new) - np.mean(base))
     if min(len(base), len(new)) < 2:
-        return Interval(value=ratio)
-    variances = [side.var(ddof=1) / len(side) for side in (before, after)]
+        return Interval(value=difference)
+    variances = [float(np.var(side, ddof=1)) / len(side) for side in (base, new)]
     if not sum(variances):
-        return Interval(value=ratio, low=ratio, high=ratio)
+        return Interval(value=difference, low=difference, high=difference)
     freedom = sum(variances) ** 2 / (
         variances[0] ** 2 / (len(base) - 1) + variances[1] ** 2 / (len(new) - 1)
     )
-    return _around(ratio, t95(freedom) * math.sqrt(sum(variances)))
+    half = t95(freedom) * math.sqrt(sum(variances))
+    return Interval(value=difference, low=difference - half, high=difference + half)
+
+
+def unpaired_ratio(base: Sequence[float], new: Sequence[float]) -> Interval:
+    """New over base: the same, on the logarithms."""
+    return _from_logs(unpaired_difference(np.log(base), np.log(new)))
 
 
 class Rise(NamedTuple):

@@ -8,8 +8,9 @@ from evaluator.analysis.findings.registry import COMPARE, MEASURING, Found, Seve
 from evaluator.analysis.gate import Gate
 from evaluator.analysis.ratios import figures
 from evaluator.options.declarations import DECLARATIONS, Options
+from evaluator.result.comparing import Comparison
 from evaluator.result.estimates import Interval
-from evaluator.result.model import ENOUGH, Comparison, Result, Run
+from evaluator.result.model import ENOUGH, Result, Run
 
 #: A tail has grown if the interval of the p99 ratio lies beyond this.
 TAIL_FACTOR = 1.25
@@ -34,21 +35,29 @@ def judge(
     """`machine` is the ratio that the machine's own change of speed could have caused."""
     if not (ratio := ratio_of(*pair, options.metric)):
         return None
-    base_us, new_us = (geometric_mean(figures(run, options.metric)) for run in pair)
+    base_us = geometric_mean(figures(pair[0], options.metric))
     tail = ratio_of(*pair, "p99")
+    comparison = compared(names, base_us, ratio, least_effect(options), machine)
+    comparison.p99_ratio = tail.value if tail else None
+    comparison.p99_low = tail.low / max(1, machine) if tail and tail.low else None
+    return comparison
+
+
+def compared(
+    names: Sequence[str], base_us: float, ratio: Interval, percent: float, machine: float = 1
+) -> Comparison:
+    """`percent` is the smallest change that gets a verdict."""
     return Comparison(
         base=names[0],
         new=names[1],
         base_us=base_us,
-        new_us=new_us,
+        new_us=base_us * ratio.value,
         ratio=ratio.value,
         low=ratio.low,
         high=ratio.high,
         too_wide=ratio.too_wide,
-        verdict=_verdict(ratio, machine, least_effect(options)),
+        verdict=_verdict(ratio, machine, percent),
         machine_explains=None if machine == 1 else machine,
-        p99_ratio=tail.value if tail else None,
-        p99_low=tail.low / max(1, machine) if tail and tail.low else None,
     )
 
 

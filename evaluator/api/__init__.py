@@ -8,7 +8,6 @@ from evaluator.api.reading import render as render
 from evaluator.api.result import Result as Result
 from evaluator.api.studying import command as studies
 from evaluator.options.scenario_table import SCENARIOS
-from evaluator.result import store
 
 latency = public(measuring.function_for("latency"))
 throughput = public(measuring.function_for("throughput"))
@@ -19,7 +18,7 @@ doctor = public(diagnose.doctor)
 export = public(exporting.export)
 inspect = public(reading.inspect)
 compare = public(reading.compare)
-load = public(store.load)
+load = public(reading.load)
 
 
 def __getattr__(name: str) -> Callable[..., Result]:

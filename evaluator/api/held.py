@@ -28,7 +28,16 @@ def as_path(held: Any, number: int | None = None) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         if isinstance(held, list | tuple):
             numbers = range(1, len(held) + 1) if len(held) > 1 else [None] * len(held)
-            yield [stack.enter_context(path) for path in map(as_path, held, numbers)]
+            found = [stack.enter_context(path) for path in map(as_path, held, numbers)]
+            yield [path for each in found for path in (each if isinstance(each, list) else [each])]
+        elif "ResultGrid" in kinds:
+            trials = [held[place] for place in range(len(held)) if held[place].checkpoint]
+            if not trials:
+                raise BadInput(
+                    "No trial of this ResultGrid saved a checkpoint.",
+                    "Train with CheckpointConfig(checkpoint_at_end=True).",
+                )
+            yield stack.enter_context(as_path(sorted(trials, key=lambda trial: trial.path)))
         elif kinds & {"Algorithm", "RLModule", "Policy"}:
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="rleval-"))
             folder = Path(scratch, type(held).__name__ + (f"-{number}" if number else ""))
@@ -44,7 +53,8 @@ def as_path(held: Any, number: int | None = None) -> Iterator[Any]:
         elif kinds:
             raise BadInput(
                 f"A {type(held).__name__} is no policy, and holds no checkpoint.",
-                "Give an Algorithm, an RLModule, a Checkpoint, the result of save(), or a path.",
+                "Give an Algorithm, an RLModule, a Checkpoint, a ResultGrid, the result of "
+                "save(), or a path.",
             )
         else:
             yield held

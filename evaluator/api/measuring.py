@@ -7,7 +7,9 @@ from typing import Any
 
 from evaluator.analysis.budget import apply_budget
 from evaluator.analysis.findings.apply import findings_for
+from evaluator.analysis.groups import add_groups
 from evaluator.analysis.policies import compare_policies
+from evaluator.analysis.return_drops import close_return_gate, return_gate_failure
 from evaluator.analysis.verdicts import close_gate, least_effect
 from evaluator.api import planning
 from evaluator.api.keywords import takes_options
@@ -50,8 +52,10 @@ def forward(checkpoint_or_bundle: Policies, *more: PathLike, **options: Any) -> 
     return function_for("forward")(checkpoint_or_bundle, *more, **options)
 
 
-def listed(first: Policies, more: Sequence[PathLike] = ()) -> list[PathLike]:
-    return [first, *more] if isinstance(first, str | os.PathLike) else [*first, *more]
+def listed(first: Policies, more: Sequence[Policies] = ()) -> list[PathLike]:
+    """Any of them may be a list, as the paths of a ResultGrid are."""
+    given = [[each] if isinstance(each, str | os.PathLike) else each for each in (first, *more)]
+    return [path for paths in given for path in paths]
 
 
 def measure(
@@ -77,6 +81,12 @@ def require_baseline(options: Options, checkpoints: int) -> None:
             "--fail-if-slower compares later checkpoints with the first, and there is only one.",
             "Name the baseline and then the new policy, or use `rleval compare` on saved results.",
         )
+    has_precisions = "fp32" in options.precision and len(options.precision) > 1
+    if options.fail_if_return_drops is not None and checkpoints < 2 and not has_precisions:
+        raise BadInput(
+            "--fail-if-return-drops compares two returns, and there is only one.",
+            "Name the baseline and then the new policy, or add --precision fp32,int8.",
+        )
 
 
 def finished(result: Result, failure: Failure | None) -> Result:
@@ -89,15 +99,24 @@ def finished(result: Result, failure: Failure | None) -> Result:
 
 
 def judge_runs(result: Result, options: Options) -> RunFailed | None:
-    """Adds the budget, the comparisons and the gate. Returns the error if one does not hold."""
+    """Adds the budget, the comparisons and the gates. Returns the error if one does not hold."""
     failures = []
+    unjudged = []
     if options.budget:
         gated = options.fail_if_slower is not None
         failures.append(apply_budget(result, read_limits(options.budget), gated))
     if len(result.checkpoints) > 1:
         result.options["min_effect"] = least_effect(options)
-        if gate := close_gate(result, options, compare_policies(result, options)):
+        unjudged = compare_policies(result, options)
+        add_groups(result)
+        if gate := close_gate(result, options, unjudged):
             failures.append(gate.failure())
+    close_return_gate(result, options, unjudged)
+    failures.append(return_gate_failure(result))
+    return as_one(failures)
+
+
+def as_one(failures: Sequence[RunFailed | None]) -> RunFailed | None:
     failed = [failure for failure in failures if failure]
     if not failed:
         return None

@@ -4,21 +4,22 @@ import dataclasses
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from evaluator.api.trials import differing_settings, groups_by, seed_groups, trial_of
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput
+from evaluator.messages.text import counted
 from evaluator.options.declarations import Options
 from evaluator.options.types import PathLike
 from evaluator.result.fields import PolicyFacts
+from evaluator.result.settings import Settings, differing_keys, settings_label
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import Saved, kind_of, open_saved
 
 LONGEST_LABEL = 28
-#: Tune names a trial's folder ALGORITHM_ENV_id_00003_3_setting=value,..._date_time.
-TRIAL = re.compile(r"_\d{5}_(\d+)(?:_(.*=.*?))?_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,25 @@ class Named:
     #: Where a checkpoint's policies are timed one by one: which it is, and the checkpoint's label.
     policy: str | None = None
     part_of: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    group: str | None = None
 
     def facts(self) -> PolicyFacts:
         name = name_of(self.path)
         facts = self.saved.facts() | PolicyFacts(name=name, label=self.label or name)
         if self.policy is not None:
             facts |= PolicyFacts(policy_id=plain(self.policy), part_of=self.part_of)
-        return facts
+        return in_group(facts, self.settings, self.group)
+
+
+def in_group(facts: PolicyFacts, settings: dict[str, Any], group: str | None) -> PolicyFacts:
+    """A copy of the facts, with these in place of any that it had."""
+    own = facts | PolicyFacts(settings=settings, group=group or "")
+    if not settings:
+        del own["settings"]
+    if group is None:
+        del own["group"]
+    return own
 
 
 def name_of(path: PathLike) -> str:
@@ -58,10 +71,17 @@ def open_policies(paths: Sequence[PathLike], subject: Subject, options: Options)
         Named(path, open_saved(path, subject).for_command(subject, options))
         for path in expanded(paths)
     ]
-    named = labelled(named, ())
+    named = described(named, options.group_by)
     if options.without_env and subject is Subject.ALL_POLICIES and not options.policy:
         named = [each for whole in named for each in _one_by_one(whole, len(named) > 1)]
-    return labelled(named, options.label) if options.label else named
+    if not options.label:
+        return named
+    return [
+        dataclasses.replace(each, label=label, group=group)
+        for each, (label, group) in zip(
+            named, as_labelled(options, [each.group for each in named]), strict=True
+        )
+    ]
 
 
 def _one_by_one(named: Named, among_others: bool) -> Iterator[Named]:
@@ -75,49 +95,55 @@ def _one_by_one(named: Named, among_others: bool) -> Iterator[Named]:
         yield dataclasses.replace(named, label=plain(label), policy=policy, part_of=named.label)
 
 
-def check_labels(given: Sequence[str], policies: int) -> None:
-    if given and not len(given) == len(set(given)) == policies:
+def described(named: Sequence[Named], group_by: Sequence[str]) -> list[Named]:
+    """Each with its settings, its group and a label, which all depend on the others."""
+    policies = [each.saved for each in named]
+    settings = differing_settings(policies, group_by)
+    labels = _by_settings(policies, settings) or labels_for([each.path for each in named])
+    if group_by:
+        facts = [
+            in_group(saved.facts(), own, None)
+            for saved, own in zip(policies, settings, strict=True)
+        ]
+        groups = groups_by(group_by, facts)
+    else:
+        groups = seed_groups(policies, settings)
+    return [
+        dataclasses.replace(each, label=plain(label), settings=own, group=group)
+        for each, label, own, group in zip(named, labels, settings, groups, strict=True)
+    ]
+
+
+def as_labelled(options: Options, groups: Sequence[str | None]) -> list[tuple[str, str | None]]:
+    """Each policy's label and group under --label. `groups` stay, unless some names are equal."""
+    given: list[str] = plain(list(options.label))
+    if len(given) != len(groups):
         raise BadInput(
-            f"--label has {len(set(given))} different names for {policies} policies.",
+            f"--label has {counted(len(given), 'name')} for {len(groups)} policies.",
             "Give one for each, in their order. An experiment counts as its trials.",
         )
+    if len(set(given)) == len(given):
+        return list(zip(given, groups, strict=True))
+    if options.group_by:
+        raise BadInput("Equal names in --label and --group-by both make groups.", "Give only one.")
+    numbered = [
+        f"{name} ({given[: place + 1].count(name)})" if given.count(name) > 1 else name
+        for place, name in enumerate(given)
+    ]
+    return list(zip(_numbered_if_equal(numbered), given, strict=True))
 
 
-def labelled(named: Sequence[Named], given: Sequence[str]) -> list[Named]:
-    check_labels(given, len(named))
-    labels = given or _by_settings(named) or labels_for([each.path for each in named])
-    pairs = zip(named, labels, strict=True)
-    return [dataclasses.replace(each, label=plain(label)) for each, label in pairs]
-
-
-def _by_settings(named: Sequence[Named]) -> list[str] | None:
+def _by_settings(policies: Sequence[Saved], settings: Sequence[Settings]) -> list[str] | None:
     """For the trials of an experiment: the settings that Tune varied."""
-    matches = [TRIAL.search(os.path.abspath(each.path)) for each in named]
-    trials = [match for match in matches if match]
-    if len(named) < 2 or len(trials) < len(named):
+    trials = [trial for trial in map(trial_of, policies) if trial and trial.number]
+    if len(policies) < 2 or len(trials) < len(policies):
         return None
-    configs = [_flat(each.saved.training_config) for each in named]
-    varied = dict.fromkeys(key for trial in trials for key in re.findall(r"(\w+)=", trial[2] or ""))
-    differing = [k for k in varied if len({str(config.get(k)) for config in configs}) > 1]
-    labels = [",".join(f"{k}={_short(config.get(k))}" for k in differing) for config in configs]
+    varied = [key for key in differing_keys(settings) if any(key in t.varied for t in trials)]
+    labels = [settings_label(own, varied) for own in settings]
     if len(set(labels)) == len(labels) and max(map(len, labels)) <= LONGEST_LABEL:
         return labels
-    numbered = [f"trial {trial[1]}" for trial in trials]
+    numbered = [f"trial {trial.number}" for trial in trials]
     return numbered if len(set(numbered)) == len(numbered) else None
-
-
-def _flat(config: dict[str, Any]) -> dict[str, Any]:
-    """Tune names a setting by its last key. The new stack saves some behind an underscore."""
-    nested = [
-        inner for value in config.values() if isinstance(value, dict) for inner in value.items()
-    ]
-    return {str(key).lstrip("_"): value for key, value in (*nested, *config.items())}
-
-
-def _short(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return "x".join(map(_short, value))
-    return f"{value:.3g}" if isinstance(value, float) else str(plain(value))
 
 
 def labels_for(paths: Sequence[Path]) -> list[str]:

@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, ParamSpec
 
 from evaluator.api.held import as_path
 from evaluator.api.keywords import in_keywords
+from evaluator.api.policies import expanded
 from evaluator.api.result import Result
-from evaluator.messages.errors import TYPED_AS_FLAGS, Interrupted, RlevalError
+from evaluator.messages.errors import TYPED_AS_FLAGS, BadInput, Interrupted, RlevalError
+from evaluator.options.declarations import declared_for
 from evaluator.result import model
 
 Arguments = ParamSpec("Arguments")
@@ -23,10 +26,14 @@ def public(function: Callable[Arguments, model.Result]) -> Callable[Arguments, R
     def call(*args: Any, **kwargs: Any) -> Result:
         try:
             with contextlib.ExitStack() as stack:
-                paths = [stack.enter_context(as_path(each)) for each in args]
-                named = {
-                    k: stack.enter_context(as_path(kwargs[k])) for k in POLICIES if k in kwargs
-                }
+
+                def opened(held: Any) -> Any:
+                    if isinstance(held, Mapping) and "label" in declared_for(function.__name__):
+                        return _by_name(held, kwargs, stack)
+                    return stack.enter_context(as_path(held))
+
+                paths = list(map(opened, args))
+                named = {key: opened(kwargs[key]) for key in POLICIES if key in kwargs}
                 return _enriched(function(*paths, **kwargs | named))
         except (RlevalError, Interrupted) as error:
             error.result = error.result and _enriched(error.result)
@@ -37,5 +44,20 @@ def public(function: Callable[Arguments, model.Result]) -> Callable[Arguments, R
     return call
 
 
+def _by_name(
+    policies: Mapping[Any, Any], keywords: dict[str, Any], stack: contextlib.ExitStack
+) -> list[Path]:
+    """Adds the names to the keywords as labels. Several policies under one name are a group."""
+    if keywords.get("label"):
+        raise BadInput("The dict's keys and --label both name the policies.", "Give only one.")
+    paths = {
+        name: expanded(stack.enter_context(as_path([held]))) for name, held in policies.items()
+    }
+    keywords["label"] = [name for name, own in paths.items() for _ in own]
+    return [path for own in paths.values() for path in own]
+
+
 def _enriched(result: model.Result) -> Result:
-    return Result.model_construct(**dict(result))
+    enriched = Result.model_construct(**dict(result))
+    enriched.attach(result.study_parts)
+    return enriched

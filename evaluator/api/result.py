@@ -2,7 +2,7 @@
 
 import io
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from evaluator.messages.errors import BadInput
 from evaluator.result import model
@@ -33,15 +33,20 @@ class Result(model.Result):
 
         return to_fragment(self)
 
-    def to_dataframe(self) -> Any:
-        """A pandas DataFrame with the rows and columns of the CSV."""
-        from evaluator.report.formats.csv import rows
+    def to_dataframe(self, of: Literal["runs", "episodes", "groups"] = "runs") -> Any:
+        """A pandas DataFrame. By default it has the rows and columns of the CSV.
 
+        For a study, it covers all commands.
+        """
+        from evaluator.report.rows import FRAMES
+
+        if of not in FRAMES:
+            raise BadInput(f"to_dataframe() takes {', '.join(map(repr, FRAMES))}, not {of!r}.")
         try:
             import pandas
         except ImportError as error:
             raise BadInput("to_dataframe() needs pandas.", "Run `pip install pandas`.") from error
-        return pandas.DataFrame(rows(self))
+        return pandas.DataFrame(FRAMES[of](self))
 
     def figures(self) -> "dict[str, Figure]":
         """The result's plots by name, as matplotlib figures."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,7 +11,7 @@ import evaluator
 from evaluator.cli.output import Output, run
 from evaluator.cli.repeated_flags import last_values
 from evaluator.messages.errors import BadInput
-from evaluator.options.declarations import FORMATS, declared_for, flag
+from evaluator.options.declarations import FORMATS, declared_for, flag, where_else
 from evaluator.options.scenario_table import SCENARIOS
 from evaluator.system.files import cache_folder
 
@@ -31,11 +32,25 @@ def main() -> None:
         os.environ.setdefault("MPLCONFIGDIR", str(cache / "matplotlib"))
 
 
+class PointingCommand(click.Command):
+    """Given a flag of another command, it says which one that is."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            name = error.option_name.removeprefix("--").replace("-", "_")
+            if pointer := where_else(self.name or "", name):
+                message = f"`rleval {self.name}` has no {error.option_name}.\n{pointer}"
+                raise click.UsageError(message, ctx) from None
+            raise
+
+
 def command(folder: str | None = None) -> Callable[[Command], click.Command]:
     """Add a command with its declared flags. `folder` is the help of a required --out."""
 
     def register(function: Command) -> click.Command:
-        made = main.command()(function)
+        made = main.command(cls=PointingCommand)(function)
         declared = declared_for(function.__name__)
         made.params += [
             click.Option(
@@ -129,20 +144,25 @@ def compare(output: Output, base: str, new: str, **options: Any) -> None:
 
 
 @command()
-@click.argument("files", metavar="RESULT.json...", nargs=-1, required=True)
+@click.argument("files", metavar="RESULT_OR_STUDY...", nargs=-1, required=True)
 @click.option("--figures", metavar="DIR", help="Also save the plots there, as PDF and PNG.")
-def report(output: Output, files: tuple[str, ...], figures: str | None) -> None:
-    """Render saved results again."""
+@click.option("--group-by", metavar="KEY,...", help="Make groups by these settings.  [as measured]")
+def report(
+    output: Output, files: tuple[str, ...], figures: str | None, group_by: str | None
+) -> None:
+    """Render saved results, or a study's folder, again."""
 
     def action() -> Any:
         if output.file is not None and len(files) > 1:
             raise BadInput(
                 "--out saves one result as JSON.", "Redirect stdout to keep this report."
             )
-        results = [evaluator.load(file) for file in files]
+        results = [evaluator.load(file, group_by=group_by) for file in files]
         return results[0] if len(results) == 1 else results
 
-    run(action, output._replace(figures=figures), files)
+    in_studies = [str(each) for file in files for each in Path(file).glob("results/*.json")]
+    in_studies += [str(each) for file in files for each in Path(file).glob("study.json")]
+    run(action, output._replace(figures=figures), [*files, *in_studies])
 
 
 @command(folder="The study's folder. It resumes there.")

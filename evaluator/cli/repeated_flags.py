@@ -8,7 +8,7 @@ import click
 from evaluator.options.declarations import DECLARATIONS, flag
 
 #: These set how strict a check is.
-LIMITS = ("fail_if_slower", "min_effect", "metric", "rate", "deadline_ms")
+LIMITS = ("fail_if_slower", "fail_if_return_drops", "min_effect", "metric", "rate", "deadline_ms")
 #: These choose the runs that a gate or a budget judges.
 JUDGED_RUNS = (
     *("backend", "device", "precision", "threads", "workers", "envs_per_worker", "batch_size"),
@@ -18,11 +18,11 @@ JUDGED_RUNS = (
 
 def last_values(typed: Mapping[str, Any]) -> dict[str, Any]:
     """The last value counts, as wrapper scripts expect, unless that could loosen a check."""
-    has_check = bool(typed.get("fail_if_slower") or typed.get("budget"))
+    has_check = any(map(typed.get, ("fail_if_slower", "fail_if_return_drops", "budget")))
     chosen = dict(typed)
     for name, values in typed.items():
         kind = DECLARATIONS[name].type if name in DECLARATIONS else None
-        if kind is None or kind.repeatable or kind.metavar is None:
+        if kind is None or kind.repeatable or not isinstance(values, tuple):
             continue
         chosen[name] = values[-1] if values else None
         if len(set(values)) < 2:

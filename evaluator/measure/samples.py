@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evaluator.result.estimates import ReturnEpisodes
 from evaluator.result.histogram import Histogram
 from evaluator.result.model import PHASES, Run
 
@@ -115,6 +116,8 @@ class RunLog:
     #: For each repeat, each worker's samples.
     repeats: list[list[Samples]] = field(default_factory=list)
     whole_episode: Samples | None = None
+    #: Shared by all runs of its policy and precision.
+    return_episodes: ReturnEpisodes | None = None
     #: So many short turns share a copy of the network. None without short turns.
     turns_per_block: int | None = None
     nodes: list[str] = field(default_factory=list)

@@ -27,6 +27,10 @@ JUDGING = (*MEASURING, "compare")
 MOST_THREADS, MOST_WORKERS, MOST_ENVS, LARGEST_BATCH = 1024, 10_000, 16_384, 262_144
 #: Without --max-seconds, --within and a gate add repeats until the timing has lasted this long.
 USUAL_MAX_SECONDS = 120
+#: Without --return-episodes or --episodes, --fail-if-return-drops plays this many.
+USUAL_RETURN_EPISODES = 20
+#: A result lists each of them.
+MOST_RETURN_EPISODES = 10_000
 
 
 class Effect(enum.Enum):
@@ -124,7 +128,18 @@ class Options:
     )
 
     label: Sequence[str] = _option(
-        (), types.LABELS, MEASURING, "Names for the policies.  [short and distinct]", Effect.NONE
+        (),
+        types.LABELS,
+        MEASURING,
+        "Names for the policies. Equal names make a group.  [short and distinct]",
+        Effect.NONE,
+    )
+    group_by: Sequence[str] = _option(
+        (),
+        list_of(text("KEY")),
+        MEASURING,
+        "Policies that share these settings are replicates.  [trials that differ only in seed]",
+        Effect.NONE,
     )
     backend: Sequence[str] | None = _option(
         None,
@@ -175,6 +190,12 @@ class Options:
     )
     episodes: int | None = _option(
         None, count(1), STUDY, "Play exactly episodes 0 to N-1 in each repeat."
+    )
+    return_episodes: int | None = _option(
+        None,
+        count(1, most=MOST_RETURN_EPISODES),
+        MEASURING,
+        "Whole episodes for the return, played once for each policy, outside the timing.",
     )
     explore: bool = _option(False, SWITCH, STUDY, "Sample actions as in training.  [greedy]")
     record_actions: bool = _option(
@@ -232,6 +253,12 @@ class Options:
     fail_if_slower: float | None = _option(
         None, types.PERCENTAGE, JUDGING, "Exit 1 on this slowdown, or if it cannot be judged."
     )
+    fail_if_return_drops: float | None = _option(
+        None,
+        types.PERCENTAGE,
+        JUDGING,
+        "Exit 1 if the return is shown to fall by this much, or if it cannot be judged.",
+    )
 
     metric: str = _option(
         "p50",
@@ -262,6 +289,13 @@ class Options:
         return self.no_env or self.observations is not None
 
     @property
+    def episodes_for_return(self) -> int | None:
+        """Those to play outside the timing. A gate on the return needs some."""
+        if self.fail_if_return_drops is None or self.return_episodes or self.episodes:
+            return self.return_episodes
+        return USUAL_RETURN_EPISODES
+
+    @property
     def flags(self) -> list[str]:
         """The names of those that were given, and that bear on the figures."""
         return sorted(self.with_effect(Effect.RECORDED, Effect.IN_RUNS))
@@ -272,6 +306,10 @@ class Options:
     def for_command(self, command: str, **changes: Any) -> "Options":
         """Those of them that another command takes."""
         own = {k: v for k, v in self.given.items() if k in declared_for(command)} | changes
+        return Options(own, self.typed, **own)
+
+    def without(self, *names: str) -> "Options":
+        own = {name: value for name, value in self.given.items() if name not in names}
         return Options(own, self.typed, **own)
 
 
@@ -293,11 +331,21 @@ def flag(name: str) -> str:
     return "--import" if name == "imports" else f"--{name.replace('_', '-')}"
 
 
+def where_else(command: str, name: str) -> str | None:
+    """Where to turn with an option that this measuring command lacks, if another has it."""
+    takers = [other for other in SCENARIOS if name in declared_for(other)]
+    if command not in SCENARIOS or not takers:
+        return None
+    return SCENARIOS[command].pointers.get(name) or f"`rleval {takers[0]}` has it."
+
+
 def read_options(command: str, values: Mapping[str, Any]) -> Options:
     declared = declared_for(command)
     if unknown := values.keys() - declared.keys():
         similar = difflib.get_close_matches(min(unknown), declared, n=1)
         hint = f". Did you mean {similar[0]!r}?" if similar else ""
+        if pointer := where_else(command, min(unknown)):
+            hint = f". {pointer}"
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}{hint}")
     given = {
         name: declared[name].type.parse(flag(name), value)
@@ -307,7 +355,8 @@ def read_options(command: str, values: Mapping[str, Any]) -> Options:
     if "steps" in given and "episodes" in given:
         raise BadInput("--episodes and --steps both set how much to play.", "Give one of them.")
     replacing = [flag(name) for name in ("observations", "no_env") if name in given]
-    if replacing and (about_env := given.keys() & {"env", "env_config", "map", "fast_env"}):
+    need_env = {"env", "env_config", "map", "fast_env", "return_episodes", "fail_if_return_drops"}
+    if replacing and (about_env := given.keys() & need_env):
         raise BadInput(
             f"{replacing[0]} takes the env's place, so {flag(min(about_env))} has no effect.",
             "Give one of them.",

@@ -1,6 +1,7 @@
 """The measuring commands, behind one table. `rleval --help` imports this, so keep it light."""
 
 import pkgutil
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
@@ -11,6 +12,8 @@ class ScenarioRow(NamedTuple):
     summary: str
     #: The options that it takes beside those of every measuring command.
     options: tuple[str, ...] = ()
+    #: For options that it lacks and that users try: what to do instead.
+    pointers: Mapping[str, str] = {}
 
 
 _EPISODES = ("episodes", "explore", "record_actions")
@@ -20,6 +23,10 @@ SCENARIOS = {
         "evaluator.scenarios.latency:LatencyScenario",
         "Time each action of a policy that plays one env, and each episode.",
         (*_EPISODES, "no_env", "observations", "rate", "deadline_ms", "budget"),
+        {
+            "workers": "`rleval throughput POLICY --workers 0,1,2 --episodes 20` times one "
+            "evaluation and its actions, for each number of workers."
+        },
     ),
     "throughput": ScenarioRow(
         "evaluator.scenarios.throughput:ThroughputScenario",

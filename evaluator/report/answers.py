@@ -1,13 +1,16 @@
 """The sentences that answer a measuring command's question, from its result alone."""
 
 import math
+from collections.abc import Sequence
 
 from evaluator.analysis.budget import candidates_over_budget, choices
+from evaluator.analysis.return_drops import changes_to_tell
 from evaluator.messages.text import counted
 from evaluator.options.types import Limit, shown_limits
 from evaluator.report.numbers import figure, times
-from evaluator.report.side_by_side import first_policy, judged_figure
-from evaluator.result.model import Comparison, Result, Run
+from evaluator.report.side_by_side import first_policy, group_comparisons, judged_figure
+from evaluator.result.comparing import Comparison
+from evaluator.result.model import Result, Run
 from evaluator.result.names import measured, run_names, yardstick_of
 
 RELATIONS = {
@@ -22,17 +25,30 @@ MOST_LISTED = 2
 def answer(result: Result) -> list[str]:
     """How fast, and what is fastest. A gate's or a budget's outcome takes the second place."""
     if not measured(result):
-        return gate(result)
+        return gates(result)
     sentences = yardstick_of(result).answer(result)
     if result.comparisons:
-        sentences = [changes(result, first_policy(result)), *sentences]
-    outcome = gate(result) + _budget(result)
-    return sentences[:1] + (outcome or sentences[1:2])
+        sentences = [policy_changes(result), *sentences]
+    outcome = gates(result) + _budget(result)
+    return sentences[:1] + (outcome or sentences[1:2]) + _fall(result)
 
 
-def changes(result: Result, base: str, new: str = "") -> str:
+def policy_changes(result: Result) -> str:
+    if of_groups := group_comparisons(result):
+        return changes(result, of_groups, result.groups[0].label)
+    return changes(result, result.comparisons, first_policy(result))
+
+
+def _fall(result: Result) -> list[str]:
+    """Speed that costs return must not be the whole answer. A gate that failed on it says so."""
+    if result.details.get("return_gate", {}).get("falls"):
+        return []
+    fallen = [each for each in changes_to_tell(result) if each.is_clear_fall]
+    return [f"But {each.as_fall()}" for each in fallen[:1]]
+
+
+def changes(result: Result, every: Sequence[Comparison], base: str, new: str = "") -> str:
     """Which is faster, and by how much. `new` names the policy, if the runs' names do not."""
-    every = result.comparisons
     what = judged_figure(result)
 
     def clause(each: Comparison) -> str:
@@ -61,8 +77,41 @@ def _are(count: int) -> str:
     return f"{count} {'is' if count == 1 else 'are'}"
 
 
-def gate(result: Result) -> list[str]:
-    """Only a gate that passed gives exit code 0."""
+def gates(result: Result) -> list[str]:
+    """Only gates that passed give exit code 0."""
+    return _time_gate(result) + _return_gate(result)
+
+
+def _listed(reasons: Sequence[str]) -> str:
+    text = "; ".join(reasons[:MOST_LISTED])
+    more = len(reasons) - MOST_LISTED
+    return f"{text}; and {counted(more, 'other reason')}" if more > 0 else text
+
+
+def _percent_up(share: float) -> str:
+    """A bound is never rounded down."""
+    return f"{math.ceil(round(share * 1000, 6)) / 10:g}%"
+
+
+def _return_gate(result: Result) -> list[str]:
+    if (limit := result.options.get("fail_if_return_drops")) is None:
+        return []
+    name = f"The gate on the return at {limit:g}%"
+    recorded = result.details.get("return_gate")
+    if recorded is None:
+        return [f"{name} FAILED: it cannot judge an unfinished measurement."]
+    if recorded["falls"]:
+        return [f"{name} FAILED: {' '.join(recorded['falls'][:MOST_LISTED])}"]
+    if recorded["outcome"] != "passed":
+        return [f"{name} FAILED, since it cannot judge: {_listed(recorded['reasons'])}."]
+    if (largest := recorded["largest_fall"]) is None:
+        return [f"{name} passed."]
+    if not largest:
+        return [f"{name} passed: the intervals rule out any fall."]
+    return [f"{name} passed: the intervals leave open a fall of up to {_percent_up(largest)}."]
+
+
+def _time_gate(result: Result) -> list[str]:
     if (limit := result.options.get("fail_if_slower")) is None:
         return []
     name = f"The gate at {limit:g}%"
@@ -70,11 +119,8 @@ def gate(result: Result) -> list[str]:
     if recorded is None:  # an earlier release recorded no outcome
         unfinished = result.status == "partial"
         return [f"{name} FAILED: it cannot judge an unfinished measurement."] if unfinished else []
-    reasons = "; ".join(recorded["reasons"][:MOST_LISTED])
-    if (more := len(recorded["reasons"]) - MOST_LISTED) > 0:
-        reasons += f"; and {counted(more, 'other reason')}"
     if recorded["outcome"] == "cannot judge":
-        return [f"{name} FAILED, since it cannot judge: {reasons}."]
+        return [f"{name} FAILED, since it cannot judge: {_listed(recorded['reasons'])}."]
     if recorded["outcome"] == "failed":
         slower = recorded.get("slower") or [c.new for c in result.comparisons if c.gate == "failed"]
         which = slower[0] + " is" if len(slower) == 1 else f"{len(slower)} runs are"
@@ -83,8 +129,8 @@ def gate(result: Result) -> list[str]:
         return [f"{name} passed."]
     if highest <= 1:
         return [f"{name} passed: the intervals rule out any slowdown."]
-    percent = math.ceil(round((highest - 1) * 1000, 6)) / 10  # a bound is never rounded down
-    return [f"{name} passed: the intervals leave open a slowdown of up to {percent:g}%."]
+    percent = _percent_up(highest - 1)
+    return [f"{name} passed: the intervals leave open a slowdown of up to {percent}."]
 
 
 def _budget(result: Result) -> list[str]:

@@ -4,17 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 
 from evaluator.analysis.findings.agreement import is_one_sided
-from evaluator.options.declarations import declared_for
-from evaluator.report.document import Table
+from evaluator.messages.text import counted
+from evaluator.report.document import Remark, Table
 from evaluator.report.numbers import exact, figure, with_interval
+from evaluator.result.estimates import MeanReturn, ReturnChange
 from evaluator.result.model import ENOUGH, Result, Run
-from evaluator.result.names import measured, measuring_command, run_names
+from evaluator.result.names import measured, run_names
 
 Column = Callable[[Run], str]
 
 
 def table_of(
-    title: str, runs: Sequence[Run], columns: dict[str, Column], notes: Sequence[str] = ()
+    title: str, runs: Sequence[Run], columns: dict[str, Column], notes: Sequence[Remark] = ()
 ) -> Table:
     rows = [
         [name, *(column(run) for column in columns.values())]
@@ -46,6 +47,11 @@ def steps_per_s(run: Run) -> str:
     return with_interval(run.steps_per_s, run.intervals.get("steps_per_s"))
 
 
+def evaluation_seconds(run: Run) -> str:
+    seconds = run.intervals["evaluation_s"]
+    return with_interval(seconds.value, seconds)
+
+
 def agreement(run: Run) -> str:
     if run.agreement is None:
         return ""
@@ -66,42 +72,67 @@ def per_step(phase: str) -> Column:
     return lambda run: figure(round(us, 2)) if (us := per_step_us(run, phase)) else ""
 
 
-def _mean_return(run: Run) -> str:
+def shown_return(mean: MeanReturn, is_cut: bool) -> str:
+    mark = " (cut)" if is_cut else ""
+    return (exact(mean.value) if mean.low is None else with_interval(mean.value, mean)) + mark
+
+
+def shown_change(change: ReturnChange | None) -> str:
+    return shown_return(change, bool(change.cut)) if change else ""
+
+
+def mean_return(run: Run) -> str:
     if run.mean_return is None:
         return "-" if run.episode_totals else ""
-    mark = " (cut)" if run.cut_episodes else ""
-    if run.mean_return.low is None:
-        return exact(run.mean_return.value) + mark
-    return with_interval(run.mean_return.value, run.mean_return) + mark
+    return shown_return(run.mean_return, run.cut_episodes > 0)
 
 
-def _episode_count(run: Run) -> str:
+def episode_count(run: Run) -> str:
     if run.mean_return is None:
         return ""
     return f"{run.mean_return.n:,}" if run.mean_return.n else "?"
 
 
-MEAN_RETURN: dict[str, Column] = {"return": _mean_return, "n": _episode_count}
+MEAN_RETURN: dict[str, Column] = {
+    "return": mean_return,
+    "change from fp32": lambda run: shown_change(run.return_change),
+    "n": episode_count,
+}
 
 
-def return_notes(result: Result) -> list[str]:
+def where_returns_are_from(result: Result) -> str:
+    """A sentence, if they are from --return-episodes."""
+    played = [run.return_episodes for run in measured(result) if run.return_episodes]
+    if not played:
+        return ""
+    backends = " or ".join(dict.fromkeys(each.backend for each in played))
+    return (
+        f"Each policy's return is from {counted(len(played[0].returns), 'whole episode')}, played "
+        f"on {backends} apart from the timing."
+    )
+
+
+def return_notes(result: Result) -> list[Remark]:
     runs = measured(result)
     notes = []
+    if source := where_returns_are_from(result):
+        notes.append(Remark(source))
     if any(run.mean_return and not run.mean_return.n for run in runs):
-        notes.append("The release that saved this result did not keep the n of a mean return.")
+        older = "The release that saved this result did not keep the n of a mean return."
+        notes.append(Remark(older))
     if any(run.cut_episodes for run in runs):
-        notes.append("A return marked (cut) counts episodes that --max-episode-steps ended early.")
+        cut = "A return marked (cut) counts episodes that were ended at a limit on their steps."
+        notes.append(Remark(cut, "--max-episode-steps sets it."))
     if any(run.mean_return is None and run.episode_totals for run in runs):
-        has_flag = "episodes" in declared_for(measuring_command(result) or result.command)
-        command = "" if has_flag else "rleval latency "
-        notes.append(
+        withheld = (
             "A return is withheld (-): too few episodes ended in these steps, and the short ones "
-            f"end first. {command}--episodes N plays whole ones."
+            "end first."
         )
+        notes.append(Remark(withheld, "--return-episodes N plays whole ones."))
     return notes
 
 
-def tail_notes(result: Result, name: str = "action") -> list[str]:
+def tail_notes(result: Result, name: str = "action") -> list[Remark]:
     """Why a p99 is missing, and what would give it."""
     runs = measured(result)
     lacking = [r for r in runs if name in r.latency_us and r.latency_us[name].p99 is None]
@@ -116,7 +147,8 @@ def tail_notes(result: Result, name: str = "action") -> list[str]:
     else:
         steps = math.ceil(needed / repeats) * math.ceil(run.steps / calls)
         fix = f"--steps {steps}, which counts for each repeat"
-    return [
+    missing = (
         f"A p99 is missing (-) because it needs {needed} timed calls, and a run made only {calls} "
-        f"in all. To get it, use {fix}."
-    ]
+        "in all."
+    )
+    return [Remark(missing, f"To get it, use {fix}.")]

@@ -8,7 +8,7 @@ from evaluator.messages.text import abbreviated, counted
 from evaluator.report import answers, side_by_side, tables
 from evaluator.report.document import Table
 from evaluator.report.numbers import figure
-from evaluator.report.view import Row, first_columns
+from evaluator.report.view import Row, first_columns, interval_columns
 from evaluator.result.model import Result
 from evaluator.result.names import measured
 
@@ -35,8 +35,8 @@ def compare_answer(result: Result) -> list[str]:
     new = files.get("new") or result.details.get("new")
     if base == new or not (base and new):
         base, new = "the base", "the new result"
-    changes = [answers.changes(result, base, new)] if result.comparisons else []
-    return changes + answers.gate(result)
+    changes = [answers.changes(result, result.comparisons, base, new)] if result.comparisons else []
+    return changes + answers.gates(result)
 
 
 def compare_setting(result: Result) -> list[str]:
@@ -67,7 +67,12 @@ def compare_rows(result: Result) -> list[Row]:
         "new_checkpoint": result.details.get("new"),
         "metric": result.options.get("metric", "p50"),
     }
-    return [comparison.model_dump() | sides for comparison in result.comparisons]
+    return [
+        each.model_dump(exclude={"return_change"})
+        | sides
+        | interval_columns("return_change", each.return_change)
+        for each in result.comparisons
+    ]
 
 
 def study_setting(result: Result) -> list[str]:
@@ -87,7 +92,7 @@ def study_tables(result: Result, details: bool = True) -> list[Table]:
         if details or cell["error"] or not result.runs
     ]
     cells = Table("Measurements", ["checkpoint", "command", "status", "result"], rows, 4)
-    return [side_by_side.overview(result), cells]
+    return [*side_by_side.opening_tables(result), cells]
 
 
 def study_rows(result: Result) -> list[Row]:

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 #: A figure, and the interval after it.
 WITH_INTERVAL = re.compile(r"([-\d,.]+x?) (\([-\d,.]+(?:-| to )[-\d,.]+\))")
@@ -30,6 +31,17 @@ class Bullets:
     items: list[str]
 
 
+class Remark(NamedTuple):
+    """A sentence under a table, such as why a figure is missing."""
+
+    text: str
+    #: What to type about it. A caption in a thesis leaves this out.
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.advice}".strip()
+
+
 @dataclass
 class Table:
     title: str
@@ -37,8 +49,7 @@ class Table:
     rows: list[list[str]]
     #: How many columns on the left hold text; the rest hold figures.
     labels: int = 1
-    #: Sentences under the table, such as why a figure is missing.
-    notes: list[str] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
     #: For its LaTeX label and file. Without one, the title serves.
     name: str = ""
 

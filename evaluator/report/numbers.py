@@ -3,8 +3,8 @@
 import math
 
 from evaluator.analysis.stats import WIDEST_INTERVAL
+from evaluator.result.comparing import Comparison
 from evaluator.result.estimates import Interval, MeanReturn, Speedup
-from evaluator.result.model import Comparison
 
 MAX_DIGITS = 4
 PLAIN_DIGITS = 3
@@ -46,12 +46,14 @@ def ends(value: float, interval: HasInterval | None) -> tuple[float, float] | No
     return min(interval.low, value), max(interval.high, value)
 
 
-def with_interval(value: float | None, interval: HasInterval | None, unit: str = "") -> str:
+def with_interval(
+    value: float | None, interval: HasInterval | None, unit: str = "", least_digits: int = 1
+) -> str:
     if value is None:
         return "-"
     if not (shown := ends(value, interval)):
         if interval and (interval.too_wide or interval.low is not None):
-            return f"{figure(value, 1)}{unit} ({TOO_WIDE})"
+            return f"{figure(value, least_digits)}{unit} ({TOO_WIDE})"
         return figure(value) + unit
     width = shown[1] - shown[0]
     if not 0 < width < math.inf:
@@ -59,7 +61,7 @@ def with_interval(value: float | None, interval: HasInterval | None, unit: str =
     # Down to the width's first digit; one more where that digit is small. All three numbers are
     # rounded at the same place, which keeps their order.
     place = min(_place(width / 3, 1), _place(value or width, MAX_DIGITS))
-    place = max(place, _place(value or width, 2))
+    place = max(place, _place(value or width, max(2, least_digits)))
     low, high = (_rounded(end, place) for end in shown)
     return f"{_rounded(value, place)}{unit} ({low}{' to ' if shown[0] < 0 else '-'}{high})"
 

@@ -34,4 +34,8 @@ def render(results: Sequence[Result], name: str, details: bool = False) -> str:
     blocks: list[Block] = [*side_by_side.across(results)]
     for result in results:
         blocks += views.blocks(result) if in_full else brief_blocks(result)
+        if in_full and result.study_parts and result.study_parts.reopened:
+            blocks += [
+                block for each in result.study_parts.commands for block in views.blocks(each)
+            ]
     return FROM_BLOCKS[name](blocks)

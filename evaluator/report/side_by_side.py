@@ -1,26 +1,39 @@
 """The tables that set several policies, or two saved results, against each other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from evaluator.analysis.groups import singles
+from evaluator.analysis.times import metric_of
 from evaluator.options.scenario_table import SCENARIOS
 from evaluator.report import columns
-from evaluator.report.columns import Column, statistic
-from evaluator.report.document import Table
-from evaluator.report.numbers import figure, times, with_interval
+from evaluator.report.columns import statistic
+from evaluator.report.document import Remark, Table
+from evaluator.report.numbers import PLAIN_DIGITS, figure, times, with_interval
+from evaluator.result.comparing import Comparison, Group
 from evaluator.result.model import Result, Run
 from evaluator.result.names import (
     checkpoint_of,
-    comparison_of,
     measured,
     policy_labels,
     run_names,
     yardstick_of,
 )
+from evaluator.result.settings import MOST_SETTINGS, settings_label, short, telling_keys
+
+#: Given a row's group, and the run of its first member.
+Cell = Callable[[Group, Run], str]
 
 
 def judged_figure(result: Result) -> str:
     """What a comparison's ratio is of."""
-    return yardstick_of(result).compared_time(result.options.get("metric", "p50"))
+    return yardstick_of(result).compared_time(metric_of(result))
+
+
+def group_comparisons(result: Result) -> list[Comparison]:
+    """Those to show in place of the runs' own. A gate judges the runs, so then there are none."""
+    gates = result.options.keys() & {"fail_if_slower", "fail_if_return_drops"}
+    return [] if gates else [group.comparison for group in result.groups if group.comparison]
 
 
 def first_policy(result: Result) -> str:
@@ -30,63 +43,146 @@ def first_policy(result: Result) -> str:
     return "the first policy" if place is None else result.runs[place].label
 
 
+def opening_tables(result: Result) -> list[Table]:
+    """Those that a report of several checkpoints starts with."""
+    tables = [overview(result), members(result)] if measured(result) else []
+    return [table.without_empty_columns() for table in tables if table.rows]
+
+
 def overview(result: Result) -> Table:
-    """Every checkpoint's size, latency and return."""
-    runs = measured(result)
-    yardstick = yardstick_of(result)
-    headline: dict[str, Column] = {
-        yardstick.column: lambda run: with_interval(*yardstick.headline(run))
-    }
-    notes = []
-    if any(map(yardstick.tail, runs)):
-        headline["p99 (us)"] = statistic("action", "p99", interval=False)
-        notes = columns.tail_notes(result)
-    shown: dict[str, Column] = {
-        "algorithm": lambda run: str(checkpoint_of(run, result).get("algorithm") or ""),
-        "parameters": columns.parameters,
-        **headline,
-        "ratio": lambda run: times(comparison_of(run, result)),
-        **columns.MEAN_RETURN,
-    }
-    title = "All checkpoints"
-    if result.comparisons:
-        title += f"; the ratio is the {judged_figure(result)} over that of {first_policy(result)}"
-    if any(run.mean_return for run in runs):
-        notes.append("A return is the mean of n episodes.")
-    table = columns.table_of(title, runs, shown, notes + columns.return_notes(result))
-    for row, name in zip(table.rows, labelled_names(result), strict=False):
-        row[0] = name
-    table.labels = 2
-    table.name = "overview"
-    return table
+    """Every group's size, time and return. Without groups, every checkpoint's."""
+    return groups(result) if result.groups else replace(_checkpoints(result), name="overview")
 
 
-def labelled_names(result: Result) -> list[str]:
-    """Each run's name with its policy's label, even if there is only one policy."""
-    runs = measured(result)
-    names = zip(runs, run_names(runs, without=["label"]), strict=True)
-    return [f"{run.label} {name}".strip() for run, name in names]
+def members(result: Result) -> Table:
+    return replace(_checkpoints(result), name="members") if result.groups else Table("", [], [])
+
+
+def groups(result: Result) -> Table:
+    if not result.groups:
+        return Table("", [], [])
+    shown: dict[str, Cell] = {
+        "n": lambda group, _: str(group.n),
+        **_size_and_time(result),
+        "return": lambda group, _: (
+            columns.shown_return(group.mean_return, bool(group.mean_return.cut))
+            if group.mean_return
+            else ""
+        ),
+    }
+    title = _title(
+        "The means of each group's n members", result.groups, result.groups[0].label, result
+    )
+    how = "The intervals are over the members, and a group's time is their geometric mean."
+    notes = [Remark(how), *_time_notes(result), *columns.return_notes(result)]
+    return _table(title, "group", result.groups, shown, notes, result, "overview")
+
+
+def _checkpoints(result: Result) -> Table:
+    rows = singles(result)
+    shown = _size_and_time(result)
+    notes = _time_notes(result)
+    # Beside ratios, a p99 would be from another moment than the time.
+    has_tail = any(map(yardstick_of(result).tail, measured(result)))
+    if has_tail and not result.comparisons and metric_of(result) != "p99":
+        shown["p99 (us)"] = lambda _, run: statistic("action", "p99", interval=False)(run)
+        notes += columns.tail_notes(result)
+    shown["return"] = lambda _, run: columns.mean_return(run)
+    if not columns.where_returns_are_from(result):
+        shown["n"] = lambda _, run: columns.episode_count(run)
+        if any(run.mean_return for run in measured(result)):
+            notes.append(Remark("A return is the mean of n episodes."))
+    title = _title("All checkpoints", rows, first_policy(result), result)
+    return _table(title, "policy", rows, shown, notes + columns.return_notes(result), result)
+
+
+def _size_and_time(result: Result) -> dict[str, Cell]:
+    def parameters(group: Group, _: Run) -> str:
+        sizes = {columns.parameters(result.runs[place]) for place in group.runs}
+        return sizes.pop() if len(sizes) == 1 else "several"
+
+    def time(group: Group, _: Run) -> str:
+        if group.time_us is None:
+            return "-"
+        # With fewer digits, the quotient of two times would not be the ratio beside them.
+        digits = PLAIN_DIGITS if result.comparisons else 1
+        return with_interval(group.time_us.value, group.time_us, least_digits=digits)
+
+    return {
+        "parameters": parameters,
+        "time (us)": time,
+        "ratio": lambda group, _: times(group.comparison),
+    }
+
+
+def _title(what: str, rows: Sequence[Group], base: str, result: Result) -> str:
+    title = f"{what}: the {judged_figure(result)}"
+    return f"{title}, and its ratio to that of {base}" if any(g.comparison for g in rows) else title
+
+
+def _time_notes(result: Result) -> list[Remark]:
+    if not result.comparisons:
+        return []
+    how = (
+        f"Each policy took turns with {first_policy(result)}. Its time is that policy's, "
+        "multiplied by the ratio of their turns, so that a change in the machine's speed cancels."
+    )
+    return [Remark(how)]
+
+
+def _table(
+    title: str,
+    noun: str,
+    rows: Sequence[Group],
+    shown: dict[str, Cell],
+    notes: list[Remark],
+    result: Result,
+    name: str = "",
+) -> Table:
+    """The first columns say who each row is: by its settings where those can, or its label."""
+    runs = [result.runs[group.runs[0]] for group in rows]
+    keys = telling_keys([group.settings for group in rows])
+    if len(keys) > MOST_SETTINGS:
+        keys = []
+    who = []
+    if any(group.label != settings_label(group.settings, keys) for group in rows):
+        who.append((noun, [group.label for group in rows]))
+        keys = [key for key in keys if not all(f"{key}=" in group.label for group in rows)]
+    who += [(key, [short(group.settings.get(key, "")) for group in rows]) for key in keys]
+    algorithms = [str(checkpoint_of(run, result).get("algorithm") or "") for run in runs]
+    if len(set(algorithms)) > 1:
+        who.append(("algorithm", algorithms))
+    who.append(("backend", run_names(runs, without=["label"])))
+    cells = [
+        [*(texts[row] for _, texts in who), *(cell(group, run) for cell in shown.values())]
+        for row, (group, run) in enumerate(zip(rows, runs, strict=True))
+    ]
+    return Table(title, [*(header for header, _ in who), *shown], cells, len(who), notes, name)
 
 
 def comparisons(result: Result) -> Table:
     """Within one command, the runs' own figures are in the other tables."""
     apart = not result.runs
+    of_groups = group_comparisons(result)
     rows = [
         [
             f"{each.base} -> {each.new}" if apart and each.new != each.base else each.new,
-            "" if apart or each.base_run is not None else each.base,
+            "" if apart or of_groups or each.base_run is not None else each.base,
             *(figure(us) if apart else "" for us in (each.base_us, each.new_us)),
             *(times(each), each.verdict, each.gate or ""),
+            columns.shown_change(each.return_change),
         ]
-        for each in result.comparisons
+        for each in of_groups or result.comparisons
     ]
     what = judged_figure(result)
-    title = f"The {what} (us)" if apart else f"The {what}, over that of {first_policy(result)}"
+    base = result.groups[0].label if of_groups else first_policy(result)
+    title = f"The {what} (us)" if apart else f"The {what}, over that of {base}"
     if (effect := result.options.get("min_effect")) is not None:
         title += f"; a verdict needs the 95% interval beyond {effect:g}%"
     ratio = "new / base" if apart else "ratio"
     gate = f"gate at {result.options.get('fail_if_slower', 0):g}%"
-    return Table(title, ["run", "against", "base", "new", ratio, "verdict", gate], rows, 2)
+    headers = ["run", "against", "base", "new", ratio, "verdict", gate, "change in return"]
+    return Table(title, headers, rows, 2)
 
 
 def across(results: Sequence[Result]) -> list[Table]:

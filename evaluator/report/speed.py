@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from evaluator.analysis.episodes import differing_episodes
 from evaluator.analysis.findings.agreement import LOW_AGREEMENT
 from evaluator.analysis.ratios import speedup
+from evaluator.analysis.times import paired_headline
 from evaluator.messages.text import counted
 from evaluator.report import columns
-from evaluator.report.numbers import ends, times, with_interval
+from evaluator.report.numbers import ends, figure, times, with_interval
 from evaluator.result.estimates import Speedup
-from evaluator.result.model import Result, Run
-from evaluator.result.names import measured, name_among, policy_labels
-from evaluator.result.yardstick import Yardstick
+from evaluator.result.model import LAYOUT_KEYS, Result, Run
+from evaluator.result.names import measured, name_among, policy_labels, run_names, yardstick_of
 
 #: The settings of which a user asks whether more helped.
 #: Each has its noun, and the other settings that move with it.
@@ -21,8 +22,9 @@ AMOUNTS = {
 }
 
 
-def time_per_call(run: Run, yardstick: Yardstick) -> str:
-    return f"takes {with_interval(*yardstick.headline(run))} us per {yardstick.call} (p50)"
+def time_per_call(run: Run, result: Result) -> str:
+    time = with_interval(*paired_headline(run, result))
+    return f"takes {time} us per {yardstick_of(result).call} (p50)"
 
 
 def of_the_best(best: Run, its_figure: str, rivals: Sequence[Run], result: Result) -> str:
@@ -73,14 +75,89 @@ def whether_more_helped(best: Run, runs: Sequence[Run]) -> list[str]:
         if getattr(fewest, key) == 0:
             few = f"without {noun}s"
         sentences.append(
-            f"More {noun}s {_effect(gain)}: with {counted(getattr(most, key), noun)}, it is "
+            f"More {noun}s {_effect([gain])}: with {counted(getattr(most, key), noun)}, it is "
             f"{times(gain)} as fast as {few}."
         )
     return sentences
 
 
-def _effect(gain: Speedup) -> str:
-    low, high = ends(gain.ratio, gain) or (1, 1)
-    if low > 1:
-        return "helped"
-    return "hurt" if high < 1 else "did not clearly help"
+def _effect(gains: Sequence[Speedup]) -> str:
+    """Each gain is one policy's."""
+    intervals = [ends(gain.ratio, gain) or (1, 1) for gain in gains]
+    counts = {
+        "helped": sum(low > 1 for low, _ in intervals),
+        "hurt": sum(high < 1 for _, high in intervals),
+    }
+    clear = [
+        verb if count == len(gains) else f"{verb} {count} of {len(gains)} policies"
+        for verb, count in counts.items()
+        if count
+    ]
+    return " and ".join(clear) or "did not clearly help"
+
+
+def _range(gains: Sequence[Speedup]) -> str:
+    if len(gains) == 1:
+        return times(gains[0])
+    ratios = [gain.ratio for gain in gains]
+    return f"{figure(min(ratios))}x to {figure(max(ratios))}x"
+
+
+def _by_policy(runs: Sequence[Run]) -> list[list[Run]]:
+    labels = dict.fromkeys(run.label for run in runs)
+    return [[run for run in runs if run.label == label] for label in labels]
+
+
+def what_backends_gained(runs: Sequence[Run]) -> str:
+    """Each backend, device and precision against the first, in its layout, over all policies."""
+    names = dict(zip(map(id, runs), run_names(runs, without=["label", *LAYOUT_KEYS]), strict=True))
+    gains: dict[tuple[str, str], list[Speedup]] = {}
+    for first, *others in _by_policy(runs):
+        for run in others:
+            if run.speedup and all(getattr(run, k) == getattr(first, k) for k in LAYOUT_KEYS):
+                gains.setdefault((names[id(first)], names[id(run)]), []).append(run.speedup)
+    return " ".join(
+        f"Changing from {base} to {new} {_effect(own)}: it is {_range(own)} as fast."
+        for (base, new), own in gains.items()
+    )
+
+
+def what_workers_gained(best: Run, runs: Sequence[Run]) -> str:
+    """For each backend: the most workers against the fewest, with the best run's number of envs."""
+    alike = [run for run in runs if run.envs_per_worker == best.envs_per_worker]
+    names = run_names(alike, without=["label", "workers"])
+    fewest = min(run.workers for run in alike)
+    most = max(run.workers for run in alike)
+    if fewest == most:
+        return "Only one number of workers was timed. --workers 0,1,2 shows whether more help."
+    few = f"with {counted(fewest, 'worker')}" if fewest else "without workers"
+    sentences = []
+    for name in dict.fromkeys(names):
+        own = [run for run, its_name in zip(alike, names, strict=True) if its_name == name]
+        layouts = [{run.workers: run for run in each} for each in _by_policy(own)]
+        pairs = [(each[fewest], each[most]) for each in layouts if each.keys() >= {fewest, most}]
+        if gains := [gain for pair in pairs if (gain := _gain(*pair, runs))]:
+            sentences.append(
+                f"On {name}, more workers {_effect(gains)}: with {counted(most, 'worker')}, it is "
+                f"{_range(gains)} as fast as {few}."
+            )
+    return " ".join(sentences)
+
+
+def whether_same_episodes(runs: Sequence[Run]) -> str:
+    """Whether each policy's runs evaluated the same thing. Empty if no policy has two runs."""
+    pairs = [(first, run) for first, *others in _by_policy(runs) for run in others]
+    if not pairs:
+        return ""
+    if not all(run.episodes for pair in pairs for run in pair):
+        return "Not all runs finished their episodes."
+    odd = [(first, run) for first, run in pairs if differing_episodes(first, run)]
+    if not odd:
+        whose = "All runs of each policy" if len(_by_policy(runs)) > 1 else "All runs"
+        return f"{whose} played the same episodes, with the same lengths and returns."
+    first, run = odd[0]
+    return (
+        f"The runs did not all play the same episodes: {len(differing_episodes(first, run))} of "
+        f"those of {name_among(run, runs)} have another length or return than those of "
+        f"{name_among(first, runs)}."
+    )

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 from evaluator.analysis.budget import choices
 from evaluator.analysis.findings.bottleneck import WORDS
+from evaluator.messages.text import counted
 from evaluator.report import columns
 from evaluator.report.columns import Column, statistic, table_of
-from evaluator.report.document import Table
+from evaluator.report.document import Remark, Table
 from evaluator.report.numbers import exact, figure, times, with_interval
+from evaluator.report.speed import whether_same_episodes
 from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
 from evaluator.result.names import measured, policy_labels, run_names, yardstick_of
 
@@ -119,7 +121,7 @@ def returns(result: Result) -> Table:
 
 def returns_of_several_episodes(result: Result) -> Table:
     """To go beside the table of episodes, which shows a single one's return already."""
-    if all(len(run.episodes) < 2 for run in measured(result)):
+    if all(len(run.episodes) < 2 and not run.return_episodes for run in measured(result)):
         return Table("", [], [])
     return replace(returns(result), name="returns")
 
@@ -140,6 +142,22 @@ def throughput(result: Result) -> Table:
     if any(run.speedup for run in measured(result)):
         title += f"; the speedup is over {whose} first run"
     return table_of(title, measured(result), shown)
+
+
+def evaluation(result: Result) -> Table:
+    """Under --episodes, a repeat is one whole evaluation."""
+    runs = [run for run in measured(result) if "evaluation_s" in run.intervals]
+    if not runs:
+        return Table("", [], [])
+    shown: dict[str, Column] = {
+        "seconds": columns.evaluation_seconds,
+        "action p50 (us)": statistic("action", "p50"),
+        "p99": statistic("action", "p99", interval=False),
+    }
+    episodes = counted(result.options.get("episodes", 0), "episode")
+    title = f"One evaluation of {episodes}; an action is one call for all of a worker's envs"
+    notes = [Remark(whether_same_episodes(runs)), *columns.tail_notes(result)]
+    return table_of(title, runs, shown, [note for note in notes if note.text])
 
 
 def scaling(result: Result) -> Table:

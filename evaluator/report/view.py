@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from evaluator.report.document import Table
+from evaluator.result.estimates import Interval
 from evaluator.result.model import Result
 from evaluator.result.names import measured, policy_labels
 
@@ -13,8 +14,9 @@ Row = dict[str, Any]
 Sentences = Callable[[Result], list[str]]
 #: A table that does not apply to a result has no rows.
 MakeTable = Callable[[Result], Table]
-#: The plots of all checkpoints together. The first is also the name of their table.
-OVERVIEW = ("overview", "model-size", "return")
+#: The names of the tables and plots of all checkpoints together.
+OVERVIEW_PLOTS = ("overview", "model-size", "return")
+OVERVIEW = (*OVERVIEW_PLOTS, "members")
 
 
 def _nothing(result: Result) -> list[Any]:
@@ -33,6 +35,8 @@ class View:
     plots: Sequence[str] = ()
     #: The rows of its CSV, if those are not its runs.
     rows: Callable[[Result], list[Row]] | None = None
+    #: Whether `answer` gives paragraphs, and not the sentences of one.
+    in_paragraphs: bool = False
     #: Whether the findings are the point, so that they come before the tables and stay whole.
     findings_first: bool = False
 
@@ -68,3 +72,8 @@ def first_columns(result: Result) -> Row:
     """Those that the CSV rows of most commands start with."""
     name = result.checkpoint.get("name")
     return {"checkpoint": name, "command": result.command, "status": result.status}
+
+
+def interval_columns(name: str, estimate: Interval | None) -> Row:
+    ends = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
+    return {column: getattr(estimate, field, None) for column, field in ends.items()}

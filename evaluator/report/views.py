@@ -7,10 +7,10 @@ from functools import partial
 from evaluator.analysis.stats import WIDEST_INTERVAL
 from evaluator.messages.text import counted
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
-from evaluator.report import answers, bundle, commands, inspection, profile
-from evaluator.report.document import Answer, Block, Bullets, Heading, Paragraph, Table
+from evaluator.report import bundle, commands, conclusion, inspection, profile
+from evaluator.report.document import Answer, Block, Bullets, Heading, Paragraph, Remark, Table
 from evaluator.report.numbers import TOO_WIDE, ends
-from evaluator.report.view import OVERVIEW, View
+from evaluator.report.view import OVERVIEW_PLOTS, View
 from evaluator.result.model import Finding, Result
 from evaluator.result.names import (
     checkpoint_of,
@@ -36,12 +36,14 @@ VIEWS = {
         profile.answer, profile.tables, profile.setting, plots=("parts",), rows=profile.rows
     ),
     "study": View(
-        answers.answer,
+        conclusion.paragraphs,
         commands.study_tables,
         commands.study_setting,
         main_tables=partial(commands.study_tables, details=False),
-        plots=OVERVIEW,
+        plots=OVERVIEW_PLOTS,
         rows=commands.study_rows,
+        in_paragraphs=True,
+        findings_first=True,
     ),
     "doctor": View(
         commands.doctor_answer,
@@ -84,7 +86,9 @@ def context(result: Result) -> str:
 
 
 def answer(result: Result) -> list[Block]:
-    lines = [" ".join(view_of(result).answer(result))]
+    view = view_of(result)
+    parts = view.answer(result)
+    lines = parts if view.in_paragraphs else [" ".join(parts)]
     if result.status == "partial":
         lines.insert(0, f"PARTIAL RESULT: {result.error_cause}")
     return [Answer(line) for line in lines if line]
@@ -97,7 +101,7 @@ def body(result: Result, details: bool = True) -> list[Table]:
 
 
 def with_each_note_once(blocks: Sequence[Block]) -> list[Block]:
-    seen: set[str] = set()
+    seen: set[Remark] = set()
     kept = []
     for block in blocks:
         if isinstance(block, Table):

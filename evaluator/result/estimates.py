@@ -27,10 +27,29 @@ class Interval(Record):
 
 
 class MeanReturn(Interval):
-    #: How many episodes it is the mean of. Earlier releases did not save that.
+    #: How many episodes it is the mean of, or a group's members. Earlier releases lack it.
     n: Count | None = None
     #: How many of those were cut by --max-episode-steps.
     cut: Count | None = None
+
+
+class ReturnChange(MeanReturn):
+    """A new mean return minus a base's."""
+
+    #: The base's mean return, over the same episodes.
+    base: Signed
+
+
+class ReturnEpisodes(Record):
+    """The whole episodes of --return-episodes, in the order of their seeds."""
+
+    #: The one that played them.
+    backend: str
+    first_seed: int
+    returns: list[Signed] = Field(min_length=1)
+    steps: list[Count]
+    #: The seeds of those that --max-episode-steps ended.
+    cut_seeds: list[int] = []
 
 
 class Speedup(Record):

@@ -48,6 +48,10 @@ class PolicyFacts(TypedDict, total=False):
     #: Where a checkpoint's policies are timed one by one: which it is, and the checkpoint's label.
     policy_id: str
     part_of: str
+    #: The training settings in which the command's policies differ.
+    settings: dict[str, Any]
+    #: The name that it shares with its replicates. Only where some policies have any.
+    group: str
     sha256: str | None
     algorithm: str | None
     api_stack: str | None
@@ -154,10 +158,20 @@ class GateRecord(TypedDict):
     highest_ratio: NotRequired[Amount | None]
 
 
+class ReturnGateRecord(TypedDict):
+    outcome: GateOutcome
+    reasons: list[str]
+    #: A sentence for each return that is shown to fall beyond the limit.
+    falls: list[str]
+    #: After a pass: the largest fall that the intervals leave open, as a share of the base.
+    largest_fall: Amount | None
+
+
 class Details(TypedDict, total=False):
     """What only some commands have. Those of `profile` are a `Profile`."""
 
     gate: GateRecord
+    return_gate: ReturnGateRecord
     #: From compare and study: the command whose runs they are about.
     measured: str
     # From compare.
@@ -173,6 +187,10 @@ class Details(TypedDict, total=False):
     has_report: bool
     first_env_config: str
     baseline: str
+    #: What the commands add to a study's conclusion, beyond its own runs.
+    conclusion: list[str]
+    #: The groups or policies that no other beats on both time and return.
+    unbeaten: list[str]
     # From export and inspect.
     manifest: Manifest
     bytes: dict[str, int]

@@ -4,16 +4,23 @@ import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, GetPydanticSchema, PrivateAttr
 
-from evaluator.result.estimates import Interval, MeanReturn, Record, Speedup
+from evaluator.result.comparing import Comparison, Group
+from evaluator.result.estimates import (
+    Interval,
+    MeanReturn,
+    Record,
+    ReturnChange,
+    ReturnEpisodes,
+    Speedup,
+)
 from evaluator.result.fields import (
     Amount,
     Count,
     Details,
-    GateOutcome,
     MachineFacts,
     PolicyFacts,
     Signed,
@@ -61,6 +68,10 @@ class Episode(Record):
     #: Stopped by --max-episode-steps.
     capped: bool = False
     actions: list[Any] | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.complete or self.capped
 
 
 class Repeat(Record):
@@ -195,6 +206,10 @@ class Run(Record):
     episodes: list[Episode] = []
     episode_totals: dict[str, int | float] = {}
     mean_return: MeanReturn | None = None
+    #: If there are any, the mean return is theirs.
+    return_episodes: ReturnEpisodes | None = None
+    #: Of a lower precision, against the same policy at fp32.
+    return_change: ReturnChange | None = None
     repeats: list[Repeat] = []
     per_worker: list[WorkerFigures] = []
     policies: dict[str, PolicyFigures] = {}
@@ -251,26 +266,15 @@ class Skipped(Record):
     reason: str
 
 
-class Comparison(Record):
-    base: str
-    new: str
-    base_us: float
-    new_us: float
-    ratio: float
-    low: float | None
-    high: float | None
-    #: Whether the ends are left out because they lie too far apart.
-    too_wide: bool = Field(default=False, exclude_if=lambda value: not value)
-    verdict: Literal["faster", "slower", "inconclusive"]
-    machine_ratio: float | None = None
-    #: The ratio that the machine's own change of speed could have caused.
-    machine_explains: float | None = None
-    p99_ratio: float | None = None
-    p99_low: float | None = None
-    gate: GateOutcome | None = None
-    #: Within one command: the two runs' places in `runs`.
-    base_run: int | None = None
-    new_run: int | None = None
+class StudyParts(NamedTuple):
+    """All runs of a study, twice. Its own result has only those of its first command."""
+
+    #: One result for each command, with all checkpoints in it.
+    commands: "list[Result]"
+    #: One for each row of `details["cells"]`.
+    cells: "list[Result]"
+    #: Whether it was opened from its folder. If not, it has just been run.
+    reopened: bool
 
 
 class Result(Record):
@@ -292,11 +296,20 @@ class Result(Record):
     best: int | None = None
     findings: list[Finding] = []
     comparisons: list[Comparison] = Field(default=[], exclude_if=lambda value: not value)
+    groups: list[Group] = Field(default=[], exclude_if=lambda value: not value)
     details: Annotated[Details, AS_DICT] = Field(
         default=Details(), exclude_if=lambda value: not value
     )
     #: While a command runs: by each policy's label, the notes about it as they were given.
     _notes: dict[str, list[Finding]] = PrivateAttr(default_factory=dict)
+    _study: StudyParts | None = PrivateAttr(default=None)
+
+    @property
+    def study_parts(self) -> StudyParts | None:
+        return self._study
+
+    def attach(self, parts: StudyParts | None) -> None:
+        self._study = parts
 
     def add_notes(self, by_label: Mapping[str, Sequence[Finding]]) -> None:
         """Add each note to the findings once. One that is not about all policies names its own."""

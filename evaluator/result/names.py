@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
+from evaluator.result.comparing import Comparison, Group
 from evaluator.result.fields import PolicyFacts
-from evaluator.result.model import Comparison, Result, Run
+from evaluator.result.model import Result, Run
 from evaluator.result.yardstick import Yardstick
 
 WORDING = {
@@ -67,6 +68,21 @@ def checkpoint_of(run: Run, result: Result) -> PolicyFacts:
             if facts.get("label") == run.label:
                 return facts
     return result.checkpoint
+
+
+def policy_name(run: Run) -> str:
+    """Runs with the same name earn the same return, whatever their backend or layout."""
+    return with_precision(run.label, run)
+
+
+def with_precision(label: str, run: Run) -> str:
+    return label if run.precision == "fp32" else f"{label} {run.precision}"
+
+
+def group_names(groups: Sequence[Group], result: Result) -> list[str]:
+    """Each group's label, with what tells its set-up from the others."""
+    setups = run_names([result.runs[group.runs[0]] for group in groups], without=["label"])
+    return [f"{group.label} {setup}".strip() for group, setup in zip(groups, setups, strict=True)]
 
 
 def comparison_of(run: Run, result: Result) -> Comparison | None:

@@ -27,6 +27,7 @@ class SavedOptions(TypedDict, total=False):
     metric: Literal["p50", "mean", "p90", "p99"]
     min_effect: float
     fail_if_slower: float
+    fail_if_return_drops: float
 
 
 class DictFields(TypedDict, total=False):
@@ -92,6 +93,8 @@ def _contradictions(result: Result) -> Iterator[str]:
     for i, each in enumerate(result.comparisons):
         places[f"comparisons.{i}.base_run"] = each.base_run
         places[f"comparisons.{i}.new_run"] = each.new_run
+    for i, group in enumerate(result.groups):
+        places |= {f"groups.{i}.runs.{k}": place for k, place in enumerate(group.runs)}
     for where, place in places.items():
         if place is not None and not 0 <= place < len(result.runs):
             yield f"{where}: There is no run {place}"

@@ -29,22 +29,16 @@ class Yardstick:
     unit = "steps"
 
     @property
-    def column(self) -> str:
-        """The headline figure's name in a table."""
-        return "p50 (us)"
-
-    @property
-    def axis(self) -> str:
-        """The headline figure's name in a plot."""
-        return f"Time per {self.call}, p50 (µs)"
-
-    @property
     def speed(self) -> str:
         """What a speedup is of, for a sentence about a GPU."""
         return f"the speed of one {self.call}, with the copies to and from the GPU"
 
     def headline(self, run: Run) -> Estimate:
         return Estimate(run.latency_us["action"].p50, run.intervals.get("action_p50_us"))
+
+    def headline_us(self, run: Run) -> Estimate:
+        """The headline figure as a time."""
+        return self.headline(run)
 
     def tail(self, run: Run) -> Latency | None:
         """The times whose p99 stands beside the headline figure, if any."""
@@ -87,3 +81,7 @@ class Yardstick:
     def answer(self, result: Result) -> list[str]:
         """How fast it is and which run is fastest, in sentences. The first can stand alone."""
         return []
+
+    def in_conclusion(self, result: Result) -> list[str]:
+        """What this command adds to a study's conclusion, in sentences."""
+        return self.answer(result)[:1]

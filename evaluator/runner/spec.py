@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from evaluator.measure.samples import Work
 from evaluator.options.declarations import Options
 from evaluator.result.model import Run
 from evaluator.scenarios.scenario import Scenario
@@ -64,6 +65,13 @@ class RunSpec:
     @property
     def slots(self) -> int:
         return self.processes * self.size
+
+    def shares(self, work: Work) -> list[Work]:
+        """Each worker's part of it."""
+        return [
+            dataclasses.replace(work, worker=i, workers=self.processes, envs=self.size)
+            for i in range(self.processes)
+        ]
 
     def settings(self) -> Run:
         scenario = self.setup.scenario

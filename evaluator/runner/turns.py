@@ -12,6 +12,7 @@ from evaluator.measure import warmup
 from evaluator.measure.samples import Samples, Work
 from evaluator.messages.errors import RlevalError
 from evaluator.runner.requests import request
+from evaluator.runner.return_episodes import play_return_episodes
 from evaluator.runner.sample_file import SampleFile
 from evaluator.runner.schedule import TURNS_PER_BLOCK, Pace, Schedule, round_order
 from evaluator.runner.session import Session
@@ -37,7 +38,8 @@ class Measurement:
         self._progress.parts = 1 + sum(1 + options.repeats + run.whole_episode for run in runs)
 
     def run(self, next_repeat: NextRepeat) -> None:
-        schedule = Schedule(self._session.plan, {run: self._warm_up(run) for run in self._logs})
+        paces = {run: self._warm_up(run) for run in self._logs}
+        schedule = Schedule(self._session.plan, paces)
         start = time.perf_counter()
         with_episode = [run for run in self._logs if run.whole_episode]
         if schedule.has_short_turns and all(map(_times_whole_episode, self._logs)):
@@ -59,12 +61,14 @@ class Measurement:
             last_seconds = time.perf_counter() - began
         for run in with_episode:
             self._whole_episode(run)
+        if episodes := self._options.episodes_for_return:
+            play_return_episodes(self._session, paces, episodes)
 
     def _warm_up(self, run: RunSpec) -> Pace:
         log = self._logs[run]
         limits = warmup.limits()
         self._progress.show(f"{log.run.backend}: warming up")
-        requests = [request(Worker.warm_up, run.key, w, limits) for w in _shares(run, log.work)]
+        requests = [request(Worker.warm_up, run.key, w, limits) for w in run.shares(log.work)]
         warmed = self._session.ask(run, requests, starting=True)
         first = warmed[0].samples
         log.run.startup["warmup_s"] = first.wall_ns / 1e9
@@ -115,7 +119,7 @@ class Measurement:
         armed: list[RunSpec] = []
 
         def arm(run: RunSpec) -> None:
-            shares = _shares(run, works[run])
+            shares = run.shares(works[run])
             self._session.ask(run, [request(Worker.arm, run.key, work, spool) for work in shares])
             armed.append(run)
 
@@ -175,7 +179,7 @@ class Measurement:
         log = self._logs[run]
         self._progress.show(f"{log.run.backend}: one whole episode")
         # A scenario may have to build a loop for it first, which counts as start-up.
-        call = request(Worker.whole_episode, run.key, self._one_episode(run))
+        call = request(Worker.whole_episodes, run.key, self._one_episode(run))
         log.whole_episode = self._session.ask(run, [call], starting=True)[0]
         self._progress.advance()
 
@@ -183,10 +187,3 @@ class Measurement:
 def _times_whole_episode(run: RunSpec) -> bool:
     scenario = run.setup.scenario
     return bool(run.whole_episode and scenario and scenario.times_whole_episode)
-
-
-def _shares(run: RunSpec, work: Work) -> list[Work]:
-    return [
-        dataclasses.replace(work, worker=i, workers=run.processes, envs=run.size)
-        for i in range(run.processes)
-    ]

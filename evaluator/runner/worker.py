@@ -215,12 +215,13 @@ class Worker:
         if time.perf_counter() - start > RENEWAL_SECONDS * len(built.renewers):
             built.renewers = []
 
-    def whole_episode(self, key: LoopKey, work: Work) -> Samples | None:
+    def whole_episodes(self, key: LoopKey, work: Work) -> Samples | None:
+        """Play them in one go, apart from the repeats. None if there is no env to play in."""
         loop = self._scenario.episode_loop(self.pipelines[key.policy], self._built[key])
         if loop is None:
             return None
         ledger = Ledger(work, self._heartbeat.cells)
-        seed_libraries(work.seed)
+        seed_libraries(work.seed + work.worker)
         with self._heartbeat.stage(MEASURING):
             loop(ledger)(None)
             return ledger.close()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from evaluator.analysis.ratios import speedup
+from evaluator.analysis.times import paired_headline
 from evaluator.backends.backend import Backend, find_backend
 from evaluator.measure.loops import Loop
 from evaluator.messages.errors import Unsupported
@@ -36,7 +37,7 @@ class ForwardScenario(Scenario):
 
     def layouts(self, options: Options) -> list[Layout]:
         # A lower precision can change the actions, so one episode is played for its return.
-        shows_return = list(options.precision) != ["fp32"]
+        shows_return = list(options.precision) != ["fp32"] and not options.episodes_for_return
         first, *others = options.batch_size
         return [Layout(size=first, whole_episode=shows_return), *(Layout(size=n) for n in others)]
 
@@ -75,17 +76,20 @@ class ForwardScenario(Scenario):
         # The time of a batch compares only with that of another batch of the same size.
         smallest = min(run.batch_size for run in runs)
         rivals = [run for run in runs if run.batch_size == smallest]
-        best = min(rivals, key=lambda run: self.headline(run).value)
+        best = min(rivals, key=lambda run: paired_headline(run, result).value)
         more = speed.whether_more_helped(best, rivals)
         if len(rivals) < len(runs):
             most = max(runs, key=lambda run: run.steps_per_s)
             rate = f"{figure(most.steps_per_s)} observations/s"
             more.insert(0, f"The highest rate is {rate}, from {name_among(most, runs)}.")
-        first = speed.of_the_best(best, speed.time_per_call(best, self), rivals, result)
+        first = speed.of_the_best(best, speed.time_per_call(best, result), rivals, result)
         return [first, " ".join(more)] if more else [first]
 
+    def in_conclusion(self, result: Result) -> list[str]:
+        return [finding.message for finding in result.findings if finding.code == "gpu-verdict"]
+
     def view(self) -> View:
-        first = [side_by_side.comparisons, tables.forward, tables.budget]
+        first = [side_by_side.groups, side_by_side.comparisons, tables.forward, tables.budget]
         return View.of_tables(
             answers.answer,
             main=[*first, tables.returns],

@@ -1,13 +1,14 @@
 """`rleval latency`: one env, one action at a time."""
 
 from evaluator.analysis.findings.bottleneck import bottleneck
+from evaluator.analysis.times import paired_headline
 from evaluator.measure.samples import RunLog
 from evaluator.options.declarations import Options
 from evaluator.pipeline.policy_loop import policy_loop
 from evaluator.pipeline.steps import Built, Pipeline
 from evaluator.report import answers, side_by_side, speed, tables
 from evaluator.report.numbers import figure
-from evaluator.report.view import OVERVIEW, View, for_one_policy, for_several_policies
+from evaluator.report.view import OVERVIEW_PLOTS, View, for_one_policy, for_several_policies
 from evaluator.result.model import Result, Run
 from evaluator.result.names import measured
 from evaluator.scenarios.scenario import Layout, Scenario
@@ -37,8 +38,8 @@ class LatencyScenario(Scenario):
 
     def answer(self, result: Result) -> list[str]:
         runs = measured(result)
-        best = min(runs, key=lambda run: self.headline(run).value)
-        sentences = [speed.of_the_best(best, speed.time_per_call(best, self), runs, result)]
+        best = min(runs, key=lambda run: paired_headline(run, result).value)
+        sentences = [speed.of_the_best(best, speed.time_per_call(best, result), runs, result)]
         action = best.latency_us["action"]
         alone = best.latency_us.get("action_alone", action)
         if helped := speed.whether_more_helped(best, runs):
@@ -47,9 +48,13 @@ class LatencyScenario(Scenario):
             sentences.append(f"With no env between the actions, one takes {figure(alone.p50)} us.")
         return sentences
 
+    def in_conclusion(self, result: Result) -> list[str]:
+        return []  # the conclusion's own sentences are about these runs
+
     def view(self) -> View:
         overview = for_several_policies(side_by_side.overview)
-        first = [overview, side_by_side.comparisons, tables.action, tables.budget, tables.deadline]
+        first = [overview, side_by_side.members, side_by_side.comparisons]
+        first += [tables.action, tables.budget, tables.deadline]
         return View.of_tables(
             answers.answer,
             main=[
@@ -64,7 +69,7 @@ class LatencyScenario(Scenario):
                 *(tables.distribution, tables.alone, tables.loop, tables.phases, tables.policies),
                 *(tables.episodes, tables.returns_of_several_episodes, *tables.ABOUT_RUNS),
             ],
-            plots=(*OVERVIEW, "phases", "distribution", "over-time"),
+            plots=(*OVERVIEW_PLOTS, "phases", "distribution", "over-time"),
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from evaluator.analysis import summary
 from evaluator.analysis.findings.bottleneck import bottleneck
 from evaluator.analysis.ratios import speedup
+from evaluator.analysis.stats import log_interval
 from evaluator.measure.samples import RunLog
 from evaluator.messages.text import counted
 from evaluator.options.declarations import Options
@@ -12,6 +13,7 @@ from evaluator.pipeline.policy_loop import policy_loop, sampler_loop
 from evaluator.pipeline.steps import Built, Pipeline
 from evaluator.report import answers, columns, side_by_side, speed, tables
 from evaluator.report.view import View, for_one_policy
+from evaluator.result.estimates import Interval
 from evaluator.result.model import ACTION_PHASES, LAYOUT_KEYS, Latency, Result, Run
 from evaluator.result.names import measured
 from evaluator.result.yardstick import Estimate, LoopGain
@@ -23,8 +25,6 @@ class ThroughputScenario(Scenario):
     """Its headline figure is the steps per second of the whole loop, env time included."""
 
     name = "throughput"
-    column = "steps/s"
-    axis = "Steps per second"
     speed = "the steps per second of the whole loop, with the env's time"
 
     def in_a_study(self, options: Options) -> Options | None:
@@ -55,6 +55,9 @@ class ThroughputScenario(Scenario):
         if run.steps:
             run.per_worker = summary.per_worker(log)
             run.bottleneck = bottleneck(run)
+        seconds = [repeat.wall_s for repeat in run.repeats if repeat.complete]
+        if log.work.episodes and seconds:
+            run.intervals["evaluation_s"] = log_interval(seconds)
         return run
 
     def relate(self, runs: Sequence[Run]) -> None:
@@ -64,6 +67,15 @@ class ThroughputScenario(Scenario):
 
     def headline(self, run: Run) -> Estimate:
         return Estimate(run.steps_per_s, run.intervals.get("steps_per_s"))
+
+    def headline_us(self, run: Run) -> Estimate:
+        rate = run.intervals.get("steps_per_s")
+        time = Interval(value=1e6 / run.steps_per_s if run.steps_per_s else 0)
+        time.too_wide = bool(rate and rate.too_wide)
+        if rate and rate.low and rate.high:
+            time.low = 1e6 / rate.high
+            time.high = 1e6 / rate.low
+        return Estimate(time.value, time)
 
     def tail(self, run: Run) -> None:
         return None
@@ -87,14 +99,26 @@ class ThroughputScenario(Scenario):
     def answer(self, result: Result) -> list[str]:
         runs = measured(result)
         best = max(runs, key=lambda run: run.steps_per_s)
-        rate = f"plays {columns.steps_per_s(best)} steps/s"
-        sentences = [speed.of_the_best(best, rate, runs, result)]
+        its_figure = f"plays {columns.steps_per_s(best)} steps/s"
+        if "evaluation_s" in best.intervals:
+            its_figure = f"takes {columns.evaluation_seconds(best)} s for one evaluation"
+        sentences = [speed.of_the_best(best, its_figure, runs, result)]
         if helped := speed.whether_more_helped(best, runs):
             sentences.append(" ".join(helped))
         return sentences
 
+    def in_conclusion(self, result: Result) -> list[str]:
+        runs = measured(result)
+        best = max(runs, key=lambda run: run.steps_per_s)
+        sentences = [f"Throughput{self.layout(runs)}: {self.answer(result)[0]}"]
+        sentences.append(speed.what_workers_gained(best, runs))
+        if "evaluation_s" in best.intervals:
+            sentences.append(speed.whether_same_episodes(runs))
+        return [" ".join(filter(None, sentences))]
+
     def view(self) -> View:
-        first = [side_by_side.comparisons, tables.throughput, tables.scaling]
+        first = [side_by_side.groups, side_by_side.comparisons]
+        first += [tables.evaluation, tables.throughput, tables.scaling]
         return View.of_tables(
             answers.answer,
             main=[*first, for_one_policy(tables.phases), tables.policies],

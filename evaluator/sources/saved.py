@@ -135,7 +135,8 @@ class Saved(ABC):
 
     def unused_options(self, subject: Subject) -> dict[str, str]:
         """The options that have no effect on it, each with a reason to follow its name."""
-        about_env = dict.fromkeys(("env", "env_config", "fast_env"), "is timed without an env")
+        need_env = ("env", "env_config", "fast_env", "return_episodes", "fail_if_return_drops")
+        about_env = dict.fromkeys(need_env, "is timed without an env")
         return dict.fromkeys(("map", "policy"), "holds one policy") | about_env
 
     def why_not(

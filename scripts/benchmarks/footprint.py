@@ -55,6 +55,20 @@ def headline() -> Iterator[Figure]:
     yield _under("its speedup's median half-width", 100 * median(reaches), 3, "%")
 
 
+def return_episodes() -> Iterator[Figure]:
+    """A default study with and without them, in the order ABBA."""
+    extra = ["--return-episodes", 30]
+    with tempfile.TemporaryDirectory() as scratch:
+        seconds = [
+            _seconds("study", CARTPOLE, "--out", f"{scratch}/{number}", *flags)
+            for number, flags in enumerate([extra, [], [], extra])
+        ]
+    longer, usual = seconds[::3], seconds[1:3]
+    label = "a study of cartpole with `--return-episodes 30`, over one without"
+    detail = f"{median(longer):.0f} and {median(usual):.0f} s"
+    yield at_most(label, paired(longer, usual), 1.25, detail)
+
+
 def growth() -> Iterator[Figure]:
     once = ["--backend", "onnx", "--repeats", 1]
     yield _growth("throughput, 1 million CartPole steps", ["throughput", CARTPOLE, *once], 10**6)

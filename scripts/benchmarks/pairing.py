@@ -18,7 +18,7 @@ import evaluator
 from benchmarks import slowed
 from benchmarks.common import EXAMPLES, Figure, at_most, paired
 from evaluator.backends import BACKENDS as EVERY_BACKEND
-from evaluator.result.model import Comparison
+from evaluator.result.comparing import Comparison
 from evaluator.runner.turns import Measurement
 
 CARTPOLE = EXAMPLES / "cartpole"

@@ -6,6 +6,7 @@ import re
 import fakes
 import pytest
 from helpers import TESTS
+from made_results import experiment, judged, with_returns
 
 import evaluator
 from evaluator.analysis.budget import apply_budget
@@ -89,10 +90,23 @@ def compared(base, *new, **fields):
     return evaluator.compare(fakes.result(base), fakes.result(*new, **fields))
 
 
+def earning(before, after):
+    return judged(with_returns(log(label="a"), before), with_returns(log(label="b"), after))[0]
+
+
 SLOW = {"forward": 900}
 #: By code: a result that must have it, and words that its message must hold.
 CASES = {
     "out-of-time": (lambda: result(repeats=1, options={"within": 1}), "asks for 1%"),
+    "return-drops": (
+        lambda: earning([500, 500], [200, 201]),
+        "b returns 200.5, where a returns 500",
+    ),
+    "return-may-drop": (lambda: earning([500], [200]), "--return-episodes 20"),
+    "replicates-differ": (
+        lambda: experiment([({"lr": 1, "seed": 1}, 20, 500), ({"lr": 1, "seed": 2}, 20, 33)]),
+        "between 33 and 500",
+    ),
     "one-copy": (lambda: changed(result(log(), log()), one_copy=True), "one copy of the network"),
     "env-bound": (result, "env 63%"),
     "model-bound": (lambda: result(agent=SLOW), "the network 94%"),

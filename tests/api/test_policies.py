@@ -133,8 +133,11 @@ def test_labels_are_short_and_distinct(paths, labels):
 @pytest.mark.parametrize(
     ("paths", "options", "message"),
     [
-        ([SMALL, OLD], {"label": "a"}, "1 different names for 2"),
-        ([SMALL, OLD], {"label": "a,a"}, "1 different names for 2"),
+        ([SMALL, OLD], {"label": "a"}, "1 name for 2"),
+        ([SMALL, OLD], {"label": "a,a", "group_by": "lr"}, "both make groups"),
+        ([SMALL, OLD], {"group_by": "size"}, "names none of the settings"),
+        ([SMALL], {"fail_if_return_drops": 5}, "only one"),
+        ([SMALL], {"no_env": True, "return_episodes": 5}, "takes the env's place"),
         ([SMALL], {"fail_if_slower": 5}, "only one"),
         ([SMALL], {"no_env": True, "env": "Pong"}, "takes the env's place"),
         ([SMALL], {"budget": "p99=2"}, "us, ms or s"),

@@ -1,5 +1,7 @@
 """What a study measures, keeps and refuses. Runs of exact cost stand in for the workers."""
 
+import io
+import re
 import shutil
 import subprocess
 import sys
@@ -8,8 +10,8 @@ import fakes
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CORPUS, TESTS
-from made_results import MACHINE, log
+from helpers import CORPUS, TESTS, codes, invoke
+from made_results import MACHINE, log, with_returns
 
 import evaluator
 from evaluator import BadInput, RunFailed
@@ -19,6 +21,7 @@ from evaluator.api.studying import folder
 from evaluator.api.studying.fingerprint import fingerprint
 from evaluator.api.studying.progress import StudyProgress
 from evaluator.options.declarations import read_options
+from evaluator.report import side_by_side
 from evaluator.report.plots import figures as plots
 from evaluator.result.model import Finding
 from evaluator.sources.rllib.saved import SavedCheckpoint
@@ -38,6 +41,7 @@ def calls(monkeypatch):
 
     class Calls(list):
         errors = {}  # noqa: RUF012
+        slowness = 1
 
     def carry_out(plan, result, skipped, progress):
         command, labels = result.command, [job.label for job in plan.jobs]
@@ -45,12 +49,20 @@ def calls(monkeypatch):
         for label in set(labels) & made.errors.keys():
             raise made.errors[label]
         costs = [COSTS.get(job.saved.path.parent.name, 70) for job in plan.jobs]
+        costs = [us * made.slowness for us in costs]
         logs = [log(us, command, label=label) for us, label in zip(costs, labels, strict=True)]
+        if episodes := plan.options.return_episodes:
+            made.with_returns.append(command)
+            logs = [
+                with_returns(*each)
+                for each in zip(logs, [[us] * episodes for us in costs], strict=True)
+            ]
         result.runs = fakes.runs(logs)
         note = Finding(code="horizon", message="A note.")
         result.add_notes({label: [] for label in labels} | {labels[-1]: [note]})
 
     made = Calls()
+    made.with_returns = []
     monkeypatch.setattr(measuring, "carry_out", carry_out)
     monkeypatch.setattr(measuring, "describe_machine", lambda: dict(MACHINE))
     return made
@@ -94,6 +106,99 @@ def test_a_resume_measures_only_what_is_missing_beside_the_first(calls, tmp_path
     result = evaluator.study([PPO, DQN, OLD], tmp_path, only="forward", label="x,y,z")
     assert calls[2:] == [("forward", "x", "y", "z")] and len(result.details["cells"]) == 6
     assert before.items() <= contents(tmp_path).items()
+
+
+def test_times_from_different_moments_still_give_the_ratio_beside_them(calls, tmp_path):
+    evaluator.study([PPO], tmp_path, only="latency", label="a")
+    calls.slowness = 0.4
+    result = evaluator.study([PPO, DQN], tmp_path, only="latency", label="a,b")
+    assert result.runs[1].latency_us["action"].p50 < result.runs[0].latency_us["action"].p50
+    table = side_by_side.overview(result)
+    base, new = (float(row[table.headers.index("time (us)")].split()[0]) for row in table.rows)
+    assert new / base == pytest.approx(2, rel=0.02) and ratios(result) == {"b onnx": 2}
+    base, new = pd.read_csv(tmp_path / "results.csv").time_us
+    assert new / base == pytest.approx(result.comparisons[0].ratio)
+    assert "The fastest is a onnx" in " ".join(evaluator.render(result).split())
+
+
+def test_one_command_plays_the_return_episodes_for_all(calls, tmp_path):
+    for _ in range(2):
+        with pytest.raises(RunFailed, match="falls beyond") as failure:
+            evaluator.study([PPO, OLD], tmp_path, label="a,b", fail_if_return_drops=10)
+    assert calls.with_returns == ["latency"] and "return-drops" in codes(failure.value.result)
+    assert pd.read_csv(tmp_path / "results.csv").mean_return.tolist() == [100] * 3 + [50] * 3
+
+
+def test_the_conclusion_is_whole_in_the_terminal_and_in_the_report(calls, tmp_path, monkeypatch):
+    busy = iter([0, 100, 0])  # only before the second command
+    monkeypatch.setattr(
+        measuring, "describe_machine", lambda: MACHINE | {"busy_percent": next(busy)}
+    )
+    result = evaluator.study([PPO, DQN, OLD], tmp_path, label="a,b,c", return_episodes=5)
+    report = (tmp_path / "report.html").read_text().partition("rleval latency")[0]
+    for text in (" ".join(evaluator.render(result).split()), report):
+        assert "b onnx is slower than a onnx" in text and "Only one number of workers" in text
+        assert "It falls clearly for c against a" in text and "CPUs were 100% busy" in text
+    assert result.details["unbeaten"] == ["c", "a", "b"]
+    captions = [re.findall(r"\\caption.*", f.read_text()) for f in tmp_path.glob("tables/*.tex")]
+    assert len(captions) > 10 and not re.search(r"-\{\}-|To get it", str(captions))
+
+
+@pytest.fixture
+def replicated(tmp_path):
+    """An experiment of two learning rates, each trained twice."""
+    for trial in (CORPUS / "new_tune_experiment").glob("**/PPO_*_0000?_*"):
+        for sample in "01":
+            name = re.sub(r"_0000(\d)_\d", rf"_000{sample}\1_{sample}\1", trial.name)
+            shutil.copytree(trial, tmp_path / "experiment" / name)
+    return tmp_path / "experiment"
+
+
+def test_a_study_is_reshaped_without_measuring_or_its_checkpoints(calls, replicated, tmp_path):
+    out = tmp_path / "out"
+    ran = evaluator.study(replicated, out, return_episodes=3)
+    assert [(group.label, group.n) for group in ran.groups] == [("lr=0.003", 2), ("lr=0.0001", 2)]
+    shutil.rmtree(replicated)
+    before = contents(out)
+    opened = evaluator.load(out)
+    assert evaluator.render(opened) == evaluator.render(ran) == invoke("report", out).stdout
+    table = opened.to_dataframe()
+    assert table.equals(ran.to_dataframe()) and len(table) == 12
+    assert table.lr.tolist()[::3] == [0.003, 0.0001] * 2 and (table.action_p50_us > 0).all()
+    assert len(opened.to_dataframe("groups")) == 6
+    assert (~opened.to_dataframe("episodes").timed).sum() == 12
+    shown = invoke("report", out, "--group-by", "algorithm", "--format", "csv").stdout
+    assert set(pd.read_csv(io.StringIO(shown)).group) == {"algorithm=PPO"}
+    assert "is also an input" in invoke("report", out, "--out", min(before), code=2).stderr
+    assert contents(out) == before and len(calls) == 3
+    assert evaluator.render(ran, "csv").startswith("checkpoint,command,status,error,file,label\n")
+
+
+def test_a_folder_that_is_no_study_or_lacks_a_file_says_so(calls, tmp_path):
+    with pytest.raises(BadInput, match="no study's"):
+        evaluator.load(tmp_path)
+    evaluator.study([PPO, DQN], tmp_path, only="latency")
+    min(contents(tmp_path)).unlink()
+    result = evaluator.load(tmp_path)
+    assert result.status == "partial" and "Cannot read" in evaluator.render(result)
+
+
+def test_a_dict_names_its_policies_and_a_list_in_it_is_a_group(calls, tmp_path):
+    result = evaluator.study({"ppo": [PPO, OLD], "dqn, tuned": DQN}, tmp_path, only="latency")
+    assert calls == [("latency", "ppo (1)", "ppo (2)", "dqn, tuned")]
+    assert [(group.label, group.n) for group in result.groups] == [("ppo", 2), ("dqn, tuned", 1)]
+
+
+def test_a_result_grid_stands_for_its_trials(calls, replicated):
+    from ray import tune
+
+    def trial(folder):
+        checkpoint = tune.Checkpoint.from_directory(max(folder.glob("checkpoint_*")))
+        return tune.Result(metrics={}, checkpoint=checkpoint, error=None, path=str(folder))
+
+    grid = tune.ResultGrid.__new__(tune.ResultGrid)
+    grid._results = [trial(folder) for folder in sorted(replicated.iterdir(), reverse=True)]
+    assert [group.label for group in evaluator.latency(grid).groups] == ["lr=0.003", "lr=0.0001"]
 
 
 def test_a_ratio_to_another_first_checkpoint_is_not_shown(calls, tmp_path):

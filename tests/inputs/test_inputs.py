@@ -13,7 +13,7 @@ from helpers import CORPUS, EXAMPLES, TESTS, codes, invoke, open_worker, play
 
 import evaluator
 from evaluator import BadInput
-from evaluator.report.plots import overview as overview_plots
+from evaluator.report.plots import scatter
 from evaluator.report.plots.drawing import Figure
 
 INPUTS, BUNDLE = TESTS / "cases/inputs", TESTS / "saved/bundle-1"
@@ -99,7 +99,7 @@ def test_a_return_from_cut_episodes_is_marked_wherever_a_study_shows_it(tmp_path
     result = evaluator.study([BUNDLE, BUNDLE], tmp_path, only="latency", **flags)
     assert result.runs[0].mean_return.value == 50 and "cut" in evaluator.render(result)
     assert pd.read_csv(tmp_path / "results.csv").mean_return_cut.tolist() == [3, 3]
-    overview_plots.returns(figure := Figure(), result)
+    scatter.returns(figure := Figure(), result)
     assert sum("episodes cut" in text.get_text() for text in figure.axes[0].texts) == 2
     for file in (tmp_path / "report.html", *tmp_path.glob("tables/*.tex")):
         text = file.read_text()

@@ -6,21 +6,23 @@ import json
 import random
 import re
 
+import fakes
 import pytest
 from helpers import CORPUS, TESTS
-from made_results import judged, log, made, several
+from made_results import experiment, judged, log, made, several
 
 import evaluator
 from evaluator import BadInput
 from evaluator.analysis.stats import log_interval
+from evaluator.measure.samples import Work
 from evaluator.options.declarations import FORMATS
 from evaluator.report import views
 from evaluator.report.document import WITH_INTERVAL, Table
-from evaluator.report.formats import csv as tidy
 from evaluator.report.formats import html as page
 from evaluator.report.formats.fitting import Room, fitted
 from evaluator.report.numbers import with_interval
 from evaluator.report.plots import figures as plots
+from evaluator.report.rows import csv_rows
 from evaluator.result.estimates import Interval, MeanReturn
 from evaluator.result.model import Agreement, Finding, to_json
 
@@ -57,6 +59,22 @@ def test_throughput_says_whether_more_workers_helped(forward, verb):
     assert re.search(
         f"More workers {verb}: with 2 workers, it is .* as with 1 worker", opening(result)
     )
+
+
+@pytest.mark.parametrize(
+    ("lengths", "words"), [((4, 5), "All runs played"), ((4, 6), "did not all")]
+)
+def test_an_evaluation_shows_its_seconds_and_whether_all_played_alike(lengths, words):
+    logs = [
+        fakes.log("throughput", Work(episodes=4, workers=n), env={"lengths": own}, workers=n)
+        for n, own in ((1, (4, 5)), (2, lengths))
+    ]
+    result = made(*logs, episodes=4)
+    assert result.runs[0].intervals["evaluation_s"].value == pytest.approx(
+        result.runs[0].wall_s / 3
+    )
+    assert " s for one evaluation" in opening(result)
+    assert "seconds action p50 (us)" in flat(result) and words in flat(result)
 
 
 def test_forward_does_not_set_one_batch_size_against_another():
@@ -170,7 +188,7 @@ def test_an_absurd_interval_is_left_out_but_a_wide_one_of_a_return_is_not():
 
 def test_csv_rows_have_each_runs_own_checkpoint_and_judgement():
     result = several(budget="p50=1ms")
-    rows = tidy.rows(result)
+    rows = csv_rows(result)
     assert [row["checkpoint"] for row in rows[1:3]] == ["runs/small", "runs/pong-old-stack"]
     assert [row["verdict"] for row in rows[1::2]] == [None, "slower", "faster"]
     assert rows[3]["ratio_low"] <= rows[3]["ratio"] == pytest.approx(30, rel=0.01)
@@ -208,6 +226,8 @@ def every_kind():
     judged_runs = several(fail_if_slower=5, budget="p50=1ms")
     results = [judged_runs, several("throughput"), several("forward")]
     results += [evaluator.compare(judged_runs, judged_runs), evaluator.inspect(CORPUS / "new_bc")]
+    trials = [({"lr": lr, "seed": seed}, 100 * lr, seed) for lr in (1, 2) for seed in (1, 2)]
+    results.append(experiment(trials, fail_if_return_drops=5))
     results.append(made(log(10)).model_copy(update={"command": "doctor"}))
     manifest = json.loads((TESTS / "saved/bundle-1/manifest.json").read_text())
     details = {"folder": "bundle", "manifest": manifest}

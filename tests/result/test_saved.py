@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 
+import pandas as pd
 import pytest
 from helpers import CORPUS, TESTS, invoke, open_worker, play
 from made_results import without_newer_fields
@@ -56,3 +57,14 @@ def test_a_finished_study_resumes(name, tmp_path, monkeypatch):
     command = (out / "command.txt").read_text().replace("""'{"waypoints": "..."}'""", "@ones.json")
     invoke(*shlex.split(command)[1:])
     assert {file: file.read_bytes() for file in (out / "results").iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "folder", [TESTS / "saved/study-1", *sorted(SAVED.glob("study-*"))], ids=lambda f: f.name
+)
+def test_a_studys_folder_opens_with_all_its_measurements(folder):
+    result, saved = evaluator.load(folder), pd.read_csv(folder / "results.csv")
+    assert result.status == "complete" and evaluator.render(result, "markdown")
+    table = result.to_dataframe()
+    assert table.action_p50_us.tolist() == pytest.approx(saved.action_p50_us.tolist())
+    assert bool(result.comparisons) == bool(evaluator.load(folder / "study.json").comparisons)

@@ -132,7 +132,7 @@ class InProcess:
 
     def whole_episode(self):
         return self.ask(
-            Worker.whole_episode, LoopKey(0, 1), dataclasses.replace(self.job.work, episodes=1)
+            Worker.whole_episodes, LoopKey(0, 1), dataclasses.replace(self.job.work, episodes=1)
         )
 
 

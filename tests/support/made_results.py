@@ -7,7 +7,9 @@ import fakes
 from evaluator.api.measuring import judge_runs
 from evaluator.measure.samples import Work
 from evaluator.options.declarations import Effect, read_options
+from evaluator.result.estimates import ReturnEpisodes
 from evaluator.result.model import ModelSize
+from evaluator.result.settings import settings_label
 
 MACHINE = {"cpu": "Intel(R) Xeon(R) Platinum 8481C CPU @ 2.70GHz", "cores": 16}
 
@@ -24,13 +26,14 @@ def log(forward, mode="latency", workers=0, envs=1, steps=60, repeats=3, env=Non
     return fakes.log(mode, work, repeats, agent, env, **facts)
 
 
-def judged(*logs, **given):
+def judged(*logs, facts=None, **given):
     """As `measure` returns it, and the message that would make it exit 1."""
     result = fakes.result(*logs, machine=MACHINE)
     options = read_options(result.command, given)
     result.options = {"seed": 0} | options.with_effect(Effect.RECORDED)
     result.checkpoints = [
         {"name": f"runs/{label}", "label": label, "algorithm": "PPO", "api_stack": "new"}
+        | (facts or {}).get(label, {})
         for label in dict.fromkeys(run.label for run in result.runs)
     ]
     result.checkpoint = result.checkpoints[0]
@@ -57,3 +60,25 @@ def without_newer_fields(loaded, saved):
     if isinstance(saved, list):
         return [without_newer_fields(*pair) for pair in zip(loaded, saved, strict=True)]
     return loaded
+
+
+def with_returns(made_log, returns):
+    """As if --return-episodes had been played."""
+    steps = [1] * len(returns)
+    played = ReturnEpisodes(backend="onnx", first_seed=0, returns=returns, steps=steps)
+    made_log.return_episodes = played
+    return made_log
+
+
+def experiment(trials, backends=(("rllib", 8), ("onnx", 1)), **given):
+    """`trials` has each one's settings, its network's microseconds and its return."""
+    labels = [settings_label(settings, list(settings)) for settings, _, _ in trials]
+    logs = [
+        with_returns(log(us * factor, label=label, backend=name), [earned - 1, earned + 1])
+        for label, (_, us, earned) in zip(labels, trials, strict=True)
+        for name, factor in backends
+    ]
+    facts = {label: {"settings": trial[0]} for label, trial in zip(labels, trials, strict=True)}
+    for own in facts.values():
+        own["group"] = settings_label(own["settings"], [k for k in own["settings"] if k != "seed"])
+    return judged(*logs, facts=facts, **given)[0]

@@ -1,14 +1,12 @@
 """The rules about whether a backend acts as RLlib does."""
 
-import math
 from collections.abc import Iterator
 
+from evaluator.analysis.episodes import differing_episodes
 from evaluator.analysis.findings.registry import MEASURING, Found, Severity, named_runs, rule
-from evaluator.result.model import Agreement, Result, Run
+from evaluator.result.model import Agreement, Result
 
 LOW_AGREEMENT = 0.97
-#: Continuous actions differ in their last digits, so returns within this share are the same.
-SAME_RETURN = 1e-3
 
 
 def _rounded_runs(result: Result) -> Iterator[tuple[str, Agreement]]:
@@ -16,6 +14,11 @@ def _rounded_runs(result: Result) -> Iterator[tuple[str, Agreement]]:
     for name, run in named_runs(result):
         if (agreement := run.agreement) and run.precision != "fp32":
             earned = f", and returned {run.mean_return.value:.4g}" if run.mean_return else ""
+            if (change := run.return_change) and change.low is not None:
+                earned += (
+                    f", a change of {change.value:+.3g} ({change.low:+.3g} to {change.high:+.3g}) "
+                    "from fp32"
+                )
             if run.cut_episodes:
                 earned += " in episodes that were cut"
             share = f"{agreement.actions:.1%} of {agreement.samples} steps"
@@ -62,22 +65,6 @@ def low_precision(result: Result) -> Iterator[Found]:
             yield Found(news, agreement=agreement.actions)
 
 
-def _differing_episodes(first: Run, second: Run) -> list[int]:
-    """Of the episodes that both runs completed, those with another length or return."""
-    theirs = {episode.index: episode for episode in first.episodes if episode.complete}
-    differing = []
-    for episode in second.episodes:
-        other = theirs.get(episode.index)
-        if other is None or not episode.complete:
-            continue
-        same_return = math.isclose(
-            episode.return_, other.return_, rel_tol=SAME_RETURN, abs_tol=1e-3
-        )
-        if episode.steps != other.steps or not same_return:
-            differing.append(episode.index)
-    return differing
-
-
 @rule("episodes-differ", Severity.FAULT)
 def episodes_differ(result: Result) -> Iterator[Found]:
     """Greedy fp32 runs of one policy must play the same episodes."""
@@ -90,7 +77,7 @@ def episodes_differ(result: Result) -> Iterator[Found]:
     exact = [(name, run) for name, run in named_runs(result) if run.precision == "fp32"]
     for name, run in exact:
         first_name, first = next(pair for pair in exact if pair[1].label == run.label)
-        differing = _differing_episodes(first, run)
+        differing = differing_episodes(first, run)
         same = run.agreement.timed_actions if run.agreement else None
         if same is not None and same < 1:
             message = f"{1 - same:.2%} of the timed actions of {name} differ from {first_name}'s."

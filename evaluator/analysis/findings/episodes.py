@@ -17,7 +17,7 @@ def _out_of_time(result: Result) -> Iterator[tuple[Run, str, int]]:
         return
     for name, run in named_runs(result):
         first = run.episodes[0] if run.episodes and not run.per_worker else None
-        if first and not (first.complete or first.capped):
+        if first and not first.has_ended:
             news = f"Episode 0 of {name} had not ended after {first.steps:,} steps"
             yield run, f"{news}, when its time was up.", first.steps
 
@@ -53,7 +53,7 @@ def cut_return(result: Result) -> Iterator[Found]:
 
 @rule("long-episode", Severity.NOTE)
 def long_episode(result: Result) -> Iterator[Found]:
-    if not any(e.complete or e.capped for run in result.runs for e in run.episodes):
+    if not any(e.has_ended for run in result.runs for e in run.episodes):
         for run, news, steps in _out_of_time(result):
             if steps < ENDLESS_STEPS or run.env_has_time_limit:
                 if "episodes" in declared_for(result.command):

@@ -78,6 +78,12 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda f: places.get(f.code, (Severity.NOTE, len(places))))
 
 
+def casts_doubt(finding: Finding) -> bool:
+    """Whether a reader of the figures must know of it. The others only explain or advise."""
+    is_grave = SEVERITIES.get(finding.code) in (Severity.FAULT, Severity.CAVEAT)
+    return is_grave or finding.code == "oversubscribed"
+
+
 def named_runs(result: Result) -> list[tuple[str, Run]]:
     runs = measured(result)
     return list(zip(run_names(runs), runs, strict=True))

@@ -1,12 +1,20 @@
 """A study's checkpoints, and its cells: one command on one checkpoint, saved in one file."""
 
 import contextlib
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from evaluator.api.policies import Named, check_labels, labelled, labels_for, name_of, open_policies
+from evaluator.api.policies import (
+    Named,
+    as_labelled,
+    described,
+    in_group,
+    labels_for,
+    name_of,
+    open_policies,
+)
 from evaluator.api.studying.fingerprint import fingerprint
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput
@@ -30,6 +38,8 @@ class Entry:
     name: str
     stem: str
     label: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    group: str | None = None
 
 
 @dataclass(eq=False)
@@ -57,6 +67,14 @@ class Cell:
             if policy is None
             else {"label": f"{label}/{policy}", "policy_id": policy, "part_of": label}
             for policy in self.policies
+        ]
+
+    def named(self, saved: Sequence[PolicyFacts]) -> list[PolicyFacts]:
+        """A result's `checkpoints`, as the study names and groups them now."""
+        entry = self.entry
+        return [
+            in_group(facts | PolicyFacts(name=entry.name) | names, entry.settings, entry.group)
+            for facts, names in zip(saved, self.names, strict=True)
         ]
 
     @property
@@ -90,11 +108,34 @@ def by_command(cells: Sequence[Cell]) -> list[list[Cell]]:
     return [group for group in groups if group]
 
 
-def entries(paths: Sequence[Path], given_labels: Sequence[str]) -> list[Entry]:
+def entries(paths: Sequence[Path], options: Options) -> list[Entry]:
     names = _distinct([name_of(path) for path in paths], "{} ({})")
     stems = _distinct([slug(name) or "checkpoint" for name in names], "{}-{}")
-    labels = _labels(paths, given_labels)
-    return [Entry(*each) for each in zip(paths, names, stems, labels, strict=True)]
+    labels = list(plain(labels_for(paths)))
+    settings: list[dict[str, Any]] = [{} for _ in paths]
+    groups: list[str | None] = [None] * len(paths)
+    for place, named in _readable(paths, options).items():
+        labels[place] = named.label
+        settings[place] = named.settings
+        groups[place] = named.group
+    labelled = list(zip(_distinct(labels, "{} ({})"), groups, strict=True))
+    if options.label:
+        labelled = as_labelled(options, groups)
+    return [
+        Entry(paths[place], names[place], stems[place], label, settings[place], group)
+        for place, (label, group) in enumerate(labelled)
+    ]
+
+
+def _readable(paths: Sequence[Path], options: Options) -> dict[int, Named]:
+    """By their places. Empty unless there are several to tell apart."""
+    readable = {}
+    for place, path in enumerate(paths):
+        with contextlib.suppress(BadInput):  # its cells say why
+            readable[place] = Named(path, open_saved(path, Subject.NETWORK))
+    if len(readable) < 2:
+        return {}
+    return dict(zip(readable, described(list(readable.values()), options.group_by), strict=True))
 
 
 def _distinct(names: Sequence[str], numbered: str) -> list[str]:
@@ -104,28 +145,13 @@ def _distinct(names: Sequence[str], numbered: str) -> list[str]:
     return found
 
 
-def _labels(paths: Sequence[Path], given: Sequence[str]) -> list[str]:
-    check_labels(given, len(paths))
-    if given:
-        return list(plain(list(given)))
-    readable: dict[int, Named] = {}
-    for place, path in enumerate(paths):
-        with contextlib.suppress(BadInput):  # its cells say why
-            readable[place] = Named(path, open_saved(path, Subject.NETWORK))
-    labels = list(plain(labels_for(paths)))
-    if len(readable) > 1:
-        for place, named in zip(readable, labelled(list(readable.values()), ()), strict=True):
-            labels[place] = named.label
-    return _distinct(labels, "{} ({})")
-
-
 def open_cell(
     entry: Entry, scenario: Scenario, options: Options, folder: Path, first_config: str
 ) -> Cell:
     """With its result if `folder` has it finished, or with its failure if it cannot be opened."""
     cell = Cell(entry, scenario, folder / f"{entry.stem}-unreadable-{scenario.name}.json")
     try:
-        unlabelled = dataclasses.replace(options, label=())
+        unlabelled = options.without("label", "group_by")
         policies = open_policies([entry.path], scenario.subject, unlabelled)
         cell.fingerprint = fingerprint(policies[0].saved, options, first_config)
     except BadInput as error:

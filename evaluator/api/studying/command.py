@@ -30,19 +30,20 @@ MOST_AT_ONCE = 12
 def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: Any) -> Result:
     """Measure every cell that `out` lacks, and write its tables, figures and report.
 
-    Raises RunFailed, with the result, after the last cell if a cell or the gate failed.
+    Raises RunFailed, with the result, after the last cell if a cell or a gate failed.
     """
     given = read_options("study", options)
     folder = Path(out)
     scenarios = _possible(given)
     chosen = _chosen(scenarios, given)
+    scenarios = _with_one_return(scenarios, chosen[0], given)
     named = listed(checkpoints)
     paths = expanded(named)
     if not paths:
         raise BadInput("No checkpoint is given.", "Name one.")
     require_baseline(given, len(paths))
     files.refuse_inside_checkpoints(folder, paths)
-    every = entries(paths, given.label)
+    every = entries(paths, given)
     with files.held(folder):
         index = files.open_index(folder, named, given)
         results = folder / files.RESULTS
@@ -86,6 +87,19 @@ def _chosen(possible: Mapping[Scenario, Options], options: Options) -> list[Scen
     for scenario in chosen:  # a bad flag is refused before anything is written
         planning.combinations(scenario, possible[scenario])
     return chosen
+
+
+def _with_one_return(
+    scenarios: Mapping[Scenario, Options], first: Scenario, options: Options
+) -> dict[Scenario, Options]:
+    """Only the first command plays the episodes for the return. Their gate is judged at the end."""
+    own = {
+        scenario: each.without("return_episodes", "fail_if_return_drops", "group_by")
+        for scenario, each in scenarios.items()
+    }
+    if episodes := options.episodes_for_return:
+        own[first] = own[first].for_command(first.name, return_episodes=episodes)
+    return own
 
 
 def _fill(cells: Sequence[Cell], options: Mapping[Scenario, Options], shows_progress: bool) -> None:

@@ -1,50 +1,62 @@
-"""The end of a study: its overview, its gate, its reports and its exit."""
+"""The end of a study: its overview, its gates, its reports and its exit."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from evaluator.analysis.findings.registry import casts_doubt, ranked
+from evaluator.analysis.findings.timings import BUSY_PERCENT
 from evaluator.analysis.gate import Gate
+from evaluator.analysis.groups import unbeaten
+from evaluator.analysis.return_drops import return_gate_failure
+from evaluator.api.measuring import as_one
 from evaluator.api.studying import folder as files
 from evaluator.api.studying.cells import Cell, by_command
 from evaluator.api.studying.joining import joined, part_of
 from evaluator.messages.errors import RunFailed
 from evaluator.options.declarations import Options
-from evaluator.result.model import Result
-from evaluator.result.names import measured
-
-#: The findings that a reader of the overview's ratios should see.
-ABOUT_RATIOS = ("no-ratio", "policies-differ")
+from evaluator.result.model import Finding, Result, StudyParts
+from evaluator.result.names import measured, yardstick_of
 
 
 def conclude(folder: Path, index: Result, cells: Sequence[Cell], options: Options) -> Result:
     """Completes study.json, and writes what people read."""
+    index.status = "complete"
+    gate = gather(index, cells, options, reopened=False)
+    index.details["has_report"] = True
+    files.write_reports(folder, index)
+    index.save(folder / files.INDEX)
+    if index.error:
+        raise RunFailed(index.error).carrying(index)
+    if failure := as_one([gate.failure() if gate else None, return_gate_failure(index)]):
+        raise failure.carrying(index)
+    return index
+
+
+def gather(index: Result, cells: Sequence[Cell], options: Options, reopened: bool) -> Gate | None:
+    """Fill the study's own result from its cells. Returns the gate of --fail-if-slower."""
     commands: list[Result] = []
     parts: dict[Cell, Result] = {}
     gate = None if options.fail_if_slower is None else Gate(options.fail_if_slower)
     for group in by_command(cells):
-        whole, own_gate = joined(group, options)
+        whole, own_gate = joined(group, options, [run for each in commands for run in each.runs])
         commands.append(whole)
         parts |= {cell: _as_reported(cell, whole) for cell in group}
         if gate and own_gate:
             gate.include(own_gate, whole.command)
+        if record := whole.details.get("return_gate"):  # the later commands have the same returns
+            index.details["return_gate"] = record
+            options = options.without("fail_if_return_drops")
     if gate:
         index.details["gate"] = gate.as_json()
-    failed = sum(not cell.is_finished for cell in cells)
-    index.status = "partial" if failed else "complete"
-    if failed:
+    if failed := sum(not cell.is_finished for cell in cells):
+        index.status = "partial"
         index.error = (
             f"{failed} of {len(cells)} measurements failed. Run the same command to retry them."
         )
-    _summarize(index, commands)
-    index.details["has_report"] = True
-    files.write_reports(folder, index, commands, [parts[cell] for cell in cells])
-    index.save(folder / files.INDEX)
-    if failed:
-        raise RunFailed(index.error or "").carrying(index)
-    if gate and (failure := gate.failure()):
-        raise failure.carrying(index)
-    return index
+    summarize(index, commands)
+    index.attach(StudyParts(commands, [parts[cell] for cell in cells], reopened))
+    return gate
 
 
 def _as_reported(cell: Cell, whole: Result) -> Result:
@@ -56,13 +68,40 @@ def _as_reported(cell: Cell, whole: Result) -> Result:
     return part_of(whole, cell).model_copy(update=own)
 
 
-def _summarize(index: Result, commands: Sequence[Result]) -> None:
-    """The overview is of the first command that has runs."""
-    if headline := next((result for result in commands if measured(result)), None):
-        bulk: dict[str, Any] = {"episodes": [], "series": [], "distributions": {}}
-        index.runs = [run.model_copy(update=bulk) for run in headline.runs]
-        index.checkpoints = headline.checkpoints
-        index.comparisons = headline.comparisons
-        index.machine = headline.machine
-        index.details["measured"] = headline.command
-        index.findings += [each for each in headline.findings if each.code in ABOUT_RATIOS]
+def summarize(index: Result, commands: Sequence[Result]) -> None:
+    """The overview is of the first command that has runs. The conclusion is of all."""
+    timed = [result for result in commands if measured(result)]
+    if not timed:
+        return
+    headline = timed[0]
+    bulk: dict[str, Any] = {"episodes": [], "series": [], "distributions": {}}
+    index.runs = [run.model_copy(update=bulk) for run in headline.runs]
+    index.checkpoints = headline.checkpoints
+    index.comparisons = headline.comparisons
+    index.groups = headline.groups
+    index.machine = headline.machine
+    index.details["measured"] = headline.command
+    index.details["unbeaten"] = unbeaten(headline)
+    index.details["conclusion"] = [
+        sentence for result in timed for sentence in yardstick_of(result).in_conclusion(result)
+    ]
+    own = [finding for finding in index.findings if not casts_doubt(finding)]
+    index.findings = ranked([*_doubts(timed), *own])
+
+
+def _doubts(commands: Sequence[Result]) -> list[Finding]:
+    """Those of the first command, and each kind that only a later one has."""
+    doubts = list(filter(casts_doubt, commands[0].findings))
+    for result in commands[1:]:
+        known = set(map(_kind, doubts))
+        doubts += [
+            finding.model_copy(update={"message": f"In {result.command}: {finding.message}"})
+            for finding in result.findings
+            if casts_doubt(finding) and _kind(finding) not in known
+        ]
+    return doubts
+
+
+def _kind(finding: Finding) -> tuple[str, bool]:
+    """Busy CPUs are other news than uneven repeats, though the two share a code."""
+    return finding.code, finding.evidence.get("busy_percent", 0) > BUSY_PERCENT

@@ -16,10 +16,8 @@ from evaluator.report import render as formats
 from evaluator.report import side_by_side, views
 from evaluator.report.document import slug
 from evaluator.report.formats import latex
-from evaluator.report.formats.html import to_html
 from evaluator.report.view import OVERVIEW
 from evaluator.result.model import Finding, Result
-from evaluator.result.names import measured, policy_labels
 from evaluator.result.store import load
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import kind_of
@@ -133,27 +131,23 @@ def _command(paths: Sequence[PathLike], folder: Path, options: Options) -> str:
     return shlex.join(words)
 
 
-def write_reports(
-    folder: Path, index: Result, commands: Sequence[Result], cells: Sequence[Result]
-) -> None:
-    """`commands` and `cells` hold the same runs: by command, and by checkpoint and command."""
+def write_reports(folder: Path, index: Result) -> None:
     from evaluator.report.plots.figures import save_figures  # matplotlib is slow to import
 
+    assert index.study_parts
+    commands, cells, _ = index.study_parts
     write_atomically(folder / "results.csv", formats.render(cells, "csv"))
-    write_atomically(folder / "report.html", to_html(commands, summary=index))
+    write_atomically(folder / "report.html", formats.render([index], "html"))
     (folder / "tables").mkdir(exist_ok=True)
     for name, text in _tables(index, commands):
         write_atomically(folder / "tables" / f"{name}.tex", text)
     save_figures([index], folder / "figures")
-    together = [result for result in commands if len(policy_labels(result)) > 1]
-    save_figures([*together, *cells], folder / "figures", lambda name: name not in OVERVIEW)
 
 
 def _tables(index: Result, commands: Sequence[Result]) -> Iterator[tuple[str, str]]:
     """Each command's tables in one file, and each table in a file named like its label."""
-    if measured(index):
-        table = side_by_side.overview(index).without_empty_columns()
-        yield "overview", "\n".join(latex.to_floats(table, views.context(index), "overview"))
+    for table in side_by_side.opening_tables(index):
+        yield table.name, "\n".join(latex.to_floats(table, views.context(index), table.name))
     for result in commands:
         yield result.command, formats.render([result], "latex")
         for table in views.body(result):

@@ -3,32 +3,35 @@
 from collections.abc import Sequence
 
 from evaluator.analysis.findings.apply import findings_for
-from evaluator.analysis.findings.registry import RULES
+from evaluator.analysis.findings.registry import RULES, SEVERITIES, Severity
 from evaluator.analysis.gate import Gate
+from evaluator.analysis.groups import add_groups
 from evaluator.analysis.policies import set_against_first
+from evaluator.analysis.return_drops import close_return_gate
+from evaluator.analysis.returns import add_precision_changes, use_return_episodes
 from evaluator.analysis.verdicts import close_gate, least_effect, no_figure
 from evaluator.api.studying.cells import Cell
 from evaluator.options.declarations import Options
-from evaluator.result.fields import MachineFacts, PolicyFacts
-from evaluator.result.model import Comparison, Finding, Result, Run
-from evaluator.result.names import measured
+from evaluator.result.comparing import Comparison
+from evaluator.result.fields import MachineFacts
+from evaluator.result.model import Finding, Result, Run
+from evaluator.result.names import measured, policy_name
+
+SEVERITIES["no-ratio"] = Severity.CAVEAT
 
 
 def part_of(whole: Result, cell: Cell) -> Result:
     """The cell's runs, with their ratios to the first checkpoint and their own findings."""
     places = [i for i, run in enumerate(whole.runs) if run.label in cell.labels]
-    facts = [
-        each | PolicyFacts(name=cell.entry.name)
-        for each in whole.checkpoints
-        if each["label"] in cell.labels
-    ]
+    facts = cell.named([each for each in whole.checkpoints if each["label"] in cell.labels])
     comparisons = [
         each.model_copy(update={"base_run": None, "new_run": places.index(each.new_run)})
         for each in whole.comparisons
         if each.new_run in places
     ]
-    own = {"runs": [whole.runs[i] for i in places], "comparisons": comparisons, "details": {}}
+    own = {"runs": [whole.runs[i] for i in places], "comparisons": comparisons, "groups": []}
     part = whole.model_copy(update=own | {"checkpoint": facts[0], "checkpoints": facts})
+    part.details = {}
     part.findings = findings_for(part)
     for label in (cell.entry.label, *cell.labels):
         part.findings += [note for note in whole.notes_about(label) if note not in part.findings]
@@ -41,8 +44,10 @@ def _notes(result: Result) -> list[Finding]:
     return [finding for finding in result.findings if finding.code not in by_rules]
 
 
-def joined(cells: Sequence[Cell], options: Options) -> tuple[Result, Gate | None]:
-    """One command's cells as one result, and its gate."""
+def joined(
+    cells: Sequence[Cell], options: Options, earlier: Sequence[Run]
+) -> tuple[Result, Gate | None]:
+    """One command's cells as one result, and its gate. `earlier` are other commands' runs."""
     results = {cell: cell.result for cell in cells if cell.result}
     usable = {cell: _relabelled(each, cell) for cell, each in results.items() if measured(each)}
     whole = Result(command=cells[0].scenario.name)
@@ -52,25 +57,41 @@ def joined(cells: Sequence[Cell], options: Options) -> tuple[Result, Gate | None
         whole.error = " ".join(f"{cell.entry.label}: {cause}" for cell, cause in causes.items())
     unjudged = [f"{cell.entry.label} failed" for cell in failed]
     if not usable:
-        return whole, close_gate(whole, options, unjudged)
+        return whole, _close_gates(whole, options, unjudged)
     first = next((cell for cell in usable if cell.is_finished), next(iter(usable)))
     whole.checkpoint = usable[first].checkpoint
     whole.machine = _machine(list(usable.values()))
     whole.options = usable[first].options | {"min_effect": least_effect(options)}
-    if options.fail_if_slower is not None:
-        whole.options["fail_if_slower"] = options.fail_if_slower
     whole.checkpoints = [facts for each in usable.values() for facts in each.checkpoints]
     whole.flags = options.flags
     whole.skipped = [skipped for each in usable.values() for skipped in each.skipped]
     whole.runs = [run for each in usable.values() for run in each.runs]
+    _share_returns(whole.runs, earlier)
     saved = SavedRatios(usable, first, options.metric)
     unjudged += set_against_first(whole, saved.compare, baseline=first.entry.label)
+    add_groups(whole)
     whole.findings = findings_for(whole)
     whole.add_notes({cell.entry.label: _notes(each) for cell, each in usable.items()})
     if saved.lacking:
         no_ratio = _no_ratio(list(saved.lacking), first)
         whole.add_notes({cell.entry.label: [no_ratio] for cell in usable})
-    return whole, close_gate(whole, options, unjudged)
+    return whole, _close_gates(whole, options, unjudged)
+
+
+def _share_returns(runs: Sequence[Run], earlier: Sequence[Run]) -> None:
+    """A study plays each policy's return episodes in one command only."""
+    played = {policy_name(run): run.return_episodes for run in earlier if run.return_episodes}
+    for run in runs:
+        if episodes := played.get(policy_name(run)):
+            use_return_episodes(run, episodes)
+    add_precision_changes(runs)
+
+
+def _close_gates(whole: Result, options: Options, unjudged: Sequence[str]) -> Gate | None:
+    limits = ("fail_if_slower", "fail_if_return_drops")
+    whole.options |= {name: options.given[name] for name in limits if name in options.given}
+    close_return_gate(whole, options, unjudged)
+    return close_gate(whole, options, unjudged)
 
 
 def _relabelled(result: Result, cell: Cell) -> Result:
@@ -78,10 +99,7 @@ def _relabelled(result: Result, cell: Cell) -> Result:
     own = result.model_copy(deep=True)
     saved = own.checkpoints or [own.checkpoint]
     labels = {facts.get("label", ""): new for facts, new in zip(saved, cell.labels, strict=True)}
-    own.checkpoints = [
-        facts | PolicyFacts(name=cell.entry.name) | names
-        for facts, names in zip(saved, cell.names, strict=True)
-    ]
+    own.checkpoints = cell.named(saved)
     own.checkpoint = own.checkpoints[0]
     for run in own.runs:
         run.label = labels.get(run.label, cell.labels[0])

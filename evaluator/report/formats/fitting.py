@@ -36,7 +36,8 @@ def fitted(table: Table, space: Room) -> list[Table]:
     table = replace(table, rows=[list(map(printable, row)) for row in table.rows])
     if table.labels == len(table.headers):
         return [_wrapped(table, space)]
-    for whole in (table, _stacked(table, break_names=False), _stacked(table, break_names=True)):
+    stacked = _stacked(table, break_names=True)
+    for whole in (table, _stacked(table, break_names=False), stacked, _wrapped(stacked, space)):
         if space.taken_by(whole) <= space.width:
             return [whole]
     labels = list(range(table.labels))
@@ -76,7 +77,9 @@ def _stacked(table: Table, break_names: bool) -> Table:
 def _wrapped(table: Table, space: Room) -> Table:
     """The widest text columns go on in further rows."""
     widths = column_widths(table)
-    for _ in range(math.ceil(space.taken_by(table) - space.width)):
+    # One more, since the characters that move down may be narrower than a digit.
+    excess = space.taken_by(table) - space.width
+    for _ in range(math.ceil(excess) + (excess % 1 > 0)):
         widest = max(range(table.labels), key=widths.__getitem__, default=None)
         if widest is None or widths[widest] <= NARROWEST:
             break

@@ -6,7 +6,15 @@ from html import escape
 
 from evaluator.messages.text import printable
 from evaluator.report import side_by_side, views
-from evaluator.report.document import Answer, Block, Bullets, Heading, Paragraph, Table
+from evaluator.report.document import (
+    WITH_INTERVAL,
+    Answer,
+    Block,
+    Bullets,
+    Heading,
+    Paragraph,
+    Table,
+)
 from evaluator.report.view import OVERVIEW
 from evaluator.result.model import Finding, Result
 from evaluator.result.names import measured, policy_labels
@@ -19,18 +27,24 @@ h3 { font-size: 1rem; margin: 1.5rem 0 .3rem }
 p { margin: .3rem 0 }
 img { max-width: 100%; width: 48rem }
 .scroll { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
-th, td { padding: .2rem .7rem; border-bottom: 1px solid #e2e2e2; text-align: right }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem .6rem; border-bottom: 1px solid #e2e2e2; text-align: right;
+  overflow-wrap: normal }
+td span { white-space: nowrap }
 .label { text-align: left }
+.long { overflow-wrap: anywhere; min-width: 10rem }
 .answer { margin: .6rem 0; font-size: 1.05rem }
 .note { color: #555; font-size: .9rem }
 """
+#: A text with more characters may be broken anywhere, so that its table fits the page.
+LONG_TEXT = 24
 METHOD = (
     "Every nanosecond of a run's wall time is booked to one phase. An action is preprocess, "
     "forward and postprocess together. Start-up, export, compilation, warm-up and each env's "
     "first reset are left out. All runs of a command play the same seeds, and take turns. "
     "Brackets and bars are 95% t-intervals: on the logarithm of the per-repeat figures; for a "
-    "ratio within one command, of paired turns; for a return, over its n episodes. "
+    "ratio within one command, of paired turns; for a return, over its n episodes; for a "
+    "group, over its members. "
     "An interval that spans more than a factor of 10 is left out. "
     "Outliers (over 10 times the median) are counted and kept."
 )
@@ -45,7 +59,7 @@ def _html(block: Block) -> str:
         rows = [("th", block.headers), *(("td", row) for row in block.rows)]
         body = "\n".join(f"<tr>{_cells(tag, row, block.labels)}</tr>" for tag, row in rows)
         grid = f'<div class="scroll"><table>\n{body}\n</table></div>'
-        notes = [f'<p class="note">{_text(note)}</p>' for note in block.notes]
+        notes = [f'<p class="note">{_text(str(note))}</p>' for note in block.notes]
         return "\n".join([f"<h3>{_text(block.title)}</h3>", grid, *notes])
     if isinstance(block, Bullets):
         items = "".join(f"<li>{_text(item)}</li>" for item in block.items)
@@ -57,10 +71,16 @@ def _html(block: Block) -> str:
 
 
 def _cells(tag: str, row: Sequence[str], labels: int) -> str:
-    opening = [f'<{tag} class="label">'] * labels + [f"<{tag}>"] * len(row)
-    return "".join(
-        f"{start}{_text(cell)}</{tag}>" for start, cell in zip(opening, row, strict=False)
-    )
+    cells = []
+    for column, cell in enumerate(row):
+        classes = ["label"] * (column < labels) + ["long"] * (len(cell) > LONG_TEXT)
+        text = _text(cell)
+        if match := WITH_INTERVAL.fullmatch(cell):  # the only place to break it is between the two
+            classes = []
+            text = " ".join(f"<span>{part}</span>" for part in match.groups())
+        attribute = f' class="{" ".join(classes)}"' if classes else ""
+        cells.append(f"<{tag}{attribute}>{text}</{tag}>")
+    return "".join(cells)
 
 
 def to_fragment(result: Result) -> str:
@@ -90,13 +110,29 @@ def _conclusion(results: Sequence[Result]) -> Iterator[Block]:
             yield Answer(f"{name}: {text}" if len(results) > 1 else text)
 
 
+def _study_conclusion(study: Result, commands: Sequence[Result]) -> Iterator[Block]:
+    yield Heading("Conclusion")
+    yield from views.answer(study)
+    for result in commands:
+        if result.status == "partial":
+            yield Answer(f"{result.command.title()}: FAILED: {result.error or 'unfinished'}")
+
+
 def _section(result: Result, with_overview: bool, said: list[Finding]) -> Iterator[str]:
     """`said` has the findings of earlier sections about the same policies."""
-    tables = [table for table in views.body(result) if with_overview or table.name != OVERVIEW[0]]
+    tables = [table for table in views.body(result) if with_overview or table.name not in OVERVIEW]
     findings = views.findings([finding for finding in result.findings if finding not in said])
     yield from map(_html, [Heading(views.title(result)), *views.setting(result), *findings])
     yield from _figures(result, lambda name: with_overview or name not in OVERVIEW)
     yield from map(_html, views.with_each_note_once(tables))
+
+
+def _overview(summary: Result, doubts: Sequence[Finding]) -> Iterator[str]:
+    first, *others = views.with_each_note_once(side_by_side.opening_tables(summary))
+    yield _html(first)
+    yield from _figures(summary, lambda name: name == "overview")
+    yield from map(_html, [*views.findings(doubts), *others])
+    yield from _figures(summary, lambda name: name in OVERVIEW and name != "overview")
 
 
 def _method(results: Sequence[Result]) -> Iterable[Block]:
@@ -116,18 +152,24 @@ def _method(results: Sequence[Result]) -> Iterable[Block]:
             yield Table("Machine and versions", ["item", "value"], rows, 2)
 
 
-def to_html(results: Sequence[Result], summary: Result | None = None) -> str:
-    """`summary` is the result whose checkpoints the page opens with: a study's, or the only one."""
-    if summary is None and len(results) == 1 and len(policy_labels(results[0])) > 1:
-        summary = results[0]
-    parts = list(map(_html, _conclusion(results)))
+def to_html(results: Sequence[Result]) -> str:
+    """A single result with several checkpoints opens with them. A study has all its commands."""
+    first = results[0] if len(results) == 1 else None
+    summary = first if first and len(policy_labels(first)) > 1 else None
+    conclusion = _conclusion(results)
+    doubts = []
+    if first and first.study_parts:
+        summary = first
+        results = first.study_parts.commands
+        conclusion = _study_conclusion(first, results)
+        doubts = first.findings
+    parts = list(map(_html, conclusion))
     if summary and measured(summary):
-        parts.append(_html(side_by_side.overview(summary).without_empty_columns()))
-        parts += _figures(summary, lambda name: name in OVERVIEW)
+        parts += _overview(summary, doubts)
     parts += map(_html, side_by_side.across(results))
     said: dict[object, list[Finding]] = {}
     for result in results:
-        earlier = said.setdefault(result.checkpoint.get("name"), [])
+        earlier = said.setdefault(result.checkpoint.get("name"), list(doubts))
         parts += _section(result, summary is None, earlier)
         earlier += result.findings
     parts += map(_html, _method(results))

@@ -24,8 +24,9 @@ SPECIAL = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
 }
 ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"', "\u0327": "c"}
-#: What fits on the page of an article at this font size: digits across, and rows down.
-PAGE_DIGITS, PAGE_ROWS = 79, 46
+#: What fits on the A4 page of an 11pt article: by font size the digits across, and rows down.
+PAGE_DIGITS = {"footnotesize": 76, "scriptsize": 83}
+PAGE_ROWS = 40
 #: The characters whose width is far from a digit's.
 NARROW, WIDE = " (),.-:'ijlftr", "mw%=+&"
 #: LaTeX stops if more tables than it can hold are waiting for a place.
@@ -63,8 +64,12 @@ def _character_width(character: str) -> float:
     return 1.5 if character in WIDE or character.isupper() else 1
 
 
-def _pages(table: Table) -> Iterator[Table]:
-    for part in fitted(table, Room(PAGE_DIGITS, 1.4, _text_width)):
+def _parts(table: Table, size: str) -> list[Table]:
+    return fitted(table, Room(PAGE_DIGITS[size], 1.4, _text_width))
+
+
+def _pages(table: Table, size: str) -> Iterator[Table]:
+    for part in _parts(table, size):
         pages: list[list[list[str]]] = [[]]
         for row in part.rows:
             goes_on = all(cell[:1] in ("", "(") for cell in row[1:])  # the row above
@@ -74,9 +79,9 @@ def _pages(table: Table) -> Iterator[Table]:
         yield from continued([replace(part, rows=rows) for rows in pages])
 
 
-def _float(table: Table, caption: str, label: str) -> str:
+def _float(table: Table, caption: str, label: str, size: str) -> str:
     columns = "l" * table.labels + "r" * (len(table.headers) - table.labels)
-    lines = [r"\begin{table}[htbp]", r"\centering\footnotesize", r"\setlength{\tabcolsep}{3pt}"]
+    lines = [r"\begin{table}[htbp]", rf"\centering\{size}", r"\setlength{\tabcolsep}{3pt}"]
     lines += [rf"\caption{{{_with_units(caption)}}}", rf"\label{{tab:{label}}}", r"\smallskip"]
     lines += [rf"\begin{{tabular}}{{{columns}}}", r"\hline"]
     lines += [" & ".join(map(_with_units, table.headers)) + r" \\", r"\hline"]
@@ -89,11 +94,16 @@ def _float(table: Table, caption: str, label: str) -> str:
 def to_floats(table: Table, context: str, label: str) -> list[str]:
     """One table environment, or several if it is too large for a page."""
     floats = []
-    for number, part in enumerate(_pages(table), start=1):
+    size = min(
+        PAGE_DIGITS, key=lambda size: len(_parts(table, size))
+    )  # small only to keep it whole
+    for number, part in enumerate(_pages(table, size), start=1):
         sentences = [f"{part.title}.", f"{context}." if context else ""]
-        sentences += [BRACKETS if table.has_intervals() else "", *part.notes]
+        sentences += [BRACKETS if table.has_intervals() else ""]
+        sentences += [note.text for note in part.notes]
         caption = " ".join(filter(None, sentences))
-        floats.append(_float(part, caption, label if number == 1 else f"{label}-part{number}"))
+        own_label = label if number == 1 else f"{label}-part{number}"
+        floats.append(_float(part, caption, own_label, size))
     return floats
 
 

@@ -26,7 +26,8 @@ def to_markdown(blocks: Sequence[Block]) -> str:
     parts = []
     for block in blocks:
         if isinstance(block, Table):
-            parts += [f"### {_escaped(block.title)}", _grid(block), *map(_escaped, block.notes)]
+            parts += [f"### {_escaped(block.title)}", _grid(block)]
+            parts += [_escaped(str(note)) for note in block.notes]
         elif isinstance(block, Bullets):
             parts += [
                 f"### {block.title}",

@@ -32,7 +32,7 @@ def _table(table: Table) -> Iterator[str]:
             for i, (cell, width) in enumerate(zip(row, widths, strict=True))
         ]
         yield (" " * GAP).join(cells).rstrip()
-    yield from map(_wrapped, table.notes)
+    yield from (_wrapped(str(note)) for note in table.notes)
 
 
 def to_text(blocks: Sequence[Block]) -> str:

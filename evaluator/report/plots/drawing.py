@@ -89,7 +89,7 @@ def logarithmic(axes: Any, which: str) -> None:
     # Powers of ten alone would leave a short axis with one label, or none.
     if high < 5 * low:
         axis.set_major_locator(MaxNLocator(5))
-    elif high < 100 * low:
+    elif high < 1000 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3)))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
     axis.set_minor_locator(NullLocator())

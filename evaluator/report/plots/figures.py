@@ -12,14 +12,17 @@ import numpy as np
 from evaluator.report import profile
 from evaluator.report.columns import per_step_us
 from evaluator.report.document import slug
-from evaluator.report.plots import drawing, overview
+from evaluator.report.plots import drawing, overview, scatter
 from evaluator.report.plots.drawing import Figure, bar, families, legend, logarithmic, named
+from evaluator.report.view import OVERVIEW
 from evaluator.report.views import view_of
 from evaluator.result.histogram import GROWTH
 from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
 from evaluator.result.names import measured, policy_labels
 from evaluator.system.files import write_atomically
 
+#: Given a plot's name: whether to draw it.
+Wanted = Callable[[str], bool]
 #: None of them is a backend's colour.
 PHASE_COLOURS = ["#B8A9DC", "#5E3C99", "#8C7BBF", "#DDCC77", "#99803D", "#DDDDDD", "#888888"]
 
@@ -142,9 +145,11 @@ def _batches(figure: Figure, result: Result) -> None:
 
 
 PLOTS = {
-    "overview": Plot("All checkpoints", overview.overview, overview.has_overview),
-    "model-size": Plot("Latency against network size", overview.model_size, overview.has_sizes),
-    "return": Plot("Return against latency", overview.returns, overview.has_returns),
+    "overview": Plot(
+        "Time and return of all checkpoints", overview.overview, overview.has_overview
+    ),
+    "model-size": Plot("Latency against network size", scatter.model_size, scatter.has_sizes),
+    "return": Plot("Return against latency", scatter.returns, scatter.has_returns),
     "phases": Plot("Where the time goes", _phases, lambda result: bool(measured(result))),
     "distribution": Plot(
         "Latency distribution and tail",
@@ -172,7 +177,7 @@ def _drawing() -> Iterator[None]:
         yield
 
 
-def figures(result: Result, wanted: Callable[[str], bool] = bool) -> dict[str, Figure]:
+def figures(result: Result, wanted: Wanted = bool) -> dict[str, Figure]:
     """Those that the result has enough points for, by name."""
     drawn = {}
     crowded = len(policy_labels(result)) > len(drawing.DASHES)
@@ -190,16 +195,24 @@ def image(figure: Figure, kind: str) -> bytes:
     return stream.getvalue()
 
 
-def save_figures(
-    results: Sequence[Result], folder: Path, wanted: Callable[[str], bool] = bool
-) -> None:
+def save_figures(results: Sequence[Result], folder: Path) -> None:
+    """Of a study: its overview, each command's checkpoints together, and each cell alone."""
     folder.mkdir(parents=True, exist_ok=True)
-    used = set()
-    for number, result in enumerate(results, start=1):
+    used: set[str] = set()
+    for result, wanted in _with_their_parts(results):
         name = "" if len(policy_labels(result)) > 1 else result.checkpoint.get("name", "")
         stem = f"{slug(name)}-{slug(result.command)}".strip("-")
-        stem = f"{stem}-{number}" if stem in used else stem
+        stem = f"{stem}-{len(used) + 1}" if stem in used else stem
         used.add(stem)
         for plot, figure in figures(result, wanted).items():
             for kind in ("pdf", "png"):
                 write_atomically(folder / f"{stem}-{plot}.{kind}", image(figure, kind))
+
+
+def _with_their_parts(results: Sequence[Result]) -> Iterator[tuple[Result, Wanted]]:
+    for result in results:
+        yield result, bool
+        if parts := result.study_parts:
+            together = [each for each in parts.commands if len(policy_labels(each)) > 1]
+            for each in (*together, *parts.cells):
+                yield each, lambda name: name not in OVERVIEW

@@ -1,123 +1,134 @@
-"""The figures that show all checkpoints together."""
+"""The first figure of several checkpoints: their times and, beside those, their returns."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from evaluator.messages.text import printable
-from evaluator.report.plots.drawing import Figure, bar, families, legend, logarithmic
+from evaluator.report.plots.drawing import DASHES, MARKERS, Figure, legend, logarithmic
+from evaluator.report.plots.spots import (
+    Spot,
+    Spread,
+    explain_groups,
+    mark,
+    spots_by_setup,
+    time_axis,
+)
 from evaluator.result.model import Result
-from evaluator.result.names import measured, policy_labels, yardstick_of
+from evaluator.result.names import measured, policy_labels
+from evaluator.result.settings import differing_keys, magnitude, settings_label, short
+
+#: Values that span more than this factor get a logarithmic axis.
+WIDE_RANGE = 8
+#: More values of a setting would crowd the ticks of half a figure, so they become rows.
+MOST_TICKS = 6
+#: The same for the lines of one set-up.
+MOST_LINES = 3
+
+
+class Along(NamedTuple):
+    """The numeric setting along which the groups are joined."""
+
+    key: str
+    #: The others that differ. Each of their values has a line of its own.
+    others: list[str]
+
+    def place(self, spot: Spot) -> float:
+        return magnitude(spot.settings[self.key]) or 0
 
 
 def has_overview(result: Result) -> bool:
     """A study of one checkpoint has it too. A command's own tables say as much for one policy."""
     is_summary = "measured" in result.details
-    return len(measured(result)) > 1 and (is_summary or len(policy_labels(result)) > 1)
+    is_several = len(measured(result)) > 1 and (is_summary or len(policy_labels(result)) > 1)
+    return is_several and bool(spots_by_setup(result))
 
 
 def overview(figure: Figure, result: Result) -> None:
-    labels = policy_labels(result)
-    groups = families(measured(result), without=["label"])
-    yardstick = yardstick_of(result)
-    figure.set_figheight(1.1 + len(labels) * max(0.35, 0.13 * len(groups)))
-    axes: Any = figure.subplots()
-    has_tails = False
-    for place, (runs, style) in enumerate(groups):
-        offset = 0.7 * ((place + 0.5) / len(groups) - 0.5)
-        rows = [labels.index(run.label) + offset for run in runs]
-        axes.plot(
-            [yardstick.headline(run).value for run in runs], rows, **style | {"ls": "none", "ms": 5}
-        )
-        for row, run in zip(rows, runs, strict=True):
-            axes.hlines(row, *bar(*yardstick.headline(run)), color=style["color"])
-            action = yardstick.tail(run)
-            if action and action.p99:
-                tail = {"marker": "|", "markevery": [1], "ls": ":", "lw": 0.8}
-                axes.plot([action.p50, action.p99], [row, row], color=style["color"], **tail)
-                has_tails = True
-    if has_tails:
-        axes.plot([], [], color="grey", marker="|", ls=":", lw=0.8, label="to p99")
+    setups = spots_by_setup(result)
+    spots = [spot for own, _ in setups for spot in own]
+    # A backend does not change the return, so one set-up for each precision shows it.
+    earning = list({own[0].precision: (own, style) for own, style in setups}.values())
+    if len(earning) == 1:
+        earning = [(earning[0][0], earning[0][1] | {"color": "black"})]
+    has_returns = len({spot.label for spot in spots if spot.earned}) > 1
+    along = _numeric_setting(setups[0][0]) if len({len(own) for own, _ in setups}) == 1 else None
+    panels: Any = figure.subplots(1, 1 + has_returns, sharey=not along, squeeze=False)[0]
+    contents = [("time", setups, time_axis(result)), ("earned", earning, "Mean return")]
+    for axes, (figure_name, shown, title) in zip(panels, contents, strict=False):
+        if along:
+            _along_setting(axes, shown, figure_name, along)
+            axes.set_ylabel(title)
+        else:
+            _in_rows(axes, shown, figure_name, list(dict.fromkeys(spot.label for spot in spots)))
+            axes.set_xlabel(title)
+    logarithmic(panels[0], "y" if along else "x")
+    if along:
+        figure.set_figheight(3.2)
+    else:
+        figure.set_figheight(1.1 + len({s.label for s in spots}) * max(0.35, 0.13 * len(setups)))
+    explain_groups(panels[0], result)
+    legend(figure, panels[0])
+
+
+def _numeric_setting(spots: Sequence[Spot]) -> Along | None:
+    """The one with the most values, if no two groups would then lie on one point of a line."""
+    keys = differing_keys([spot.settings for spot in spots])
+    numeric = [k for k in keys if all(magnitude(s.settings.get(k)) is not None for s in spots)]
+    if not numeric:
+        return None
+    counts = {key: len({magnitude(spot.settings[key]) for spot in spots}) for key in numeric}
+    key = max(counts, key=counts.__getitem__)
+    along = Along(key, [other for other in keys if other != key])
+    lines = _lines(spots, along)
+    places = {(name, along.place(spot)) for name, line in lines.items() for spot in line}
+    is_readable = counts[key] <= MOST_TICKS and len(lines) <= len(spots) / 2
+    return along if is_readable and len(places) == len(spots) and len(lines) <= MOST_LINES else None
+
+
+def _lines(spots: Sequence[Spot], along: Along) -> dict[str, list[Spot]]:
+    lines: dict[str, list[Spot]] = {}
+    for spot in sorted(spots, key=along.place):
+        lines.setdefault(settings_label(spot.settings, along.others), []).append(spot)
+    return lines
+
+
+def _along_setting(axes: Any, setups: Sequence[Any], figure_name: str, along: Along) -> None:
+    ticks: dict[float, str] = {}
+    for spots, style in setups:
+        for number, (name, line) in enumerate(_lines(spots, along).items()):
+            own = style | {"label": printable(f"{style['label']} {name}").strip(), "ms": 5}
+            if name:
+                own |= {"marker": MARKERS[number], "ls": DASHES[number]}
+            shown = [
+                (along.place(spot), each) for spot in line if (each := getattr(spot, figure_name))
+            ]
+            axes.plot([x for x, _ in shown], [each.value for _, each in shown], **own)
+            for x, each in shown:
+                mark(axes, each, x, own["color"], is_upright=True)
+            ticks |= {along.place(spot): short(spot.settings[along.key]) for spot in line}
+    if min(ticks) > 0 and max(ticks) >= WIDE_RANGE * min(ticks):
+        axes.set_xscale("log")
+        axes.set_xticks([], minor=True)
+    axes.set_xticks(list(ticks), map(printable, ticks.values()))
+    if len(ticks) > 3:
+        axes.tick_params("x", labelrotation=45)
+    axes.set_xlabel(printable(along.key))
+    axes.margins(x=0.15, y=0.08)
+
+
+def _in_rows(axes: Any, setups: Sequence[Any], figure_name: str, labels: list[str]) -> None:
+    for place, (spots, style) in enumerate(setups):
+        offset = 0.7 * ((place + 0.5) / len(setups) - 0.5)
+        shown: list[tuple[float, Spread]] = [
+            (labels.index(spot.label) + offset, each)
+            for spot in spots
+            if (each := getattr(spot, figure_name))
+        ]
+        rows = [row for row, _ in shown]
+        axes.plot([each.value for _, each in shown], rows, **style | {"ls": "none", "ms": 5})
+        for row, each in shown:
+            mark(axes, each, row, style["color"], is_upright=False)
     for row in range(1, len(labels)):
         axes.axhline(row - 0.5, color="#E2E2E2", lw=0.6)
     axes.set_yticks(range(len(labels)), map(printable, labels))
-    axes.set(xlabel=yardstick.axis, ylim=(len(labels) - 0.5, -0.5))
-    logarithmic(axes, "x")
-    legend(figure, axes)
-
-
-def has_sizes(result: Result) -> bool:
-    return len({run.label for run in measured(result) if run.model}) > 1
-
-
-def model_size(figure: Figure, result: Result) -> None:
-    runs = [run for run in measured(result) if run.model]
-    yardstick = yardstick_of(result)
-    axes: Any = figure.subplots()
-    points: list[tuple[float, float, str]] = []
-    for group, style in families(runs, without=["label"]):
-        sizes = [max(run.model.parameters, 1) for run in group if run.model]
-        values = [yardstick.headline(run).value for run in group]
-        axes.plot(sizes, values, **style | {"ls": "none", "ms": 5})
-        for size, run in zip(sizes, group, strict=True):
-            axes.vlines(size, *bar(*yardstick.headline(run)), color=style["color"])
-        points += zip(sizes, values, (run.label for run in group), strict=True)
-    axes.set(xlabel="Parameters of the acting network", ylabel=yardstick.axis)
-    _finish(figure, axes, "xy", points)
-
-
-def has_returns(result: Result) -> bool:
-    return len({run.label for run in measured(result) if run.mean_return}) > 1
-
-
-def returns(figure: Figure, result: Result) -> None:
-    runs = [run for run in measured(result) if run.mean_return]
-    yardstick = yardstick_of(result)
-    several_envs = len({run.env for run in runs}) > 1
-    axes: Any = figure.subplots()
-    points: list[tuple[float, float, str]] = []
-    for group, style in families(runs, without=["label"]):
-        means = [run.mean_return for run in group if run.mean_return]
-        speeds = [yardstick.headline(run).value for run in group]
-        axes.plot(speeds, [mean.value for mean in means], **style | {"ls": "none", "ms": 5})
-        for speed, mean, run in zip(speeds, means, group, strict=True):
-            axes.vlines(speed, *bar(mean.value, mean), color=style["color"])
-            facts = [run.env if several_envs else None, f"n={mean.n}" if mean.n else None]
-            facts.append("episodes cut" if run.cut_episodes else None)
-            about = ", ".join(filter(None, facts))
-            points.append((speed, mean.value, f"{run.label} ({about})" if about else run.label))
-    axes.set(xlabel=yardstick.axis, ylabel="Mean return")
-    _finish(figure, axes, "x", points)
-
-
-def _finish(
-    figure: Figure, axes: Any, log_axes: str, points: Sequence[tuple[float, float, str]]
-) -> None:
-    """Name each point, at the nearest place where its name covers no other."""
-    figure.set_figheight(3.6)
-    axes.margins(0.12)
-    for which in log_axes:
-        logarithmic(axes, which)
-    legend(figure, axes)
-    figure.draw_without_rendering()  # places depend on the layout
-    taken: list[Any] = []
-    middle = axes.bbox.x0 + axes.bbox.width / 2
-    for x, y, text in points:
-        on_left = axes.transData.transform((x, y))[0] > middle
-        note = axes.annotate(
-            printable(text),
-            (x, y),
-            (0, 0),
-            textcoords="offset points",
-            fontsize=7,
-            ha="right" if on_left else "left",
-            va="center",
-            in_layout=False,
-        )
-        for rise in (0, 9, -9, 18, -18, 27, -27, 36, -36):
-            note.set_position((-9 if on_left else 9, rise))
-            box = note.get_window_extent()
-            if not box.count_overlaps(taken) and axes.bbox.containsy(box.y1):
-                break
-        taken.append(box)
-        line = {"arrowstyle": "-", "color": "grey", "lw": 0.4, "shrinkA": 0, "shrinkB": 3}
-        axes.annotate("", (x, y), note.get_position(), textcoords="offset points", arrowprops=line)
+    axes.set_ylim(len(labels) - 0.5, -0.5)

@@ -1,0 +1,66 @@
+"""Play --return-episodes, outside the timing: once for each policy and precision."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from evaluator.analysis.episodes import share_alike
+from evaluator.measure.samples import RunLog, Samples
+from evaluator.messages.notes import Note
+from evaluator.result.estimates import ReturnEpisodes
+from evaluator.runner.requests import request
+from evaluator.runner.schedule import Pace
+from evaluator.runner.session import Session
+from evaluator.runner.spec import RunSpec
+from evaluator.runner.worker import Worker
+
+NO_ENV = Note("no-return", "There is no env to play in, so there is no return. Give --env.")
+
+
+def play_return_episodes(session: Session, paces: Mapping[RunSpec, Pace], episodes: int) -> None:
+    """Each run's log gets those of its policy and precision."""
+    alike: dict[tuple[int, str], list[RunSpec]] = {}
+    for run in session.logs:
+        alike.setdefault((run.policy, run.setup.target.precision), []).append(run)
+    for runs in alike.values():
+        # An env's steps per second. For the network alone, one call serves one step.
+        rates = {run: paces[run].steps_per_s * _envs(run) / run.size for run in runs}
+        player = max(_faithful(runs, session.logs), key=rates.__getitem__)
+        played = _play(session, player, episodes)
+        if played is None:
+            session.notes[player.policy].append(NO_ENV)
+        for run in runs:
+            session.logs[run].return_episodes = played
+
+
+def _envs(run: RunSpec) -> int:
+    return max(1, run.settings().envs_per_worker)
+
+
+def _faithful(runs: Sequence[RunSpec], logs: Mapping[RunSpec, RunLog]) -> list[RunSpec]:
+    """All have passed the agreement check. This leaves out those whose timed actions then strayed
+    from RLlib's. Actions that are sampled, or rounded by a lower precision, cannot tell."""
+    reference = next((logs[run] for run in runs if not run.setup.backend.lean), None)
+    if reference is None or not reference.greedy or reference.run.precision != "fp32":
+        return list(runs)
+    return [run for run in runs if share_alike(reference, logs[run]) in (None, 1)]
+
+
+def _play(session: Session, run: RunSpec, episodes: int) -> ReturnEpisodes | None:
+    log = session.logs[run]
+    session.progress.show(f"{log.run.backend}: episodes for the return")
+    work = dataclasses.replace(
+        log.work.unpaced(), episodes=episodes, steps=None, seconds=None, record_actions=False
+    )
+    shares = [dataclasses.replace(share, envs=_envs(run)) for share in run.shares(work)]
+    requests = [request(Worker.whole_episodes, run.key, share) for share in shares]
+    parts: list[Samples] = list(filter(None, session.ask(run, requests, starting=True)))
+    played = sorted((each for part in parts for each in part.episodes), key=lambda e: e.number)
+    if not played:
+        return None
+    return ReturnEpisodes(
+        backend=log.run.backend,
+        first_seed=work.seed,
+        returns=[each.total_reward for each in played],
+        steps=[each.steps for each in played],
+        cut_seeds=[work.seed + each.number for each in played if each.capped],
+    )

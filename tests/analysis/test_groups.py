@@ -10,7 +10,7 @@ import subprocess
 import pandas as pd
 import pytest
 from helpers import codes
-from made_results import experiment
+from made_results import experiment, several
 
 import evaluator
 from evaluator import BadInput
@@ -154,3 +154,11 @@ def test_no_name_covers_a_point_a_tick_or_another_name(name):
     for box in boxes:
         assert box.count_overlaps(boxes) == 1 and not box.count_contains(points)
         assert all(axes.bbox.contains(*corner) for corner in box.corners())
+
+
+@pytest.mark.slow
+def test_no_tick_of_the_first_figure_covers_another():
+    figure = plots.figures(several(), lambda name: name == "overview")["overview"]
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_xticklabels()]
+    assert len(boxes) > 3 and all(box.count_overlaps(boxes) == 1 for box in boxes)

@@ -13,7 +13,7 @@ from helpers import CORPUS, EXAMPLES, TESTS, codes, invoke, open_worker, play
 
 import evaluator
 from evaluator import BadInput
-from evaluator.report.plots import scatter
+from evaluator.report.plots import overview, scatter
 from evaluator.report.plots.drawing import Figure
 
 INPUTS, BUNDLE = TESTS / "cases/inputs", TESTS / "saved/bundle-1"
@@ -101,6 +101,8 @@ def test_a_return_from_cut_episodes_is_marked_wherever_a_study_shows_it(tmp_path
     assert pd.read_csv(tmp_path / "results.csv").mean_return_cut.tolist() == [3, 3]
     scatter.returns(figure := Figure(), result)
     assert sum("episodes cut" in text.get_text() for text in figure.axes[0].texts) == 2
+    overview.overview(figure := Figure(), result)
+    assert figure.axes[1].get_xlabel() == "Mean return (episodes cut)"
     for file in (tmp_path / "report.html", *tmp_path.glob("tables/*.tex")):
         text = file.read_text()
         assert "cut" in text or "eturn" not in text, file.name

@@ -9,7 +9,7 @@ import re
 import fakes
 import pytest
 from helpers import CORPUS, TESTS
-from made_results import experiment, judged, log, made, several
+from made_results import damaged, experiment, judged, log, made, several
 
 import evaluator
 from evaluator import BadInput
@@ -236,20 +236,6 @@ def every_kind():
     results.append(judged_runs.model_copy(update={"command": "study", "details": details}))
     files = [*SAVED, TESTS / "saved/study-1/study.json"]
     return [to_json(result) for result in results] + [file.read_text() for file in files]
-
-
-def damaged(text, rng):
-    node = saved = json.loads(text)
-    while True:
-        key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
-        if not (isinstance(node[key], dict | list) and node[key]) or rng.random() < 0.15:
-            break
-        node = node[key]
-    if rng.random() < 0.15:
-        del node[key]
-    else:
-        node[key] = rng.choice([None, "x", "", -1, 0, 99, [], {}, float("nan"), 1e308, True])
-    return json.dumps(saved)
 
 
 @pytest.mark.slow

@@ -1,13 +1,14 @@
 """What the release 3fdf8da saved opens whole, and its finished studies resume."""
 
 import json
+import random
 import shlex
 import shutil
 
 import pandas as pd
 import pytest
 from helpers import CORPUS, TESTS, invoke, open_worker, play
-from made_results import without_newer_fields
+from made_results import damaged, without_newer_fields
 
 import evaluator
 from evaluator.api.studying import command as studies
@@ -68,3 +69,21 @@ def test_a_studys_folder_opens_with_all_its_measurements(folder):
     table = result.to_dataframe()
     assert table.action_p50_us.tolist() == pytest.approx(saved.action_p50_us.tolist())
     assert bool(result.comparisons) == bool(evaluator.load(folder / "study.json").comparisons)
+
+
+@pytest.mark.slow
+def test_a_studys_folder_with_any_field_damaged_opens_or_gives_a_named_error(tmp_path, draws=60):
+    rng, refused = random.Random(0), 0
+    folder = shutil.copytree(SAVED / "study-gate", tmp_path / "study")
+    files = [folder / "study.json"] * 3 + sorted(folder.glob("results/*"))
+    for _ in range(draws):
+        text = (file := rng.choice(files)).read_text()
+        file.write_text(damaged(text, rng))
+        try:
+            result = evaluator.load(folder, group_by=rng.choice([None, "algorithm"]))
+        except evaluator.BadInput:
+            refused += 1
+        else:
+            assert all(evaluator.render(result, format) for format in ("table", "csv", "latex"))
+        file.write_text(text)
+    assert 0 < refused < draws

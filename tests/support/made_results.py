@@ -1,6 +1,7 @@
 """Results of every kind, from runs whose costs are exact."""
 
 import itertools
+import json
 
 import fakes
 
@@ -82,3 +83,17 @@ def experiment(trials, backends=(("rllib", 8), ("onnx", 1)), **given):
     for own in facts.values():
         own["group"] = settings_label(own["settings"], [k for k in own["settings"] if k != "seed"])
     return judged(*logs, facts=facts, **given)[0]
+
+
+def damaged(text, rng):
+    node = saved = json.loads(text)
+    while True:
+        key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
+        if not (isinstance(node[key], dict | list) and node[key]) or rng.random() < 0.15:
+            break
+        node = node[key]
+    if rng.random() < 0.15:
+        del node[key]
+    else:
+        node[key] = rng.choice([None, "x", "", -1, 0, 99, [], {}, float("nan"), 1e308, True])
+    return json.dumps(saved)

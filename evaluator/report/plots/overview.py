@@ -23,6 +23,8 @@ WIDE_RANGE = 8
 MOST_TICKS = 6
 #: The same for the lines of one set-up.
 MOST_LINES = 3
+#: They are moved apart by this share of the axis, so that their bars do not hide each other.
+LINES_APART = 0.04
 
 
 class Along(NamedTuple):
@@ -50,10 +52,12 @@ def overview(figure: Figure, result: Result) -> None:
     earning = list({own[0].precision: (own, style) for own, style in setups}.values())
     if len(earning) == 1:
         earning = [(earning[0][0], earning[0][1] | {"color": "black"})]
-    has_returns = len({spot.label for spot in spots if spot.earned}) > 1
+    has_one_env = len({spot.run.env for spot in spots}) == 1
+    has_returns = has_one_env and len({spot.label for spot in spots if spot.earned}) > 1
+    cut = " (episodes cut)" if any(spot.is_cut for spot in spots) else ""
     along = _numeric_setting(setups[0][0]) if len({len(own) for own, _ in setups}) == 1 else None
     panels: Any = figure.subplots(1, 1 + has_returns, sharey=not along, squeeze=False)[0]
-    contents = [("time", setups, time_axis(result)), ("earned", earning, "Mean return")]
+    contents = [("time", setups, time_axis(result)), ("earned", earning, f"Mean return{cut}")]
     for axes, (figure_name, shown, title) in zip(panels, contents, strict=False):
         if along:
             _along_setting(axes, shown, figure_name, along)
@@ -68,6 +72,15 @@ def overview(figure: Figure, result: Result) -> None:
         figure.set_figheight(1.1 + len({s.label for s in spots}) * max(0.35, 0.13 * len(setups)))
     explain_groups(panels[0], result)
     legend(figure, panels[0])
+    _turn_crowded_ticks(figure)
+
+
+def _turn_crowded_ticks(figure: Figure) -> None:
+    figure.draw_without_rendering()  # places depend on the layout
+    for axes in figure.axes:
+        boxes = [label.get_window_extent().padded(2) for label in axes.get_xticklabels()]
+        if any(box.count_overlaps(boxes) > 1 for box in boxes):
+            axes.tick_params("x", labelrotation=90)
 
 
 def _numeric_setting(spots: Sequence[Spot]) -> Along | None:
@@ -93,25 +106,33 @@ def _lines(spots: Sequence[Spot], along: Along) -> dict[str, list[Spot]]:
 
 
 def _along_setting(axes: Any, setups: Sequence[Any], figure_name: str, along: Along) -> None:
-    ticks: dict[float, str] = {}
+    ticks = {along.place(spot): short(spot.settings[along.key]) for spot in setups[0][0]}
+    is_logarithmic = min(ticks) > 0 and max(ticks) >= WIDE_RANGE * min(ticks)
+
+    def shifted(place: float, share: float) -> float:
+        if is_logarithmic:
+            return float(place * (max(ticks) / min(ticks)) ** share)
+        return place + share * (max(ticks) - min(ticks))
+
     for spots, style in setups:
-        for number, (name, line) in enumerate(_lines(spots, along).items()):
+        lines = _lines(spots, along)
+        for number, (name, line) in enumerate(lines.items()):
             own = style | {"label": printable(f"{style['label']} {name}").strip(), "ms": 5}
             if name:
                 own |= {"marker": MARKERS[number], "ls": DASHES[number]}
+            aside = LINES_APART * (number - (len(lines) - 1) / 2)
             shown = [
-                (along.place(spot), each) for spot in line if (each := getattr(spot, figure_name))
+                (shifted(along.place(spot), aside), each)
+                for spot in line
+                if (each := getattr(spot, figure_name))
             ]
             axes.plot([x for x, _ in shown], [each.value for _, each in shown], **own)
             for x, each in shown:
                 mark(axes, each, x, own["color"], is_upright=True)
-            ticks |= {along.place(spot): short(spot.settings[along.key]) for spot in line}
-    if min(ticks) > 0 and max(ticks) >= WIDE_RANGE * min(ticks):
+    if is_logarithmic:
         axes.set_xscale("log")
         axes.set_xticks([], minor=True)
     axes.set_xticks(list(ticks), map(printable, ticks.values()))
-    if len(ticks) > 3:
-        axes.tick_params("x", labelrotation=45)
     axes.set_xlabel(printable(along.key))
     axes.margins(x=0.15, y=0.08)
 

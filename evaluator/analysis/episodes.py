@@ -7,7 +7,8 @@ import numpy as np
 
 from evaluator.analysis.returns import use_return_episodes
 from evaluator.analysis.stats import mean_interval, t95
-from evaluator.measure.samples import MAX_LISTED_EPISODES, RunLog, Samples
+from evaluator.measure.samples import RunLog, Samples
+from evaluator.options.declarations import MAX_LISTED_EPISODES
 from evaluator.result.estimates import MeanReturn
 from evaluator.result.model import Episode, Run
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from evaluator.result.model import Result, Run
-from evaluator.result.names import checkpoint_of
+from evaluator.result.names import by_policy, checkpoint_of
 
 
 @dataclass
@@ -42,11 +42,7 @@ def candidates(result: Result) -> list[Candidate]:
 
 def by_label(result: Result) -> list[Candidate]:
     """Each timed policy as a candidate of its own, whichever checkpoint it is from."""
-    labels = dict.fromkeys(run.label for run in result.runs)
-    return [
-        Candidate(label, {None: [run for run in result.runs if run.label == label]})
-        for label in labels
-    ]
+    return [Candidate(runs[0].label, {None: runs}) for runs in by_policy(result.runs)]
 
 
 def pair_runs(base: Candidate, new: Candidate) -> Pairing:

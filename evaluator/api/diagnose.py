@@ -19,7 +19,8 @@ from evaluator.checkpoint.training_config import saved_callbacks
 from evaluator.checkpoint.training_log import TrainingLog, find_log, read_log
 from evaluator.messages.errors import BadFile, BadInput, RunFailed
 from evaluator.messages.notes import Note
-from evaluator.options.declarations import Options, read_options
+from evaluator.options.declarations import Options
+from evaluator.options.reading import read_options
 from evaluator.options.types import PathLike
 from evaluator.result.model import Result
 from evaluator.runner.spec import Plan, RunSpec

@@ -12,7 +12,7 @@ from evaluator.api.policies import Named, name_of
 from evaluator.backends.engine import Target
 from evaluator.messages.errors import BadInput
 from evaluator.messages.notes import Note
-from evaluator.options.declarations import read_options
+from evaluator.options.reading import read_options
 from evaluator.options.types import PathLike
 from evaluator.pipeline.export import export_bundle
 from evaluator.result.fields import Manifest

@@ -19,7 +19,8 @@ from evaluator.api.stopping import StoppingRule
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput, Interrupted, RlevalError, RunFailed, Unsupported
 from evaluator.messages.notes import Note
-from evaluator.options.declarations import Effect, Options, read_options
+from evaluator.options.declarations import Effect, Options
+from evaluator.options.reading import read_options
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.options.types import PathLike, read_limits
 from evaluator.result.machine import describe_machine

@@ -11,7 +11,8 @@ from evaluator.api.policies import Named, name_of
 from evaluator.backends.engine import Target
 from evaluator.messages.errors import BadInput
 from evaluator.messages.notes import Note
-from evaluator.options.declarations import Options, read_options
+from evaluator.options.declarations import Options
+from evaluator.options.reading import read_options
 from evaluator.options.types import PathLike
 from evaluator.pipeline.profile import profile_policy
 from evaluator.result.fields import Details

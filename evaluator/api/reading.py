@@ -14,7 +14,8 @@ from evaluator.api.policies import labels_for, name_of
 from evaluator.api.regrouping import regrouped
 from evaluator.api.studying.reopening import reopen
 from evaluator.messages.errors import BadInput
-from evaluator.options.declarations import FORMATS, read_options
+from evaluator.options.declarations import FORMATS
+from evaluator.options.reading import read_options
 from evaluator.options.types import PathLike
 from evaluator.report import render as formats
 from evaluator.result import store

@@ -11,7 +11,8 @@ import evaluator
 from evaluator.cli.output import Output, run
 from evaluator.cli.repeated_flags import last_values
 from evaluator.messages.errors import BadInput
-from evaluator.options.declarations import FORMATS, declared_for, flag, where_else
+from evaluator.options.declarations import FORMATS, declared_for, flag
+from evaluator.options.reading import where_else
 from evaluator.options.scenario_table import SCENARIOS
 from evaluator.system.files import cache_folder
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from evaluator.options.declarations import DECLARATIONS, flag
+from evaluator.options.declarations import DECLARATIONS, GATES, flag
 
 #: These set how strict a check is.
-LIMITS = ("fail_if_slower", "fail_if_return_drops", "min_effect", "metric", "rate", "deadline_ms")
+LIMITS = (*GATES, "min_effect", "metric", "rate", "deadline_ms")
 #: These choose the runs that a gate or a budget judges.
 JUDGED_RUNS = (
     *("backend", "device", "precision", "threads", "workers", "envs_per_worker", "batch_size"),
@@ -18,7 +18,7 @@ JUDGED_RUNS = (
 
 def last_values(typed: Mapping[str, Any]) -> dict[str, Any]:
     """The last value counts, as wrapper scripts expect, unless that could loosen a check."""
-    has_check = any(map(typed.get, ("fail_if_slower", "fail_if_return_drops", "budget")))
+    has_check = any(map(typed.get, (*GATES, "budget")))
     chosen = dict(typed)
     for name, values in typed.items():
         kind = DECLARATIONS[name].type if name in DECLARATIONS else None

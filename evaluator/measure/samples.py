@@ -11,9 +11,6 @@ from evaluator.result.estimates import ReturnEpisodes
 from evaluator.result.histogram import Histogram
 from evaluator.result.model import PHASES, Run
 
-#: Episodes from this index on are counted in the totals, but not listed.
-MAX_LISTED_EPISODES = 10_000
-
 
 @dataclass(frozen=True)
 class Work:

@@ -9,8 +9,9 @@ import numpy as np
 from evaluator.measure.heartbeat import ENV, EPISODE, PHASE, RESET, STEP, phase_byte
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.observations import EnvFault, check_observation, declared_sizes
-from evaluator.measure.samples import MAX_LISTED_EPISODES, EpisodeSample
+from evaluator.measure.samples import EpisodeSample
 from evaluator.messages.errors import BadInput
+from evaluator.options.declarations import MAX_LISTED_EPISODES
 
 #: Up to this many numbers, Python sums a list faster than numpy starts a call.
 SMALL_ARRAY = 32

@@ -2,14 +2,12 @@
 resume check all follow from these declarations. `rleval --help` imports this, so keep it light."""
 
 import dataclasses
-import difflib
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from evaluator.backends import BACKENDS
-from evaluator.messages.errors import BadInput
 from evaluator.options import types
 from evaluator.options.scenario_table import SCENARIOS
 from evaluator.options.types import SWITCH, OptionType, amount, choice, count, list_of, text
@@ -25,12 +23,16 @@ LOADING = (*MEASURING, "doctor", "export", "profile")
 JUDGING = (*MEASURING, "compare")
 #: Far beyond real use, and low enough to refuse a slip of the finger before it fills the memory.
 MOST_THREADS, MOST_WORKERS, MOST_ENVS, LARGEST_BATCH = 1024, 10_000, 16_384, 262_144
-#: Without --max-seconds, --within and a gate add repeats until the timing has lasted this long.
-USUAL_MAX_SECONDS = 120
+#: Without --max-seconds, repeats are added only until the timing has lasted this long.
+USUAL_MAX_SECONDS = 60
 #: Without --return-episodes or --episodes, --fail-if-return-drops plays this many.
 USUAL_RETURN_EPISODES = 20
-#: A result lists each of them.
-MOST_RETURN_EPISODES = 10_000
+#: A result lists this many episodes. Later ones count only in its totals.
+MAX_LISTED_EPISODES = 10_000
+#: The options that make a command exit 1 if a later policy is worse than the first.
+GATES = ("fail_if_slower", "fail_if_return_drops")
+#: The options that have no effect without an env.
+NEED_ENV = ("env", "env_config", "fast_env", "return_episodes", "fail_if_return_drops")
 
 
 class Effect(enum.Enum):
@@ -193,7 +195,7 @@ class Options:
     )
     return_episodes: int | None = _option(
         None,
-        count(1, most=MOST_RETURN_EPISODES),
+        count(1, most=MAX_LISTED_EPISODES),
         MEASURING,
         "Whole episodes for the return, played once for each policy, outside the timing.",
     )
@@ -329,36 +331,3 @@ def declared_for(command: str) -> dict[str, Declaration]:
 
 def flag(name: str) -> str:
     return "--import" if name == "imports" else f"--{name.replace('_', '-')}"
-
-
-def where_else(command: str, name: str) -> str | None:
-    """Where to turn with an option that this measuring command lacks, if another has it."""
-    takers = [other for other in SCENARIOS if name in declared_for(other)]
-    if command not in SCENARIOS or not takers:
-        return None
-    return SCENARIOS[command].pointers.get(name) or f"`rleval {takers[0]}` has it."
-
-
-def read_options(command: str, values: Mapping[str, Any]) -> Options:
-    declared = declared_for(command)
-    if unknown := values.keys() - declared.keys():
-        similar = difflib.get_close_matches(min(unknown), declared, n=1)
-        hint = f". Did you mean {similar[0]!r}?" if similar else ""
-        if pointer := where_else(command, min(unknown)):
-            hint = f". {pointer}"
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}{hint}")
-    given = {
-        name: declared[name].type.parse(flag(name), value)
-        for name, value in values.items()
-        if value is not None and value is not False and not (isinstance(value, tuple) and not value)
-    }
-    if "steps" in given and "episodes" in given:
-        raise BadInput("--episodes and --steps both set how much to play.", "Give one of them.")
-    replacing = [flag(name) for name in ("observations", "no_env") if name in given]
-    need_env = {"env", "env_config", "map", "fast_env", "return_episodes", "fail_if_return_drops"}
-    if replacing and (about_env := given.keys() & need_env):
-        raise BadInput(
-            f"{replacing[0]} takes the env's place, so {flag(min(about_env))} has no effect.",
-            "Give one of them.",
-        )
-    return Options(given, values, **given)

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from evaluator.analysis.groups import members as group_members
 from evaluator.analysis.groups import singles
 from evaluator.analysis.times import metric_of
+from evaluator.options.declarations import GATES
 from evaluator.options.scenario_table import SCENARIOS
 from evaluator.report import columns
 from evaluator.report.columns import statistic
@@ -32,7 +34,7 @@ def judged_figure(result: Result) -> str:
 
 def group_comparisons(result: Result) -> list[Comparison]:
     """Those to show in place of the runs' own. A gate judges the runs, so then there are none."""
-    gates = result.options.keys() & {"fail_if_slower", "fail_if_return_drops"}
+    gates = result.options.keys() & set(GATES)
     return [] if gates else [group.comparison for group in result.groups if group.comparison]
 
 
@@ -98,7 +100,7 @@ def _checkpoints(result: Result) -> Table:
 
 def _size_and_time(result: Result) -> dict[str, Cell]:
     def parameters(group: Group, _: Run) -> str:
-        sizes = {columns.parameters(result.runs[place]) for place in group.runs}
+        sizes = {columns.parameters(run) for run in group_members(group, result)}
         return sizes.pop() if len(sizes) == 1 else "several"
 
     def time(group: Group, _: Run) -> str:

@@ -11,7 +11,14 @@ from evaluator.report import columns
 from evaluator.report.numbers import ends, figure, times, with_interval
 from evaluator.result.estimates import Speedup
 from evaluator.result.model import LAYOUT_KEYS, Result, Run
-from evaluator.result.names import measured, name_among, policy_labels, run_names, yardstick_of
+from evaluator.result.names import (
+    by_policy,
+    measured,
+    name_among,
+    policy_labels,
+    run_names,
+    yardstick_of,
+)
 
 #: The settings of which a user asks whether more helped.
 #: Each has its noun, and the other settings that move with it.
@@ -103,16 +110,11 @@ def _range(gains: Sequence[Speedup]) -> str:
     return f"{figure(min(ratios))}x to {figure(max(ratios))}x"
 
 
-def _by_policy(runs: Sequence[Run]) -> list[list[Run]]:
-    labels = dict.fromkeys(run.label for run in runs)
-    return [[run for run in runs if run.label == label] for label in labels]
-
-
 def what_backends_gained(runs: Sequence[Run]) -> str:
     """Each backend, device and precision against the first, in its layout, over all policies."""
     names = dict(zip(map(id, runs), run_names(runs, without=["label", *LAYOUT_KEYS]), strict=True))
     gains: dict[tuple[str, str], list[Speedup]] = {}
-    for first, *others in _by_policy(runs):
+    for first, *others in by_policy(runs):
         for run in others:
             if run.speedup and all(getattr(run, k) == getattr(first, k) for k in LAYOUT_KEYS):
                 gains.setdefault((names[id(first)], names[id(run)]), []).append(run.speedup)
@@ -134,7 +136,7 @@ def what_workers_gained(best: Run, runs: Sequence[Run]) -> str:
     sentences = []
     for name in dict.fromkeys(names):
         own = [run for run, its_name in zip(alike, names, strict=True) if its_name == name]
-        layouts = [{run.workers: run for run in each} for each in _by_policy(own)]
+        layouts = [{run.workers: run for run in each} for each in by_policy(own)]
         pairs = [(each[fewest], each[most]) for each in layouts if each.keys() >= {fewest, most}]
         if gains := [gain for pair in pairs if (gain := _gain(*pair, runs))]:
             sentences.append(
@@ -146,14 +148,14 @@ def what_workers_gained(best: Run, runs: Sequence[Run]) -> str:
 
 def whether_same_episodes(runs: Sequence[Run]) -> str:
     """Whether each policy's runs evaluated the same thing. Empty if no policy has two runs."""
-    pairs = [(first, run) for first, *others in _by_policy(runs) for run in others]
+    pairs = [(first, run) for first, *others in by_policy(runs) for run in others]
     if not pairs:
         return ""
     if not all(run.episodes for pair in pairs for run in pair):
         return "Not all runs finished their episodes."
     odd = [(first, run) for first, run in pairs if differing_episodes(first, run)]
     if not odd:
-        whose = "All runs of each policy" if len(_by_policy(runs)) > 1 else "All runs"
+        whose = "All runs of each policy" if len(by_policy(runs)) > 1 else "All runs"
         return f"{whose} played the same episodes, with the same lengths and returns."
     first, run = odd[0]
     return (

@@ -91,3 +91,8 @@ def comparison_of(run: Run, result: Result) -> Comparison | None:
         if each.new_run is not None and result.runs[each.new_run] is run:
             return each
     return None
+
+
+def by_policy(runs: Sequence[Run]) -> list[list[Run]]:
+    labels = dict.fromkeys(run.label for run in runs)
+    return [[run for run in runs if run.label == label] for label in labels]

@@ -11,7 +11,7 @@ from evaluator.backends.backend import Backend
 from evaluator.backends.engine import Target
 from evaluator.messages.errors import Unsupported
 from evaluator.messages.notes import Note
-from evaluator.options.declarations import Options
+from evaluator.options.declarations import NEED_ENV, Options
 from evaluator.options.types import PathLike
 from evaluator.result.fields import Details, PolicyFacts
 from evaluator.sources import DEFAULT_SOURCE, SOURCES
@@ -135,8 +135,7 @@ class Saved(ABC):
 
     def unused_options(self, subject: Subject) -> dict[str, str]:
         """The options that have no effect on it, each with a reason to follow its name."""
-        need_env = ("env", "env_config", "fast_env", "return_episodes", "fail_if_return_drops")
-        about_env = dict.fromkeys(need_env, "is timed without an env")
+        about_env = dict.fromkeys(NEED_ENV, "is timed without an env")
         return dict.fromkeys(("map", "policy"), "holds one policy") | about_env
 
     def why_not(

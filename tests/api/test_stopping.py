@@ -8,7 +8,7 @@ from helpers import TESTS, codes
 import evaluator
 from evaluator.analysis.precision import reach
 from evaluator.api.stopping import StoppingRule
-from evaluator.options.declarations import read_options
+from evaluator.options.reading import read_options
 from evaluator.result.model import Repeat
 
 BUNDLE = TESTS / "saved/bundle-1"

@@ -20,7 +20,7 @@ from evaluator.api.studying import command as studies
 from evaluator.api.studying import folder
 from evaluator.api.studying.fingerprint import fingerprint
 from evaluator.api.studying.progress import StudyProgress
-from evaluator.options.declarations import read_options
+from evaluator.options.reading import read_options
 from evaluator.report import side_by_side
 from evaluator.report.plots import figures as plots
 from evaluator.result.model import Finding

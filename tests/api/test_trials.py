@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from evaluator.api.policies import Named, as_labelled, described
-from evaluator.options.declarations import read_options
+from evaluator.options.reading import read_options
 
 
 def trial(number, varied, config, checkpoint="checkpoint_000000"):

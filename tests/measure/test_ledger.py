@@ -10,9 +10,10 @@ from fakes import US, play
 
 from evaluator.measure.ledger import MAX_STRETCHES, Ledger
 from evaluator.measure.observations import EnvFault
-from evaluator.measure.samples import MAX_LISTED_EPISODES, Work
+from evaluator.measure.samples import Work
 from evaluator.measure.timed_env import TimedEnv
 from evaluator.measure.warmup import Limits, Settling
+from evaluator.options.declarations import MAX_LISTED_EPISODES
 from evaluator.result.histogram import Histogram
 from evaluator.sources.rllib.phase_timer import PhaseTimer
 

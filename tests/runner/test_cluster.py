@@ -11,7 +11,7 @@ import pytest
 from helpers import CORPUS, EXAMPLES, SUPPORT, TESTS, invoke, invoke_json
 
 import evaluator
-from evaluator.options.declarations import read_options
+from evaluator.options.reading import read_options
 from evaluator.runner.driver import DriverConnection
 from evaluator.runner.spec import Plan
 

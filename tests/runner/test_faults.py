@@ -17,7 +17,7 @@ from helpers import CORPUS, KNOWN, RLEVAL, TESTS, codes, invoke, invoke_json, rl
 from evaluator.api.planning import make_setup
 from evaluator.backends.engine import Target
 from evaluator.measure.heartbeat import Position
-from evaluator.options.declarations import read_options
+from evaluator.options.reading import read_options
 from evaluator.runner.supervision import Watch
 from evaluator.scenarios.latency import LatencyScenario
 

@@ -22,7 +22,7 @@ from evaluator.api.policies import open_policies
 from evaluator.backends.engine import Port, Target
 from evaluator.backends.torch.graph import NetworkGraph
 from evaluator.messages.errors import Unsupported
-from evaluator.options.declarations import read_options
+from evaluator.options.reading import read_options
 from evaluator.options.scenario_table import find_scenario
 from evaluator.pipeline.export import export_bundle
 from evaluator.sources.bundle import file_contents as bundle_files

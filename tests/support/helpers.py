@@ -19,7 +19,7 @@ from evaluator.api.policies import Named
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
 from evaluator.cli import main
-from evaluator.options.declarations import read_options
+from evaluator.options.reading import read_options
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.runner.repeat import Turn
 from evaluator.runner.requests import request

@@ -7,7 +7,8 @@ import fakes
 
 from evaluator.api.measuring import judge_runs
 from evaluator.measure.samples import Work
-from evaluator.options.declarations import Effect, read_options
+from evaluator.options.declarations import Effect
+from evaluator.options.reading import read_options
 from evaluator.result.estimates import ReturnEpisodes
 from evaluator.result.model import ModelSize
 from evaluator.result.settings import settings_label

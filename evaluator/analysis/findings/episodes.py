@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from evaluator.analysis.findings.registry import Found, Severity, named_runs, rule
-from evaluator.measure.samples import MAX_LISTED_EPISODES
-from evaluator.options.declarations import declared_for
+from evaluator.options.declarations import MAX_LISTED_EPISODES, declared_for
 from evaluator.result.model import Result, Run
 
 #: An episode that runs out of time counts as endless from this length on.

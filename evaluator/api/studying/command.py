@@ -16,7 +16,8 @@ from evaluator.api.studying.joining import part_of
 from evaluator.api.studying.progress import StudyProgress
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput, Interrupted, NoGpu, RlevalError
-from evaluator.options.declarations import Options, read_options
+from evaluator.options.declarations import Options
+from evaluator.options.reading import read_options
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.options.types import PathLike
 from evaluator.result.model import Result

@@ -11,7 +11,7 @@ from evaluator.analysis.return_drops import close_return_gate
 from evaluator.analysis.returns import add_precision_changes, use_return_episodes
 from evaluator.analysis.verdicts import close_gate, least_effect, no_figure
 from evaluator.api.studying.cells import Cell
-from evaluator.options.declarations import Options
+from evaluator.options.declarations import GATES, Options
 from evaluator.result.comparing import Comparison
 from evaluator.result.fields import MachineFacts
 from evaluator.result.model import Finding, Result, Run
@@ -88,8 +88,7 @@ def _share_returns(runs: Sequence[Run], earlier: Sequence[Run]) -> None:
 
 
 def _close_gates(whole: Result, options: Options, unjudged: Sequence[str]) -> Gate | None:
-    limits = ("fail_if_slower", "fail_if_return_drops")
-    whole.options |= {name: options.given[name] for name in limits if name in options.given}
+    whole.options |= {name: options.given[name] for name in GATES if name in options.given}
     close_return_gate(whole, options, unjudged)
     return close_gate(whole, options, unjudged)
 

@@ -94,9 +94,8 @@ def _float(table: Table, caption: str, label: str, size: str) -> str:
 def to_floats(table: Table, context: str, label: str) -> list[str]:
     """One table environment, or several if it is too large for a page."""
     floats = []
-    size = min(
-        PAGE_DIGITS, key=lambda size: len(_parts(table, size))
-    )  # small only to keep it whole
+    # A smaller size is taken only if that keeps the table in fewer parts.
+    size = min(PAGE_DIGITS, key=lambda size: len(_parts(table, size)))
     for number, part in enumerate(_pages(table, size), start=1):
         sentences = [f"{part.title}.", f"{context}." if context else ""]
         sentences += [BRACKETS if table.has_intervals() else ""]

@@ -110,9 +110,8 @@ def _name(axes: Any, point: NamedPoint, taken: list[Bbox]) -> None:
     for rise, side in product(RISES, (1, -1)):
         name.set(position=(side * GAP, rise), ha="left" if side > 0 else "right")
         box = name.get_window_extent()
-        if all(axes.bbox.contains(*corner) for corner in box.corners()) and not box.count_overlaps(
-            taken
-        ):
+        is_inside = all(axes.bbox.contains(*corner) for corner in box.corners())
+        if is_inside and not box.count_overlaps(taken):
             taken.append(box)
             line = {"arrowstyle": "-", "color": "grey", "lw": 0.4, "shrinkA": 0, "shrinkB": 3}
             axes.annotate("", at, name.get_position(), textcoords="offset points", arrowprops=line)

@@ -49,7 +49,9 @@ static inline float sigmoid(float x) { return x < -87.0f ? 0 : 1 / (exp_minus_on
 """
     + """\
 /* Several floats that one instruction works on, where the compiler has such a type. */
-#if defined(__GNUC__) && defined(__AVX__)
+#if defined(__GNUC__) && defined(__AVX512F__)
+typedef float vector __attribute__((vector_size(64), aligned(4), may_alias));
+#elif defined(__GNUC__) && defined(__AVX__)
 typedef float vector __attribute__((vector_size(32), aligned(4), may_alias));
 #elif defined(__GNUC__) && (defined(__SSE__) || defined(__ARM_NEON))
 typedef float vector __attribute__((vector_size(16), aligned(4), may_alias));
@@ -86,6 +88,7 @@ typedef float vector;
             else memcpy(y + first, result[r], (size_t)left * sizeof(float));                  \\
         }                                                                                     \\
     }
+DEFINE_TILE(four_rows_four_panels, 4, 4)
 DEFINE_TILE(four_rows_one_panel, 4, 1)
 DEFINE_TILE(two_rows_two_panels, 2, 2)
 DEFINE_TILE(one_row_four_panels, 1, 4)
@@ -96,8 +99,11 @@ static void dense(int rows, int inputs, int outputs, const float *weights, const
                   const float *x, float *y)
 {
 #define TILE(f, r) f(inputs, outputs, first, weights, bias, x + (r) * inputs, y + (r) * outputs)
-    int first, row = rows - rows % 4;
-    for (first = 0; first < outputs; first += PANEL)
+    int first = 0, row = rows - rows % 4;
+    /* The registers hold the largest tile only where one vector is a whole panel. */
+    for (; VECTORS == 1 && outputs - first > 3 * PANEL; first += 4 * PANEL)
+        for (int r = 0; r < row; r += 4) TILE(four_rows_four_panels, r);
+    for (; first < outputs; first += PANEL)
         for (int r = 0; r < row; r += 4) TILE(four_rows_one_panel, r);
     if (rows - row >= 2) {
         for (first = 0; outputs - first > PANEL; first += 2 * PANEL) TILE(two_rows_two_panels, row);

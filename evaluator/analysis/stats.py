@@ -86,7 +86,7 @@ def steady_rise(x: Sequence[float], y: Sequence[float]) -> Rise | None:
     start, _, end = (float(np.median(third)) for third in np.array_split(np.array(x), 3))
     if min(middle - first, last - middle) <= TREND_SHARE * abs(last - first) or end <= start:
         return None
-    from scipy.stats import kendalltau
-
-    ordered = kendalltau(x, y).statistic >= TREND_ORDER
+    # Kendall's tau-b. scipy.stats has it, but takes most of a second to import.
+    signs = [np.sign(np.subtract.outer(each, each)).ravel() for each in (x, y)]
+    ordered = np.corrcoef(signs)[0, 1] >= TREND_ORDER
     return Rise(first, last, (last - first) / (end - start)) if ordered else None

@@ -8,14 +8,15 @@ from evaluator.analysis.policies import compare_policies
 from evaluator.analysis.precision import reach, widest
 from evaluator.options.declarations import USUAL_MAX_SECONDS, Options
 from evaluator.result.model import Result
+from evaluator.runner.turns import NextRepeat
 
 #: A gate that cannot judge looks again once its intervals are this many times as narrow.
 NARROWER = 1.5
 #: The figures are worked out again once the repeats have grown by this factor.
 LOOK_AGAIN = 1.1
-#: On workers, the default work can leave a fast run too little time. So policies that are compared
-#: there add repeats until their ratios are this close, while the timing has lasted under this long.
-ON_WORKERS_WITHIN, ON_WORKERS_SECONDS = 0.05, 75
+#: On workers, the default work can leave a fast run too little time. So runs that are compared
+#: there add repeats until their ratios are this close.
+ON_WORKERS_WITHIN = 0.05
 #: With any of these flags, the user has said how much to measure.
 AMOUNTS = {"steps", "episodes", "repeats", "within"}
 
@@ -44,16 +45,17 @@ class StoppingRule:
             self._gate_goes_on or AMOUNTS & options.given.keys()
         )
         self._may_add = bool(options.within) or self._gate_goes_on or self._goes_on_unasked
-        self._usual_seconds = ON_WORKERS_SECONDS if self._goes_on_unasked else USUAL_MAX_SECONDS
+        #: The runs that still add repeats, where not all do.
+        self._places: set[int] | None = None
         self._is_shown = is_shown
         self._reached = math.inf
         self._next_look = options.repeats
 
-    def next_repeat(self, played: int, seconds: float, last_seconds: float) -> str | None:
-        """See `runner.turns.NextRepeat`."""
+    def next_repeat(self, played: int, seconds: float, last_seconds: float) -> NextRepeat | None:
+        """See `runner.turns.ChooseRepeat`."""
         options = self._options
         is_added = played >= options.repeats
-        limit = options.max_seconds or (self._usual_seconds if is_added else math.inf)
+        limit = options.max_seconds or (USUAL_MAX_SECONDS if is_added else math.inf)
         if played and seconds + last_seconds > limit:
             return None
         if is_added and not self._may_add:
@@ -67,7 +69,7 @@ class StoppingRule:
         status = f"repeat {played + 1}" if is_added else f"repeat {played + 1} of {options.repeats}"
         if math.isfinite(self._reached):
             status += f", within {self._reached:.1%}"
-        return status
+        return NextRepeat(status, self._places)
 
     def _look(self) -> Result:
         result = self._so_far()
@@ -78,8 +80,8 @@ class StoppingRule:
 
     def _is_enough(self, result: Result) -> bool:
         if self._goes_on_unasked:
-            ratios = [(each.ratio, each.low, each.high) for each in result.comparisons]
-            return not ratios or widest(ratios) <= ON_WORKERS_WITHIN
+            self._places = _in_wide_ratios(result)
+            return not self._places
         if math.isinf(self._reached) or self._reached > self._wanted:
             return False
         if not self._gate_goes_on:
@@ -91,3 +93,9 @@ class StoppingRule:
             return True
         self._wanted = self._reached / NARROWER
         return False
+
+
+def _in_wide_ratios(result: Result) -> set[int]:
+    """The places of their runs. The others play no more, so their ratios stay as close."""
+    wide = [c for c in result.comparisons if widest([(c.ratio, c.low, c.high)]) > ON_WORKERS_WITHIN]
+    return {place for c in wide for place in (c.base_run, c.new_run) if place is not None}

@@ -169,7 +169,10 @@ def _work(result: Result) -> list[str]:
     amount = f"{min(per_repeat):,} {yardstick.unit}"
     if max(per_repeat) > min(per_repeat):
         amount = f"between {min(per_repeat):,} and {max(per_repeat):,} {yardstick.unit}"
-    repeats = counted(len(runs[0].repeats), "repeat")
+    counts = sorted({len(run.repeats) for run in runs})
+    repeats = counted(counts[-1], "repeat")
+    if len(counts) > 1:
+        repeats = f"{counts[0]} to {repeats}"
     work = f"Each run timed {repeats} of {amount}{yardstick.layout(runs)}"
     brackets = "Brackets are 95% intervals."
     intervals = [each for run in runs for each in run.intervals.values()]

@@ -20,6 +20,8 @@ from evaluator.system.os_differences import GIVE_UP_SIGNAL, STACK_SIGNAL
 HEARTBEAT, STACK, SNAPSHOT, SPOOL, PID = "heartbeat", "stack", "snapshot", "spool", "pid"
 SPOOL_CHUNK_BYTES = 40 * 2**14
 STACK_FRAMES = 6
+#: Where the working thread's stack starts. A sampler has a stack of its own.
+WORKING = re.compile(r"evaluator.*\b(worker|sampler_hooks)\.py")
 
 
 class Stopped(BaseException):
@@ -98,7 +100,7 @@ class CrashLogReader:
             time.sleep(0.3)
         text = (folder / STACK).read_text(errors="replace") if (folder / STACK).exists() else ""
         threads = re.split(r"\n\n", text)
-        working = next((t for t in threads if "evaluator" in t and "worker.py" in t), "")
+        working = next((thread for thread in threads if WORKING.search(thread)), "")
         frames = [line for line in working.splitlines() if line.startswith("  File")]
         return re.findall(r"Fatal Python error: (.*)", text)[:1] + frames[:STACK_FRAMES]
 

@@ -19,10 +19,10 @@ STALL_FACTOR, STALL_NS = 10, 1_000_000
 class Turn(NamedTuple):
     """What a run does when it is next asked to play."""
 
-    #: Stop once the repeat has had this many batches of actions. None plays it to its end.
-    until: int | None = None
-    #: Or stop once it has lasted this long. So all workers of a run play for equally long.
-    until_ns: int | None = None
+    #: Stop after this many batches of actions. None plays the repeat to its end.
+    batches: int | None = None
+    #: Or stop after this long. So all workers of a run play for equally long.
+    ns: int | None = None
     #: Whether it is the first turn of its repeat.
     is_first: bool = True
     #: Move to a fresh copy of the network first.
@@ -65,7 +65,6 @@ class RepeatInPlay:
         seed_libraries(ledger.work.seed + ledger.work.worker)
         self.ledger = ledger
         self._play: Play = loop(ledger)
-        self._batches = 0
         self._leave()
 
     def _leave(self) -> None:
@@ -75,10 +74,8 @@ class RepeatInPlay:
     def take(self, turn: Turn, replay: Replay | None) -> bool:
         """Returns whether the repeat has ended."""
         ledger = self.ledger
-        ledger.turn_batches = None if turn.until is None else turn.until - self._batches
-        ledger.turn_end_ns = turn.until_ns
-        if ledger.turn_is_over:
-            return False  # it ran ahead: RLlib's samplers, for one, stop only between fragments
+        ledger.turn_batches = turn.batches
+        ledger.turn_end_ns = turn.ns and ledger.samples.wall_ns + turn.ns
         if replay:
             replay.run(turn.warming + turn.alone)
         for put, state in self._generators:
@@ -88,7 +85,6 @@ class RepeatInPlay:
         self._play(turn.start_at)
         ledger.pause()
         ledger.samples.page_faults += page_faults() - faults
-        self._batches = ledger.samples.histograms["action"].n
         self._leave()
         if replay:
             replay.book(turn.warming, ledger.samples.histograms["action_alone"])

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import TypeVar
 
 from evaluator.measure.samples import Work
@@ -27,9 +28,11 @@ TURN_SECONDS = 0.03
 SHORTEST_TURN_SECONDS = 0.005
 LONGEST_TURN_SECONDS = 0.08
 #: The turns of a whole episode are this many times as long, since it has so many of them.
-EPISODE_TURN_FACTOR = 4
-#: On Ray workers, even the fastest run's turn lasts this long, since each costs a round trip.
-WORKER_TURN_SECONDS = 0.05
+EPISODE_TURN_FACTOR = 2
+#: On Ray workers, a turn is a slice of time. It is this long, since each costs a round trip.
+SLICE_SECONDS = 0.05
+#: A sampler of RLlib's loses about 4 ms to cold caches in each turn, so its turns last this long.
+SAMPLER_TURN_SECONDS = 0.15
 #: After a switch between runs, the replay warms the caches for this long.
 WARMING_SECONDS = 0.002
 #: The fewest and the most calls of that.
@@ -63,6 +66,7 @@ class Schedule:
         self._plan = plan
         self._paces = paces
         self._work = plan.jobs[0].work
+        self._on_workers = any(run.workers for run in paces)
         self._turn_steps = self._choose_turn_steps()
         self.choose_steps(seconds_timed=0)
 
@@ -96,25 +100,29 @@ class Schedule:
             return None
         if self._work.rate_hz:
             return None  # a pause would break a paced loop's rhythm
-        on_workers = any(run.workers for run in runs)
-        if on_workers and self._work.episodes:
+        if self._on_workers and self._work.episodes:
             return None  # that times a whole evaluation, with its wait for the last worker
         rates = [pace.steps_per_s for pace in self._paces.values()]
-        if on_workers:
-            steps = max(rates) * WORKER_TURN_SECONDS
+        if self._on_workers:
+            steps = min(rates) * SLICE_SECONDS
         elif all(pace.has_replay for pace in self._paces.values()):
             for_fastest = min(max(rates) * SHORTEST_TURN_SECONDS, min(rates) * LONGEST_TURN_SECONDS)
             steps = max(min(rates) * TURN_SECONDS, for_fastest)
         else:
             # A turn then starts with cold caches. Even the fastest run's must be long enough for
             # those first calls not to matter.
-            steps = max(rates) * TURN_SECONDS
+            steps = max(
+                pace.steps_per_s * _cold_turn_seconds(run, TURN_SECONDS)
+                for run, pace in self._paces.items()
+            )
         return self._even(max(steps, MIN_TURN_BATCHES * max(run.slots for run in runs)))
 
     def _step_seconds(self, run: RunSpec) -> float:
         """The time of one step, with its share of the replay's calls."""
         pace = self._paces[run]
-        calls = self._warming(run) / self._turn_steps if self._turn_steps else 0
+        calls = 0.0
+        if self._turn_steps and pace.has_replay:
+            calls += self._warming(run) / self._turn_steps
         if pace.times_replay:
             calls += ALONE_SHARE
         return 1 / pace.steps_per_s + calls * pace.action_s
@@ -148,37 +156,66 @@ class Schedule:
             calls = min(limits, default=MOST_ALONE_CALLS)
             alone = min(math.ceil(ALONE_SHARE * calls), MOST_ALONE_CALLS)
         turn = Turn(
-            until=batches * (number + 1) if batches else None,
+            batches=batches,
             is_first=number == 0,
-            renews=number % TURNS_PER_BLOCK == 0,
+            renews=number > 0 and number % TURNS_PER_BLOCK == 0,
             warming=self._warming(run) if batches or alone else 0,
             alone=alone,
             core=core if pace.may_pin else None,
         )
-        # With slices of time, no worker plays on alone, and so faster, while the others wait.
-        # RLlib's samplers stop only between fragments, so their workers each play equally many.
-        if self._turn_steps and run.workers and run.setup.backend.lean:
-            seconds = (number + 1) * self._turn_steps / pace.steps_per_s
-            return turn._replace(until=None, until_ns=round(seconds * 1e9))
+        if self._in_slices:  # so that no worker plays on alone, and faster, while the others wait
+            for_batches = MIN_TURN_BATCHES * run.slots / pace.steps_per_s
+            seconds = max(_cold_turn_seconds(run, SLICE_SECONDS), for_batches)
+            return turn._replace(batches=None, ns=round(seconds * 1e9))
         return turn
 
     def episode_turn(self, run: RunSpec, number: int, core: int | None) -> Turn:
         turn = self.turn(run, number, core)
-        assert turn.until, "an episode is played in turns only if those are short"
-        return turn._replace(until=turn.until * EPISODE_TURN_FACTOR, alone=0)
+        assert turn.batches, "an episode is played in turns only if those are short"
+        return turn._replace(batches=turn.batches * EPISODE_TURN_FACTOR, alone=0)
+
+    @property
+    def _in_slices(self) -> bool:
+        return self._on_workers and self.has_short_turns
+
+    def order(self, done: Mapping[RunSpec, float], repeat: int) -> Iterator[RunSpec]:
+        """Whose turn it is, until all have ended.
+
+        `done` has the runs that still play, each with the share of its work that it has played.
+        The caller keeps it up to date.
+        """
+        for number in count(repeat):
+            if not done:
+                return
+            runs = round_order(list(done), number)
+            yield from furthest_behind(runs, done) if self._in_slices else runs
+
+
+def _cold_turn_seconds(run: RunSpec, usual: float) -> float:
+    return usual if run.setup.backend.lean else SAMPLER_TURN_SECONDS
+
+
+def furthest_behind(runs: Sequence[RunSpec], done: Mapping[RunSpec, float]) -> Iterator[RunSpec]:
+    """That run, and then the other policies of its setup that it has overtaken.
+
+    So a fast run's few slices are spread among a slow run's many, and rivals stay neighbours.
+    """
+    behind = min(runs, key=done.__getitem__)
+    yield behind
+    for run in runs:
+        if run != behind and run.is_like(behind) and done[run] < done.get(behind, 1):
+            yield run
 
 
 def round_order(runs: Sequence[RunSpec], number: int) -> list[RunSpec]:
-    """On workers, a sampler's turn can last half a second, in which the machine changes speed.
+    """On workers, a turn can be a whole repeat, in which the machine changes speed.
 
     So there, runs that differ only in their policy stay neighbours.
     """
     if not any(run.workers for run in runs):
         return balanced(runs, number)
-    alike: dict[RunSpec, list[RunSpec]] = {}
-    for run in runs:
-        alike.setdefault(dataclasses.replace(run, policy=0), []).append(run)
-    groups = balanced(list(alike.values()), number)
+    firsts = dict.fromkeys(next(filter(run.is_like, runs)) for run in runs)
+    groups = balanced([list(filter(first.is_like, runs)) for first in firsts], number)
     return [run for group in groups for run in balanced(group, number)]
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -131,6 +131,17 @@ class Session:
     ) -> list[Reply]:
         self.groups[run.setup].send(requests, starting)
         return self.wait(run)
+
+    def ask_side_by_side(self, requests: Mapping[RunSpec, Sequence[Request[Worker, None]]]) -> None:
+        """Runs that have workers of their own are asked at the same time."""
+        queues: dict[Setup, list[RunSpec]] = {}
+        for run in requests:
+            queues.setdefault(run.setup, []).append(run)
+        for together in zip_longest(*queues.values()):
+            for run in filter(None, together):
+                self.groups[run.setup].send(requests[run], starting=False)
+            for run in filter(None, together):
+                self.wait(run)
 
     def wait(self, run: RunSpec) -> list[Any]:
         while (replies := self._poll(run)) is None:

@@ -66,6 +66,10 @@ class RunSpec:
     def slots(self) -> int:
         return self.processes * self.size
 
+    def is_like(self, other: "RunSpec") -> bool:
+        """Whether the two differ in no more than their policy."""
+        return dataclasses.replace(other, policy=self.policy) == self
+
     def shares(self, work: Work) -> list[Work]:
         """Each worker's part of it."""
         return [

@@ -3,26 +3,36 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from evaluator.measure import warmup
 from evaluator.measure.samples import Samples, Work
 from evaluator.messages.errors import RlevalError
-from evaluator.runner.requests import request
+from evaluator.runner.requests import Request, request
 from evaluator.runner.return_episodes import play_return_episodes
 from evaluator.runner.sample_file import SampleFile
-from evaluator.runner.schedule import TURNS_PER_BLOCK, Pace, Schedule, round_order
+from evaluator.runner.schedule import TURNS_PER_BLOCK, Pace, Schedule
 from evaluator.runner.session import Session
 from evaluator.runner.spec import RunSpec
 from evaluator.runner.worker import Worker
 from evaluator.system.cores import quietest_core
 
-#: Given the repeats played, the seconds since the timing began and those of the last repeat: what
-#: the progress bar is to show during the next repeat, or None if there is to be none.
-NextRepeat = Callable[[int, float, float], str | None]
+
+class NextRepeat(NamedTuple):
+    #: What the progress bar is to show meanwhile.
+    status: str
+    #: The places of the runs that play it. None stands for all.
+    places: Collection[int] | None = None
+
+
+#: Given the repeats played, the seconds since the timing began and those of the last repeat.
+#: It returns None if there is to be no further repeat.
+ChooseRepeat = Callable[[int, float, float], NextRepeat | None]
 
 
 class Measurement:
@@ -37,7 +47,7 @@ class Measurement:
         runs = session.plan.runs
         self._progress.parts = 1 + sum(1 + options.repeats + run.whole_episode for run in runs)
 
-    def run(self, next_repeat: NextRepeat) -> None:
+    def run(self, next_repeat: ChooseRepeat) -> None:
         paces = {run: self._warm_up(run) for run in self._logs}
         schedule = Schedule(self._session.plan, paces)
         start = time.perf_counter()
@@ -51,13 +61,16 @@ class Measurement:
         last_seconds = 0.0
         for repeat in count():
             began = time.perf_counter()
-            status = next_repeat(repeat, began - start, last_seconds)
-            if status is None:
+            chosen = next_repeat(repeat, began - start, last_seconds)
+            if chosen is None:
                 break
+            runs = list(self._logs)
+            if chosen.places is not None:
+                runs = [runs[place] for place in sorted(chosen.places)]
             if repeat >= self._options.repeats:
-                self._progress.parts += len(self._logs)
-            self._progress.show(status)
-            self._repeat(schedule, repeat)
+                self._progress.parts += len(runs)
+            self._progress.show(chosen.status)
+            self._repeat(schedule, repeat, runs)
             last_seconds = time.perf_counter() - began
         for run in with_episode:
             self._whole_episode(run)
@@ -85,11 +98,9 @@ class Measurement:
             times_replay=warmed[0].times_replay,
         )
 
-    def _repeat(self, schedule: Schedule, repeat: int) -> None:
-        works = {
-            run: dataclasses.replace(log.work, keep_actions=repeat == 0)
-            for run, log in self._logs.items()
-        }
+    def _repeat(self, schedule: Schedule, repeat: int, runs: Sequence[RunSpec]) -> None:
+        is_first = repeat == 0
+        works = {r: dataclasses.replace(self._logs[r].work, keep_actions=is_first) for r in runs}
         self._take_turns(schedule, works, repeat, partial(self._keep, complete=True))
 
     def _episodes_in_turns(self, schedule: Schedule) -> float:
@@ -112,35 +123,41 @@ class Measurement:
         keep: Callable[[RunSpec, list[Samples]], None],
     ) -> None:
         """Until each run has played its work. `repeat` is None for the whole episodes."""
-        core = quietest_core()
+        core = None if all(run.workers for run in works) else quietest_core()
         spool = self._samples is not None and repeat is not None
         make_turn = schedule.episode_turn if repeat is None else schedule.turn
-        playing = list(works)
+        done = dict.fromkeys(works, 0.0)
+        turns: Counter[RunSpec] = Counter()
         armed: list[RunSpec] = []
 
-        def arm(run: RunSpec) -> None:
-            shares = run.shares(works[run])
-            self._session.ask(run, [request(Worker.arm, run.key, work, spool) for work in shares])
-            armed.append(run)
+        def arming(run: RunSpec) -> list[Request[Worker, None]]:
+            return [request(Worker.arm, run.key, w, spool, True) for w in run.shares(works[run])]
+
+        def arm(runs: Sequence[RunSpec]) -> None:
+            self._session.ask_side_by_side({run: arming(run) for run in runs})
+            armed.extend(runs)
 
         try:
             if schedule.has_short_turns:  # so that the turns of the first round are close in time
-                for run in playing:
-                    arm(run)
-            for number in count():
-                if not playing:
-                    return
-                for run in round_order(playing, (repeat or 0) + number):
-                    if run not in armed:
-                        arm(run)
-                    turn = make_turn(run, number, core)
-                    self._session.groups[run.setup].play(run.key, turn, run.processes)
-                    samples = self._session.wait(run)
-                    if all(samples):
-                        armed.remove(run)
-                        playing.remove(run)
-                        keep(run, samples)
-                        self._progress.advance()
+                # The first resets count in a number of episodes, so each then has the machine.
+                resets_count = any(work.episodes for work in works.values())
+                together = [[run] for run in works] if resets_count else [list(works)]
+                for runs in together:
+                    arm(runs)
+            for run in schedule.order(done, repeat or 0):
+                if run not in armed:
+                    arm([run])
+                turn = make_turn(run, turns[run], core)
+                turns[run] += 1
+                self._session.groups[run.setup].play(run.key, turn, run.processes)
+                replies = self._session.wait(run)
+                if steps := [reply for reply in replies if not isinstance(reply, Samples)]:
+                    done[run] = min(steps) / run.size / (works[run].steps or 1)
+                    continue
+                armed.remove(run)
+                del done[run]
+                keep(run, replies)
+                self._progress.advance()
         except (RlevalError, KeyboardInterrupt):
             self._session.close_workers()
             for run in armed:

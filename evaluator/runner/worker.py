@@ -156,8 +156,8 @@ class Worker:
         settled = settling.settled or samples.steps >= limits.steps * work.envs
         return warmup.Warmed(samples, settled, may_pin, key in self._replays, built.times_replay)
 
-    def arm(self, key: LoopKey, work: Work, spool: bool) -> None:
-        """Everything before a repeat's first turn."""
+    def arm(self, key: LoopKey, work: Work, spool: bool, renews: bool = False) -> None:
+        """Everything before a repeat's first turn, for which workers must not be late."""
         log = self._crash_log
         ledger = Ledger(work, self._heartbeat.cells)
         log.clear(key)
@@ -165,14 +165,15 @@ class Worker:
         ledger.spool = log.open_spool(key) if spool else None
         ledger.on_flush = lambda _: log.snapshot(key, ledger.samples)
         with self._heartbeat.stage(MEASURING):
+            if renews:
+                self._renew(self._built[key])
             self._repeats[key] = RepeatInPlay(self._built[key].loop, ledger)
-        ledger.samples.fixed_workload_ns = warmup.fixed_workload_ns()
 
     def now(self) -> int:
         return time.perf_counter_ns()
 
-    def play(self, key: LoopKey, turn: Turn) -> Samples | None:
-        """One turn. Returns the samples if the repeat has ended."""
+    def play(self, key: LoopKey, turn: Turn) -> Samples | int:
+        """One turn. Returns the samples if the repeat has ended, and else its steps so far."""
         if key in self._ended:
             return self._ended[key]
         repeat = self._repeats[key]
@@ -180,6 +181,8 @@ class Worker:
         replay = self._replays.get(key) if turn.warming else None
         try:
             with self._heartbeat.stage(MEASURING), cores.pinned(core):
+                if turn.is_first:
+                    repeat.ledger.samples.fixed_workload_ns = warmup.fixed_workload_ns()
                 if turn.renews:
                     self._renew(self._built[key])
                 if self._seat.workers > 1 and not turn.is_first:
@@ -192,7 +195,7 @@ class Worker:
             raise
         self._crash_log.snapshot(key, samples, now=ended)  # in case another worker fails
         if not ended:
-            return None
+            return samples.steps
         del self._repeats[key]
         if core is not None and cores.free_subprocesses():
             self._has_subprocesses = True

@@ -71,8 +71,8 @@ def workers() -> Iterator[Figure]:
         width = median(c.high / c.ratio - 1 if c.high else math.inf for c in same)
         yield Figure(f"{name}: median half-width", f"{width:.1%}", "within 5%", width <= 0.05)
         yield _holding_one(name, same)
-    repeats = median(len(each.runs[0].repeats) for each in invocations)
-    yield Figure("the median number of repeats", f"{repeats:g}")
+        repeats = median(len(each.runs[position].repeats) for each in invocations)
+        yield Figure(f"{name}: median number of repeats", f"{repeats:g}")
     with _every_other_repeat_without_a_pause():
         runs = evaluator.throughput(CARTPOLE, workers=2, steps=16_000, repeats=40).runs
     for run in runs:
@@ -158,10 +158,10 @@ def turns() -> Iterator[Figure]:
 def _every_other_repeat_without_a_pause() -> Any:
     play = Measurement._repeat
 
-    def alternating(measurement: Measurement, schedule: Any, repeat: int) -> None:
+    def alternating(measurement: Measurement, schedule: Any, repeat: int, runs: Any) -> None:
         turn_steps = schedule._turn_steps if repeat % 2 else None
         with mock.patch.object(schedule, "_turn_steps", turn_steps):
-            play(measurement, schedule, repeat)
+            play(measurement, schedule, repeat, runs)
 
     return mock.patch.object(Measurement, "_repeat", alternating)
 

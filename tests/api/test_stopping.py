@@ -27,8 +27,8 @@ def measure(ratio, noise, seed=0, on_workers=False, **given):
         return looks[-1]
 
     rule = StoppingRule(so_far, read_options("latency", given), True, on_workers)
-    while status := rule.next_repeat(len(shown), len(shown), 1):
-        shown.append(status)
+    while chosen := rule.next_repeat(len(shown), len(shown), 1):
+        shown.append(chosen.status)
         for run, us in zip(result.runs, (1, ratio * rng.lognormal(0, noise)), strict=True):
             run.repeats.append(Repeat(steps=1, wall_s=1, steps_per_s=1, time_us=us, seconds={}))
     return looks[-1], shown
@@ -42,9 +42,24 @@ def test_policies_on_workers_add_repeats_unless_the_work_is_given():
     last_look, shown = measure(1, 0.1, on_workers=True)
     assert len(shown) > 5 and 0.04 < reach(last_look) <= 0.05
     assert len(measure(1, 0.01, on_workers=True)[1]) == 5
-    assert len(measure(1, 0.9, on_workers=True)[1]) == 75
+    assert len(measure(1, 0.9, on_workers=True)[1]) == 60
     for given in ({"repeats": 5}, {"steps": 100}, {"episodes": 2}):
         assert len(measure(1, 0.1, on_workers=True, **given)[1]) == 5
+
+
+def test_on_workers_only_the_runs_whose_ratio_is_wide_add_repeats():
+    logs = [fakes.log(label=label) for label in ("old", "old", "new", "new")]
+    result = fakes.result(*logs)
+    result.checkpoints = TWO.checkpoints
+    for run, backend in zip(result.runs, ("rllib", "onnx") * 2, strict=True):
+        run.backend = backend
+        times = (1, 2, 1, 2, 1) if (run.label, backend) == ("new", "onnx") else (1,) * 5
+        run.repeats = [
+            Repeat(steps=1, wall_s=1, steps_per_s=1, time_us=t, seconds={}) for t in times
+        ]
+    rule = StoppingRule(lambda: result, read_options("latency", {}), False, True)
+    assert rule.next_repeat(4, 4, 1).places is None
+    assert rule.next_repeat(5, 5, 1).places == {1, 3}
 
 
 def test_within_stops_by_the_width_whatever_the_verdict():
@@ -61,7 +76,7 @@ def test_stopping_by_the_width_keeps_the_interval_honest():
 def test_repeats_are_the_fewest_and_max_seconds_the_most():
     assert len(measure(1, 0.001, within=5, repeats=9)[1]) == 9
     assert len(measure(1, 0.3, within=1, max_seconds=12)[1]) == 12
-    assert len(measure(1, 0.3, within=1)[1]) == 120
+    assert len(measure(1, 0.3, within=1)[1]) == 60
     assert len(measure(1, 0.3, max_seconds=3)[1]) == 3
 
 

@@ -17,9 +17,10 @@ KEY = LoopKey(0, 1)
 def renewing_at_every_third_step(worker, steps):
     work = dataclasses.replace(worker.job.work, steps=steps, record_actions=True)
     worker.ask(Worker.arm, KEY, work, False)
-    for number in range(1, steps):
-        if samples := worker.ask(Worker.play, KEY, Turn(until=3 * number, renews=True)):
-            return samples
+    for _ in range(steps):
+        reply = worker.ask(Worker.play, KEY, Turn(batches=3, renews=True))
+        if not isinstance(reply, int):
+            return reply
 
 
 @pytest.mark.slow

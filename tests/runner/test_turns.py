@@ -1,5 +1,6 @@
 """Short turns change when a run plays, and nothing else."""
 
+import dataclasses
 import io
 import os
 
@@ -7,6 +8,7 @@ import fakes
 import numpy as np
 import pytest
 from fakes import US
+from helpers import case_input, open_worker, play
 
 from evaluator.analysis.ratios import paired_ratio
 from evaluator.measure.ledger import Ledger
@@ -15,8 +17,9 @@ from evaluator.measure.replay import ReplayEnv, TapingEnv
 from evaluator.measure.samples import Work
 from evaluator.result.model import Repeat as SavedRepeat
 from evaluator.runner.repeat import RepeatInPlay, Replay, Turn
-from evaluator.runner.schedule import balanced, round_order
-from evaluator.runner.spec import RunSpec
+from evaluator.runner.schedule import balanced, furthest_behind, round_order
+from evaluator.runner.spec import LoopKey, RunSpec
+from evaluator.runner.worker import Worker
 from evaluator.system import cores
 
 
@@ -41,10 +44,10 @@ def in_turns(work, batches=7, caches=None, spool=None):
     tape = [[(np.zeros(2), 0.0, False, False, {})] * 5]
     replay = Replay(loop(ReplayEnv(tape)), Ledger(Work(), clock=clock))
     repeat = RepeatInPlay(loop(fakes.Env(clock)), Ledger(work, clock=clock, spool=spool))
-    for number in range(1, 1000):
+    for _ in range(1000):
         clock.spend(30_000)  # the other runs' turns
         caches.cold = 3
-        if repeat.take(Turn(until=number * batches, warming=3, alone=2), replay):
+        if repeat.take(Turn(batches, warming=3, alone=2), replay):
             return repeat.ledger.close()
 
 
@@ -70,8 +73,8 @@ def test_each_repeat_keeps_its_own_global_random_numbers():
         clock, seen = fakes.Clock(), []
         agent = fakes.FixedAgent(clock, forward=lambda: seen.append(np.random.random()) or 1)
         loop = in_envs(lambda ledger: closed_loop(agent, ledger), [fakes.Env(clock)], False)
-        repeat, until = RepeatInPlay(loop, Ledger(Work(steps=20), clock=clock)), 0
-        while not repeat.take(Turn(until := until + 3), None):
+        repeat = RepeatInPlay(loop, Ledger(Work(steps=20), clock=clock))
+        while not repeat.take(Turn(batches=3), None):
             np.random.random(between)
         return seen
 
@@ -107,6 +110,21 @@ def test_on_workers_the_policies_of_one_setup_play_back_to_back():
     rounds = [round_order(runs, number) for number in range(12)]
     assert all(order[i].setup == order[i + 1].setup for order in rounds for i in (0, 2, 4))
     assert len({sum(order.index(run) for order in rounds) for run in runs}) == 1
+
+
+def test_a_fast_runs_slices_are_spread_out_with_its_rivals_beside_them():
+    slices = {"slow": 20, "fast": 4}
+    done = {RunSpec(setup, workers=2, policy=policy): 0 for policy in (0, 1) for setup in slices}
+    played = []
+    while done:
+        for run in furthest_behind(list(done), done):
+            played.append(run)
+            done[run] = played.count(run) / slices[run.setup]
+            if done[run] == 1:
+                del done[run]
+    assert all(a.is_like(b) and a != b for a, b in zip(played[::2], played[1::2], strict=True))
+    fast = [place for place, run in enumerate(played[::2]) if run.setup == "fast"]
+    assert len(fast) == 4 and min(np.diff(fast)) >= 5
 
 
 def test_paired_turns_see_through_a_machine_that_changes_speed():
@@ -151,13 +169,13 @@ def test_slices_of_time_play_the_same_work_with_the_same_books():
     envs = [fakes.Env(clock) for _ in range(3)]
     loop = in_envs(lambda ledger: closed_loop(fakes.FixedAgent(clock), ledger), envs, False)
     repeat, ends = RepeatInPlay(loop, Ledger(work, clock=clock)), []
-    while not repeat.take(Turn(until_ns=(len(ends) + 1) * 10_000 * US), None):
+    while not repeat.take(Turn(ns=10_000 * US), None):
         ends.append(repeat.ledger.samples.wall_ns / US)
         clock.spend(30_000)
     split, whole = repeat.ledger.close(), fakes.play(work)
     assert (split.ns, split.wall_ns, split.episodes) == (whole.ns, whole.wall_ns, whole.episodes)
-    late = np.array(ends) - 10_000 * np.arange(1, len(ends) + 1)
-    assert len(ends) == 7 and 0 <= late.min() <= late.max() < 2600, "at most two steps over"
+    late = np.diff([0, *ends]) - 10_000
+    assert len(ends) == 6 and 0 <= late.min() <= late.max() < 2600, "at most two steps over"
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="the system cannot pin")
@@ -166,3 +184,20 @@ def test_a_pin_lasts_one_turn():
     with cores.pinned(core):
         assert os.sched_getaffinity(0) == {core}
     assert os.sched_getaffinity(0) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["new_ppo_lstm", "old_ppo_lstm", "new_multi_agent"])
+def test_a_sampler_waits_in_mid_fragment_and_plays_on_as_before(case):
+    path, options = case_input(case)
+    worker = open_worker(path, backend="rllib", mode="throughput", **options)
+    whole = play(worker, envs=2, steps=30)
+    key = LoopKey(0, 2)
+    work = dataclasses.replace(worker.job.work, envs=2, steps=30, record_actions=True)
+    worker.ask(Worker.arm, key, work, False)
+    so_far = []
+    while isinstance(reply := worker.ask(Worker.play, key, Turn(batches=7)), int):
+        so_far.append(reply)
+    assert so_far == [14, 28, 42, 56]
+    played = [sorted((e.number, e.actions) for e in each.episodes) for each in (whole, reply)]
+    assert played[0] == played[1] and sum(reply.ns.values()) == reply.wall_ns

@@ -1,12 +1,14 @@
 """Make one of RLlib's samplers play a ledger's envs, and book its batches there."""
 
 import contextlib
+import contextvars
 import itertools
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import tree
+from greenlet import getcurrent, greenlet
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from evaluator.measure.heartbeat import OTHER, PHASE, POSTPROCESS, PREPROCESS
@@ -42,27 +44,27 @@ class SamplerHooks:
         self._batches = itertools.count()
 
     def begin_repeat(self, ledger: Ledger, sample: Callable[[], None]) -> Play:
-        """`sample` has the sampler play one fragment. Only between two can it be left to wait."""
+        """`sample` has the sampler play one fragment.
+
+        A fragment can outlast many turns, and shorter ones would slow RLlib down. So the sampler
+        runs in a greenlet, which waits in mid-fragment. A thread would change how it allocates.
+        """
         self.ledger = ledger
         self._in_batch = False
-        spent = [0, 0, 0]
 
-        def play(start_at: int | None) -> None:
-            nonlocal spent
-            # A fragment ends with the next batch's preprocessing, and others share the timer.
+        def sample_all(start_at: int | None) -> None:
             self.timer.begin(ledger)
-            self.timer.spent = spent
             ledger.start(start_at)
             with contextlib.suppress(WorkDone):
-                sample()
-                while not ledger.turn_is_over:
+                while True:
                     sample()
-            spent = self.timer.spent
 
-        return play
+        sampling = greenlet(sample_all)
+        sampling.gr_context = contextvars.copy_context()  # numpy keeps its settings there
+        return lambda start_at: sampling.switch(start_at)
 
     def opening(self, call: Stage) -> Stage:
-        """For the preprocessing that a batch starts with: the place to flush, and to stop."""
+        """For the preprocessing that a batch starts with: the place to flush, wait and stop."""
         timed = self.timer.timed(call, PREPROCESS)
 
         def check_then_call(*args: Any, **kwargs: Any) -> Any:
@@ -70,7 +72,9 @@ class SamplerHooks:
             if not self._in_batch:
                 if ledger.clock() >= ledger.next_flush:
                     ledger.flush()
-                # After the flush, in which others may have used the timer.
+                if ledger.turn_is_over and ledger.open_slots > 0:
+                    ledger.start(_wait_for_next_turn())
+                # Only now, since others may have used the timer meanwhile.
                 self.timer.begin(ledger)
                 self._in_batch = True
             if ledger.open_slots <= 0:
@@ -96,6 +100,12 @@ class SamplerHooks:
             return result
 
         return call_then_book
+
+
+def _wait_for_next_turn() -> Any:
+    worker = getcurrent().parent
+    assert worker, "a sampler plays only in the greenlet of `begin_repeat`"
+    return worker.switch()
 
 
 class _Slot:

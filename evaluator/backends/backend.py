@@ -50,6 +50,8 @@ class Backend(ABC):
     lean_twin: str | None = None
     #: Whether the work before and after the network runs in the same call, under `forward`.
     fuses = False
+    #: Whether it takes a fresh copy of its network for each turn, and not only for each block.
+    renews_each_turn = False
     #: The entry of a run's `startup` that `compile` is booked to.
     startup_key = "compile_s"
 

@@ -155,10 +155,12 @@ class Schedule:
             limits = [calls for calls in (batches, self.work(run).steps) if calls]
             calls = min(limits, default=MOST_ALONE_CALLS)
             alone = min(math.ceil(ALONE_SHARE * calls), MOST_ALONE_CALLS)
+        # Only a replay can warm a fresh copy's caches outside the clock.
+        renews_often = run.setup.backend.renews_each_turn and pace.has_replay
         turn = Turn(
             batches=batches,
             is_first=number == 0,
-            renews=number > 0 and number % TURNS_PER_BLOCK == 0,
+            renews=number > 0 and (renews_often or number % TURNS_PER_BLOCK == 0),
             warming=self._warming(run) if batches or alone else 0,
             alone=alone,
             core=core if pace.may_pin else None,

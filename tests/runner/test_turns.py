@@ -8,18 +8,23 @@ import fakes
 import numpy as np
 import pytest
 from fakes import US
-from helpers import case_input, open_worker, play
+from helpers import TESTS, case_input, open_worker, play
 
 from evaluator.analysis.ratios import paired_ratio
+from evaluator.api.planning import make_plan
+from evaluator.api.policies import open_policies
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop, in_envs
 from evaluator.measure.replay import ReplayEnv, TapingEnv
 from evaluator.measure.samples import Work
+from evaluator.options.reading import read_options
+from evaluator.options.scenario_table import find_scenario
 from evaluator.result.model import Repeat as SavedRepeat
 from evaluator.runner.repeat import RepeatInPlay, Replay, Turn
-from evaluator.runner.schedule import balanced, furthest_behind, round_order
+from evaluator.runner.schedule import Pace, Schedule, balanced, furthest_behind, round_order
 from evaluator.runner.spec import LoopKey, RunSpec
 from evaluator.runner.worker import Worker
+from evaluator.sources.job import Subject
 from evaluator.system import cores
 
 
@@ -201,3 +206,13 @@ def test_a_sampler_waits_in_mid_fragment_and_plays_on_as_before(case):
     assert so_far == [14, 28, 42, 56]
     played = [sorted((e.number, e.actions) for e in each.episodes) for each in (whole, reply)]
     assert played[0] == played[1] and sum(reply.ns.values()) == reply.wall_ns
+
+
+@pytest.mark.parametrize(("backend", "renewed"), [("onnx", [4, 8]), ("c", list(range(1, 9)))])
+def test_c_gets_a_fresh_copy_for_each_turn_and_others_for_each_block(backend, renewed):
+    options = read_options("latency", {"backend": backend})
+    named = open_policies([TESTS / "saved/bundle-1"] * 2, Subject.ALL_POLICIES, options)
+    plan, _ = make_plan(find_scenario("latency"), named, options)
+    pace = Pace(10_000, 1e-5, may_pin=True, has_replay=True, times_replay=True)
+    schedule = Schedule(plan, dict.fromkeys(plan.runs, pace))
+    assert [n for n in range(9) if schedule.turn(plan.runs[0], n, None).renews] == renewed

@@ -12,6 +12,8 @@ class CBackend(Backend):
     """For small networks, where a runtime's own overhead is most of the time."""
 
     fuses = True
+    #: Its copies are quick to make, and differ the most, since little else is in its time.
+    renews_each_turn = True
 
     def why_not(self, target: Target) -> Unsupported | None:
         if target.on_gpu:

@@ -56,7 +56,7 @@ def command(folder: str | None = None) -> Callable[[Command], click.Command]:
         made.params += [
             click.Option(
                 [flag(name), name],
-                is_flag=option.type.metavar is None,
+                is_flag=option.type.metavar is None or None,  # False would make a value optional
                 metavar=option.type.metavar,
                 multiple=option.type.metavar is not None,  # so that a repeated flag is seen
                 help=option.help,

@@ -175,3 +175,8 @@ def test_an_error_from_the_child_exits_2_as_well():
         "does not fit"
         in invoke("latency", CARTPOLE, "--env", "Pong", "--backend", "onnx", code=2).stderr
     )
+
+
+def test_a_negative_value_is_read_as_its_flags_value():
+    done = invoke("latency", "anywhere", "--steps", "-1", code=2)
+    assert "--steps takes whole numbers from 1" in done.stderr

@@ -9,6 +9,7 @@ from evaluator.version import __version__ as __version__
 if TYPE_CHECKING:
     from evaluator.api import (
         Result,
+        capacity,
         compare,
         doctor,
         export,
@@ -28,6 +29,7 @@ __all__ = [
     "Result",
     "RlevalError",
     "RunFailed",
+    "capacity",
     "compare",
     "doctor",
     "export",

@@ -12,7 +12,16 @@ from evaluator.system.offline import stay_offline
 
 stay_offline()
 
-from benchmarks import accuracy, calibration, deployment, footprint, pairing, scaling, speed
+from benchmarks import (
+    accuracy,
+    calibration,
+    capacity,
+    deployment,
+    footprint,
+    pairing,
+    scaling,
+    speed,
+)
 
 from evaluator.result.machine import describe_machine
 
@@ -27,6 +36,7 @@ SECTIONS = {
     "stopwatch": accuracy.against_stopwatches,
     "scaling": scaling.figures,
     "deployment": deployment.figures,
+    "capacity": capacity.figures,
     "footprint": footprint.figures,
     "headline": footprint.headline,
     "returns": footprint.return_episodes,

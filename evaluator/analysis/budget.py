@@ -9,6 +9,7 @@ from evaluator.analysis.findings.registry import Found, Severity, named_runs, ru
 from evaluator.analysis.pairing import Candidate, candidates
 from evaluator.messages.errors import RunFailed
 from evaluator.options.types import Limit, shown_limits
+from evaluator.result.histogram import Histogram
 from evaluator.result.model import ENOUGH, Budget, JudgedLimit, Result, Run
 from evaluator.result.names import run_names, yardstick_of
 
@@ -58,7 +59,7 @@ def apply_budget(result: Result, limits: Sequence[Limit], gated: bool = False) -
     of those then needs one.
     """
     for run in result.runs:
-        run.budget = _judge_run(run, limits)
+        run.budget = run.budget or _judge_run(run, limits)  # a search has judged its own
     within = [choice for choice in choices(result) if choice.is_within_budget]
     budget = f"--budget {shown_limits(limits)}"
 
@@ -95,12 +96,12 @@ def _fix(result: Result) -> str:
         return "Lower --rate, or see in `rleval profile` what to shrink."
     if any(run.budget and run.budget.met is None for run in result.runs):
         return "More --steps or --repeats may tell."
-    return "`rleval profile` shows what to shrink."
+    return yardstick_of(result).fix_for_budget(result)
 
 
 def _judged_time(run: Run) -> str:
     """A paced action is also late by the time that it waited for earlier steps."""
-    return "response" if run.deadline and run.deadline.rate_hz else "action"
+    return "response" if run.capacity or (run.deadline and run.deadline.rate_hz) else "action"
 
 
 def falls_behind(run: Run) -> bool:
@@ -112,11 +113,14 @@ def falls_behind(run: Run) -> bool:
 
 
 def _judge_run(run: Run, limits: Sequence[Limit]) -> Budget:
-    judged = [_judge_limit(run, limit) for limit in limits]
+    return budget_of([_judge_limit(run, limit) for limit in limits], _judged_time(run))
+
+
+def budget_of(judged: list[JudgedLimit], time: str) -> Budget:
     missed = [each for each in judged if each.met is False]
     unknown = [each for each in judged if each.met is None]
     deciding = (missed or unknown or judged)[0]
-    return Budget(**deciding.model_dump(), of=_judged_time(run), limits=judged)
+    return Budget(**deciding.model_dump(), of=time, limits=judged)
 
 
 def _judge_limit(run: Run, limit: Limit) -> JudgedLimit:
@@ -136,8 +140,6 @@ def _judge_limit(run: Run, limit: Limit) -> JudgedLimit:
 
 def _bounds(run: Run, statistic: str) -> tuple[float, float]:
     """In microseconds: the wider of what the number of calls and the repeats' spread allow."""
-    from scipy.special import bdtrik
-
     name = _judged_time(run)
     times = run.distributions[name]
     fastest = times.min_ns / 1e3
@@ -152,12 +154,17 @@ def _bounds(run: Run, statistic: str) -> tuple[float, float]:
     elif statistic == "mean":
         return fastest, slowest
     if statistic != "mean":
-        # How many calls lie below the true percentile is binomial, so two ranks enclose it.
-        share = int(statistic[1:]) / 100
-        low, high = (bdtrik(level, times.n, share) for level in (0.025, 0.975))
-        ranks = math.floor(low), min(math.ceil(high) + 1, times.n)
-        spread += [times.at_rank(max(rank, 1)) / 1e3 for rank in ranks]
+        spread += percentile_bounds(times, int(statistic[1:]))
     return max(min(spread), fastest), min(max(spread), slowest)
+
+
+def percentile_bounds(times: Histogram, percent: int) -> list[float]:
+    """In microseconds. How many calls lie below the true percentile is binomial."""
+    from scipy.special import bdtrik
+
+    low, high = (bdtrik(level, times.n, percent / 100) for level in (0.025, 0.975))
+    ranks = math.floor(low), min(math.ceil(high) + 1, times.n)
+    return [times.at_rank(max(rank, 1)) / 1e3 for rank in ranks]
 
 
 @rule("falls-behind", Severity.LIMIT, each=True)
@@ -176,7 +183,7 @@ def budget_unknown(result: Result) -> Iterator[Found]:
         if (budget := run.budget) and budget.met is None and run.steps:
             if budget.upper_us is None:
                 needed = NEEDED_CALLS[budget.statistic]
-                calls = run.latency_us["action"].n
+                calls = run.latency_us[budget.of].n
                 limit = "--episodes" if "episodes" in result.flags else "--steps"
                 why = (
                     f"needs {needed} timed actions, and there were only {calls}. "

@@ -89,12 +89,8 @@ def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
             f"result has {', '.join(names[len(base.runs) :]) or 'none'}.",
             "Measure both with the same flags, or save a single run in each file.",
         )
-    for before, after in pairs:
-        if not yardstick_of(base).can_compare(before, after):
-            raise BadInput(
-                f"The results are of different envs, {before.env} and {after.env}.",
-                "Measure both with the same --env.",
-            )
+    for pair in pairs:
+        yardstick_of(base).check_comparable(base, new, pair)
     return pairs
 
 

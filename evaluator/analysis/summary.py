@@ -39,7 +39,7 @@ def summarize(log: RunLog, yardstick: Yardstick) -> Run:
     every = [part for parts in repeats for part in parts]
     histograms = _merged(every)
     run.distributions = {k: h for k, h in histograms.items() if isinstance(k, str)}
-    run.latency_us = {name: _latency(h) for name, h in run.distributions.items()}
+    run.latency_us = {name: latency_of(h) for name, h in run.distributions.items()}
     run.repeats = [_repeat(parts, yardstick) for parts in repeats]
     run.steps = sum(part.steps for part in every)
     run.discarded_steps = sum(part.discarded_steps for part in every)
@@ -92,7 +92,7 @@ def _merged(parts: Iterable[Samples]) -> dict[Any, Histogram]:
     return dict(merged)
 
 
-def _latency(histogram: Histogram) -> Latency:
+def latency_of(histogram: Histogram) -> Latency:
     def tail(percent: int) -> float | None:
         if histogram.n < ENOUGH[f"p{percent}"]:
             return None
@@ -109,7 +109,7 @@ def _latency(histogram: Histogram) -> Latency:
 
 
 def _statistics(histogram: Histogram) -> dict[str, float]:
-    return _latency(histogram).model_dump(include=set(STATISTICS), exclude_none=True)
+    return latency_of(histogram).model_dump(include=set(STATISTICS), exclude_none=True)
 
 
 def _seconds(part: Samples, wall_ns: int) -> dict[str, float]:
@@ -127,7 +127,7 @@ def _repeat(parts: Sequence[Samples], yardstick: Yardstick) -> Repeat:
     steps = sum(part.steps for part in parts)
     ledgers = [_seconds(part, wall_ns) for part in parts]
     histograms = _merged(parts)
-    action = _latency(histograms["action"])
+    action = latency_of(histograms["action"])
     return Repeat(
         steps=steps,
         wall_s=wall_ns / 1e9,
@@ -153,7 +153,7 @@ def _intervals(repeats: Sequence[Sequence[Samples]], run: Run) -> dict[str, Inte
         figures["steps_per_s"].append(sum(part.steps for part in parts) / seconds)
         figures["episodes_per_s"].append(sum(part.finished_episodes for part in parts) / seconds)
         for name in histograms.keys() & {"action", "action_alone", "env", "response"}:
-            latency = _latency(histograms[name])
+            latency = latency_of(histograms[name])
             for statistic in STATISTICS:
                 figures[f"{name}_{statistic}_us"].append(getattr(latency, statistic))
                 overall[f"{name}_{statistic}_us"] = getattr(run.latency_us[name], statistic)
@@ -189,7 +189,7 @@ def _policies(
         policy: PolicyFigures(
             agent_steps=count,
             latency_us={
-                key[1]: _latency(histogram)
+                key[1]: latency_of(histogram)
                 for key, histogram in histograms.items()
                 if isinstance(key, tuple) and key[0] == policy
             },

@@ -12,6 +12,7 @@ from evaluator.options.scenario_table import SCENARIOS
 latency = public(measuring.function_for("latency"))
 throughput = public(measuring.function_for("throughput"))
 forward = public(measuring.forward)
+capacity = public(measuring.function_for("capacity"))
 study = public(studies.study)
 profile = public(profiling.profile)
 doctor = public(diagnose.doctor)

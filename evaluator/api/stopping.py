@@ -8,7 +8,7 @@ from evaluator.analysis.policies import compare_policies
 from evaluator.analysis.precision import reach, widest
 from evaluator.options.declarations import USUAL_MAX_SECONDS, Options
 from evaluator.result.model import Result
-from evaluator.runner.turns import NextRepeat
+from evaluator.runner.schedule import NextRepeat
 
 #: A gate that cannot judge looks again once its intervals are this many times as narrow.
 NARROWER = 1.5
@@ -52,7 +52,7 @@ class StoppingRule:
         self._next_look = options.repeats
 
     def next_repeat(self, played: int, seconds: float, last_seconds: float) -> NextRepeat | None:
-        """See `runner.turns.ChooseRepeat`."""
+        """See `runner.schedule.ChooseRepeat`."""
         options = self._options
         is_added = played >= options.repeats
         limit = options.max_seconds or (USUAL_MAX_SECONDS if is_added else math.inf)

@@ -8,7 +8,7 @@ import click
 from evaluator.options.declarations import DECLARATIONS, GATES, flag
 
 #: These set how strict a check is.
-LIMITS = (*GATES, "min_effect", "metric", "rate", "deadline_ms")
+LIMITS = (*GATES, "min_effect", "metric", "rate", "deadline_ms", "agents")
 #: These choose the runs that a gate or a budget judges.
 JUDGED_RUNS = (
     *("backend", "device", "precision", "threads", "workers", "envs_per_worker", "batch_size"),

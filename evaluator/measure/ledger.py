@@ -64,6 +64,8 @@ class Ledger:
         self._process = psutil.Process()
         #: Memory that rleval's own copies of the network have added. It is no leak of the run's.
         self.own_bytes = 0
+        #: The steps of a loop whose batches differ in size. It counts them itself.
+        self.requests = 0
 
     def start(self, at: int | None = None) -> None:
         """Begin now, or at a moment agreed with other workers; lateness counts as idle.
@@ -82,9 +84,13 @@ class Ledger:
             self.samples.ns["idle"] = self.clock() - at
         self.next_flush = self._next_flush(self._start)
 
+    def stop_clock(self) -> None:
+        if self._paused_at is None:
+            self._paused_at = self.clock()
+
     def pause(self) -> None:
         """End a turn, and keep its median action time."""
-        self._paused_at = self.clock()
+        self.stop_clock()
         self._fold()
         actions = np.concatenate(self._turn_actions or [np.empty(0)])
         if actions.size:
@@ -117,6 +123,11 @@ class Ledger:
             self.cells[heartbeat.PHASE] = heartbeat.IDLE
             self.cells[heartbeat.PROGRESS] += 1
             self.sleep(min(remaining, FLUSH_NS) / 1e9)
+
+    def book_skipped(self, ns: int) -> None:
+        """Idle time that a loop jumped over. It counts as if it had passed."""
+        self.samples.ns["idle"] += ns
+        self._correction_ns += ns
 
     def book(self, preprocess: int, forward: int, postprocess: int) -> None:
         """Enter a batch whose phases were timed in pieces."""
@@ -225,7 +236,8 @@ class Ledger:
             samples.steps = sum(env.counted_steps for env in self.envs)
             samples.discarded_steps = played - samples.steps
         else:
-            played = samples.steps = samples.histograms["action"].n * self.work.envs
+            played = self.requests or samples.histograms["action"].n * self.work.envs
+            samples.steps = played
         played_before, ns_before = self._flushed
         ns = tuple(samples.ns.values())
         if played > played_before:

@@ -7,9 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evaluator.options.types import Limit
 from evaluator.result.estimates import ReturnEpisodes
 from evaluator.result.histogram import Histogram
 from evaluator.result.model import PHASES, Run
+
+
+class Load(NamedTuple):
+    """One schedule of requests for a server."""
+
+    per_s: float
+    requests: int
+    agents: int
+    #: With the work's seed, it decides when the requests arrive.
+    number: int = 0
+    #: How long a request may wait for its batch to fill.
+    wait_ns: int = 0
+    #: Answer each at once with no policy, which shows the delays of the machine itself.
+    without_policy: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +46,8 @@ class Work:
     keep_actions: bool = False
     rate_hz: float | None = None
     deadline_ms: float | None = None
+    #: For a server. Without one, it takes full batches back to back.
+    load: Load | None = None
 
     def unpaced(self) -> "Work":
         return replace(self, rate_hz=None, deadline_ms=None)
@@ -91,6 +108,9 @@ class Samples:
     capped_episodes: int = 0
     total_reward: float = 0.0
     missed_deadlines: int = 0
+    #: Of a server: whether requests came faster than it answered, and whose state it kept.
+    queue_grew: bool = False
+    agents_kept: int = 0
     series: list[Stretch] = field(default_factory=list)
     first_call_ns: int | None = None
     first_resets_ns: int = 0
@@ -101,6 +121,38 @@ class Samples:
     #: Whether the network could not be renewed.
     one_copy: bool = False
     complete: bool = False
+
+
+class Served(NamedTuple):
+    """A schedule, and what came of it."""
+
+    load: Load
+    samples: Samples
+
+
+class Searched(NamedTuple):
+    #: The highest rate that met the budget, or 0.
+    per_s: float
+    schedules: list[Served]
+
+
+@dataclass
+class LoadLog:
+    """All schedules that a server was given."""
+
+    limits: list[Limit]
+    #: One agent's requests per second, if that is known.
+    agent_hz: float | None
+    #: Set if one load was tested, and none was searched for.
+    agents: int | None
+    searches: list[Searched] = field(default_factory=list)
+    #: Those at one rate, by which the budget is judged.
+    judged: list[Served] = field(default_factory=list)
+    #: Whether that judgement is complete.
+    is_final: bool = False
+    #: Those that only add to the curve.
+    others: list[Served] = field(default_factory=list)
+    without_policy: Samples | None = None
 
 
 @dataclass
@@ -117,6 +169,7 @@ class RunLog:
     return_episodes: ReturnEpisodes | None = None
     #: So many short turns share a copy of the network. None without short turns.
     turns_per_block: int | None = None
+    loads: LoadLog | None = None
     nodes: list[str] = field(default_factory=list)
     settled: bool = True
     greedy: bool = True

@@ -9,7 +9,7 @@ from typing import Any
 
 from evaluator.backends import BACKENDS
 from evaluator.options import types
-from evaluator.options.scenario_table import SCENARIOS
+from evaluator.options.scenario_table import SCENARIOS, studied
 from evaluator.options.types import SWITCH, OptionType, amount, choice, count, list_of, text
 
 FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
@@ -23,6 +23,7 @@ LOADING = (*MEASURING, "doctor", "export", "profile")
 JUDGING = (*MEASURING, "compare")
 #: Far beyond real use, and low enough to refuse a slip of the finger before it fills the memory.
 MOST_THREADS, MOST_WORKERS, MOST_ENVS, LARGEST_BATCH = 1024, 10_000, 16_384, 262_144
+MOST_AGENTS = 10_000_000
 #: Without --max-seconds, repeats are added only until the timing has lasted this long.
 USUAL_MAX_SECONDS = 60
 #: Without --return-episodes or --episodes, --fail-if-return-drops plays this many.
@@ -240,12 +241,24 @@ class Options:
     deadline_ms: float | None = _option(
         None, amount("X"), STUDY, "Count actions later than this as missed.  [one tick]"
     )
+    max_wait_ms: float = _option(
+        0, types.WAIT_MS, (), "How long a request may wait for its batch to fill.  [0]"
+    )
+    agents: int | None = _option(
+        None,
+        count(1, most=MOST_AGENTS),
+        (),
+        "Test the load of this many agents at --rate, in place of a search. Exit 1 on a miss.",
+    )
+    c_prefix: str = _option(
+        "policy", types.C_NAME, ("export",), "What the names in policy.c and policy.h start with."
+    )
 
     only: Sequence[str] | None = _option(
         None,
         list_of(choice(SCENARIOS)),
         STUDY,
-        f"The measurements to take, of {', '.join(SCENARIOS)}.  [all]",
+        f"The measurements to take, of {', '.join(studied())}.  [all]",
         Effect.NONE,
     )
 
@@ -325,8 +338,12 @@ DECLARATIONS: dict[str, Declaration] = {
 def declared_for(command: str) -> dict[str, Declaration]:
     if command not in SCENARIOS:
         return {name: each for name, each in DECLARATIONS.items() if command in each.commands}
-    own = SCENARIOS[command].options
-    return {k: v for k, v in DECLARATIONS.items() if k in own or EVERY_SCENARIO in v.commands}
+    row = SCENARIOS[command]
+    return {
+        name: dataclasses.replace(each, help=row.helps.get(name, each.help))
+        for name, each in DECLARATIONS.items()
+        if name in row.options or (EVERY_SCENARIO in each.commands and name not in row.lacks)
+    }
 
 
 def flag(name: str) -> str:

@@ -14,6 +14,12 @@ class ScenarioRow(NamedTuple):
     options: tuple[str, ...] = ()
     #: For options that it lacks and that users try: what to do instead.
     pointers: Mapping[str, str] = {}
+    #: Options of every measuring command that mean nothing in this one.
+    lacks: tuple[str, ...] = ()
+    #: The help of options that mean something else here.
+    helps: Mapping[str, str] = {}
+    #: Whether `rleval study` can take it.
+    in_studies: bool = True
 
 
 _EPISODES = ("episodes", "explore", "record_actions")
@@ -38,7 +44,27 @@ SCENARIOS = {
         "Time the network alone, by batch size and device.",
         ("observations", "batch_size", "budget"),
     ),
+    "capacity": ScenarioRow(
+        "evaluator.scenarios.capacity:CapacityScenario",
+        "Find the most requests per second that one process answers within a budget.",
+        ("no_env", "observations", "batch_size", "max_wait_ms", "rate", "agents", "budget"),
+        lacks=("return_episodes", "fail_if_return_drops", "fast_env", "metric", "samples"),
+        helps={
+            "backend": "torch, torch-compile, onnx, c.  [onnx]",
+            "batch_size": "The largest batch.  [1,8,64]",
+            "budget": "Required. A limit on the p50, mean, p90, p99 or max of the time from a "
+            "request's arrival to its action. Repeatable. Exit 1 if no run meets all.",
+            "rate": "One agent's requests per second, for an answer in agents.",
+            "repeats": "Searches of each run, and schedules that confirm its rate.  [5]",
+            "steps": "Requests in one schedule.  [those of 0.15 s, and enough for a p99]",
+        },
+        in_studies=False,
+    ),
 }
+
+
+def studied() -> list[str]:
+    return [name for name, row in SCENARIOS.items() if row.in_studies]
 
 
 def find_scenario(name: str) -> Any:

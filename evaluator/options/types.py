@@ -58,6 +58,22 @@ def _percentage(flag: str, value: Any) -> float:
     return float(value)
 
 
+def _wait_ms(flag: str, value: Any) -> float:
+    if not 0 <= _number(value) <= 60_000:
+        raise BadInput(f"{flag} takes milliseconds from 0 to 60,000, not {value!r}.")
+    return float(value)
+
+
+def _c_name(flag: str, value: Any) -> str:
+    """C99 tells external names apart by their first 31 characters, and the longest adds six."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,24}", str(value).strip()):
+        raise BadInput(
+            f"{flag} {value!r} cannot start a name in C.",
+            "Give a letter, then up to 24 letters, digits or underscores, such as left_arm.",
+        )
+    return str(value).strip()
+
+
 def choice(choices: Iterable[str], pattern: str = "") -> OptionType:
     """`pattern` accepts more than the choices, which are then only shown."""
 
@@ -133,10 +149,13 @@ class Limit(NamedTuple):
     us: float
 
     def __str__(self) -> str:
+        return f"{self.statistic}={self.time().replace(' ', '')}"
+
+    def time(self) -> str:
         unit = max(
             (name for name, us in UNITS.items() if us <= max(self.us, 1)), key=UNITS.__getitem__
         )
-        return f"{self.statistic}={self.us / UNITS[unit]:.12g}{unit}"
+        return f"{self.us / UNITS[unit]:.12g} {unit}"
 
 
 UNITS = {"us": 1, "ms": 10**3, "s": 10**6}
@@ -197,6 +216,8 @@ LIMITS = OptionType(
 SWITCH = OptionType(None, _switch)
 FILE = OptionType("FILE", _file)
 PERCENTAGE = OptionType("PERCENT", _percentage)
+WAIT_MS = OptionType("X", _wait_ms)
+C_NAME = OptionType("NAME", _c_name)
 JSON_OBJECT = OptionType("JSON", _json_object)
 MODULES = OptionType("FILE_OR_MODULE", _several, repeatable=True)
 AGENT_MAP = OptionType("AGENT_PATTERN=POLICY", _agent_map, repeatable=True)

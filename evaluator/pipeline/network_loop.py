@@ -26,7 +26,7 @@ class CheckedNetwork(NamedTuple):
 
 def network_loop(pipeline: Pipeline, size: int) -> Built:
     recording = pipeline.chosen(pipeline.recordings)
-    _check_batch_size(recording.network, size)
+    check_batch_size(recording.network, size)
     tally = Tally()
     engine = checked_network(pipeline, pipeline.source.chosen, size, size, tally).engine
     batches = (recording.timed_on or recording.rollout).batches(size, VARIED_BATCHES)
@@ -56,7 +56,7 @@ def checked_network(
     return CheckedNetwork(engines, engine)
 
 
-def _check_batch_size(network: Model, size: int) -> None:
+def check_batch_size(network: Model, size: int) -> None:
     row_bytes = sum(port.buffer(1).nbytes for port in network.ports)
     if size > 1 and size * row_bytes > MAX_BATCH_BYTES:
         raise BadInput(

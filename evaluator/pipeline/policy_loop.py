@@ -63,11 +63,12 @@ def _networks_in_rllib_pipelines(pipeline: Pipeline, size: int, tally: Tally) ->
 def _whole_graphs(pipeline: Pipeline, size: int, tally: Tally) -> Built:
     makers = {}
     checked = []
+    batch = pipeline.batch_of(size)
     for policy in pipeline.recordings:
-        makers[policy] = _agents(pipeline, policy, size, explore=False)
-        checked.append(_checked(makers[policy](size), pipeline, policy, tally))
+        makers[policy] = agent_maker(pipeline, policy, batch, explore=False)
+        checked.append(checked_agent(makers[policy](size), pipeline, policy, tally))
         if pipeline.job.explore:  # only greedy actions can be checked, so it is compiled twice
-            makers[policy] = _agents(pipeline, policy, size, explore=True)
+            makers[policy] = agent_maker(pipeline, policy, batch, explore=True)
 
     def new_agent() -> Agent:
         # With the cache, the same batch size gets the same agent again.
@@ -80,17 +81,17 @@ def _whole_graphs(pipeline: Pipeline, size: int, tally: Tally) -> Built:
     return built
 
 
-def _agents(
-    pipeline: Pipeline, policy: str, size: int, explore: bool
+def agent_maker(
+    pipeline: Pipeline, policy: str, batch: int | None, explore: bool
 ) -> Callable[[int], GraphAgent]:
-    """Compiles the policy. The result makes an agent for a batch size."""
+    """Compiles the policy for this batch size, or for any. The result makes an agent for a size."""
     graph = pipeline.recordings[policy].policy.graph(explore)
     feeds = calibration.for_policy(graph, pipeline.calibration.get(policy))
-    engines = pipeline.compile(graph.model, pipeline.batch_of(size), feeds)
+    engines = pipeline.compile(graph.model, batch, feeds)
     return lambda rows: GraphAgent(graph, engines(rows))
 
 
-def _checked(agent: GraphAgent, pipeline: Pipeline, policy: str, tally: Tally) -> GraphAgent:
+def checked_agent(agent: GraphAgent, pipeline: Pipeline, policy: str, tally: Tally) -> GraphAgent:
     recording = pipeline.recordings[policy]
     with pipeline.timing("agreement_s"):
         if recording.rollout.decisions:

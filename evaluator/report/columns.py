@@ -135,13 +135,13 @@ def return_notes(result: Result) -> list[Remark]:
 def tail_notes(result: Result, name: str = "action") -> list[Remark]:
     """Why a p99 is missing, and what would give it."""
     runs = measured(result)
-    lacking = [r for r in runs if name in r.latency_us and r.latency_us[name].p99 is None]
+    needed = ENOUGH["p99"]
+    lacking = [r for r in runs if name in r.latency_us and r.latency_us[name].n < needed]
     if not lacking:
         return []
     run = min(lacking, key=lambda run: run.latency_us[name].n)
     calls = max(run.latency_us[name].n, 1)
     repeats = max(len(run.repeats), 1)
-    needed = ENOUGH["p99"]
     if "episodes" in result.options or name != "action":
         fix = f"--repeats {math.ceil(needed * repeats / calls)}"
     else:

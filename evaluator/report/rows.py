@@ -115,7 +115,7 @@ def _runs(result: Result) -> list[Row]:
         if run.steps:
             row |= _model(run) | _judgement(run, result)
             row["best"] = place == result.best if run.budget else None
-            row |= _time_and_return(run, result)
+            row |= _time_and_return(run, result) | _capacity(run)
         found.append(_with_settings(row, checkpoint_of(run, result)))
     return found or [first_columns(result)]
 
@@ -194,3 +194,12 @@ def _time_and_return(run: Run, result: Result) -> Row:
         **interval_columns("precision_return_change", run.return_change),
         **interval_columns("evaluation_s", run.intervals.get("evaluation_s")),
     }
+
+
+def _capacity(run: Run) -> Row:
+    if run.capacity is None:
+        return {}
+    row = interval_columns("requests_per_s", run.capacity.requests_per_s)
+    row |= _fields(run.capacity, "", "agents", "mean_batch", "offered_per_s", "queue_grew")
+    response = run.latency_us.get("response")
+    return row | {f"response_{name}_us": getattr(response, name, None) for name in STATISTICS}

@@ -282,11 +282,11 @@ def startup(result: Result) -> Table:
         return lambda run: figure(run.startup[name], 2) if name in run.startup else ""
 
     shown: dict[str, Column] = {
-        "in all (s)": lambda run: figure(run.startup_s, 2),
+        "in all (s)": lambda run: figure(run.startup_s, 2) if run.startup_s else "",
         "export (s)": part("export_s"),
         "compile (s)": part("compile_s"),
         "warm-up (s)": part("warmup_s"),
-        "first call (us)": lambda run: figure(run.first_call_us, 2),
+        "first call (us)": lambda run: figure(run.first_call_us, 2) if run.startup_s else "",
     }
     return table_of("Start-up, which the timings leave out", measured(result), shown)
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from evaluator.analysis.stats import WIDEST_INTERVAL
-from evaluator.messages.text import counted
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.report import bundle, commands, conclusion, inspection, profile
 from evaluator.report.document import Answer, Block, Bullets, Heading, Paragraph, Remark, Table
@@ -157,27 +156,20 @@ def _without_env(result: Result) -> str:
 def _machine(result: Result) -> str:
     machine = result.machine
     gpu = f", {machine['gpu']}" if machine.get("gpu") else ""
-    return f"Machine: {machine.get('cpu')}, {machine.get('cores')} cores{gpu}."
+    cores = f", {machine['cores']} cores" if "cores" in machine else ""
+    return f"Machine: {machine.get('cpu')}{cores}{gpu}."
 
 
 def _work(result: Result) -> list[str]:
     if not measuring_command(result):
         return []
     runs = measured(result)
-    yardstick = yardstick_of(result)
-    per_repeat = [run.steps // max(1, len(run.repeats)) for run in runs]
-    amount = f"{min(per_repeat):,} {yardstick.unit}"
-    if max(per_repeat) > min(per_repeat):
-        amount = f"between {min(per_repeat):,} and {max(per_repeat):,} {yardstick.unit}"
-    counts = sorted({len(run.repeats) for run in runs})
-    repeats = counted(counts[-1], "repeat")
-    if len(counts) > 1:
-        repeats = f"{counts[0]} to {repeats}"
-    work = f"Each run timed {repeats} of {amount}{yardstick.layout(runs)}"
+    work = yardstick_of(result).work(runs)
     brackets = "Brackets are 95% intervals."
     intervals = [each for run in runs for each in run.intervals.values()]
     if any(each.too_wide for each in intervals):
         brackets += f" One that spans over a factor of {WIDEST_INTERVAL} reads ({TOO_WIDE})."
     elif not any(ends(each.value, each) for each in intervals):
-        brackets = "Too few repeats give no interval."
-    return [f"{work}, from seed {result.options.get('seed', 0)}. {brackets}"]
+        is_single = any(len(run.repeats) == 1 for run in runs)
+        brackets = "Too few repeats give no interval." if is_single else ""
+    return [f"{work}, from seed {result.options.get('seed', 0)}. {brackets}".strip()]

@@ -25,6 +25,14 @@ class Interval(Record):
     #: Whether the ends are left out because they lie too far apart.
     too_wide: bool = Field(default=False, exclude_if=lambda value: not value)
 
+    def as_time_us(self) -> "Interval":
+        """Of a rate per second: the microseconds for each."""
+        time = Interval(value=1e6 / self.value if self.value else 0, too_wide=self.too_wide)
+        if self.low and self.high:
+            time.low = 1e6 / self.high
+            time.high = 1e6 / self.low
+        return time
+
 
 class MeanReturn(Interval):
     #: How many episodes it is the mean of, or a group's members. Earlier releases lack it.

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, GetPydanticSchema, PrivateAttr
 
+from evaluator.result.capacity import Capacity
 from evaluator.result.comparing import Comparison, Group
 from evaluator.result.estimates import (
     Interval,
@@ -222,6 +223,7 @@ class Run(Record):
     gpu: dict[str, Any] | None = None
     model: ModelSize | None = None
     budget: Budget | None = None
+    capacity: Capacity | None = Field(default=None, exclude_if=lambda value: value is None)
     #: What a GPU run had the benefit of, such as pinned memory.
     accelerations: list[str] = []
     #: So many short turns share a copy of the network. Such a block is the unit of a ratio.

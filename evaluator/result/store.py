@@ -28,6 +28,10 @@ class SavedOptions(TypedDict, total=False):
     min_effect: float
     fail_if_slower: float
     fail_if_return_drops: float
+    budget: str
+    rate: float
+    agents: int
+    max_wait_ms: float
 
 
 class DictFields(TypedDict, total=False):

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from evaluator.messages.errors import BadInput
+from evaluator.messages.text import counted
 from evaluator.result.estimates import Interval
 from evaluator.result.model import Latency, Result, Run
 
@@ -60,9 +62,18 @@ class Yardstick:
         """Of the runs that meet a budget, the one with the lowest cost is chosen."""
         return budgeted_us
 
-    def can_compare(self, base: Run, new: Run) -> bool:
-        """Whether the two runs' envs allow their figures to be set against each other."""
-        return base.env == new.env
+    def fix_for_budget(self, result: Result) -> str:
+        """What to do if the runs miss the budget."""
+        return "`rleval profile` shows what to shrink."
+
+    def check_comparable(self, base: Result, new: Result, pair: tuple[Run, Run]) -> None:
+        """Refuse two results whose runs' figures do not mean the same."""
+        before, after = pair
+        if before.env != after.env:
+            raise BadInput(
+                f"The results are of different envs, {before.env} and {after.env}.",
+                "Measure both with the same --env.",
+            )
 
     def loop_gain(self, run: Run, speedup: float) -> LoopGain | None:
         """None where no env was timed."""
@@ -73,6 +84,18 @@ class Yardstick:
         action_us = run.latency_us["action"].p50
         loop_us = envs_us + action_us
         return LoopGain(loop_us / (envs_us + action_us / speedup), loop_us / envs_us)
+
+    def work(self, runs: Sequence[Run]) -> str:
+        """What each run did, as the start of a sentence."""
+        per_repeat = [run.steps // max(1, len(run.repeats)) for run in runs]
+        amount = f"{min(per_repeat):,} {self.unit}"
+        if max(per_repeat) > min(per_repeat):
+            amount = f"between {min(per_repeat):,} and {max(per_repeat):,} {self.unit}"
+        counts = sorted({len(run.repeats) for run in runs})
+        repeats = counted(counts[-1], "repeat")
+        if len(counts) > 1:
+            repeats = f"{counts[0]} to {repeats}"
+        return f"Each run timed {repeats} of {amount}{self.layout(runs)}"
 
     def layout(self, runs: Sequence[Run]) -> str:
         """Words for where all the runs played, such as " on 2 workers", if that needs saying."""

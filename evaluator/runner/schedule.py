@@ -2,10 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from evaluator.measure.samples import Work
 from evaluator.result.model import ENOUGH
@@ -45,6 +45,18 @@ MOST_ALONE_CALLS = 2000
 MAX_SECONDS_SHARE = 0.7
 
 Item = TypeVar("Item")
+
+
+class NextRepeat(NamedTuple):
+    #: What the progress bar is to show meanwhile.
+    status: str
+    #: The places of the runs that play it. None stands for all.
+    places: Collection[int] | None = None
+
+
+#: Given the repeats played, the seconds since the timing began and those of the last repeat.
+#: It returns None if there is to be no further repeat.
+ChooseRepeat = Callable[[int, float, float], NextRepeat | None]
 
 
 @dataclass(frozen=True)

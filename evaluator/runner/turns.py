@@ -4,35 +4,23 @@ import contextlib
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 from evaluator.measure import warmup
 from evaluator.measure.samples import Samples, Work
 from evaluator.messages.errors import RlevalError
+from evaluator.runner.load_tests import LoadTests
 from evaluator.runner.requests import Request, request
 from evaluator.runner.return_episodes import play_return_episodes
 from evaluator.runner.sample_file import SampleFile
-from evaluator.runner.schedule import TURNS_PER_BLOCK, Pace, Schedule
+from evaluator.runner.schedule import TURNS_PER_BLOCK, ChooseRepeat, Pace, Schedule
 from evaluator.runner.session import Session
 from evaluator.runner.spec import RunSpec
 from evaluator.runner.worker import Worker
 from evaluator.system.cores import quietest_core
-
-
-class NextRepeat(NamedTuple):
-    #: What the progress bar is to show meanwhile.
-    status: str
-    #: The places of the runs that play it. None stands for all.
-    places: Collection[int] | None = None
-
-
-#: Given the repeats played, the seconds since the timing began and those of the last repeat.
-#: It returns None if there is to be no further repeat.
-ChooseRepeat = Callable[[int, float, float], NextRepeat | None]
 
 
 class Measurement:
@@ -49,6 +37,18 @@ class Measurement:
 
     def run(self, next_repeat: ChooseRepeat) -> None:
         paces = {run: self._warm_up(run) for run in self._logs}
+        searches = {
+            run: search
+            for run, pace in paces.items()
+            if run.setup.scenario
+            and (search := run.setup.scenario.search(self._options, run.size, pace.steps_per_s))
+        }
+        if searches:
+            LoadTests(self._session, paces, searches).run(next_repeat)
+        else:
+            self._play(paces, next_repeat)
+
+    def _play(self, paces: Mapping[RunSpec, Pace], next_repeat: ChooseRepeat) -> None:
         schedule = Schedule(self._session.plan, paces)
         start = time.perf_counter()
         with_episode = [run for run in self._logs if run.whole_episode]

@@ -67,9 +67,10 @@ class ForwardScenario(Scenario):
     def cost(self, run: Run, budgeted_us: float) -> float:
         return -run.steps_per_s
 
-    def can_compare(self, base: Run, new: Run) -> bool:
+    def check_comparable(self, base: Result, new: Result, pair: tuple[Run, Run]) -> None:
         """The env only gives the inputs, so a run without one compares with any."""
-        return base.env == new.env or not (base.env and new.env)
+        if all(run.env for run in pair):
+            super().check_comparable(base, new, pair)
 
     def answer(self, result: Result) -> list[str]:
         runs = measured(result)

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from evaluator.analysis import summary
 from evaluator.analysis.episodes import add_timed_agreement
+from evaluator.analysis.load_search import LoadSearch
 from evaluator.analysis.ratios import speedup
 from evaluator.analysis.returns import add_precision_changes
 from evaluator.backends.backend import Backend
@@ -66,6 +67,10 @@ class Scenario(Yardstick):
     def episode_loop(self, pipeline: Pipeline, built: Built) -> Loop | None:
         """In a worker: the loop that plays a layout's whole episode, if one can be played."""
         return built.loop
+
+    def search(self, options: Options, size: int, steps_per_s: float) -> LoadSearch | None:
+        """For a loop that serves requests: what chooses its loads, given the warm-up's speed."""
+        return None
 
     def summarize(self, log: RunLog) -> Run:
         return summary.summarize(log, self)

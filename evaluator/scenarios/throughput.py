@@ -69,12 +69,8 @@ class ThroughputScenario(Scenario):
         return Estimate(run.steps_per_s, run.intervals.get("steps_per_s"))
 
     def headline_us(self, run: Run) -> Estimate:
-        rate = run.intervals.get("steps_per_s")
-        time = Interval(value=1e6 / run.steps_per_s if run.steps_per_s else 0)
-        time.too_wide = bool(rate and rate.too_wide)
-        if rate and rate.low and rate.high:
-            time.low = 1e6 / rate.high
-            time.high = 1e6 / rate.low
+        rate = run.intervals.get("steps_per_s") or Interval(value=0)
+        time = rate.model_copy(update={"value": run.steps_per_s}).as_time_us()
         return Estimate(time.value, time)
 
     def tail(self, run: Run) -> None:

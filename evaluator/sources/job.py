@@ -17,6 +17,7 @@ class Subject(enum.Enum):
 
     NETWORK = "one policy's network, without the work before and after it"
     ONE_POLICY = "one policy, from its observation to its action"
+    SERVED_POLICY = "the same, on recorded steps in place of an env"
     ALL_POLICIES = "every policy that an agent plays, acting in episodes"
 
 

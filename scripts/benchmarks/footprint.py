@@ -25,15 +25,15 @@ PONG, CARTPOLE = EXAMPLES / "pong", EXAMPLES / "cartpole"
 
 
 def figures() -> Iterator[Figure]:
-    yield _under("`rleval --help`", median(_seconds("--help") for _ in range(9)), 0.3, "s")
-    inspecting = median(_seconds("inspect", PONG) for _ in range(9))
+    yield _under("`rleval --help`", median(seconds_of("--help") for _ in range(9)), 0.3, "s")
+    inspecting = median(seconds_of("inspect", PONG) for _ in range(9))
     yield _under("`rleval inspect`: pong", inspecting, 1, "s")
     seconds, peak = _watch("latency", PONG, "--env", "Pong")
     yield _under("`rleval latency checkpoints/pong --env Pong`", seconds, 45, "s")
     yield _under("its peak memory", peak / 1e3, 2.5, "GB")
     peak = _watch("latency", *[PONG] * 12, "--steps", 24, "--repeats", 2)[1]
     yield _under("peak memory with twelve Pong checkpoints", peak / 1e3, 3, "GB")
-    yield _under("`rleval doctor`: pong", _seconds("doctor", PONG), 90, "s")
+    yield _under("`rleval doctor`: pong", seconds_of("doctor", PONG), 90, "s")
 
 
 def headline() -> Iterator[Figure]:
@@ -47,8 +47,8 @@ def headline() -> Iterator[Figure]:
         command = ["latency", PONG, "--env", "Pong", "--out", f"{scratch}/r.json"]
         for _ in range(HEADLINE_PAIRS):
             with mock.patch.dict(os.environ, PYTHONPATH=scratch), contextlib.chdir(scratch):
-                theirs.append(_seconds(*command))
-            ours.append(_seconds(*command))
+                theirs.append(seconds_of(*command))
+            ours.append(seconds_of(*command))
             reaches.append(reach(evaluator.load(f"{scratch}/r.json")))
     detail = f"{median(ours):.1f} and {median(theirs):.1f} s"
     yield at_most(f"its time over {EARLIER_RELEASE}'s", paired(ours, theirs), 0.75, detail)
@@ -60,7 +60,7 @@ def return_episodes() -> Iterator[Figure]:
     extra = ["--return-episodes", 30]
     with tempfile.TemporaryDirectory() as scratch:
         seconds = [
-            _seconds("study", CARTPOLE, "--out", f"{scratch}/{number}", *flags)
+            seconds_of("study", CARTPOLE, "--out", f"{scratch}/{number}", *flags)
             for number, flags in enumerate([extra, [], [], extra])
         ]
     longer, usual = seconds[::3], seconds[1:3]
@@ -87,7 +87,7 @@ def _growth(name: str, command: list[object], steps: int) -> Figure:
     return at_most(label, long / short, 1.2, f"{long:,.0f} and {short:,.0f} MB")
 
 
-def _seconds(*arguments: object) -> float:
+def seconds_of(*arguments: object) -> float:
     start = time.perf_counter()
     subprocess.run([*RLEVAL, *map(str, arguments)], stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - start

@@ -81,12 +81,17 @@ class Checks:
         if device != "cpu" and (why := self._refusal(backend, precision)):
             raise NotRun(why)
 
-    def _forward(self, name: str, policies: Sequence[Path], **flags: object) -> dict[str, Any]:
+    def _measure(
+        self, command: str, name: str, policies: Sequence[Path], **flags: object
+    ) -> dict[str, Any]:
         file = self.out / f"{name}.json"
         file.unlink(missing_ok=True)
         given = [f"--{key.replace('_', '-')}={value}" for key, value in flags.items()]
-        self._python("-m", "evaluator", "forward", *policies, *given, "--verbose", f"--out={file}")
+        self._python("-m", "evaluator", command, *policies, *given, "--verbose", f"--out={file}")
         return json.loads(file.read_text())
+
+    def _forward(self, name: str, policies: Sequence[Path], **flags: object) -> dict[str, Any]:
+        return self._measure("forward", name, policies, **flags)
 
     def agreement(self, device: str, backend: str, precision: str) -> str:
         self._require(device, backend, precision)
@@ -157,6 +162,19 @@ class Checks:
         if not (card.get("name") and card.get("uuid")):
             raise Failed(f"The card is not named: {card}")
         return f"{card['name']}, {card['uuid']}. {verdicts[0]['message']}"
+
+    def capacity(self, devices: str) -> str:
+        """A recurrent policy, so that each agent's state goes to the device and back."""
+        self._require(devices.split(",")[-1], "onnx")
+        flags = {"device": devices, "budget": "p99=50ms", "batch_size": 64, "repeats": 3}
+        result = self._measure("capacity", f"capacity-{devices}", [POLICIES["lstm"]], **flags)
+        rates = {
+            run["device"]: run["capacity"]["requests_per_s"]["value"] for run in result["runs"]
+        }
+        if list(rates) != devices.split(",") or not all(rates.values()):
+            raise Failed(f"Not every device served: {rates}. {_messages(result, 'skipped')}")
+        served = ", ".join(f"{device} {rate:,.0f} requests/s" for device, rate in rates.items())
+        return f"{served}. {_messages(result, 'gpu-verdict')}"
 
 
 def _messages(result: dict[str, Any], code: str) -> str:

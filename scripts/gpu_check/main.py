@@ -46,9 +46,11 @@ def plan(checks: Checks) -> list[tuple[str, str, Callable[[], str]]]:
         *(agreement("cpu", backend, "fp32") for backend in ("torch", "onnx")),
         ("cpu", "times against a stopwatch and a planted delay", partial(checks.times, "cpu")),
         ("cpu", "the sweep's network", checks.sweep_network),
+        ("cpu", "capacity", partial(checks.capacity, "cpu")),
         *(agreement("cuda", backend, "fp32") for backend in ("torch", "onnx")),
         ("cuda", "times against CUDA events and a planted delay", partial(checks.times, "cuda")),
         ("cuda", "CPU against GPU sweep", checks.sweep),
+        ("cuda", "capacity, CPU against GPU", partial(checks.capacity, "cpu,cuda")),
         *(agreement("cuda", b, p) for p in ("fp16", "tf32") for b in ("torch", "onnx")),
         agreement("cuda", "torch-compile", "fp32"),
     ]

@@ -94,6 +94,14 @@ def earning(before, after):
     return judged(with_returns(log(label="a"), before), with_returns(log(label="b"), after))[0]
 
 
+def served(largest=1, budget="p99=20ms", agents=10, **changes):
+    flags = {"budget": budget, "agents": agents, "rate": 10, "repeats": 1}
+    made = fakes.capacity(fakes.capacity_log(lambda _: 2000, largest, **flags))[0]
+    made.options |= changes.pop("options", {})
+    made.runs[0].capacity = made.runs[0].capacity.model_copy(update=changes)
+    return made
+
+
 SLOW = {"forward": 900}
 #: By code: a result that must have it, and words that its message must hold.
 CASES = {
@@ -107,6 +115,12 @@ CASES = {
         lambda: experiment([({"lr": 1, "seed": 1}, 20, 500), ({"lr": 1, "seed": 2}, 20, 33)]),
         "between 33 and 500",
     ),
+    "machine-stalls": (lambda: served(without_policy_us={"p99": 30_000}), "p99 was 30,000 us"),
+    "action-too-slow": (lambda: served(budget="p99=1ms"), "beyond the budget at any load"),
+    "queue-grows": (lambda: served(agents=100), "of the 1,000 requests/s"),
+    "wait-too-long": (lambda: served(8, options={"max_wait_ms": 19}), "Lower --max-wait-ms"),
+    "state-not-kept": (lambda: served(agents_kept=5), "only 5 of its agents"),
+    "called-from-python": (lambda: result(backend="c"), "selftest.c"),
     "one-copy": (lambda: changed(result(log(), log()), one_copy=True), "one copy of the network"),
     "env-bound": (result, "env 63%"),
     "model-bound": (lambda: result(agent=SLOW), "the network 94%"),

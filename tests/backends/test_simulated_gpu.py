@@ -240,6 +240,17 @@ def test_forward_gives_each_policy_its_verdict(gpu_in_workers):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("backend", ["onnx", "torch"])
+def test_capacity_says_whether_the_gpu_pays(backend, gpu_in_workers):
+    policy = BUNDLES / "lstm" if backend == "onnx" else CORPUS / "new_ppo_cartpole/checkpoint"
+    flags = {"device": "cpu,cuda", "batch_size": 4, "steps": 40, "repeats": 2}
+    result = evaluator.capacity(policy, backend=backend, budget="p50=10s", **flags)
+    assert [run.accelerations for run in result.runs] == [[], FAST]
+    assert all(run.agreement.actions == 1 and run.budget.met for run in result.runs)
+    assert len(verdicts(result)) == 1 and "its best run serves" in " ".join(str(result).split())
+
+
+@pytest.mark.slow
 def test_latency_runs_several_policies_in_one_process(gpu, inline_workers):
     policies = [CORPUS / case / "checkpoint" for case in ("new_ppo_cartpole", "old_ppo_cartpole")]
     result = evaluator.latency(policies, backend="torch", device="cuda", steps=30, repeats=2)

@@ -1,15 +1,22 @@
 """A clock that moves only when told to, with an env and an agent whose costs are exact."""
 
+import contextlib
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 
+import evaluator
+from evaluator.analysis.findings.apply import findings_for
+from evaluator.analysis.load_search import LoadSearch
+from evaluator.api.measuring import judge_runs
 from evaluator.measure.agent import Agent
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop, forward_loop
 from evaluator.measure.samples import RunLog, Work
+from evaluator.measure.serving import Stages, serving_loop
 from evaluator.measure.timed_env import TimedEnv
+from evaluator.options.reading import read_options
 from evaluator.options.scenario_table import find_scenario
 from evaluator.result.model import Result, Run
 from evaluator.scenarios.scenario import summarize_runs
@@ -29,6 +36,64 @@ class Clock:
 
     def sleep(self, seconds):
         self.spend(seconds * 1e6)
+
+
+class RunningClock(Clock):
+    """Each reading takes time, so that a loop which spins on it ends."""
+
+    def __init__(self, reading_us=1):
+        super().__init__()
+        self.reading_us = reading_us
+
+    def __call__(self):
+        self.spend(self.reading_us)
+        return self.ns
+
+
+class Server:
+    """`batch_us` gives the time of a batch of so many requests."""
+
+    def __init__(self, clock, batch_us, largest=1):
+        self.stages = [
+            Stages(n, len, lambda n=n: clock.spend(batch_us(n)), list)
+            for n in range(1, largest + 1)
+        ]
+
+    def admit(self, agents):
+        return agents
+
+
+def serve(server, clock, load, steps=(None,)):
+    ledger = Ledger(Work(load=load), clock=clock)
+    serving_loop(server, steps, ledger)(None)
+    ledger.pause()
+    return ledger.close()
+
+
+def capacity_log(batch_us, largest=1, clock=None, settings=None, **flags):
+    """A whole search, on a clock that takes no time."""
+    clock = clock or RunningClock(batch_us(1) / 50)
+    options = read_options("capacity", flags)
+    search = LoadSearch(options, largest, largest * 1e6 / batch_us(largest))
+    server = Server(clock, batch_us, largest)
+    for part in [*[search.repeat] * options.repeats, search.conclude]:
+        schedules, samples = part(), None
+        with contextlib.suppress(StopIteration):
+            while True:
+                samples = serve(server, clock, schedules.send(samples))
+    made = log(repeats=0, env=None, batch_size=largest, envs_per_worker=0, **settings or {})
+    made.run.env, made.loads, made.scenario = None, search.log, find_scenario("capacity")
+    made.options = options
+    return made
+
+
+def capacity(*logs):
+    """The result, and what the command would raise."""
+    options = logs[0].options
+    made = result(*logs, options=dict(options.given))
+    failure = judge_runs(made, options)
+    made.findings = findings_for(made)
+    return evaluator.Result.model_construct(**dict(made)), failure
 
 
 class Env:

@@ -10,6 +10,7 @@ MODULES = [
     "evaluator.scenarios.latency",
     "evaluator.scenarios.throughput",
     "evaluator.scenarios.forward",
+    "evaluator.scenarios.capacity",
     "evaluator.backends.onnx.engine",
     "evaluator.backends.onnx.export",
     "evaluator.backends.onnx.reading",

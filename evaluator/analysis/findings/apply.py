@@ -5,6 +5,7 @@ from evaluator.analysis import budget, comparison, groups, policies, precision, 
 from evaluator.analysis.findings import (  # noqa: F401
     agreement,
     bottleneck,
+    capacity,
     doctor,
     episodes,
     gpu,

@@ -165,3 +165,12 @@ def warmup_unsettled(result: Result) -> Iterator[Found]:
         times = run.figures()
         if not run.warmup_settled and (len(times) < 2 or times[0] > NOISY_SPREAD * median(times)):
             yield Found(f"The timings of {name} had not settled after warm-up. Raise --repeats.")
+
+
+@rule("called-from-python", Severity.NOTE, MEASURING)
+def called_from_python(result: Result) -> Iterator[Found]:
+    if any(run.backend == "c" for _, run in named_runs(result)):
+        yield Found(
+            "The times of c include the call from Python, which can take longer than a small "
+            "policy. The selftest.c that `rleval export` writes times the C alone, on any machine."
+        )

@@ -18,7 +18,7 @@ from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput, Interrupted, NoGpu, RlevalError
 from evaluator.options.declarations import Options
 from evaluator.options.reading import read_options
-from evaluator.options.scenario_table import SCENARIOS, find_scenario
+from evaluator.options.scenario_table import find_scenario, studied
 from evaluator.options.types import PathLike
 from evaluator.result.model import Result
 from evaluator.scenarios.scenario import Scenario
@@ -72,7 +72,7 @@ def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: 
 def _possible(options: Options) -> dict[Scenario, Options]:
     """Each scenario that can run with the study's options, with those that it takes."""
     possible = {}
-    for name in SCENARIOS:
+    for name in studied():
         scenario: Scenario = find_scenario(name)
         if own_options := scenario.in_a_study(options):
             possible[scenario] = own_options
@@ -80,6 +80,11 @@ def _possible(options: Options) -> dict[Scenario, Options]:
 
 
 def _chosen(possible: Mapping[Scenario, Options], options: Options) -> list[Scenario]:
+    if apart := set(options.only or ()) - set(studied()):
+        raise BadInput(
+            f"A study cannot take {min(apart)}.",
+            f"Run `rleval {min(apart)}` by itself. It takes several checkpoints too.",
+        )
     if impossible := set(options.only or ()) - {scenario.name for scenario in possible}:
         raise BadInput(
             f"--only {min(impossible)} needs an env.", "Leave out --no-env and --observations."

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evaluator.report import profile
+from evaluator.report.capacity import limits_of, servers
 from evaluator.report.columns import per_step_us
 from evaluator.report.document import slug
 from evaluator.report.plots import drawing, overview, scatter
@@ -144,6 +145,26 @@ def _batches(figure: Figure, result: Result) -> None:
     legend(figure, panels[0])
 
 
+def _load(figure: Figure, result: Result) -> None:
+    axes = figure.subplots()
+    limit = limits_of(result)[0]
+    for (run, *_), style in families(measured(result)):
+        if run.capacity:
+            curve = run.capacity.curve
+            x = [point.offered_per_s for point in curve]
+            y = [getattr(point, f"{limit.statistic}_us") or np.nan for point in curve]
+            axes.plot(x, y, **style, ms=3.5, lw=1)
+            if rate := run.capacity.requests_per_s.value:
+                at = np.argmin(np.abs(np.subtract(x, rate)))
+                axes.plot(x[at], y[at], "o", ms=9, mfc="none", mec="black", mew=0.8)
+    axes.plot([], [], "o", ms=9, mfc="none", mec="black", mew=0.8, label="confirmed")
+    axes.axhline(limit.us, color="black", linewidth=0.8, label=f"budget, {limit.time()}")
+    axes.set(xlabel="Requests per second", ylabel=f"Arrival to action, {limit.statistic} (µs)")
+    for which in "xy":
+        logarithmic(axes, which)
+    legend(figure, axes)
+
+
 PLOTS = {
     "overview": Plot(
         "Time and return of all checkpoints", overview.overview, overview.has_overview
@@ -166,6 +187,9 @@ PLOTS = {
     "scaling": Plot("Worker scaling against the ideal", _scaling, _varies("workers"), lines=True),
     "envs": Plot("Throughput by envs per worker", _envs, _varies("envs_per_worker"), lines=True),
     "batch-size": Plot("Batch-size curve", _batches, _varies("batch_size"), lines=True),
+    "load": Plot(
+        "Latency against load", _load, lambda r: bool(servers(r) and limits_of(r)), lines=True
+    ),
     "parts": Plot("The slowest parts of a step", profile.plot),
 }
 

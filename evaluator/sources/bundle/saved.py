@@ -22,7 +22,7 @@ class SavedBundle(Saved):
 
     @classmethod
     def claims(cls, path: Path, subject: Subject) -> bool:
-        if path.name == bundle.POLICY and subject is Subject.ALL_POLICIES:
+        if path.name == bundle.POLICY and subject in (Subject.SERVED_POLICY, Subject.ALL_POLICIES):
             return bundle.has_own_manifest(path.parent)  # which says how to play it
         try:
             folder = path.parent if path.name == bundle.MANIFEST else path

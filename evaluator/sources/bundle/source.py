@@ -44,9 +44,10 @@ class BundleSource(Source):
         super().__init__(Inputs.from_steps(kind, steps, samples.observed, self._observation))
         if job.logged and saved.observation_space:
             self.notes += check_range(job.logged, leaves(saved.observation_space, "obs"))
-        if self._network_alone and (env := saved.manifest["env"]):
+        never_plays = loading.runtime.subject in (Subject.NETWORK, Subject.SERVED_POLICY)
+        if never_plays and (env := saved.manifest["env"]):
             self.inputs.env = EnvDescription(env, saved.manifest["env_settings"])
-        elif not (self._network_alone or job.no_env):
+        elif not (never_plays or job.no_env):
             self.inputs = self._open_env(loading)
         if has_random_samples and not (job.logged or self.inputs.is_real_env):
             note = "The bundle's samples are random ones; --observations takes logged ones."

@@ -1,0 +1,97 @@
+"""The rules about why a server misses its budget."""
+
+from collections.abc import Iterator
+
+from evaluator.analysis.findings.registry import MEASURING, Found, Severity, named_runs, rule
+from evaluator.options.types import Limit
+from evaluator.result.capacity import Capacity
+from evaluator.result.model import JudgedLimit, Result, Run
+
+
+def _servers(result: Result) -> Iterator[tuple[str, Run, Capacity]]:
+    for name, run in named_runs(result):
+        if run.capacity and run.capacity.confirmed:
+            yield name, run, run.capacity
+
+
+def _limits(run: Run) -> list[JudgedLimit]:
+    return run.budget.each_limit if run.budget else []
+
+
+def _wait_us(run: Run, result: Result) -> float:
+    return 1e3 * float(result.options.get("max_wait_ms", 0)) if run.batch_size > 1 else 0
+
+
+def broken_by_stalls(run: Run) -> JudgedLimit | None:
+    """A limit that the machine's own delays leave no room to meet, although an action fits it."""
+    delays = run.capacity.without_policy_us if run.capacity else {}
+    action_us = run.latency_us["action"].p50
+    for limit in _limits(run):
+        delay_us = delays.get(limit.statistic, 0)
+        if action_us < min(delay_us, limit.limit_us) and action_us + delay_us > limit.limit_us:
+            return limit
+    return None
+
+
+@rule("machine-stalls", Severity.FAULT, MEASURING)
+def machine_stalls(result: Result) -> Iterator[Found]:
+    for _, run, capacity in _servers(result):
+        if limit := broken_by_stalls(run):
+            delay_us = capacity.without_policy_us[limit.statistic]
+            budget = Limit(limit.statistic, limit.limit_us)
+            yield Found(
+                f"This machine's own stalls break the budget {budget} at any load: with no policy "
+                f"at all, the {limit.statistic} was {delay_us:,.0f} us. So a miss tells nothing of "
+                "the policy. Close other programs, use a machine with cores of its own, or raise "
+                "the budget.",
+                without_policy_us=delay_us,
+            )
+
+
+@rule("action-too-slow", Severity.LIMIT, MEASURING)
+def action_too_slow(result: Result) -> Iterator[Found]:
+    for name, run, capacity in _servers(result):
+        action_us = run.latency_us["action"].p50
+        is_alone = capacity.mean_batch < 1.5
+        if is_alone and any(action_us > limit.limit_us for limit in _limits(run)):
+            yield Found(
+                f"One action of {name} takes {action_us:,.0f} us (p50), which is beyond the budget "
+                "at any load. `rleval profile` shows what to shrink.",
+                action_us=action_us,
+            )
+
+
+@rule("queue-grows", Severity.LIMIT, MEASURING)
+def queue_grows(result: Result) -> Iterator[Found]:
+    for name, run, capacity in _servers(result):
+        if capacity.queue_grew and not broken_by_stalls(run):
+            yield Found(
+                f"{name} answers {run.steps_per_s:,.0f} of the {capacity.offered_per_s:,.0f} "
+                "requests/s, so its queue grows and it meets no budget. Leave out --agents to find "
+                "how many it can serve.",
+                served_per_s=run.steps_per_s,
+            )
+
+
+@rule("wait-too-long", Severity.CAVEAT, MEASURING)
+def wait_too_long(result: Result) -> Iterator[Found]:
+    for name, run, _ in _servers(result):
+        wait_us = _wait_us(run, result)
+        light_us = wait_us + run.latency_us["action"].p50
+        if wait_us and any(light_us > limit.limit_us for limit in _limits(run)):
+            yield Found(
+                f"At a light load, a request to {name} waits all of --max-wait-ms, and then misses "
+                "the budget. So a lower rate is not safe even if a higher one is. Lower "
+                "--max-wait-ms."
+            )
+
+
+@rule("state-not-kept", Severity.CAVEAT, MEASURING)
+def state_not_kept(result: Result) -> Iterator[Found]:
+    for name, _, capacity in _servers(result):
+        if capacity.agents_kept:
+            yield Found(
+                f"{name} kept a state for only {capacity.agents_kept:,} of its agents, to bound "
+                "the memory. Check that your server has room for all.",
+                agents_kept=capacity.agents_kept,
+            )

@@ -1,0 +1,78 @@
+"""Play the schedules that each run's search asks for. The runs take turns, a schedule at a time."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Mapping
+from itertools import count
+
+from evaluator.analysis.load_search import LoadSearch, Schedules
+from evaluator.measure.samples import Load, Samples
+from evaluator.runner.repeat import Turn
+from evaluator.runner.requests import request
+from evaluator.runner.schedule import ChooseRepeat, Pace, balanced
+from evaluator.runner.session import Session
+from evaluator.runner.spec import RunSpec
+from evaluator.runner.worker import Worker
+from evaluator.system.cores import quietest_core
+
+#: The confirmation takes about as long as this many searches, for which --max-seconds leaves room.
+CONFIRMATION_SEARCHES = 2
+
+
+class LoadTests:
+    def __init__(
+        self,
+        session: Session,
+        paces: Mapping[RunSpec, Pace],
+        searches: Mapping[RunSpec, LoadSearch],
+    ) -> None:
+        self._session = session
+        self._paces = paces
+        self._searches = searches
+        for run, search in searches.items():
+            log = session.logs[run]
+            log.work = dataclasses.replace(log.work.unpaced(), steps=None, envs=run.size)
+            log.loads = search.log
+
+    def run(self, next_repeat: ChooseRepeat) -> None:
+        progress = self._session.progress
+        progress.parts += len(self._searches)
+        start = time.perf_counter()
+        last_seconds = 0.0
+        for repeat in count():
+            began = time.perf_counter()
+            seconds = began - start + CONFIRMATION_SEARCHES * last_seconds
+            if not (chosen := next_repeat(repeat, seconds, last_seconds)):
+                break
+            if repeat >= self._session.plan.options.repeats:
+                progress.parts += len(self._searches)
+            progress.show(chosen.status)
+            self._in_turns(LoadSearch.repeat, repeat)
+            last_seconds = time.perf_counter() - began
+        progress.show("confirming")
+        self._in_turns(LoadSearch.conclude, repeat)
+
+    def _in_turns(self, part: Callable[[LoadSearch], Schedules], first_round: int) -> None:
+        core = quietest_core()
+        playing = {run: part(search) for run, search in self._searches.items()}
+        last: dict[RunSpec, Samples] = {}
+        for number in count(first_round):
+            if not playing:
+                return
+            for run in balanced(list(playing), number):
+                try:
+                    load = playing[run].send(last[run]) if run in last else next(playing[run])
+                except StopIteration:
+                    del playing[run]
+                    self._session.progress.advance()
+                else:
+                    last[run] = self._serve(run, load, core, is_first=run not in last)
+
+    def _serve(self, run: RunSpec, load: Load, core: int | None, is_first: bool) -> Samples:
+        session = self._session
+        work = dataclasses.replace(session.logs[run].work, load=load)
+        session.ask(run, [request(Worker.arm, run.key, work, False, is_first)])
+        turn = Turn(core=core if self._paces[run].may_pin else None)
+        (samples,) = session.ask(run, [request(Worker.play, run.key, turn)])
+        assert isinstance(samples, Samples), "a schedule is played in one turn"
+        return samples

@@ -1,0 +1,181 @@
+"""`rleval capacity`: the most requests per second that one process answers within a budget."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from evaluator.analysis import summary
+from evaluator.analysis.capacity import as_repeat, capacity_of, judge_schedules
+from evaluator.analysis.findings.capacity import broken_by_stalls
+from evaluator.analysis.load_search import LoadSearch
+from evaluator.backends.backend import Backend
+from evaluator.measure.samples import LoadLog, RunLog, Served
+from evaluator.messages.errors import BadInput, Unsupported
+from evaluator.options.declarations import Options
+from evaluator.pipeline.server_loop import server_loop
+from evaluator.pipeline.steps import Built, Pipeline
+from evaluator.report import capacity, side_by_side, tables
+from evaluator.report.view import View
+from evaluator.result.model import Result, Run
+from evaluator.result.names import measured
+from evaluator.result.yardstick import Estimate
+from evaluator.scenarios.scenario import Layout, Scenario
+from evaluator.sources.job import Subject
+
+#: The limits on the requests per second, of one agent and of all.
+LOWEST_RATE, HIGHEST_RATE = 0.001, 10_000_000
+LARGEST_BATCH = 4096
+
+
+class CapacityScenario(Scenario):
+    """A repeat is one search, whose time per request is one over the rate that it found.
+
+    With --agents, a repeat is one schedule, and its time per request the median response.
+    """
+
+    name = "capacity"
+    subject = Subject.SERVED_POLICY
+    backends = ("onnx",)
+    call = "batch"
+    unit = "requests"
+    speed = "the speed of serving requests within the budget"
+
+    def layouts(self, options: Options) -> list[Layout]:
+        _check(options)
+        return [Layout(size=largest) for largest in options.batch_size]
+
+    def why_not(self, backend: Backend) -> Unsupported | None:
+        if backend.lean:
+            return None
+        return Unsupported(
+            "RLlib's own code cannot serve requests.", "Use --backend onnx or torch."
+        )
+
+    def envs_per_worker(self, size: int) -> int:
+        return 0
+
+    def build_loop(self, pipeline: Pipeline, size: int) -> Built:
+        return server_loop(pipeline, size)
+
+    def search(self, options: Options, size: int, steps_per_s: float) -> LoadSearch:
+        return LoadSearch(options, size, steps_per_s)
+
+    def summarize(self, log: RunLog) -> Run:
+        """The run's own times and steps are those at the rate that is reported."""
+        loads = log.loads
+        judged = _at_reported_rate(loads) if loads else []
+        repeats = [[each.samples] for each in judged]
+        run = summary.summarize(dataclasses.replace(log, repeats=repeats), self)
+        if not (loads and judged):
+            return run
+        budget = judge_schedules(judged, loads.limits)
+        run.budget = budget if loads.is_final else None
+        run.capacity = capacity_of(loads, judged, bool(budget.met) or _is_provisional(loads))
+        # Batches differ in size, and schedules are far apart, so none of these means anything.
+        run.outliers = 0
+        run.series = []
+        if loads.agents:
+            run.intervals = {k: v for k, v in run.intervals.items() if k == "response_p50_us"}
+            for repeat in run.repeats:
+                repeat.time_us = repeat.response_us["p50"]
+                repeat.action_us = {}
+        else:
+            run.repeats = list(map(as_repeat, loads.searches))
+            run.intervals = {"requests_per_s": run.capacity.requests_per_s}
+        if run.oversubscribed:
+            run.bottleneck = "too few cores"
+        return run
+
+    def headline(self, run: Run) -> Estimate:
+        if rate := run.intervals.get("requests_per_s"):
+            return Estimate(rate.value, rate)
+        return self.headline_us(run)
+
+    def headline_us(self, run: Run) -> Estimate:
+        if rate := run.intervals.get("requests_per_s"):
+            time = rate.as_time_us()
+            return Estimate(time.value, time)
+        return Estimate(run.latency_us["response"].p50, run.intervals.get("response_p50_us"))
+
+    def tail(self, run: Run) -> None:
+        return None
+
+    def compared_time(self, metric: str) -> str:
+        return "time per request"
+
+    def cost(self, run: Run, budgeted_us: float) -> float:
+        rate = run.intervals.get("requests_per_s")
+        return -rate.value if rate else budgeted_us
+
+    def fix_for_budget(self, result: Result) -> str:
+        runs = measured(result)
+        if any(map(broken_by_stalls, runs)):
+            return "The machine's own stalls break it. Use a quieter one, or raise the budget."
+        if "agents" in result.options:
+            return "Leave out --agents to find how many can be served."
+        if result.options.get("max_wait_ms"):
+            return "Lower --max-wait-ms, or raise the budget."
+        return super().fix_for_budget(result)
+
+    def check_comparable(self, base: Result, new: Result, pair: tuple[Run, Run]) -> None:
+        for name in ("budget", "agents"):
+            if base.options.get(name) != new.options.get(name):
+                raise BadInput(
+                    f"The results differ in --{name}, so their figures do not mean the same.",
+                    f"Measure both with the same --{name}.",
+                )
+
+    def loop_gain(self, run: Run, speedup: float) -> None:
+        return None
+
+    def work(self, runs: Sequence[Run]) -> str:
+        return "Each request was timed from when it was due, on Poisson schedules"
+
+    def answer(self, result: Result) -> list[str]:
+        return capacity.answer(result)
+
+    def view(self) -> View:
+        first = [capacity.served, side_by_side.groups, side_by_side.comparisons]
+        return View.of_tables(
+            capacity.answer,
+            main=first,
+            every=[*first, capacity.curve, tables.budget, *tables.ABOUT_RUNS],
+            plots=("load",),
+        )
+
+
+def _is_provisional(loads: LoadLog) -> bool:
+    return not loads.is_final and any(search.per_s for search in loads.searches)
+
+
+def _at_reported_rate(loads: LoadLog) -> list[Served]:
+    """Until a rate is confirmed, the middle one of those that the searches found stands in."""
+    if not _is_provisional(loads):
+        return loads.judged
+    found = sorted((each for each in loads.searches if each.per_s), key=lambda each: each.per_s)
+    rate, schedules = found[(len(found) - 1) // 2]
+    return [each for each in schedules if each.load.per_s == rate]
+
+
+def _check(options: Options) -> None:
+    if not options.budget:
+        raise BadInput(
+            "A capacity is the most requests that meet a budget, and none is given.",
+            "Add one, such as --budget p99=5ms.",
+        )
+    if options.agents and not options.rate:
+        raise BadInput(
+            "--agents makes no load without the rate at which each of them asks.",
+            "Add it, such as --rate 10.",
+        )
+    if options.rate and options.rate < LOWEST_RATE:
+        raise BadInput(f"--rate {options.rate:g} is below the limit of {LOWEST_RATE}.", "Raise it.")
+    if (load := (options.agents or 1) * (options.rate or 0)) > HIGHEST_RATE:
+        raise BadInput(
+            f"A load of {load:,.0f} requests/s is beyond the limit of {HIGHEST_RATE:,}.",
+            "Give the share of --agents and --rate that one process is to serve.",
+        )
+    if (largest := max(options.batch_size)) > LARGEST_BATCH:
+        raise BadInput(
+            f"--batch-size {largest} is beyond a server's limit of {LARGEST_BATCH:,}.",
+            "Give a smaller number.",
+        )

@@ -1,0 +1,168 @@
+"""`rleval capacity`: the search on a clock that takes no time, and the command itself."""
+
+import fakes
+import numpy as np
+import pytest
+from helpers import CORPUS, KNOWN, TESTS, codes, invoke, invoke_json
+
+import evaluator
+
+BUNDLE, LSTM = TESTS / "saved/bundle-1", TESTS / "gpu-bundles/lstm"
+QUICK = ["--steps", 400, "--repeats", 2]
+
+
+def text_of(result):
+    return " ".join(evaluator.render(result).split())
+
+
+def searched(batch_us=lambda _: 2000, largest=1, **flags):
+    return fakes.capacity(fakes.capacity_log(batch_us, largest, **flags))
+
+
+def simulated_p99_ms(per_s, service_ms):
+    """Lindley's recursion for one server, in closed form."""
+    gaps = np.random.default_rng(0).exponential(1000 / per_s, 500_000)
+    walk = np.cumsum(service_ms - gaps)
+    return np.quantile(walk - np.minimum.accumulate(np.minimum(walk, 0)), 0.99) + service_ms
+
+
+def test_the_capacity_is_that_of_the_simulated_queue():
+    result, failure = searched(budget="p99=20ms", rate=10, clock=fakes.RunningClock(20))
+    (run,) = result.runs
+    rate = run.capacity.requests_per_s
+    assert simulated_p99_ms(rate.value * 0.9, 2.08) < 20 < simulated_p99_ms(rate.value / 0.9, 2.08)
+    assert rate.low < rate.value <= rate.high < 500 and run.capacity.agents == rate.value // 10
+    assert not failure and run.budget.met and run.latency_us["response"].p99 <= 20_000
+    assert text_of(result).startswith(
+        f"One core serves {rate.value:.0f} requests/s, or {run.capacity.agents} agents at 10 Hz, "
+        "with p99 within 20 ms: onnx, one request at a time. Transport is not included"
+    )
+    offered = [point.offered_per_s for point in run.capacity.curve]
+    assert offered == sorted(offered) and offered[0] < rate.value / 5 and offered[-1] > rate.value
+    assert list(result.figures()) == ["load"]
+
+
+def test_a_loose_budget_is_not_met_by_a_growing_queue():
+    result, _ = searched(budget="p99=100s", repeats=2, clock=fakes.RunningClock(50))
+    assert 400 < result.runs[0].capacity.requests_per_s.value <= 1e6 / 2200
+
+
+def test_a_high_rate_is_found_where_a_low_one_misses():
+    result, failure = searched(
+        lambda n: 1000 + 50 * n, 16, budget="p99=6ms", max_wait_ms=20, repeats=2
+    )
+    capacity = result.runs[0].capacity
+    assert not failure and capacity.requests_per_s.value > 5000 and capacity.mean_batch > 15
+    assert not capacity.curve[0].met and "wait-too-long" in codes(result)
+
+
+class StallingClock(fakes.RunningClock):
+    """Stands still for 10 ms of every 100."""
+
+    def spend(self, us):
+        super().spend(us)
+        if self.ns % 10**8 >= 9 * 10**7:
+            self.ns += 10**8 - self.ns % 10**8
+
+
+def test_the_machines_stalls_are_not_blamed_on_the_policy():
+    result, failure = searched(lambda _: 200, budget="p99=3ms", repeats=2, clock=StallingClock(20))
+    assert result.runs[0].capacity.requests_per_s.value == 0 and codes(result) == ["machine-stalls"]
+    assert "stalls" in failure.fix and "shrink" not in f"{result}{failure}"
+    result, failure = searched(budget="p99=0.5ms")
+    assert codes(result) == ["action-too-slow"] and "shrink" in failure.fix
+
+
+@pytest.mark.parametrize(("agents", "met"), [(20, True), (44, False), (10**6, False)])
+def test_a_given_load_is_met_or_missed(agents, met):
+    result, failure = searched(budget="p99=20ms", rate=10, agents=agents, repeats=2)
+    (run,) = result.runs
+    assert run.budget.met == met == (failure is None) and run.capacity.agents == agents * met
+    assert ("queue-grows" in codes(result)) == (agents > 50)
+
+
+def test_the_best_gpu_run_is_set_against_the_best_cpu_run():
+    def log(device, largest, fixed_us, row_us):
+        flags = {"budget": "p99=20ms", "steps": 700, "settings": {"device": device}}
+        return fakes.capacity_log(lambda n: fixed_us + row_us * n, largest, repeats=3, **flags)
+
+    cpu = [log("cpu", 1, 0, 1000), log("cpu", 16, 0, 1000)]
+    assert "The GPU pays" in text_of(fakes.capacity(*cpu, log("cuda", 16, 3000, 10))[0])
+    assert "The GPU does not pay" in text_of(fakes.capacity(*cpu, log("cuda", 1, 3000, 10))[0])
+
+
+def test_a_search_that_was_cut_short_is_kept_as_unconfirmed():
+    log = fakes.capacity_log(lambda _: 2000, budget="p99=20ms", repeats=2, steps=100)
+    log.loads.is_final = False
+    result = fakes.result(log, options={"budget": "p99=20ms"})
+    assert result.runs[0].budget is None and "not confirmed" in text_of(result)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("", "Add one, such as --budget"),
+        ("--budget p99=5ms --agents 5", "such as --rate"),
+        ("--budget p99=5ms --agents 5000000 --rate 10", "beyond the limit of 10,000,000"),
+        ("--budget p99=5ms --agents 99999999999 --rate 1", "beyond the limit"),
+        ("--budget p99=5ms --rate 1e300", "beyond the limit"),
+        ("--budget p99=5ms --rate 1e-300", "below the limit"),
+        ("--budget p99=5ms --batch-size 5000", "limit of 4,096"),
+        ("--budget p99=5ms --max-wait-ms -1", "from 0"),
+        ("--budget p99=5ms --backend rllib", "cannot serve requests"),
+        ("--budget p99=5ms --env Pong", "without an env"),
+    ],
+)
+def test_what_cannot_be_served_is_refused(flags, words):
+    assert words in invoke("capacity", BUNDLE, *flags.split(), code=2).stderr
+
+
+def test_a_study_points_to_the_command(tmp_path):
+    done = invoke("study", BUNDLE, "--out", tmp_path, "--only", "capacity", code=2)
+    assert "`rleval capacity`" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_command_compares_policies_and_its_result_reopens(tmp_path):
+    file = tmp_path / "capacity.json"
+    flags = ["--budget", "p99=10s", "--rate", 10, "--batch-size", 8, *QUICK, "--out", file]
+    shown = invoke("capacity", BUNDLE, LSTM, *flags).stdout
+    result = evaluator.load(file)
+    assert shown.startswith("One core serves") and len(result.comparisons) == 1
+    for run in result.runs:
+        assert run.agreement.actions == 1 and run.budget.met and len(run.repeats) == 2
+        assert 1 <= run.capacity.mean_batch <= run.batch_size
+        assert sum(run.seconds.values()) == pytest.approx(run.wall_s)
+    assert result.to_dataframe().agents.tolist() == [run.capacity.agents for run in result.runs]
+    assert "Latency against load" in invoke("report", file, "--format", "html").stdout
+    assert [each.ratio for each in evaluator.compare(file, file).comparisons] == [1, 1]
+
+
+@pytest.mark.slow
+def test_a_flood_of_agents_is_missed_in_bounded_memory(monkeypatch, inline_workers):
+    monkeypatch.setattr("evaluator.policy.serving.MOST_STATE_BYTES", 2**20)
+    flags = ["--budget", "p99=5ms", "--agents", 10**7, "--rate", 1, "--batch-size", 8, *QUICK]
+    result = invoke_json("capacity", LSTM, *flags, code=1)
+    assert result["runs"][0]["capacity"]["queue_grew"] and "state-not-kept" in codes(result)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [*KNOWN, "--backend", "torch"],
+        [
+            CORPUS / "new_dict_tuple_custom/checkpoint",
+            "--no-env",
+            "--import",
+            CORPUS / "new_dict_tuple_custom/user_code.py",
+        ],
+        [BUNDLE, "--backend", "c"],
+        [BUNDLE / "network.onnx"],
+    ],
+    ids=["custom connector", "nested", "c", "onnx file"],
+)
+def test_each_kind_of_policy_is_served(arguments, inline_workers):
+    load = ["--budget", "p50=10s", "--agents", 50, "--rate", 4, "--batch-size", 4]
+    (run,) = invoke_json("capacity", *arguments, *load, "--steps", 20, "--repeats", 1)["runs"]
+    assert run["capacity"]["agents"] == 50 and run["latency_us"]["response"]["n"] >= 662

@@ -7,6 +7,7 @@
   every-ray  the same for each supported line of Ray, one after the other.
   wheel      an empty environment, and a wheel that was built in .venv.
   git        an empty environment, and the last commit through a git URL.
+  boards     no Python: the exported C for aarch64 under qemu, and built for a Cortex-M4.
 
 They are built in .environments/, or in the folder that ENVIRONMENTS names.
 """
@@ -22,6 +23,8 @@ import sysconfig
 import tempfile
 import tomllib
 from pathlib import Path
+
+from check_boards import check_boards
 
 from evaluator.system.installation import NEWEST_RAY, OLDEST_RAY
 
@@ -168,7 +171,7 @@ def chosen(names: list[str]) -> list[str]:
     groups = {"every-ray": EVERY_RAY, "both": ["oldest", "newest"]}
     expanded = [each for name in names or ["both"] for each in groups.get(name, [name])]
     for name in expanded:
-        if not re.fullmatch(r"oldest|newest|wheel|git|2\.\d+(\.\d+)?", name):
+        if not re.fullmatch(r"oldest|newest|wheel|git|boards|2\.\d+(\.\d+)?", name):
             sys.exit(f"There is no environment {name}. --help lists them.")
     return expanded
 
@@ -186,6 +189,12 @@ def main() -> None:
     given = parser.parse_args()
     os.environ.pop("PYTHONPATH", None)
     for name in chosen(given.names):
+        if name == "boards":
+            if given.only != "install":
+                with tempfile.TemporaryDirectory() as scratch:
+                    check_boards(Path(scratch))
+                print("== boards passed", flush=True)
+            continue
         environment = Environment(name)
         os.environ["RLEVAL_CACHE"] = str(environment.prefix / "rleval-cache")
         try:

@@ -52,7 +52,9 @@ def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
         Session(plan, progress) as session,
     ):
         session.load()
-        write = partial(export_bundle, folder=Path(draft), checkpoint=result.checkpoint)
+        write = partial(
+            export_bundle, folder=Path(draft), checkpoint=result.checkpoint, c_prefix=given.c_prefix
+        )
         exported = session.apply(plan.runs[0], write)
         move_in(Path(draft), folder, exported.manifest)
     notes = [*_agreement_notes(exported.manifest), *exported.notes, *session.notes[0]]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from evaluator.options.declarations import Options
 from evaluator.pipeline.steps import Pipeline
 from evaluator.result.fields import PolicyFacts
 from evaluator.sources.bundle.format import Written
@@ -9,7 +10,9 @@ from evaluator.sources.bundle.format import Written
 BUNDLE_STEPS = 600
 
 
-def export_bundle(pipeline: Pipeline, folder: Path, checkpoint: PolicyFacts) -> Written:
+def export_bundle(
+    pipeline: Pipeline, folder: Path, checkpoint: PolicyFacts, c_prefix: str = Options.c_prefix
+) -> Written:
     """Write a checked bundle at the pipeline's precision."""
     from evaluator.sources.bundle.writer import BundleWriter  # it needs torch
 
@@ -20,4 +23,4 @@ def export_bundle(pipeline: Pipeline, folder: Path, checkpoint: PolicyFacts) -> 
     recording = pipeline.chosen(recordings)
     origin = pipeline.rllib.origin()
     writer = BundleWriter(origin, recording, precision, pipeline.calibration.get(source.chosen))
-    return writer.write(folder, checkpoint)
+    return writer.write(folder, checkpoint, c_prefix)

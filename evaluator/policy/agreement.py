@@ -67,11 +67,11 @@ class Tally:
         if not self._expected or self._expected[-1][0] is not shape:
             self._expected.append((shape, []))
         self._expected[-1][1].append(expected.action)
-        errors = list(map(_largest_error, got.outputs, expected.outputs))
+        errors = list(map(largest_error, got.outputs, expected.outputs))
         if not (all_finite(shape.segments, got.outputs) and np.isfinite(errors).all()):
             self.not_finite += 1
             return
-        allowed = list(map(_allowed_error, expected.outputs))
+        allowed = list(map(allowed_error, expected.outputs))
         self.max_abs_error = max(self.max_abs_error, *errors)
         self.beyond_tolerance |= bool(np.greater(errors, allowed).any())
         if self._same_action(got.action, expected.action, shape.spans, target):
@@ -140,21 +140,24 @@ def _commonest_share(shape: ActionShape, actions: Sequence[Sequence[Any]]) -> fl
     return float(same.mean())
 
 
-def _largest_error(mine: np.ndarray, theirs: np.ndarray) -> float:
+def largest_error(mine: np.ndarray, theirs: np.ndarray) -> float:
     unmasked = theirs > -MASKED
     return float(np.abs(mine[unmasked] - theirs[unmasked]).max(initial=0))
 
 
-def _allowed_error(theirs: np.ndarray) -> float:
+def allowed_error(theirs: np.ndarray) -> float:
     """float32 has 7 digits, so the tolerance grows with outputs beyond 1."""
     return OUTPUT_TOLERANCE * float(np.abs(theirs[theirs > -MASKED]).max(initial=1))
 
 
-def _share_of_range(mine: Any, theirs: Any, span: Any) -> float:
+def action_range(values: Any, span: Any) -> np.ndarray:
     """A number without bounds is taken to range from -1 to 1, or as far as its own size."""
-    assumed = 2 * np.maximum(1, np.abs(theirs))
     bounded = (span > 0) & (span < UNBOUNDED)
-    return float((np.abs(mine - theirs) / np.where(bounded, span, assumed)).max(initial=0))
+    return np.where(bounded, span, 2 * np.maximum(1, np.abs(values)))
+
+
+def _share_of_range(mine: Any, theirs: Any, span: Any) -> float:
+    return float((np.abs(mine - theirs) / action_range(theirs, span)).max(initial=0))
 
 
 class Moment(NamedTuple):

@@ -14,6 +14,8 @@ def export_answer(result: Result) -> list[str]:
     sentences = [f"The bundle is in {result.details['folder']}: {agreement(manifest)}"]
     if "policy.c" in manifest["sha256"]:
         sentences.append("policy.c is the same policy in C.")
+    if "selftest.c" in manifest["sha256"]:
+        sentences.append("selftest.c checks and times that on any machine.")
     return sentences
 
 

@@ -1,9 +1,5 @@
-"""--backend c acts as RLlib does, and so does the policy.c that a bundle ships."""
+"""--backend c acts as RLlib does."""
 
-import subprocess
-from functools import partial
-
-import numpy as np
 import pytest
 from helpers import (
     EXAMPLES,
@@ -19,7 +15,6 @@ from helpers import (
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
 from evaluator.messages.errors import Unsupported
-from evaluator.pipeline.export import export_bundle
 
 #: One case for each kind of work in a graph.
 CASES = [
@@ -32,29 +27,6 @@ CASES = [
     "old_ppo_lstm",
     "ray27_tf_free_std",
 ]
-#: Reads "first, reward, observation" rows of floats, and prints each step's status and action.
-CONTROLLER = """
-#include <stdio.h>
-#include "policy.h"
-
-int main(void)
-{
-    policy_state state;
-    policy_input input;
-    policy_output output;
-    float head[2];
-    while (fread(head, sizeof head, 1, stdin)) {
-        if (!fread(input.observation, sizeof input.observation, 1, stdin)) return 1;
-#ifdef READS_REWARD
-        input.reward[0] = head[1];
-#endif
-        if (head[0]) policy_reset(&state);
-        printf("%d", policy_step(&state, &input, &output));
-        printf(" %.9g\\n", (double)output.action[0]);
-    }
-    return 0;
-}
-"""
 
 
 @pytest.mark.slow
@@ -102,29 +74,3 @@ def test_convolutions_are_refused():
 )
 def test_it_says_what_it_cannot_run(target, cause):
     assert cause in find_backend("c").why_not(target).cause
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("case", ["new_ppo_cartpole", "new_ppo_pendulum_filter", "new_ppo_lstm"])
-def test_policy_c_reproduces_the_samples_of_its_bundle(case, tmp_path):
-    path, options = case_input(case)
-    worker = open_worker(path, "export", **options)
-    worker.apply(partial(export_bundle, folder=tmp_path, checkpoint={}))
-
-    (tmp_path / "main.c").write_text(CONTROLLER)
-    command = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O2"]
-    if "reward[1]" in (tmp_path / "policy.h").read_text():
-        command.append("-DREADS_REWARD")
-    subprocess.run([*command, "main.c", "policy.c", "-lm"], cwd=tmp_path, check=True)
-
-    samples = np.load(tmp_path / "samples.npz")
-    assert samples["first"].sum() > 1
-    steps = np.column_stack([samples["first"], samples["reward"], samples["obs"]])
-    # A reading that is NaN is reported, and leaves the episode as it was.
-    steps = np.insert(steps, 3, [0, 0, *[np.nan] * samples["obs"].shape[1]], 0).astype(np.float32)
-    done = subprocess.run(
-        [tmp_path / "a.out"], input=steps.tobytes(), capture_output=True, check=True
-    )
-    status, actions = np.array(done.stdout.split(), float).reshape(-1, 2).T
-    assert np.flatnonzero(status).tolist() == [3]
-    np.testing.assert_allclose(np.delete(actions, 3), samples["action"].ravel(), atol=1e-4)

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from evaluator.backends.c.controller import controller_files
+from evaluator.backends.c.controller import Controller
 from evaluator.backends.c.kernels import KERNELS
 from evaluator.backends.c.library import CEngine, LoadedLibrary, compile_program
 from evaluator.backends.c.literals import literal
@@ -145,7 +145,7 @@ def test_no_text_of_the_graph_reaches_the_code(tmp_path):
         node.name = node.doc_string = marked(node.name)
         for names in (node.input, node.output):
             names[:] = [name if name == "outputs" else marked(name) for name in names]
-    files = controller_files(model.SerializeToString(), [Port(marked("obs"), (6,))])
+    files = Controller(model.SerializeToString(), [Port(marked("obs"), (6,))], "policy").files()
     for name, data in files.items():
         assert b"MARK" not in data
         (tmp_path / name).write_bytes(data)

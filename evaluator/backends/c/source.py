@@ -17,6 +17,11 @@ PREAMBLE = """\
 #include <stdint.h>
 #include <string.h>
 
+#if defined(__FAST_MATH__) || defined(_M_FP_FAST) || \\
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "Fast math removes the checks for NaN. Leave out -ffast-math and -Ofast for this file."
+#endif
+
 #if defined(__GNUC__)
 #define ALIGNED __attribute__((aligned(64)))
 #else
@@ -39,6 +44,8 @@ class CSource:
     code: str
     #: What its arrays take of the stack.
     stack_bytes: int
+    #: What its weights and other tables take.
+    table_bytes: int
 
 
 def write_source(program: Program, max_rows: int) -> CSource:
@@ -66,13 +73,15 @@ def write_source(program: Program, max_rows: int) -> CSource:
         body,
     ]
     signature = "static void evaluate(\n    " + ",\n    ".join(parameters) + ")"
+    tables = {name: values for name, values in program.tables.items() if name in used}
     sections = [
         PREAMBLE.format(max_rows=max_rows),
         *_kernels(used),
-        *(table(name, values) for name, values in program.tables.items() if name in used),
+        *(table(name, values) for name, values in tables.items()),
         signature + "\n{\n" + textwrap.indent("\n".join(lines), "    ") + "\n}\n",
     ]
-    return CSource("\n".join(sections), row_bytes * max_rows)
+    table_bytes = sum(values.nbytes for values in tables.values())
+    return CSource("\n".join(sections), row_bytes * max_rows, table_bytes)
 
 
 def _needed(program: Program) -> list[Statement]:

@@ -27,7 +27,7 @@ MANIFEST, POLICY, SAMPLES = "manifest.json", "policy.onnx", "samples.npz"
 INITIAL_STATE, NETWORK_ONNX, NETWORK_TORCH = "initial_state.npz", "network.onnx", "network.pt2"
 #: In the samples, this starts the names of the network's inputs and outputs.
 NETWORK = "network."
-C_FILES = ("policy.c", "policy.h")
+C_FILES = ("policy.c", "policy.h", "selftest.c")
 FILES = (POLICY, NETWORK_ONNX, NETWORK_TORCH, SAMPLES, INITIAL_STATE, *C_FILES)
 PRECISIONS = ("fp32", "fp16", "int8")
 #: For all of a bundle's files together, and for what any one of them unpacks to.

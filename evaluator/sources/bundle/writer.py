@@ -5,13 +5,17 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from evaluator.backends.backend import Calibration, Engines, Model
 from evaluator.backends.c.backend import CBackend
-from evaluator.backends.c.controller import SOURCE_FILE, controller_files
+from evaluator.backends.c.controller import SOURCE_FILE, Controller
+from evaluator.backends.c.selftest import SELFTEST_FILE, selftest_file
 from evaluator.backends.engine import Port, Target
 from evaluator.backends.onnx.engine import onnx_engines, open_session
 from evaluator.backends.onnx.precision import onnx_at
@@ -19,6 +23,7 @@ from evaluator.backends.torch.engine import TorchEngine
 from evaluator.backends.torch.graph import NetworkGraph
 from evaluator.checkpoint.spaces import Space
 from evaluator.envs.description import EnvDescription
+from evaluator.inputs.array_names import value_at
 from evaluator.messages.errors import BadInput, RunFailed, Unsupported
 from evaluator.messages.notes import Note
 from evaluator.policy import calibration
@@ -28,6 +33,7 @@ from evaluator.policy.recording import Recording, Rollout
 from evaluator.result.fields import Manifest, PolicyFacts, PortSpec
 from evaluator.sources.bundle import file_contents
 from evaluator.sources.bundle import format as bundle
+from evaluator.sources.bundle.selftest_steps import expected_steps
 from evaluator.sources.bundle.spaces_json import space_to_json
 from evaluator.sources.bundle.torch_program import load_program
 from evaluator.sources.source import Origin
@@ -64,8 +70,9 @@ class BundleWriter:
         self._left_out: dict[str, str] = {}
         self._notes: list[Note] = []
 
-    def write(self, folder: Path, checkpoint: PolicyFacts) -> bundle.Written:
+    def write(self, folder: Path, checkpoint: PolicyFacts, c_prefix: str) -> bundle.Written:
         self._add_files()
+        self._optional(SOURCE_FILE, partial(self._add_c, c_prefix, checkpoint.get("sha256")))
         warnings = _wrapper_warnings(self._origin.env)
         manifest = self._manifest(checkpoint, warnings)
         text = json.dumps(manifest, indent=1) + "\n"
@@ -100,7 +107,6 @@ class BundleWriter:
         initial = {port.name: port.buffer(1) for port in states}
         self._files[bundle.INITIAL_STATE] = file_contents.npz(initial)
         self._optional(bundle.NETWORK_TORCH, self._add_program)
-        self._optional(SOURCE_FILE, self._add_c)
 
     def _manifest(self, checkpoint: PolicyFacts, warnings: list[Note]) -> Manifest:
         origin = self._origin
@@ -191,16 +197,30 @@ class BundleWriter:
         self._check_network(bundle.NETWORK_TORCH, lambda size: TorchEngine(loaded, size, TORCH))
         self._files[bundle.NETWORK_TORCH] = data
 
-    def _add_c(self) -> None:
-        files = controller_files(self._files[bundle.POLICY], self._policy.model.ports)
+    def _add_c(self, prefix: str, sha256: str | None) -> None:
+        model = self._policy.model
+        exported = self._files[bundle.POLICY]
+        controller = Controller(exported, model.ports, prefix)
         try:
-            engines = CBackend().compile(self._policy.model, Target("c"), None, None)
+            engines = CBackend().compile(model, Target("c"), None, None)
         except Unsupported as error:
             message = f"{SOURCE_FILE} was not checked against RLlib here. {error.cause}"
             self._notes.append(Note("c-unchecked", message))
         else:
             self._check_policy(SOURCE_FILE, engines)
-        self._files |= files
+        agent = GraphAgent(self._policy, onnx_engines(exported, model, self._target, None)(1))
+        self._files |= controller.files(self._masks())
+        expected = expected_steps(agent, self._recording)
+        self._files[SELFTEST_FILE] = selftest_file(controller, expected, sha256)
+
+    def _masks(self) -> list[str]:
+        """The observation's arrays in which the env itself gave infinity."""
+        observations = [decision.step[0] for decision in self._recording.rollout.decisions]
+        return [
+            name
+            for name, path in self._policy.observed.items()
+            if any(np.isinf(value_at(each, path)).any() for each in observations)
+        ]
 
     def _check_policy(self, name: str, engines: Engines) -> None:
         whole = self._recording

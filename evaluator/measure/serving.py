@@ -34,6 +34,15 @@ class Stages(NamedTuple):
     recall: Callable[[np.ndarray], None] | None = None
     remember: Callable[[np.ndarray], None] | None = None
 
+    def answer(self, steps: Sequence[Step], agents: np.ndarray) -> None:
+        if self.recall:
+            self.recall(agents)
+        self.preprocess(steps[: self.rows])
+        self.forward()
+        self.postprocess()
+        if self.remember:
+            self.remember(agents)
+
 
 class Server(Protocol):
     #: By the number of requests in a batch, from 1 to the largest.
@@ -59,27 +68,21 @@ def serving_loop(server: Server, steps: Sequence[Step], ledger: Ledger) -> Play:
     rows = server.stages[-1].rows
     wrapped = [steps[i % len(steps)] for i in range(len(steps) + rows)]
     if ledger.work.load is None:
-        return partial(_back_to_back, server, wrapped[:rows], ledger)
+        return partial(_back_to_back, server, wrapped, ledger)
     return OpenLoop(server, wrapped, ledger, ledger.work.load).play
 
 
 def _back_to_back(
-    server: Server, batch: Sequence[Step], ledger: Ledger, start_at: int | None
+    server: Server, steps: Sequence[Step], ledger: Ledger, start_at: int | None
 ) -> None:
-    rows, preprocess, forward, postprocess, recall, remember = server.stages[-1]
-    agents = np.arange(server.admit(rows))
+    stages = server.stages[-1]
+    agents = np.arange(server.admit(stages.rows))
     clock = ledger.clock
     ledger.open_slots = 1
     ledger.start(start_at)
     for _ in range(ledger.work.steps or 1):
         t0 = clock()
-        if recall:
-            recall(agents)
-        preprocess(batch)
-        forward()
-        postprocess()
-        if remember:
-            remember(agents)
+        stages.answer(steps, agents)
         t3 = clock()
         ledger.stamps += t0, t0, t3, t3
         if t3 >= ledger.next_flush:
@@ -202,5 +205,18 @@ class OpenLoop:
         between_batches = (wall_ns - idle_ns - actions.sum()) / len(actions)
         is_full = sizes == self._largest
         full_s = (actions[is_full] + between_batches).sum() / 1e9
-        are_usual = full_s > wall_ns / 1e9 / 2  # a few may only have met a stall
-        return bool(are_usual and full_s * self._load.per_s >= sizes[is_full].sum())
+        if full_s > wall_ns / 1e9 / 2:
+            return bool(full_s * self._load.per_s >= sizes[is_full].sum())
+        # A few full batches may only have met a stall, and a slowly growing queue has filled none.
+        return self._full_batch_ns() / 1e9 * self._load.per_s >= self._largest
+
+    def _full_batch_ns(self) -> int:
+        """The median of three more, after the schedule."""
+        clock = self._ledger.clock
+        agents = np.arange(self._largest)
+        times = []
+        for _ in range(3):
+            start = clock()
+            self._stages[self._largest - 1].answer(self._steps, agents)
+            times.append(clock() - start)
+        return sorted(times)[1]

@@ -166,3 +166,10 @@ def test_each_kind_of_policy_is_served(arguments, inline_workers):
     load = ["--budget", "p50=10s", "--agents", 50, "--rate", 4, "--batch-size", 4]
     (run,) = invoke_json("capacity", *arguments, *load, "--steps", 20, "--repeats", 1)["runs"]
     assert run["capacity"]["agents"] == 50 and run["latency_us"]["response"]["n"] >= 662
+
+
+@pytest.mark.parametrize("steps", [5, 700])
+def test_a_schedule_too_short_to_fill_a_batch_does_not_hide_a_growing_queue(steps):
+    flags = {"budget": "p99=100s", "steps": steps, "repeats": 2}
+    result, _ = searched(lambda n: 100 * n, 256, clock=fakes.RunningClock(10), **flags)
+    assert 9000 < result.runs[0].capacity.requests_per_s.value < 10_000

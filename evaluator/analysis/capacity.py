@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 
 from evaluator.analysis.budget import NEEDED_CALLS, budget_of, percentile_bounds
 from evaluator.analysis.stats import WIDEST_INTERVAL, half_width, log_interval
@@ -40,7 +40,8 @@ def is_within(times: Histogram, limits: Sequence[Limit]) -> bool:
 
 
 def queue_grew(schedules: Sequence[Served]) -> bool:
-    return any(each.samples.queue_grew for each in schedules)
+    """Whatever the budget. One slow moment does not count, since its delays are in the times."""
+    return fmean(each.samples.utilisation for each in schedules) >= 1
 
 
 def seems_met(schedules: Sequence[Served], limits: Sequence[Limit]) -> bool:

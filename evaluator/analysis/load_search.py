@@ -32,6 +32,8 @@ FEWEST_REQUESTS, MOST_REQUESTS = 100, 200_000
 FIRST_SHARE = 0.9
 #: The lightest load is one request in the time of this many full batches.
 LIGHTEST_GAP = 100
+#: After each miss, the confirmation lowers the rate by this many times the last step.
+STEP_GROWTH = 1.5
 #: The curve also gets these shares of the capacity.
 CURVE_SHARES = (0.1, 0.4, 0.7)
 #: The agents that have a state, where their rate is not known.
@@ -131,14 +133,15 @@ class LoadSearch:
             if judge_schedules(log.judged, log.limits).met or rate <= self._lightest:
                 return
             rate = max(rate / step, self._lightest)
-            step *= step
+            step **= STEP_GROWTH
 
     def _may_be_met(self, schedules_left: int) -> bool:
         """Whether it would be, if the remaining schedules were answered at once."""
         judged = self.log.judged
         times = responses(judged)
         times.add(np.zeros(schedules_left * judged[0].load.requests, np.int64))
-        return not judged[-1].samples.queue_grew and is_within(times, self.log.limits)
+        was_stopped = math.isinf(judged[-1].samples.utilisation)
+        return not was_stopped and is_within(times, self.log.limits)
 
     @property
     def _enough_each(self) -> int:

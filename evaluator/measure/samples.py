@@ -108,8 +108,9 @@ class Samples:
     capped_episodes: int = 0
     total_reward: float = 0.0
     missed_deadlines: int = 0
-    #: Of a server: whether requests came faster than it answered, and whose state it kept.
-    queue_grew: bool = False
+    #: Of a server: the rate of requests over that of its full batches. Infinite if it was stopped.
+    utilisation: float = 0.0
+    #: How many of its agents had a state of their own.
     agents_kept: int = 0
     series: list[Stretch] = field(default_factory=list)
     first_call_ns: int | None = None

@@ -3,6 +3,7 @@
 The schedule is the queue, so no thread that sends requests competes with the server.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -192,13 +193,10 @@ class OpenLoop:
         responses = finished - self._due
         ledger.samples.histograms["response"].add(responses[responses >= 0])
         was_stopped = ledger.requests < len(self._due)
-        ledger.samples.queue_grew = was_stopped or self._is_too_slow(sizes, idle_ns)
+        ledger.samples.utilisation = math.inf if was_stopped else self._utilisation(sizes, idle_ns)
 
-    def _is_too_slow(self, sizes: np.ndarray, idle_ns: int) -> bool:
-        """A queue grows if even full batches are answered more slowly than requests arrive.
-
-        That holds however loose the budget is, and however short the schedule.
-        """
+    def _utilisation(self, sizes: np.ndarray, idle_ns: int) -> float:
+        """From 1 on, even full batches are answered more slowly than requests arrive."""
         stamps = np.array(self._ledger.stamps).reshape(-1, 4)
         actions = stamps[:, 3] - stamps[:, 0]
         wall_ns = self._answered_at[-1]
@@ -206,9 +204,9 @@ class OpenLoop:
         is_full = sizes == self._largest
         full_s = (actions[is_full] + between_batches).sum() / 1e9
         if full_s > wall_ns / 1e9 / 2:
-            return bool(full_s * self._load.per_s >= sizes[is_full].sum())
+            return float(full_s * self._load.per_s / sizes[is_full].sum())
         # A few full batches may only have met a stall, and a slowly growing queue has filled none.
-        return self._full_batch_ns() / 1e9 * self._load.per_s >= self._largest
+        return self._full_batch_ns() / 1e9 * self._load.per_s / self._largest
 
     def _full_batch_ns(self) -> int:
         """The median of three more, after the schedule."""

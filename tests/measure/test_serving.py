@@ -47,7 +47,7 @@ def test_one_stall_counts_against_every_request_that_it_delays():
     assert late > 50 and responses.count_above(2000 * US) == pytest.approx(late, abs=1)
     assert responses.total_ns == pytest.approx(sum(expected), rel=0.002)
     assert samples.histograms["action"].count_above(2000 * US) == 1
-    assert sum(samples.ns.values()) == samples.wall_ns and not samples.queue_grew
+    assert sum(samples.ns.values()) == samples.wall_ns and samples.utilisation < 0.3
 
 
 def test_a_batch_takes_what_is_waiting_up_to_the_largest():
@@ -70,7 +70,9 @@ def test_a_request_waits_for_company_until_the_batch_is_full():
 def test_a_queue_grows_from_the_rate_of_full_batches_on(largest):
     for share, number in itertools.product((0.97, 1.01), range(5)):
         load = Load(share * largest * 1000, 700 * largest, 1, number)
-        assert serve(lambda _: 996, load, largest, reading_us=1).queue_grew == (share > 1)
+        assert serve(lambda _: 996, load, largest, reading_us=1).utilisation == pytest.approx(
+            share, abs=0.005
+        )
 
 
 def test_neither_a_flood_nor_a_trickle_takes_long():
@@ -78,7 +80,7 @@ def test_neither_a_flood_nor_a_trickle_takes_long():
         clock = fakes.RunningClock(10)
         start = clock.ns
         samples = fakes.serve(fakes.Server(clock, lambda _: 500), clock, load)
-        assert clock.ns - start < 0.2e9 and samples.queue_grew == (load.per_s > 1)
+        assert clock.ns - start < 0.2e9 and (samples.utilisation > 1) == (load.per_s > 1)
     assert samples.steps * 1e9 / samples.wall_ns == pytest.approx(0.001, rel=0.05)
 
 

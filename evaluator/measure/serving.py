@@ -28,17 +28,18 @@ class Stages(NamedTuple):
 
     #: How many observations `preprocess` takes. Any beyond the requests only fill the batch.
     rows: int
-    preprocess: Callable[[Sequence[Step]], None]
+    #: It is given a slice of the server's `requests`.
+    preprocess: Callable[[Any], None]
     forward: Callable[[], None]
     postprocess: Callable[[], Sequence[Any]]
     #: For a policy with state. Given the requests' agents, they fetch it and put it back.
     recall: Callable[[np.ndarray], None] | None = None
     remember: Callable[[np.ndarray], None] | None = None
 
-    def answer(self, steps: Sequence[Step], agents: np.ndarray) -> None:
+    def answer(self, requests: Any, agents: np.ndarray) -> None:
         if self.recall:
             self.recall(agents)
-        self.preprocess(steps[: self.rows])
+        self.preprocess(requests[: self.rows])
         self.forward()
         self.postprocess()
         if self.remember:
@@ -48,6 +49,8 @@ class Stages(NamedTuple):
 class Server(Protocol):
     #: By the number of requests in a batch, from 1 to the largest.
     stages: list[Stages]
+    #: What the agents send, and then its start again, so that any batch is one slice of it.
+    requests: Sequence[Step] | np.ndarray
 
     def admit(self, agents: int) -> int:
         """Give each agent a fresh state. Returns for how many there is room."""
@@ -62,20 +65,16 @@ def arrivals(load: Load, generator: np.random.Generator) -> np.ndarray:
     return np.sort(generator.uniform(0, length_ns, load.requests)).astype(np.int64)
 
 
-def serving_loop(server: Server, steps: Sequence[Step], ledger: Ledger) -> Play:
-    """Request i has step i, wrapping round. A schedule is played in one turn."""
+def serving_loop(server: Server, ledger: Ledger) -> Play:
+    """A schedule is played in one turn."""
     ledger.cells[PHASE] = FORWARD
     ledger.cells[EPISODE] = -1
-    rows = server.stages[-1].rows
-    wrapped = [steps[i % len(steps)] for i in range(len(steps) + rows)]
     if ledger.work.load is None:
-        return partial(_back_to_back, server, wrapped, ledger)
-    return OpenLoop(server, wrapped, ledger, ledger.work.load).play
+        return partial(_back_to_back, server, ledger)
+    return OpenLoop(server, ledger, ledger.work.load).play
 
 
-def _back_to_back(
-    server: Server, steps: Sequence[Step], ledger: Ledger, start_at: int | None
-) -> None:
+def _back_to_back(server: Server, ledger: Ledger, start_at: int | None) -> None:
     stages = server.stages[-1]
     agents = np.arange(server.admit(stages.rows))
     clock = ledger.clock
@@ -83,7 +82,7 @@ def _back_to_back(
     ledger.start(start_at)
     for _ in range(ledger.work.steps or 1):
         t0 = clock()
-        stages.answer(steps, agents)
+        stages.answer(server.requests, agents)
         t3 = clock()
         ledger.stamps += t0, t0, t3, t3
         if t3 >= ledger.next_flush:
@@ -96,11 +95,11 @@ def _back_to_back(
 class OpenLoop:
     """Serves one schedule. Nothing is summed up before its end, since that would be a stall."""
 
-    def __init__(self, server: Server, steps: Sequence[Step], ledger: Ledger, load: Load) -> None:
+    def __init__(self, server: Server, ledger: Ledger, load: Load) -> None:
         self._ledger = ledger
         self._load = load
-        self._steps = steps
-        self._recorded = len(steps) - server.stages[-1].rows
+        self._requests = server.requests
+        self._recorded = len(server.requests) - server.stages[-1].rows
         self._stages = [NO_POLICY] if load.without_policy else server.stages
         generator = np.random.default_rng([ledger.work.seed, load.number])
         self._due = arrivals(load, generator)
@@ -134,7 +133,7 @@ class OpenLoop:
         cells = ledger.cells
         stamp = ledger.stamps.extend
         stages: list[Any] = list(map(tuple, self._stages))  # plain tuples unpack sooner
-        steps = self._steps
+        requests = self._requests
         recorded = self._recorded
         order = self._order
         largest = self._largest
@@ -167,7 +166,7 @@ class OpenLoop:
                 agents = order[head:tail]
                 recall(agents)
             first = head % recorded
-            preprocess(steps[first : first + rows])
+            preprocess(requests[first : first + rows])
             t1 = clock()
             forward()
             t2 = clock()
@@ -215,6 +214,6 @@ class OpenLoop:
         times = []
         for _ in range(3):
             start = clock()
-            self._stages[self._largest - 1].answer(self._steps, agents)
+            self._stages[self._largest - 1].answer(self._requests, agents)
             times.append(clock() - start)
         return sorted(times)[1]

@@ -75,10 +75,14 @@ def _whole_graphs(pipeline: Pipeline, size: int, tally: Tally) -> Built:
         return pipeline.source.combine({k: cache(make) for k, make in makers.items()}, size)
 
     built = pipeline.closed_loop(new_agent, size)
-    built.first_call_ns = checked[0].engine.first_call_ns
-    if pipeline.runtime.backend.fuses:
-        built.fused = list(checked[0].graph.fused)
+    describe_graph(built, checked[0], pipeline)
     return built
+
+
+def describe_graph(built: Built, agent: GraphAgent, pipeline: Pipeline) -> None:
+    built.first_call_ns = agent.engine.first_call_ns
+    if pipeline.runtime.backend.fuses:
+        built.fused = list(agent.graph.fused)
 
 
 def agent_maker(

@@ -8,7 +8,7 @@ from evaluator.measure.serving import serving_loop
 from evaluator.messages.errors import Unsupported
 from evaluator.messages.notes import Note
 from evaluator.pipeline.network_loop import check_batch_size
-from evaluator.pipeline.policy_loop import agent_maker, checked_agent
+from evaluator.pipeline.policy_loop import agent_maker, checked_agent, describe_graph
 from evaluator.pipeline.steps import Built, Pipeline
 from evaluator.policy.agreement import Tally
 from evaluator.policy.recording import Recording
@@ -31,13 +31,10 @@ def server_loop(pipeline: Pipeline, largest: int) -> Built:
     by_size = [make(size) for size in sizes]
     tally = Tally()
     checked_agent(by_size[-1], pipeline, policy, tally)
-    steps = _requests(pipeline, recording)
-    built = Built(partial(serving_loop, PolicyServer(by_size, steps[0]), steps))
-    built.first_call_ns = by_size[0].engine.first_call_ns
+    built = Built(partial(serving_loop, PolicyServer(by_size, _requests(pipeline, recording))))
+    describe_graph(built, by_size[0], pipeline)
     if tally.samples:
         built.agreement = tally.report(pipeline.target, recording.rollout.source)
-    if pipeline.runtime.backend.fuses:
-        built.fused = list(by_size[0].graph.fused)
     if custom:
         note = (
             f"rleval has no faster form of {custom}, so the server runs the connector itself. Any "

@@ -100,6 +100,16 @@ class GraphAgent(Agent):
         for name, buffer in self.state.items():
             buffer[row] = snapshot[name] if snapshot else self._ports[name].initial
 
+    def plain_input(self) -> np.ndarray | None:
+        """The observations' buffer, if each is one array and nothing else has to be fed."""
+        graph = self.graph
+        if self._custom or graph.stacks_frames or graph.takes_reward or graph.noise:
+            return None
+        return self._observation_buffers()[0] if list(graph.observed.values()) == [()] else None
+
+    def _observation_buffers(self) -> list[np.ndarray]:
+        return [self._ports[name].by_row(self.engine.inputs[name]) for name in self.graph.observed]
+
     def _tell_custom_preprocessor(self, slot: int, step: Step) -> None:
         assert self._custom
         self._custom.observe(slot, step, self.graph.as_action(self.state[PREVIOUS_ACTION][slot]))
@@ -126,15 +136,14 @@ class GraphAgent(Agent):
         return feeders.in_turn(steps)
 
     def _feeding_observations(self) -> feeders.Feed:
-        observed = self.graph.observed
         inputs = self.engine.inputs
-        buffers = [self._ports[name].by_row(inputs[name]) for name in observed]
+        buffers = self._observation_buffers()
         if self._custom:
             return feeders.through_custom(buffers, self._custom)
         if self.graph.stacks_frames:
             self.state[PLANES] = inputs[PLANES]
             return feeders.stacking(inputs[PLANES])
-        return feeders.copying(buffers, list(observed.values()))
+        return feeders.copying(buffers, list(self.graph.observed.values()))
 
     def _postprocessing(self) -> Callable[[], Sequence[Any]]:
         engine = self.engine

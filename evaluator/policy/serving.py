@@ -1,12 +1,14 @@
 """A policy that answers batches of any size, and keeps a state for each of many agents."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from evaluator.measure.agent import Step
 from evaluator.measure.serving import Stages
+from evaluator.policy import feeders
 from evaluator.policy.acting import GraphAgent
 
 #: Far beyond any cache, so that the state of still more agents would be no slower to reach.
@@ -31,15 +33,21 @@ def batch_sizes(largest: int, on_gpu: bool) -> list[int]:
 class PolicyServer:
     """See `measure.serving.Server`."""
 
-    def __init__(self, by_size: Sequence[GraphAgent], first: Step) -> None:
-        """`by_size` is in rising order. `first` is any step that may start an episode."""
+    def __init__(self, by_size: Sequence[GraphAgent], steps: Sequence[Step]) -> None:
+        """`by_size` is in rising order. The requests hold these steps, in turn."""
+        largest = by_size[-1]
+        wrapped = [steps[i % len(steps)] for i in range(len(steps) + largest.engine.batch)]
+        self.requests: Sequence[Step] | np.ndarray = wrapped
+        if largest.engine.batch > 1 and (buffer := largest.plain_input()) is not None:
+            self.requests = np.empty((len(wrapped), *buffer.shape[1:]), buffer.dtype)
+            feeders.copying([self.requests], [()])(wrapped)
         self.stages: list[Stages] = []
         #: For each array of the state: a row for each agent.
         self._tables: list[np.ndarray] = []
         for agent in by_size:
             rows = agent.engine.batch
             for row in range(rows):
-                agent.reset(row, first, 0)
+                agent.reset(row, steps[0], 0)
             self.stages += [self._stages_of(agent)] * (rows - len(self.stages))
         self._initial = list(by_size[0].snapshot(0).values())
 
@@ -64,12 +72,25 @@ class PolicyServer:
             for table, buffer in zip(tables, buffers, strict=True):
                 table[agents] = buffer[: len(agents)]
 
+        preprocess = self._preprocessing(agent)
+        stages = Stages(agent.engine.batch, preprocess, agent.forward, agent.postprocess)
+        return stages._replace(recall=recall, remember=remember) if buffers else stages
+
+    def _preprocessing(self, agent: GraphAgent) -> Callable[[Any], None]:
+        buffer: Any = agent.plain_input()
+        upload = agent.engine.upload
+
+        def in_one_copy(observations: np.ndarray) -> None:
+            buffer[...] = observations
+            if upload:
+                upload()
+
         def through_custom_connector(latest: Sequence[Step]) -> None:
             assert agent.observe
             for row, step in enumerate(latest):
                 agent.observe(row, copy.deepcopy(step))  # a connector may rewrite its input
             agent.preprocess(latest)
 
-        preprocess = through_custom_connector if agent.observe else agent.preprocess
-        stages = Stages(agent.engine.batch, preprocess, agent.forward, agent.postprocess)
-        return stages._replace(recall=recall, remember=remember) if buffers else stages
+        if isinstance(self.requests, np.ndarray):
+            return in_one_copy
+        return through_custom_connector if agent.observe else agent.preprocess

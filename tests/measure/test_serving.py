@@ -90,19 +90,37 @@ def test_batches_are_filled_up_by_less_than_a_quarter_on_a_cpu():
     assert batch_sizes(12, on_gpu=True) == [1, 2, 4, 8, 12]
 
 
+def agents_and_steps(case):
+    path, options = case_input(case)
+    worker = open_worker(path, "capacity", **options)
+    pipeline = worker.apply(lambda pipeline: pipeline)
+    make = agent_maker(pipeline, worker.source.chosen, None, explore=False)
+    return make, [each.step for each in pipeline.chosen(pipeline.recordings).rollout.decisions]
+
+
+@pytest.mark.slow
+def test_a_batch_that_is_fed_in_one_copy_acts_as_one_fed_by_row():
+    make, steps = agents_and_steps("new_ppo_pendulum_filter")
+    server, by_row = PolicyServer([make(1), make(8)], steps), make(8)
+    assert server.requests.shape == (len(steps) + 8, 3)
+    _, preprocess, forward, postprocess, *_ = server.stages[-1]
+    preprocess(server.requests[-11:-3])
+    forward()
+    by_row.preprocess([*steps[-3:], *steps[:5]])
+    by_row.forward()
+    assert postprocess().tolist() == by_row.postprocess().tolist()
+    assert len(np.unique(postprocess())) > 4
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "agents", "requests"),
     [("new_ppo_lstm", 200, 3000), ("old_ppo_lstm", 5, 300), ("new_ppo_pong", 20, 120)],
 )
 def test_agents_in_random_batches_act_as_each_does_alone(case, agents, requests):
-    path, options = case_input(case)
-    worker = open_worker(path, "capacity", **options)
-    pipeline = worker.apply(lambda pipeline: pipeline)
-    make = agent_maker(pipeline, worker.source.chosen, None, explore=False)
-    steps = [each.step for each in pipeline.chosen(pipeline.recordings).rollout.decisions]
+    make, steps = agents_and_steps(case)
     by_size = [make(size) for size in batch_sizes(24, on_gpu=False)]
-    server = PolicyServer(by_size, steps[0])
+    server = PolicyServer(by_size, steps)
     clock, chance, batches = fakes.RunningClock(10), np.random.default_rng(0), []
 
     def watched(stages):
@@ -117,7 +135,7 @@ def test_agents_in_random_batches_act_as_each_does_alone(case, agents, requests)
         return stages._replace(remember=remember)
 
     server.stages[:] = map(watched, server.stages)
-    samples = fakes.serve(server, clock, Load(min(agents * 400, 8000), requests, agents), steps)
+    samples = fakes.serve(server, clock, Load(min(agents * 400, 8000), requests, agents))
     del batches[samples.histograms["action"].n :]
     answers = list(itertools.chain(*batches))
     assert len(answers) == requests and len(set(map(len, batches))) >= min(agents, 6)

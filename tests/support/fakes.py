@@ -58,14 +58,15 @@ class Server:
             Stages(n, len, lambda n=n: clock.spend(batch_us(n)), list)
             for n in range(1, largest + 1)
         ]
+        self.requests = [None] * (1 + largest)
 
     def admit(self, agents):
         return agents
 
 
-def serve(server, clock, load, steps=(None,)):
+def serve(server, clock, load):
     ledger = Ledger(Work(load=load), clock=clock)
-    serving_loop(server, steps, ledger)(None)
+    serving_loop(server, ledger)(None)
     ledger.pause()
     return ledger.close()
 

@@ -51,15 +51,16 @@ def seems_met(schedules: Sequence[Served], limits: Sequence[Limit]) -> bool:
 def judge_schedules(schedules: Sequence[Served], limits: Sequence[Limit]) -> Budget:
     """A percentile is met only if its upper bound is. A growing queue meets nothing."""
     times = responses(schedules)
+    grew = queue_grew(schedules)
     judged = []
     for statistic, limit_us in limits:
         each = JudgedLimit(met=None, statistic=statistic, limit_us=limit_us)
         estimate = upper = estimate_us(times, statistic)
         if statistic.startswith("p"):
             upper = percentile_bounds(times, int(statistic[1:]))[1]
-        if times.n >= NEEDED_CALLS[statistic] and not queue_grew(schedules):
+        if times.n >= NEEDED_CALLS[statistic] and not grew:
             each.upper_us = upper
-        if queue_grew(schedules) or estimate > limit_us:
+        if grew or estimate > limit_us:
             each.met = False
         elif each.upper_us is not None and upper <= limit_us:
             each.met = True

@@ -9,7 +9,7 @@ from evaluator.analysis.load_search import LoadSearch, Schedules
 from evaluator.measure.samples import Load, Samples
 from evaluator.runner.repeat import Turn
 from evaluator.runner.requests import request
-from evaluator.runner.schedule import ChooseRepeat, Pace, balanced
+from evaluator.runner.schedule import ChooseRepeat, Pace, balanced, repeats
 from evaluator.runner.session import Session
 from evaluator.runner.spec import RunSpec
 from evaluator.runner.worker import Worker
@@ -37,20 +37,14 @@ class LoadTests:
     def run(self, next_repeat: ChooseRepeat) -> None:
         progress = self._session.progress
         progress.parts += len(self._searches)
-        start = time.perf_counter()
-        last_seconds = 0.0
-        for repeat in count():
-            began = time.perf_counter()
-            seconds = began - start + CONFIRMATION_SEARCHES * last_seconds
-            if not (chosen := next_repeat(repeat, seconds, last_seconds)):
-                break
+        repeat = 0
+        for repeat, chosen in repeats(next_repeat, time.perf_counter(), CONFIRMATION_SEARCHES):
             if repeat >= self._session.plan.options.repeats:
                 progress.parts += len(self._searches)
             progress.show(chosen.status)
             self._in_turns(LoadSearch.repeat, repeat)
-            last_seconds = time.perf_counter() - began
         progress.show("confirming")
-        self._in_turns(LoadSearch.conclude, repeat)
+        self._in_turns(LoadSearch.conclude, repeat + 1)
 
     def _in_turns(self, part: Callable[[LoadSearch], Schedules], first_round: int) -> None:
         core = quietest_core()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -57,6 +58,17 @@ class NextRepeat(NamedTuple):
 #: Given the repeats played, the seconds since the timing began and those of the last repeat.
 #: It returns None if there is to be no further repeat.
 ChooseRepeat = Callable[[int, float, float], NextRepeat | None]
+
+
+def repeats(choose: ChooseRepeat, start: float, room: int = 0) -> Iterator[tuple[int, NextRepeat]]:
+    """Each repeat to play, with its number. The time of `room` more is kept for what follows."""
+    last_seconds = 0.0
+    for number in count():
+        began = time.perf_counter()
+        if not (chosen := choose(number, began - start + room * last_seconds, last_seconds)):
+            return
+        yield number, chosen
+        last_seconds = time.perf_counter() - began
 
 
 @dataclass(frozen=True)
@@ -217,7 +229,8 @@ def furthest_behind(runs: Sequence[RunSpec], done: Mapping[RunSpec, float]) -> I
     behind = min(runs, key=done.__getitem__)
     yield behind
     for run in runs:
-        if run != behind and run.is_like(behind) and done[run] < done.get(behind, 1):
+        is_rival = run != behind and run.without_policy() == behind.without_policy()
+        if is_rival and done[run] < done.get(behind, 1):
             yield run
 
 
@@ -228,8 +241,10 @@ def round_order(runs: Sequence[RunSpec], number: int) -> list[RunSpec]:
     """
     if not any(run.workers for run in runs):
         return balanced(runs, number)
-    firsts = dict.fromkeys(next(filter(run.is_like, runs)) for run in runs)
-    groups = balanced([list(filter(first.is_like, runs)) for first in firsts], number)
+    alike: dict[RunSpec, list[RunSpec]] = {}
+    for run in runs:
+        alike.setdefault(run.without_policy(), []).append(run)
+    groups = balanced(list(alike.values()), number)
     return [run for group in groups for run in balanced(group, number)]
 
 

@@ -66,9 +66,9 @@ class RunSpec:
     def slots(self) -> int:
         return self.processes * self.size
 
-    def is_like(self, other: "RunSpec") -> bool:
-        """Whether the two differ in no more than their policy."""
-        return dataclasses.replace(other, policy=self.policy) == self
+    def without_policy(self) -> "RunSpec":
+        """Equal for runs that differ in no more than their policy."""
+        return dataclasses.replace(self, policy=0)
 
     def shares(self, work: Work) -> list[Work]:
         """Each worker's part of it."""

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 from evaluator.measure import warmup
@@ -16,7 +15,7 @@ from evaluator.runner.load_tests import LoadTests
 from evaluator.runner.requests import Request, request
 from evaluator.runner.return_episodes import play_return_episodes
 from evaluator.runner.sample_file import SampleFile
-from evaluator.runner.schedule import TURNS_PER_BLOCK, ChooseRepeat, Pace, Schedule
+from evaluator.runner.schedule import TURNS_PER_BLOCK, ChooseRepeat, Pace, Schedule, repeats
 from evaluator.runner.session import Session
 from evaluator.runner.spec import RunSpec
 from evaluator.runner.worker import Worker
@@ -58,12 +57,7 @@ class Measurement:
         for run, log in self._logs.items():
             log.work = schedule.work(run)
             log.turns_per_block = TURNS_PER_BLOCK if schedule.has_short_turns else None
-        last_seconds = 0.0
-        for repeat in count():
-            began = time.perf_counter()
-            chosen = next_repeat(repeat, began - start, last_seconds)
-            if chosen is None:
-                break
+        for repeat, chosen in repeats(next_repeat, start):
             runs = list(self._logs)
             if chosen.places is not None:
                 runs = [runs[place] for place in sorted(chosen.places)]
@@ -71,7 +65,6 @@ class Measurement:
                 self._progress.parts += len(runs)
             self._progress.show(chosen.status)
             self._repeat(schedule, repeat, runs)
-            last_seconds = time.perf_counter() - began
         for run in with_episode:
             self._whole_episode(run)
         if episodes := self._options.episodes_for_return:

@@ -127,7 +127,10 @@ def test_a_fast_runs_slices_are_spread_out_with_its_rivals_beside_them():
             done[run] = played.count(run) / slices[run.setup]
             if done[run] == 1:
                 del done[run]
-    assert all(a.is_like(b) and a != b for a, b in zip(played[::2], played[1::2], strict=True))
+    assert all(
+        a.without_policy() == b.without_policy() and a != b
+        for a, b in zip(played[::2], played[1::2], strict=True)
+    )
     fast = [place for place, run in enumerate(played[::2]) if run.setup == "fast"]
     assert len(fast) == 4 and min(np.diff(fast)) >= 5
 

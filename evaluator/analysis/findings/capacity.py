@@ -63,12 +63,14 @@ def action_too_slow(result: Result) -> Iterator[Found]:
 
 @rule("queue-grows", Severity.LIMIT, MEASURING)
 def queue_grows(result: Result) -> Iterator[Found]:
+    fix = "Leave out --agents to find how many it can serve."
+    if "agents" not in result.options:
+        fix = "That was the lightest load of its search. Close other programs, and measure again."
     for name, run, capacity in _servers(result):
         if capacity.queue_grew and not broken_by_stalls(run):
             yield Found(
                 f"{name} answers {run.steps_per_s:,.0f} of the {capacity.offered_per_s:,.0f} "
-                "requests/s, so its queue grows and it meets no budget. Leave out --agents to find "
-                "how many it can serve.",
+                f"requests/s, so its queue grows and it meets no budget. {fix}",
                 served_per_s=run.steps_per_s,
             )
 

@@ -42,6 +42,8 @@ def _steps(agent: GraphAgent, recording: Recording) -> list[RecordedStep]:
     steps: list[RecordedStep] = []
     is_on_track = False
     for decision in recording.rollout.decisions:
+        if steps and len(steps) == _most_steps(steps[0]):
+            break
         first = decision.first or not steps
         if first:
             agent.reset(0, decision.step, 0)
@@ -59,5 +61,9 @@ def _steps(agent: GraphAgent, recording: Recording) -> list[RecordedStep]:
         if is_close or first:
             arrays |= dict(zip(agent.graph.spans, decision.action, strict=True))
             steps.append(RecordedStep(first, is_tie, arrays | {OUTPUTS: outputs}))
-    step_bytes = sum(np.asarray(array).nbytes for array in steps[0].arrays.values())
-    return steps[: min(max(MOST_BYTES // step_bytes, FEWEST_STEPS), CHECK_STEPS)]
+    return steps
+
+
+def _most_steps(step: RecordedStep) -> int:
+    step_bytes = sum(np.asarray(array).nbytes for array in step.arrays.values())
+    return min(max(MOST_BYTES // step_bytes, FEWEST_STEPS), CHECK_STEPS)

@@ -12,7 +12,7 @@ from evaluator.api.policies import Named
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.plain import plain
-from evaluator.messages.errors import BadInput, Unsupported
+from evaluator.messages.errors import BadInput, NoGpu, Unsupported
 from evaluator.messages.notes import Note
 from evaluator.options.declarations import Options, flag
 from evaluator.options.types import read_limits
@@ -112,6 +112,8 @@ def check_coverage(
     """Every value that the user asked for must yield a run."""
     if options.callbacks and not any(run.setup.callbacks for run in (*runs, *skipped)):
         raise BadInput("--callbacks applies to RLlib's own workers.", "Add rllib to --backend.")
+    on_gpu = [run for run in (*runs, *skipped) if run.setup.target.on_gpu]
+    error = NoGpu if on_gpu and all(run in skipped for run in on_gpu) else BadInput
     axes = "precision", "backend", "device", "workers", "envs_per_worker", "batch_size", "callbacks"
     for name in axes:
         asked = options.given.get(name, [])
@@ -120,7 +122,7 @@ def check_coverage(
             if not any(_value(run, name) == value for run in runs):
                 reasons = [why for run, why in skipped.items() if _value(run, name) == value]
                 shown = flag(name) if value is True else f"{flag(name)} {value}"
-                raise BadInput(f"{shown} yields no run: {reasons[-1].cause}", reasons[-1].fix)
+                raise error(f"{shown} yields no run: {reasons[-1].cause}", reasons[-1].fix)
     if not runs:
         raise _nothing_can_run(list(skipped.values())[-1])
 

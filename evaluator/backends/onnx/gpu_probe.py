@@ -41,7 +41,8 @@ def _require_gpu_build(target: Target) -> None:
     if CUDA not in ort.get_available_providers():
         raise onnxruntime_clash(installed_versions(*ONNX_RUNTIMES)) or Unsupported(
             f"{start}: this onnxruntime is the CPU build.",
-            "Use --device cpu, or run `pip uninstall onnxruntime && pip install onnxruntime-gpu`.",
+            "Use --device cpu, or run `pip uninstall onnxruntime` and then "
+            "`pip install onnxruntime-gpu`.",
         )
     if not hasattr(ort.InferenceSession, "get_provider_graph_assignment_info"):
         raise Unsupported(

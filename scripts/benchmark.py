@@ -27,6 +27,7 @@ from evaluator.result.machine import describe_machine
 
 SECTIONS = {
     "policies": pairing.policies,
+    "unpinned": pairing.unpinned,
     "within": pairing.within,
     "workers": pairing.workers,
     "processes": pairing.processes,

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import evaluator
@@ -31,9 +32,14 @@ int main(void) { return test_pendulum() || test_lstm(); }
 """
 
 
-def check_boards(folder: Path) -> None:
+def check_boards() -> None:
     if not all(map(shutil.which, ("qemu-aarch64", AARCH64[0], CORTEX_M4[0]))):
         sys.exit(f"This needs Debian's packages: apt-get install {PACKAGES}")
+    with tempfile.TemporaryDirectory() as scratch:
+        _check_in(Path(scratch))
+
+
+def _check_in(folder: Path) -> None:
     for prefix, case in CASES.items():
         bundle = folder / prefix
         evaluator.export(ROOT / "tests/corpus" / case / "checkpoint", bundle, c_prefix=prefix)

@@ -8,6 +8,8 @@
   wheel      an empty environment, and a wheel that was built in .venv.
   git        an empty environment, and the last commit through a git URL.
   boards     no Python: the exported C for aarch64 under qemu, and built for a Cortex-M4.
+  windows    the last commit under Wine: the commands, the corpus and the quick tests.
+  pins       nothing runs: the pins must have wheels for Windows, Apple silicon and Linux on Arm.
 
 They are built in .environments/, or in the folder that ENVIRONMENTS names.
 """
@@ -22,9 +24,13 @@ import sys
 import sysconfig
 import tempfile
 import tomllib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from check_boards import check_boards
+from check_pins import check_pins
+from check_windows import Windows
 
 from evaluator.system.installation import NEWEST_RAY, OLDEST_RAY
 
@@ -154,6 +160,7 @@ def build(environment: Environment) -> None:
 
 
 def run(environment: Environment) -> None:
+    print(f"== {environment.name}: {' '.join(environment.stack())}", flush=True)
     pong = ROOT / "checkpoints/pong"
     if environment.name in ("wheel", "git"):
         environment.rleval("latency", pong, "--env", "Pong")
@@ -167,11 +174,26 @@ def run(environment: Environment) -> None:
     environment.measure_both_stacks()
 
 
+def steps_of(name: str) -> tuple[Callable[[], None], Callable[[], None]]:
+    """The one that uses the network, and the one that does not."""
+    match name:
+        case "boards":
+            return lambda: None, check_boards
+        case "pins":
+            return check_pins, lambda: None
+        case "windows":
+            windows = Windows(FOLDER / name)
+            return windows.install, windows.run
+    environment = Environment(name)
+    os.environ["RLEVAL_CACHE"] = str(environment.prefix / "rleval-cache")
+    return partial(build, environment), partial(run, environment)
+
+
 def chosen(names: list[str]) -> list[str]:
     groups = {"every-ray": EVERY_RAY, "both": ["oldest", "newest"]}
     expanded = [each for name in names or ["both"] for each in groups.get(name, [name])]
     for name in expanded:
-        if not re.fullmatch(r"oldest|newest|wheel|git|boards|2\.\d+(\.\d+)?", name):
+        if not re.fullmatch(r"oldest|newest|wheel|git|boards|windows|pins|2\.\d+(\.\d+)?", name):
             sys.exit(f"There is no environment {name}. --help lists them.")
     return expanded
 
@@ -189,20 +211,12 @@ def main() -> None:
     given = parser.parse_args()
     os.environ.pop("PYTHONPATH", None)
     for name in chosen(given.names):
-        if name == "boards":
-            if given.only != "install":
-                with tempfile.TemporaryDirectory() as scratch:
-                    check_boards(Path(scratch))
-                print("== boards passed", flush=True)
-            continue
-        environment = Environment(name)
-        os.environ["RLEVAL_CACHE"] = str(environment.prefix / "rleval-cache")
+        install, check = steps_of(name)
         try:
             if given.only != "run":
-                build(environment)
+                install()
             if given.only != "install":
-                print(f"== {name}: {' '.join(environment.stack())}", flush=True)
-                run(environment)
+                check()
                 print(f"== {name} passed", flush=True)
         except subprocess.CalledProcessError as error:
             sys.exit(f"{name} failed: {error}")

@@ -6,8 +6,10 @@ import sys
 import pytest
 
 from evaluator.system.offline import stay_offline
+from evaluator.system.os_differences import STOP_SIGNALS
 from evaluator.system.quick_import import without_collecting
 
+CASES = os.path.join(os.path.dirname(__file__), "cases")
 stay_offline()
 os.environ["RLEVAL_WARMUP_SECONDS"] = "0.05"
 # As in a worker. The tests already use every core.
@@ -36,14 +38,14 @@ def file_of(module):
 @pytest.fixture(autouse=True)
 def fresh_user_code():
     """Forget what a test imported and registered as a user's code, and the CLI's signals."""
-    handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    handlers = {n: signal.getsignal(n) for n in STOP_SIGNALS}
     path, modules = list(sys.path), set(sys.modules)
     env_ids = set(gymnasium_registry())
     yield
     for number, handler in handlers.items():
         signal.signal(number, handler)
     for name in sys.modules.keys() - modules:
-        if name in ("user_code", "toy_envs") or "/tests/cases/" in file_of(sys.modules[name]):
+        if name in ("user_code", "toy_envs") or file_of(sys.modules[name]).startswith(CASES):
             del sys.modules[name]
     registry = gymnasium_registry()
     for name in registry.keys() - env_ids:
@@ -56,10 +58,12 @@ def fresh_user_code():
 
 @pytest.fixture(autouse=True)
 def forked_workers(request, monkeypatch):
-    from forked import use_forked_workers
+    if request.node.get_closest_marker("gpu"):
+        return
+    import quick_stack  # noqa: F401
 
-    if not request.node.get_closest_marker("gpu"):
-        import quick_stack  # noqa: F401
+    if sys.platform == "linux":  # elsewhere, a process that has imported torch cannot fork
+        from forked import use_forked_workers
 
         use_forked_workers(monkeypatch)
 

@@ -21,7 +21,7 @@ from evaluator.options.scenario_table import SCENARIOS, ScenarioRow
 from evaluator.sources import SOURCES
 
 PACKAGE = Path(evaluator.__file__).parent
-MODULES = {str(f.relative_to(PACKAGE)): f.read_text() for f in PACKAGE.rglob("*.py")}
+MODULES = {f.relative_to(PACKAGE).as_posix(): f.read_text("utf-8") for f in PACKAGE.rglob("*.py")}
 
 
 def test_no_import_circle():

@@ -128,6 +128,7 @@ def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[Diffe
         groups: dict[str, Mapping[str, Any]] = {
             "checkpoint": {k: v for k, v in result.checkpoint.items() if k not in NAMING},
             "machine": {k: result.machine.get(k) for k in ("cpu", "cores", "os", "gpu")},
+            "power": {"from battery": result.machine.get("on_battery") or None},
             "version": versions if isinstance(versions, dict) else {},
             "env": run.env_settings,
             "option": result.options,

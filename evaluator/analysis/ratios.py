@@ -37,7 +37,34 @@ def paired_ratio(base: Run, new: Run, metric: str = "p50") -> Interval | None:
         return None
     by_block = _block_ratios(base, new) if metric == "p50" else []
     ratio = log_interval(by_block or by_repeat)
-    return ratio if len(by_repeat) > 1 else Interval(value=ratio.value)
+    if len(by_repeat) == 1:
+        return Interval(value=ratio.value)
+    if ratio.low and ratio.high:
+        cores = _ratio_of_cores(base, new)
+        ratio.low = min(ratio.low, ratio.low / cores)
+        ratio.high = max(ratio.high, ratio.high / cores)
+    return ratio
+
+
+def on_separate_cores(base: Run, new: Run) -> bool:
+    """Whether two runs that would share a core could not."""
+    pins = (base.pinned, new.pinned)
+    return False in pins and None not in pins
+
+
+def _ratio_of_cores(base: Run, new: Run) -> float:
+    """How much longer the fixed workload took where the new run played.
+
+    The blocks show how runs move between cores, but not that one of them keeps to a slower core.
+    """
+    if not on_separate_cores(base, new) or base.tracemalloc != new.tracemalloc:
+        return 1
+    ratios = [
+        second.reference_us / first.reference_us
+        for first, second in zip(base.repeats, new.repeats, strict=False)
+        if first.reference_us and second.reference_us
+    ]
+    return float(np.median(ratios)) if ratios else 1
 
 
 def _block_ratios(base: Run, new: Run) -> list[float]:

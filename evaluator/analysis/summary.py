@@ -50,6 +50,8 @@ def summarize(log: RunLog, yardstick: Yardstick) -> Run:
     run.intervals = _intervals(repeats, run)
     run.warmup_settled = log.settled
     run.one_copy = any(part.one_copy for part in every)
+    if pins := {part.pinned for part in every} - {None}:
+        run.pinned = all(pins)
     run.turns_per_block = log.turns_per_block
     if log.whole_episode:
         run.episode_turns_us = yardstick.turns_us(log.whole_episode.turn_p50_ns)

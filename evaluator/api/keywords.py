@@ -12,7 +12,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 #: A flag, and the next word if that is a value and no part of the sentence.
 FLAG = re.compile(
     r"(?<![^\s`(])(--[a-z][a-z-]*[a-z])(?![\w/-])"
-    r"(?: ('[^']*'|(?:[A-Z_=]{2,}|\S*[\d/_=]\S*?|\S+[.:,]\w\S*?|rllib|onnx|torch|cpu|cuda|c)"
+    r"""(?: ('[^']*'|"[^"]*"|"""
+    r"(?:[A-Z_=]{2,}|\S*[\d/_=]\S*?|\S+[.:,]\w\S*?|rllib|onnx|torch|cpu|cuda|c)"
     r"(?=[.,;:`)]*(?:\s|$))))?"
 )
 
@@ -47,7 +48,7 @@ def in_keywords(message: str) -> str:
             return match[0]
         if name in DECLARATIONS and DECLARATIONS[name].type.metavar is None:
             return f"{name}=True" + (f" {value}" if value else "")
-        if value and not (value.startswith("'") or re.fullmatch(r"[\d.]+", value)):
+        if value and not (value[0] in "'\"" or re.fullmatch(r"[\d.]+", value)):
             value = repr(value)
         return f"{name}={value or ''}"
 

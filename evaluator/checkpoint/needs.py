@@ -8,7 +8,15 @@ from typing import Any
 from evaluator.checkpoint import algorithms, bytecode, layers
 from evaluator.checkpoint.spaces import is_space
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
-from evaluator.checkpoint.stubs import Call, Ref, fields_of, is_embedded, label, short_name
+from evaluator.checkpoint.stubs import (
+    Call,
+    Ref,
+    fields_of,
+    is_embedded,
+    label,
+    saved_path,
+    short_name,
+)
 from evaluator.messages.errors import BadInput
 
 #: A checkpoint may name classes from these modules, and choose their arguments, with no flag. So
@@ -175,5 +183,7 @@ def _code_needs(value: Any) -> Iterator[Need]:
         yield Need("--import FILE", f"{short_name(value)}, embedded by another Python")
     elif isinstance(value, Call) and short_name(value) in SETTINGS_CLASSES:
         yield from _code_needs(fields_of(value))
-    elif isinstance(value, Call) and not is_space(value) and short_name(value) != "device":
-        yield Need("--trust", label(value))
+    elif isinstance(value, Call):
+        is_data = is_space(value) or saved_path(value) or short_name(value) == "device"
+        if not is_data:
+            yield Need("--trust", label(value))

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
+
+PATHS: dict[str, type[PurePath]] = {
+    "PosixPath": PurePosixPath,
+    "PurePosixPath": PurePosixPath,
+    "WindowsPath": PureWindowsPath,
+    "PureWindowsPath": PureWindowsPath,
+}
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,17 @@ def label(value: Any) -> str:
     if isinstance(value, Ref) and not value.module.startswith("ray."):
         return str(value)
     return short_name(value)
+
+
+def saved_path(value: Any) -> PurePath | None:
+    """A pickled path. PosixPath and WindowsPath each exist on one system only."""
+    if not (isinstance(value, Call) and isinstance(value.target, Ref)):
+        return None
+    is_pathlibs = value.target.module in ("pathlib", "pathlib._local") and value.maker in PATHS
+    if not (is_pathlibs and all(isinstance(part, str) for part in value.args)):
+        return None
+    path = PATHS[value.maker](*value.args)
+    return path if value.maker.startswith("Pure") else Path(path.as_posix())
 
 
 def is_rllib(value: Any) -> bool:

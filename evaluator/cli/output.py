@@ -108,9 +108,16 @@ def _deliver(result: Any, output: Output) -> None:
         text = evaluator.render(
             result, output.format, figures=output.figures, details=output.details
         )
-        encoding = sys.stdout.encoding or "utf-8"
         with contextlib.suppress(BrokenPipeError), _unless_hung_up():
-            click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False)
+            click.echo(_for_stdout(text, output.format), nl=False)
+
+
+def _for_stdout(text: str, format: str) -> str | bytes:
+    """A file for other programs is UTF-8, where Windows would take its old code page."""
+    if format != "table" and not sys.stdout.isatty():
+        return text.encode(errors="backslashreplace")
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _measured_nothing(result: Any) -> bool:

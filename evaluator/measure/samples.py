@@ -121,6 +121,8 @@ class Samples:
     tracemalloc: bool = False
     #: Whether the network could not be renewed.
     one_copy: bool = False
+    #: Whether it kept to the core of its turns. None unless it is one local thread on a CPU.
+    pinned: bool | None = None
     complete: bool = False
 
 

@@ -98,6 +98,10 @@ class RunFailed(RlevalError):
     """A measurement started and did not finish, or a gate or a budget did not hold."""
 
 
+class FileInUse(RunFailed):
+    """A file could not be replaced, so its new contents were saved beside it."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a measurement. `result` holds what was measured."""
 

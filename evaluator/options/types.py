@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evaluator.messages.errors import BadInput
+from evaluator.system.os_differences import SHELL_KEEPS_QUOTES
 
 PathLike = str | os.PathLike[str]
 
@@ -103,8 +104,16 @@ def text(metavar: str) -> OptionType:
     return OptionType(metavar, parse)
 
 
+def json_advice(flag: str, key: str, value: str) -> str:
+    """How to give one setting, in words that end a sentence."""
+    text = f'{{"{key}": {value}}}'
+    if SHELL_KEEPS_QUOTES:
+        return f"such as {flag} '{text}', or @FILE.json"
+    return f'such as {text}, in a file: {flag} "@FILE.json"'
+
+
 def _json_object(flag: str, value: Any) -> dict[str, Any]:
-    example = f"""Give a JSON object, such as {flag} '{{"frameskip": 1}}', or @FILE.json."""
+    example = f"Give a JSON object, {json_advice(flag, 'frameskip', '1')}."
     try:
         if isinstance(value, str) and value.startswith("@"):
             value = Path(value[1:]).expanduser().read_bytes()
@@ -114,7 +123,9 @@ def _json_object(flag: str, value: Any) -> dict[str, Any]:
             f"Cannot read {flag} {value}: {error.strerror}.", "Check the path."
         ) from error
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{flag} is not valid JSON: {error}.", example) from error
+        is_bare = isinstance(value, str) and re.match(r"'?\{\s*\w+\s*:", value)
+        cause = "its keys have no quotes, which a shell may have removed" if is_bare else error
+        raise BadInput(f"{flag} is not valid JSON: {cause}.", example) from error
     if not isinstance(config, Mapping):
         raise BadInput(f"{flag} is a {type(config).__name__}, not an object.", example)
     return dict(config)
@@ -128,11 +139,13 @@ def _several(flag: str, value: Any) -> list[str]:
 def _agent_map(flag: str, value: Any) -> list[str]:
     if isinstance(value, Mapping):
         return [f"{pattern}={policy}" for pattern, policy in value.items()]
-    entries = [e for given in _several(flag, value) for e in re.split(r",(?=[^,]*=)", given)]
+    # cmd leaves single quotes in an argument.
+    typed = [re.sub(r"^'(.*)'$", r"\1", given) for given in _several(flag, value)]
+    entries = [entry for given in typed for entry in re.split(r",(?=[^,]*=)", given)]
     for entry in entries:
         if not re.fullmatch(r".+=.+", entry):
             raise BadInput(
-                f"{flag} takes AGENT_PATTERN=POLICY, such as 'agent_*=main', not {entry!r}."
+                f'{flag} takes AGENT_PATTERN=POLICY, such as "agent_*=main", not {entry!r}.'
             )
     return entries
 

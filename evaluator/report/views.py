@@ -157,7 +157,8 @@ def _machine(result: Result) -> str:
     machine = result.machine
     gpu = f", {machine['gpu']}" if machine.get("gpu") else ""
     cores = f", {machine['cores']} cores" if "cores" in machine else ""
-    return f"Machine: {machine.get('cpu')}{cores}{gpu}."
+    battery = ", on battery" if machine.get("on_battery") else ""
+    return f"Machine: {machine.get('cpu')}{cores}{gpu}{battery}."
 
 
 def _work(result: Result) -> list[str]:

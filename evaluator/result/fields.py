@@ -18,9 +18,13 @@ class MachineFacts(TypedDict, total=False):
     memory_gb: float
     os: str
     gpu: str | None
-    load: float
+    #: None on Windows, which has no load average.
+    load: float | None
     #: How busy the CPUs were just before the command started.
     busy_percent: Amount
+    on_battery: bool
+    #: Whether the system lets a process choose its core.
+    can_pin: bool
     versions: dict[str, str]
 
 

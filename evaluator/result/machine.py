@@ -5,9 +5,9 @@ import platform
 import psutil
 
 from evaluator.result.fields import MachineFacts
-from evaluator.system.cores import usable_cores
+from evaluator.system.cores import can_pin, usable_cores
 from evaluator.system.installation import installed_versions
-from evaluator.system.os_differences import processor_name
+from evaluator.system.os_differences import is_on_battery, load_average, processor_name
 from evaluator.version import __version__
 
 LIBRARIES = ("ray", "torch", "onnxruntime-gpu", "onnxruntime", "gymnasium", "ale-py", "numpy")
@@ -23,7 +23,9 @@ def describe_machine() -> MachineFacts:
         "memory_gb": round(psutil.virtual_memory().total / 2**30, 1),
         "os": f"{platform.system()} {platform.machine()}",
         "gpu": None,
-        "load": round(psutil.getloadavg()[0], 2),
+        "load": load_average(),
         "busy_percent": psutil.cpu_percent(interval=0.15),
+        "on_battery": is_on_battery(),
+        "can_pin": can_pin(),
         "versions": versions,
     }

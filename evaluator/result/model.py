@@ -232,6 +232,8 @@ class Run(Record):
     episode_turns_us: list[Amount] = []
     #: Whether the network could not be renewed, so that all blocks share one copy.
     one_copy: bool = False
+    #: Whether it kept to the core that the runs share. None unless it is one local CPU thread.
+    pinned: bool | None = None
     warmup_settled: bool = True
     oversubscribed: bool = False
     callbacks: list[str] = []

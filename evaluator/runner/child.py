@@ -5,7 +5,6 @@ import os
 import pickle
 import queue
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -13,13 +12,10 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from evaluator.runner.janitor import MARK
 from evaluator.runner.requests import Request
 from evaluator.system.offline import offline_settings
-from evaluator.system.os_differences import DETACHED
+from evaluator.system.os_differences import DETACHED, WORKSPACE, folder_for_scratch, how_it_ended
 
-#: Ray puts its sockets in the scratch folder, and a socket's path can have about 100 bytes.
-LONGEST_TEMP_PATH = 18
 PENDING = object()
 
 
@@ -31,8 +27,7 @@ class Workspace:
     """A scratch folder and the children that use it. Closing it ends them, and removes it."""
 
     def __init__(self, verbose: bool) -> None:
-        short = len(tempfile.gettempdir()) <= LONGEST_TEMP_PATH or not os.access("/tmp", os.W_OK)
-        self.scratch = Path(tempfile.mkdtemp(prefix="rleval-", dir=None if short else "/tmp"))
+        self.scratch = Path(tempfile.mkdtemp(prefix="rleval-", dir=folder_for_scratch()))
         self.verbose = verbose
         self._children: list[Child] = []
         self._janitor = _spawn("janitor", [str(self.scratch)], {}, stdout=subprocess.DEVNULL)
@@ -41,9 +36,8 @@ class Workspace:
         log = self.scratch / f"child-{len(self._children)}.log"
         with log.open("wb") as file:
             stderr = None if self.verbose else file
-            process = _spawn(
-                "serve", [], env | {MARK: str(self.scratch)}, stdout=subprocess.PIPE, stderr=stderr
-            )
+            marked = env | {WORKSPACE: str(self.scratch)}
+            process = _spawn("serve", [], marked, stdout=subprocess.PIPE, stderr=stderr)
         assert self._janitor.stdin
         self._janitor.stdin.write(b"%d\n" % process.pid)
         self._janitor.stdin.flush()
@@ -120,9 +114,9 @@ class Child:
     def _cause(self) -> str:
         code = self._process.returncode
         if code < 0:
-            return f"it was ended by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+            return how_it_ended(code)
         last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-        return f"it exited with code {code} {last_words[:300]}".strip()
+        return f"{how_it_ended(code)} {last_words[:300]}".strip()
 
     def reap(self) -> None:
         self._requests.put(None)

@@ -6,7 +6,6 @@ import os
 import pickle
 import re
 import shutil
-import signal
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,13 +14,14 @@ from typing import BinaryIO
 from evaluator.measure import heartbeat
 from evaluator.measure.samples import Samples
 from evaluator.runner.spec import LoopKey
-from evaluator.system.os_differences import GIVE_UP_SIGNAL, STACK_SIGNAL
+from evaluator.system.os_differences import Nudge, answer_nudges, nudge
 
 HEARTBEAT, STACK, SNAPSHOT, SPOOL, PID = "heartbeat", "stack", "snapshot", "spool", "pid"
 SPOOL_CHUNK_BYTES = 40 * 2**14
 STACK_FRAMES = 6
 #: Where the working thread's stack starts. A sampler has a stack of its own.
 WORKING = re.compile(r"evaluator.*\b(worker|sampler_hooks)\.py")
+CRASH = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.*)")
 
 
 class Stopped(BaseException):
@@ -41,11 +41,8 @@ class CrashLog:
         self.heartbeat = heartbeat.Heartbeat(folder / HEARTBEAT)
         self._stack = (folder / STACK).open("w")
         faulthandler.enable(self._stack, all_threads=False)
-        if STACK_SIGNAL and GIVE_UP_SIGNAL:
-            # faulthandler works even while a C extension holds the interpreter.
-            faulthandler.register(STACK_SIGNAL, self._stack, all_threads=True)
-            signal.signal(GIVE_UP_SIGNAL, self._stop)
-            (folder / PID).write_text(str(os.getpid()))
+        answer_nudges(self._stack, self._stop)
+        (folder / PID).write_text(str(os.getpid()))
         self._next_snapshot: dict[LoopKey, float] = {}
         self._stoppable = False
 
@@ -86,23 +83,22 @@ class CrashLogReader:
         return heartbeat.read_position(folder / HEARTBEAT)
 
     def interrupt(self, folder: Path) -> None:
-        self._signal(folder, GIVE_UP_SIGNAL)
+        self._nudge(folder, Nudge.GIVE_UP)
 
-    def _signal(self, folder: Path, number: int | None) -> None:
-        if number is not None:
-            with contextlib.suppress(OSError, ValueError):  # it has ended, or is only starting
-                os.kill(int((folder / PID).read_text()), number)
+    def _nudge(self, folder: Path, kind: Nudge) -> None:
+        with contextlib.suppress(OSError, ValueError):  # it has ended, or is only starting
+            nudge(int((folder / PID).read_text()), kind)
 
     def stack(self, folder: Path, alive: bool) -> list[str]:
         """The cause of a crash if Python saw one, then the innermost frames."""
         if alive:
-            self._signal(folder, STACK_SIGNAL)
+            self._nudge(folder, Nudge.SHOW_STACK)
             time.sleep(0.3)
         text = (folder / STACK).read_text(errors="replace") if (folder / STACK).exists() else ""
         threads = re.split(r"\n\n", text)
         working = next((thread for thread in threads if WORKING.search(thread)), "")
         frames = [line for line in working.splitlines() if line.startswith("  File")]
-        return re.findall(r"Fatal Python error: (.*)", text)[:1] + frames[:STACK_FRAMES]
+        return CRASH.findall(text)[:1] + frames[:STACK_FRAMES]
 
     def snapshot(self, folder: Path, key: LoopKey) -> Samples | None:
         path = folder / _of(key, SNAPSHOT)

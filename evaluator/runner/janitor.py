@@ -5,15 +5,13 @@ exits or is killed, so this works even when a worker is hung inside C code.
 """
 
 import contextlib
-import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
 
 import psutil
 
-#: A variable that all of rleval's descendants inherit. Its value is the scratch folder.
-MARK = "RLEVAL_WORKSPACE"
+from evaluator.system.os_differences import WORKSPACE, session_of
 
 
 def end_trees(leaders: Iterable[psutil.Process], scratch: str) -> None:
@@ -33,7 +31,7 @@ def _marked(scratch: str) -> Iterator[psutil.Process]:
     """Finds an env's simulator that left its session, once the worker that started it is gone."""
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
-            if process.environ().get(MARK) == scratch:
+            if process.environ().get(WORKSPACE) == scratch:
                 yield process
 
 
@@ -44,11 +42,7 @@ def _members(leader: psutil.Process) -> list[psutil.Process]:
             members += [leader, *leader.children(recursive=True)]
     elif psutil.pid_exists(leader.pid):  # the id now belongs to someone else
         return []
-    if hasattr(os, "getsid"):
-        for process in psutil.process_iter():
-            with contextlib.suppress(OSError):
-                if os.getsid(process.pid) == leader.pid:
-                    members.append(process)
+    members += [each for each in psutil.process_iter() if session_of(each.pid) == leader.pid]
     return [member for member in members if not _is_dead(member)]
 
 

@@ -9,6 +9,7 @@ from evaluator.measure.ledger import SPOOL_COLUMNS
 from evaluator.messages.errors import RunFailed
 from evaluator.messages.text import inert
 from evaluator.result.model import RUN_KEYS, Run
+from evaluator.system.files import refuse_if_open
 
 TIMES = ("preprocess_us", "forward_us", "postprocess_us", "action_us", "env_us")
 HEADER = ("run", *RUN_KEYS, "repeat", "worker", "step", "t_s", *TIMES, "label")
@@ -35,6 +36,7 @@ class SampleFile:
         try:
             self._write(f"{prefix},%d,%.6f" + ",%.3f" * len(TIMES) + f",{label}", read)
         except OSError as error:
+            refuse_if_open([self._path])
             raise RunFailed(
                 f"Cannot write --samples {self._path}: {error.strerror}.",
                 "Free some space, or give another file.",

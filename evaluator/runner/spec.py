@@ -32,6 +32,11 @@ class Setup(Runtime):
     #: Set where a policy must have its workers to itself: its callbacks can slow a whole process.
     only_policy: int | None = None
 
+    @property
+    def is_one_local_thread(self) -> bool:
+        """Only such runs can share a core."""
+        return self.target.threads == 1 and not (self.on_ray or self.target.on_gpu)
+
 
 class LoopKey(NamedTuple):
     """Which of a worker's loops."""

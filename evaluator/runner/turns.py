@@ -81,12 +81,10 @@ class Measurement:
         log.run.first_call_us = log.run.first_call_us or (first.first_call_ns or 0) / 1e3
         log.settled = all(each.settled for each in warmed)
         self._progress.advance()
-        target = run.setup.target
-        is_one_cpu_thread = target.threads == 1 and not (run.workers or target.on_gpu)
         return Pace(
             steps_per_s=sum(each.steps_per_s for each in warmed),
             action_s=first.histograms["action"].percentile(50) / 1e9,
-            may_pin=warmed[0].may_pin and is_one_cpu_thread,
+            may_pin=warmed[0].may_pin and run.setup.is_one_local_thread,
             has_replay=warmed[0].has_replay,
             times_replay=warmed[0].times_replay,
         )

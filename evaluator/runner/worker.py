@@ -197,6 +197,8 @@ class Worker:
         if not ended:
             return samples.steps
         del self._repeats[key]
+        if self.setup.is_one_local_thread:
+            samples.pinned = core is not None
         if core is not None and cores.free_subprocesses():
             self._has_subprocesses = True
         if self.setup.target.on_gpu:

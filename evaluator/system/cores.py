@@ -10,15 +10,25 @@ import loky
 import psutil
 
 from evaluator.messages.errors import BadInput
-from evaluator.system.os_differences import CAN_PIN, allow_cores, allowed_cores
+from evaluator.system.os_differences import (
+    CPU_TICK_SECONDS,
+    allow_cores,
+    allowed_cores,
+    subprocesses,
+)
 
 #: Cores whose load is within this many points count as equally free.
 SAME_LOAD = 25
 
 
+def can_pin() -> bool:
+    """Not on macOS, or in a sandbox that refuses."""
+    return allow_cores(allowed_cores())
+
+
 def quietest_core() -> int | None:
     """None where the system cannot pin. Among equals, chance keeps two rlevals apart."""
-    if not CAN_PIN:
+    if not can_pin():
         return None
     loads = dict(enumerate(psutil.cpu_percent(interval=0.04, percpu=True)))
     allowed = {core: loads.get(core, 0) for core in allowed_cores()}
@@ -28,7 +38,7 @@ def quietest_core() -> int | None:
 
 @contextlib.contextmanager
 def pinned(core: int | None) -> Iterator[None]:
-    """Pins this thread alone."""
+    """Pins this thread, and on Windows its whole process."""
     if core is None:
         yield
         return
@@ -48,9 +58,9 @@ def keep_busy(seconds: float) -> None:
 
 def free_subprocesses() -> bool:
     """Undo the pin that an env's subprocesses inherited. Returns whether there are any."""
-    children = psutil.Process().children(recursive=True)
+    children = subprocesses()
     for child in children:
-        with contextlib.suppress(OSError):  # it may have ended since
+        with contextlib.suppress(OSError, psutil.Error):  # it may have ended since
             if len(allowed_cores(child.pid)) == 1:
                 allow_cores(allowed_cores(), child.pid)
     return bool(children)
@@ -70,7 +80,7 @@ class OneThread:
 
     def held(self) -> bool:
         own, others = (now - then for now, then in zip(self._times(), self._start, strict=True))
-        return others < 0.05 * own and not psutil.Process().children()
+        return others <= 0.05 * own + CPU_TICK_SECONDS and not subprocesses()
 
 
 def usable_cores() -> int:

@@ -3,10 +3,14 @@
 import os
 import tempfile
 import uuid
+from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 
-from evaluator.messages.errors import BadFile, BadInput
-from evaluator.system.os_differences import is_users_own, user_id
+from evaluator.messages.errors import BadFile, BadInput, FileInUse
+from evaluator.system.os_differences import is_open_elsewhere, is_users_own, user_id
+
+IN_USE = "is open in another program, such as Excel or a PDF viewer"
 
 
 def read_file(path: Path, most_bytes: int, if_damaged: str, if_too_large: str) -> bytes:
@@ -27,7 +31,7 @@ def read_file(path: Path, most_bytes: int, if_damaged: str, if_too_large: str) -
         raise BadFile.of(
             path,
             "is a Git LFS pointer, not the file itself",
-            "Run `git lfs install && git lfs pull` in its repository.",
+            "Run `git lfs install` and `git lfs pull` in its repository.",
         )
     return data
 
@@ -42,8 +46,27 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     try:
         draft.write_bytes(data)
         draft.replace(path)
+    except PermissionError:
+        if not (draft.exists() and is_open_elsewhere(path)):
+            raise
+        spare = draft.rename(_free_name_beside(path))
+        raise FileInUse(
+            f"{path} {IN_USE}, so the new one is saved as {spare.name}.",
+            "Close it, and rename the new one.",
+        ) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _free_name_beside(path: Path) -> Path:
+    names = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(name for name in names if not name.exists())
+
+
+def refuse_if_open(files: Iterable[Path]) -> None:
+    """Before the first of several files is replaced."""
+    for file in filter(is_open_elsewhere, files):
+        raise BadInput(f"{file} {IN_USE}.", "Close it, and run the same command again.")
 
 
 def check_writable(path: Path, flag: str) -> None:
@@ -53,6 +76,7 @@ def check_writable(path: Path, flag: str) -> None:
             raise BadInput(f"{flag} {path} is a folder.", "Give a file name.")
         if path.exists() and not os.access(path, os.W_OK):
             raise BadInput(f"{flag} {path} is read-only.", "Give another file name.")
+        refuse_if_open([path])
         if path.is_file() or not path.exists():
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:

@@ -9,7 +9,7 @@ from evaluator.checkpoint import bytecode
 from evaluator.checkpoint.arrays import DType
 from evaluator.checkpoint.limits import one_allowance
 from evaluator.checkpoint.spaces import is_space, read_space
-from evaluator.checkpoint.stubs import Call, Ref
+from evaluator.checkpoint.stubs import Call, Ref, saved_path
 from evaluator.envs.spaces import to_gym
 
 #: Their pickles differ between versions, so they are read by their fields.
@@ -57,6 +57,8 @@ class Reviver:
             return entries
         if not isinstance(value, Call):
             return value
+        if path := saved_path(value):
+            return path
         is_gyms = isinstance(value.target, Ref) and value.target.module.startswith(GYM_SPACES)
         return as_space(value) if is_gyms and is_space(value) else self._call(value)
 

@@ -12,7 +12,15 @@ from typing import Any
 from evaluator.checkpoint.arrays import DType
 from evaluator.checkpoint.needs import SETTINGS_CLASSES, is_library
 from evaluator.checkpoint.spaces import is_space
-from evaluator.checkpoint.stubs import Call, Ref, fields_of, is_embedded, label, short_name
+from evaluator.checkpoint.stubs import (
+    Call,
+    Ref,
+    fields_of,
+    is_embedded,
+    label,
+    saved_path,
+    short_name,
+)
 from evaluator.messages.errors import BadInput, summarize
 from evaluator.user_code.embedded import ForeignBytecode, Reviver, as_space, look_up
 from evaluator.user_code.imports import Import
@@ -60,6 +68,8 @@ class UserCode:
             return value
         if is_space(value):
             return as_space(value)
+        if path := saved_path(value):
+            return path
         if isinstance(value, Ref) or is_embedded(value):
             import torch
 

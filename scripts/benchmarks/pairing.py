@@ -45,6 +45,23 @@ def policies() -> Iterator[Figure]:
     yield _called_slower("10% more computation", slower, 19)
 
 
+def unpinned() -> Iterator[Figure]:
+    """A checkpoint against its copy, as on a system that cannot pin."""
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch("evaluator.system.cores.allow_cores", return_value=False),
+    ):
+        copy = shutil.copytree(CARTPOLE, Path(scratch, "copy"))
+        invocations = [evaluator.latency(CARTPOLE, copy) for _ in range(INVOCATIONS)]
+    assert all(run.pinned is False for each in invocations for run in each.runs)
+    for position, backend in enumerate(("rllib", "onnx")):
+        same = [each.comparisons[position] for each in invocations]
+        name = f"a copy against itself without pinning, {backend}"
+        yield _holding_one(name, same)
+        width = median(math.sqrt(c.high / c.low) - 1 for c in same)
+        yield Figure(f"{name}: median half-width", f"{width:.1%}")
+
+
 def within() -> Iterator[Figure]:
     """The same with 3% more computation, which only a precise ratio can show."""
     with tempfile.TemporaryDirectory() as scratch:

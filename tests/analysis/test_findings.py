@@ -40,8 +40,12 @@ def rounded(actions, **facts):
     return result(precision="int8", agreement=agreement)
 
 
+def on(machine, **fields):
+    return changed(result(), **fields).model_copy(update={"machine": machine})
+
+
 def beside(versions):
-    return result().model_copy(update={"machine": {"versions": versions}})
+    return on({"versions": versions})
 
 
 def leaking():
@@ -121,6 +125,8 @@ CASES = {
     "wait-too-long": (lambda: served(8, options={"max_wait_ms": 19}), "Lower --max-wait-ms"),
     "state-not-kept": (lambda: served(agents_kept=5), "only 5 of its agents"),
     "called-from-python": (lambda: result(backend="c"), "selftest.c"),
+    "not-pinned": (lambda: on({"can_pin": False}, pinned=False), "efficiency core"),
+    "on-battery": (lambda: on({"on_battery": True}), "Plug it in"),
     "one-copy": (lambda: changed(result(log(), log()), one_copy=True), "one copy of the network"),
     "env-bound": (result, "env 63%"),
     "model-bound": (lambda: result(agent=SLOW), "the network 94%"),

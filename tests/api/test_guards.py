@@ -6,7 +6,7 @@ import shutil
 import fakes
 import numpy as np
 import pytest
-from helpers import CORPUS, EXAMPLES, TESTS, codes, invoke, open_worker, play
+from helpers import CORPUS, EXAMPLES, TESTS, codes, invoke, only_on_linux, open_worker, play
 
 import evaluator
 from evaluator import RunFailed
@@ -119,6 +119,7 @@ def test_a_run_that_measured_nothing_leaves_an_earlier_result(tmp_path, inline_w
 
 
 @pytest.mark.slow
+@only_on_linux("it writes to /dev/full")
 def test_a_full_disk_under_samples_keeps_the_result(inline_workers):
     with pytest.raises(RunFailed, match="No space left") as failure:
         evaluator.latency(CARTPOLE, backend="onnx", steps=50, samples="/dev/full")

@@ -1,10 +1,9 @@
-import shlex
 import shutil
 
 import pandas as pd
 import pytest
 import torch
-from helpers import CORPUS, TESTS, invoke
+from helpers import CORPUS, TESTS, invoke, words_typed
 
 import evaluator
 from evaluator.api.studying import command as studies
@@ -30,7 +29,7 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
     measured = first.read_bytes()
     monkeypatch.setattr(studies, "measure", measure)
 
-    done = invoke(*shlex.split((out / "command.txt").read_text())[1:], code=1)
+    done = invoke(*words_typed((out / "command.txt").read_text())[1:], code=1)
     assert "3 of 6 measurements failed" in done.stderr and first.read_bytes() == measured
     table = pd.read_csv(out / "results.csv")
     assert table.status.tolist() == ["complete"] * 4 + ["partial"] * 3
@@ -56,6 +55,17 @@ def test_a_study_without_its_gpu_fails_but_keeps_the_cpu_runs(tmp_path):
     (cell,) = failure.value.result.details["cells"]
     assert cell["status"] == "failed" and "--device cuda" in cell["error"]
     assert [run.device for run in evaluator.load(tmp_path / cell["file"]).runs] == ["cpu", "cpu"]
+
+
+@pytest.mark.slow
+def test_so_does_one_beside_the_cpu_build_of_onnx_runtime(tmp_path, monkeypatch, inline_workers):
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
+    flags = FLAGS | {"backend": "onnx", "device": "cpu,cuda", "only": "forward"}
+    with pytest.raises(evaluator.RunFailed) as failure:
+        evaluator.study(TESTS / "saved/bundle-1", tmp_path, **flags)
+    (cell,) = failure.value.result.details["cells"]
+    assert "the CPU build" in cell["error"]
+    assert {run.device for run in evaluator.load(tmp_path / cell["file"]).runs} == {"cpu"}
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import fakes
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CORPUS, TESTS, codes, invoke
+from helpers import CORPUS, TESTS, codes, invoke, link
 from made_results import MACHINE, log, with_returns
 
 import evaluator
@@ -296,8 +296,9 @@ def test_a_cell_depends_on_the_module_that_a_trusted_checkpoint_names(tmp_path, 
 def test_out_never_lies_inside_a_checkpoint_or_a_bundle(calls, tmp_path):
     checkpoint = shutil.copytree(OLD / "checkpoint", tmp_path / "real")
     bundle = shutil.copytree(TESTS / "saved/bundle-1", tmp_path / "bundle")
-    (link := tmp_path / "link").symlink_to(checkpoint)
-    for given, out in ((PPO, checkpoint), (link, checkpoint), (checkpoint, link), (bundle, bundle)):
+    alias = link(tmp_path / "alias", checkpoint)
+    pairs = [(PPO, checkpoint), (alias, checkpoint), (checkpoint, alias), (bundle, bundle)]
+    for given, out in pairs:
         with pytest.raises(BadInput, match="inside"):
             evaluator.study([DQN, given], out / "study")
         assert not (out / "study").exists()

@@ -1,6 +1,7 @@
 """What the lean backends do beyond reproducing a greedy rollout."""
 
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from evaluator.backends.onnx import export as onnx_export
 from evaluator.checkpoint.spec import ConnectorSpec
 from evaluator.checkpoint.stubs import Ref
 from evaluator.sources.rllib import saved
+from evaluator.system.os_differences import CXX_COMPILER
 
 EXTRA = SUPPORT / "extra_code.py"
 
@@ -201,6 +203,7 @@ def test_the_newer_exporter_takes_over_when_tracing_fails(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not shutil.which(CXX_COMPILER), reason="it needs a C++ compiler")
 def test_torch_compile_acts_alike_and_reports_its_compile_time():
     worker = worker_for("new_ppo_cartpole", backend="torch-compile")
     assert (

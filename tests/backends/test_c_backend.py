@@ -1,5 +1,7 @@
 """--backend c acts as RLlib does."""
 
+import os
+
 import pytest
 from helpers import (
     EXAMPLES,
@@ -52,7 +54,7 @@ def test_it_explores_as_onnx_does():
 def test_a_bundle_runs_without_torch(tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('not installed')")
     flags = "--backend", "c", "--batch-size", 5, "--steps", 50, "--repeats", 1
-    environment = {"PYTHONPATH": f"{tmp_path}:{TESTS.parent}"}
+    environment = {"PYTHONPATH": f"{tmp_path}{os.pathsep}{TESTS.parent}"}
     (run,) = rleval_json("forward", TESTS / "saved/bundle-1", *flags, env=environment)["runs"]
     assert (run["backend"], run["agreement"]["actions"]) == ("c", 1.0)
 

@@ -1,7 +1,10 @@
 """Generated C computes what torch computes, and refuses with a reason what it cannot."""
 
+import re
 import subprocess
+import sys
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,7 +15,7 @@ from torch.nn import functional
 
 from evaluator.backends.c.controller import Controller
 from evaluator.backends.c.kernels import KERNELS
-from evaluator.backends.c.library import CEngine, LoadedLibrary, compile_program
+from evaluator.backends.c.library import CEngine, LoadedLibrary, compile_program, compiler
 from evaluator.backends.c.literals import literal
 from evaluator.backends.c.source import write_source
 from evaluator.backends.c.translate import translate
@@ -21,7 +24,7 @@ from evaluator.backends.onnx.export import export_onnx
 from evaluator.backends.torch.graph import NetworkGraph
 from evaluator.messages.errors import Unsupported
 
-STRICT = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+STRICT = [*compiler(), "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 FLOATS = [Port("obs", (6,))]
 
 
@@ -207,9 +210,10 @@ def test_a_damaged_graph_is_refused_or_translated():
 
 
 @pytest.mark.parametrize(
-    ("command", "cause"), [("no-such-cc", "not on the PATH"), ("false", "could not compile")]
+    ("command", "cause"),
+    [("no-such-cc", "not on the PATH"), (Path(sys.executable).as_posix(), "could not compile")],
 )
 def test_a_missing_or_broken_compiler_is_named(monkeypatch, command, cause):
     monkeypatch.setenv("CC", command)
-    with pytest.raises(Unsupported, match=f"{command} .*{cause}.*\n.*CC"):
+    with pytest.raises(Unsupported, match=f"{re.escape(command)} .*{cause}.*\n.*CC"):
         compiled(Network(lambda _, x: x + 1))

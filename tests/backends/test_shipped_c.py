@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -10,10 +11,12 @@ import pytest
 from helpers import TESTS, case_input, codes, invoke, invoke_json, open_worker
 
 import evaluator
+from evaluator.backends.c.library import compiler
 from evaluator.pipeline.export import export_bundle
 
 pytestmark = pytest.mark.slow
-STRICT = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O2"]
+STRICT = [*compiler(), "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O2"]
+PROGRAM = "a.exe" if sys.platform == "win32" else "a.out"
 FILTER, LSTM = "new_ppo_pendulum_filter", "new_ppo_lstm"
 #: Reads "first, reward, observation" rows of floats, and prints each step's status and action.
 CONTROLLER = """
@@ -26,8 +29,9 @@ int main(void)
     policy_input input;
     policy_output output;
     float head[2];
-    while (fread(head, sizeof head, 1, stdin)) {
-        if (!fread(input.observation, sizeof input.observation, 1, stdin)) return 1;
+    FILE *steps = fopen("steps", "rb");
+    while (fread(head, sizeof head, 1, steps)) {
+        if (!fread(input.observation, sizeof input.observation, 1, steps)) return 1;
 #ifdef READS_REWARD
         input.reward[0] = head[1];
 #endif
@@ -50,7 +54,7 @@ def export(case, folder, **options):
 
 def self_test(folder, *flags, code=0):
     subprocess.run([*STRICT, *flags, "selftest.c", "policy.c", "-lm"], cwd=folder, check=True)
-    done = subprocess.run([folder / "a.out"], capture_output=True)
+    done = subprocess.run([folder / PROGRAM], capture_output=True)
     assert done.returncode == code, done.stdout
     (folder / "board.json").write_bytes(done.stdout)
     return evaluator.load(folder / "board.json")
@@ -67,9 +71,8 @@ def assert_reproduces_the_samples(folder):
     broken = np.zeros((3, steps.shape[1]))
     broken[:, 2] = np.nan, np.inf, -np.inf
     steps = np.insert(steps, 3, broken, 0).astype(np.float32)
-    done = subprocess.run(
-        [folder / "a.out"], input=steps.tobytes(), capture_output=True, check=True
-    )
+    steps.tofile(folder / "steps")
+    done = subprocess.run([folder / PROGRAM], cwd=folder, capture_output=True, check=True)
     status, actions = np.array(done.stdout.split(), float).reshape(-1, 2).T
     assert np.flatnonzero(status).tolist() == [3, 4, 5]
     np.testing.assert_allclose(actions[status == 0], samples["action"].ravel(), atol=1e-4)
@@ -167,12 +170,14 @@ def test_two_prefixed_policies_run_in_one_program(tmp_path):
     (tmp_path / "main.c").write_text(TWO_POLICIES)
     sources = ["main.c", "arm.o", "leg.o", "arm/policy.c", "leg/policy.c", "-lm"]
     subprocess.run([*STRICT, *sources], cwd=tmp_path, check=True)
-    printed = subprocess.check_output([tmp_path / "a.out"], text=True)
+    printed = subprocess.check_output([tmp_path / PROGRAM], text=True)
     results = map(json.loads, re.split(r'(?=\{"schema")', printed)[1:])
     assert [each["runs"][0]["label"] for each in results] == ["arm", "leg"]
 
     for flag in ("-ffast-math", "-Ofast", "-ffinite-math-only"):
-        done = subprocess.run(["cc", flag, "-E", "arm/policy.c"], cwd=tmp_path, capture_output=True)
+        done = subprocess.run(
+            [*STRICT, flag, "-E", "arm/policy.c"], cwd=tmp_path, capture_output=True
+        )
         assert done.returncode and b"Fast math removes" in done.stderr
 
 

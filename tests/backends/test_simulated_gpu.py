@@ -1,6 +1,7 @@
 """The CUDA path, run on the simulated device."""
 
 import gc
+import os
 from unittest import mock
 
 import numpy as np
@@ -220,7 +221,7 @@ def test_a_missing_cudnn_is_named_before_any_network_runs():
 
 @pytest.fixture
 def gpu_in_workers(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", f"{SUPPORT}:{TESTS.parent}")
+    monkeypatch.setenv("PYTHONPATH", f"{SUPPORT}{os.pathsep}{TESTS.parent}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     with mock.patch.dict(BACKENDS, SIMULATED_BACKENDS):
         yield

@@ -11,7 +11,7 @@ import zlib
 import msgpack
 import numpy as np
 import pytest
-from helpers import CORPUS
+from helpers import CORPUS, only_on_linux
 from opening_helpers import CASES, MODULE, POLICY, described, edit, in_env, with_config, without_env
 
 from evaluator import BadInput
@@ -36,6 +36,7 @@ for path in sys.argv[1:]:
 
 
 @pytest.mark.slow
+@only_on_linux("it caps the memory")
 def test_each_expanding_file_is_refused_within_a_gigabyte(monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # each thread's buffer counts toward the cap
     paths = sorted((CASES / "faults/expanding").iterdir())

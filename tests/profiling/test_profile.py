@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import time
 
 import gymnasium as gym
@@ -147,7 +148,7 @@ def test_without_a_connectors_code_the_network_is_still_profiled(tmp_path):
 def test_a_bundle_needs_neither_torch_nor_ray(tmp_path):
     for name in ("torch", "ray", "gymnasium"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not installed')")
-    environment = {"PYTHONPATH": f"{tmp_path}:{TESTS.parent}"}
+    environment = {"PYTHONPATH": f"{tmp_path}{os.pathsep}{TESTS.parent}"}
     result = rleval_json("profile", TESTS / "saved/bundle-1", env=environment)
     details = result["details"]
     assert sum(layer["flops"] for layer in details["layers"]) == details["model"]["flops"] > 0

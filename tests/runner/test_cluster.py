@@ -8,7 +8,7 @@ import tempfile
 from unittest import mock
 
 import pytest
-from helpers import CORPUS, EXAMPLES, SUPPORT, TESTS, invoke, invoke_json
+from helpers import CORPUS, EXAMPLES, SUPPORT, TESTS, invoke, invoke_json, only_on_linux
 
 import evaluator
 from evaluator.options.reading import read_options
@@ -34,6 +34,7 @@ def note(folder, file):
 
 
 @pytest.mark.slow
+@only_on_linux("Ray supports several nodes only there")
 def test_workers_on_two_nodes_get_the_weights_and_the_users_code(tmp_path):
     code, notes = tmp_path / "code", tmp_path / "notes"
     code.mkdir(), notes.mkdir()

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 import uuid
 from multiprocessing import forkserver
@@ -41,6 +42,8 @@ CAUSES = {
 @pytest.fixture
 def marked():
     """Environment variables that mark every process of a run; none may be left at the end."""
+    if sys.platform != "linux":
+        pytest.skip("these faults are made with Linux's signals and sessions")
     forkserver.ensure_running()  # now, or it would get the mark too
     mark = uuid.uuid4().hex
     yield {"TEST_MARK": mark}

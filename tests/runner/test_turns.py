@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import os
 
 import fakes
 import numpy as np
@@ -26,6 +25,7 @@ from evaluator.runner.spec import LoopKey, RunSpec
 from evaluator.runner.worker import Worker
 from evaluator.sources.job import Subject
 from evaluator.system import cores
+from evaluator.system.os_differences import allowed_cores
 
 
 class Caches:
@@ -186,12 +186,12 @@ def test_slices_of_time_play_the_same_work_with_the_same_books():
     assert len(ends) == 6 and 0 <= late.min() <= late.max() < 2600, "at most two steps over"
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="the system cannot pin")
+@pytest.mark.skipif(not cores.can_pin(), reason="the system cannot pin")
 def test_a_pin_lasts_one_turn():
-    before, core = os.sched_getaffinity(0), cores.quietest_core()
+    before, core = allowed_cores(), cores.quietest_core()
     with cores.pinned(core):
-        assert os.sched_getaffinity(0) == {core}
-    assert os.sched_getaffinity(0) == before
+        assert allowed_cores() == {core}
+    assert allowed_cores() == before
 
 
 @pytest.mark.slow

@@ -273,7 +273,7 @@ def rewritten(name, changes):
 
 def test_nothing_in_a_torch_program_is_run_as_code(tmp_path):
     marker = tmp_path / "ran"
-    payload, code = pickle.dumps(Planted(marker)), f"open('{marker}', 'w')".encode()
+    payload, code = pickle.dumps(Planted(marker)), f"open('{marker.as_posix()}', 'w')".encode()
     ignored = {
         "model.pt": lambda _: payload,
         "model.json": lambda text: (

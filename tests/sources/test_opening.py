@@ -11,7 +11,7 @@ import tarfile
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import CORPUS, assert_same_actions, case_input, expected, open_worker, play
+from helpers import CORPUS, assert_same_actions, case_input, expected, link, open_worker, play
 from opening_helpers import (
     CASES,
     EARLY,
@@ -394,12 +394,12 @@ def test_an_experiment_stands_for_the_latest_checkpoint_of_each_trial():
 def test_links_count_once_and_shadows_not_at_all(tmp_path):
     root, away = tmp_path / "experiment", tmp_path / "away/checkpoint_1"
     cartpole_at(root / "a/checkpoint_1", root / "__MACOSX/a", root / ".trash/b", away)
-    (root / "a/best").symlink_to("checkpoint_1")
-    (root / "a/loop").symlink_to(root)
-    (root / "up").symlink_to(tmp_path)
+    link(root / "a/best", "checkpoint_1")
+    link(root / "a/loop", root)
+    link(root / "up", tmp_path)
     assert trials(root) == [root] and load_checkpoint(root).path == root / "a/checkpoint_1"
-    (root / "b").symlink_to(away.parent)
-    (root / "c").symlink_to(away)
+    link(root / "b", away.parent)
+    link(root / "c", away)
     assert trials(root) == [root / "a", root / "b", root / "c"]
 
 

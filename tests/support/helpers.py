@@ -1,8 +1,10 @@
 """Ways to run rleval: as a user does, as a command in this process, or as one worker in it."""
 
+import contextlib
 import dataclasses
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -33,6 +35,10 @@ TESTS = SUPPORT.parent
 CORPUS, EXAMPLES = TESTS / "corpus", TESTS.parent / "checkpoints"
 KNOWN = [CORPUS / "known_cost/checkpoint", "--import", CORPUS / "known_cost/user_code.py"]
 RLEVAL = [sys.executable, "-P", "-m", "evaluator"]
+
+
+def only_on_linux(reason):
+    return pytest.mark.skipif(sys.platform != "linux", reason=reason)
 
 
 def rleval(*args, code=0, env=None, cwd=None):
@@ -71,6 +77,20 @@ def invoke_json(*args, **kwargs):
 def codes(result):
     findings = result["findings"] if isinstance(result, dict) else result.to_dict()["findings"]
     return [finding["code"] for finding in findings]
+
+
+def link(path, folder):
+    """Windows lets only some users make one, and Wine pretends to."""
+    with contextlib.suppress(OSError):
+        path.symlink_to(folder, target_is_directory=True)
+    if not path.is_symlink():
+        pytest.skip("this system makes no symbolic links")
+    return path
+
+
+def words_typed(line):
+    """As this system's shell reads a command that has no quote within a word."""
+    return [word.strip('"') for word in shlex.split(line, posix=sys.platform != "win32")]
 
 
 def expected(case):

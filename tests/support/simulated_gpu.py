@@ -9,6 +9,7 @@ nothing about speed.
 import contextlib
 import ctypes
 import os
+import sys
 import uuid
 import warnings
 from types import SimpleNamespace
@@ -279,6 +280,7 @@ def simulated_gpu(**traits):
         mock.patch.object(cuda_driver, "_library", lambda: driver),
         mock.patch.object(torch_capture, "_recording_stream", lambda: None),
         mock.patch.object(torch, "compile", device.compile),
+        mock.patch.dict(os.environ, CXX=sys.executable),  # it needs no compiler
         mock.patch.object(torch, "autocast", lambda _, *a, **k: autocast("cpu", *a, **k)),
         torch.backends.mkldnn.flags(enabled=False),  # its LSTM has no fp16 on most CPUs
         device,

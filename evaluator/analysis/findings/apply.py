@@ -10,6 +10,7 @@ from evaluator.analysis.findings import (  # noqa: F401
     episodes,
     gpu,
     installation,
+    machine,
     timings,
 )
 from evaluator.analysis.findings.registry import apply_rules as findings_for

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,8 @@ from evaluator.result.model import Finding, Result
 from evaluator.result.store import load
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import kind_of
-from evaluator.system.files import check_writable, refuse_inside, write_atomically
+from evaluator.system.files import check_writable, refuse_if_open, refuse_inside, write_atomically
+from evaluator.system.os_differences import SHELL_KEEPS_QUOTES, as_typed
 
 INDEX, LOCK, RESULTS = "study.json", ".lock", "results"
 
@@ -75,6 +75,7 @@ def open_index(folder: Path, paths: Sequence[PathLike], options: Options) -> Res
             f"Resume it with the command in {folder / 'command.txt'}, or give another --out.",
         )
     check_writable(folder / INDEX, "--out")
+    refuse_if_open(_reports_in(folder))
     index = Result(command="study", status="partial", options=settings)
     index.details = {"folder": plain(str(folder)), "cells": [], "has_report": False}
     _note_first_config(index, earlier, options.env_config)
@@ -82,6 +83,11 @@ def open_index(folder: Path, paths: Sequence[PathLike], options: Options) -> Res
     (folder / RESULTS).mkdir(exist_ok=True)
     write_atomically(folder / "command.txt", plain(_command(paths, folder, options)) + "\n")
     return index
+
+
+def _reports_in(folder: Path) -> list[Path]:
+    patterns = ("results.csv", "report.html", "tables/*", "figures/*")
+    return [file for pattern in patterns for file in folder.glob(pattern)]
 
 
 def _note_first_config(index: Result, earlier: Result | None, config: Any) -> None:
@@ -123,17 +129,24 @@ def _command(paths: Sequence[PathLike], folder: Path, options: Options) -> str:
             words += [flag(name), f"{value.__module__}:{getattr(value, '__name__', 'env')}"]
         elif isinstance(value, list):
             words += [flag(name), ",".join(map(str, value))]
+        elif isinstance(value, dict):
+            words += [flag(name), _as_argument(json.dumps(plain(value)), folder / f"{name}.json")]
         else:
-            words += [
-                flag(name),
-                json.dumps(plain(value)) if isinstance(value, dict) else str(value),
-            ]
-    return shlex.join(words)
+            words += [flag(name), str(value)]
+    return as_typed(words)
+
+
+def _as_argument(json_text: str, file: Path) -> str:
+    if SHELL_KEEPS_QUOTES:
+        return json_text
+    write_atomically(file, json_text)
+    return f"@{file}"
 
 
 def write_reports(folder: Path, index: Result) -> None:
     from evaluator.report.plots.figures import save_figures  # matplotlib is slow to import
 
+    refuse_if_open(_reports_in(folder))  # every cell is saved, so the next run only writes these
     assert index.study_parts
     commands, cells, _ = index.study_parts
     write_atomically(folder / "results.csv", formats.render(cells, "csv"))

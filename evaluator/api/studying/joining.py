@@ -109,7 +109,10 @@ def _machine(results: Sequence[Result]) -> MachineFacts:
     """A study that moved to another machine names both."""
     machines = [result.machine for result in results]
     cpus = dict.fromkeys(str(machine.get("cpu")) for machine in machines)
-    return machines[0] | MachineFacts(cpu=" and ".join(cpus))
+    joint = machines[0] | MachineFacts(cpu=" and ".join(cpus))
+    if any(machine.get("on_battery") for machine in machines):
+        joint["on_battery"] = True
+    return joint
 
 
 class SavedRatios:

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import platform
-import shlex
 import shutil
 import subprocess
 import tempfile
@@ -24,17 +23,24 @@ from evaluator.backends.c.translate import Translation
 from evaluator.backends.copies import redirect
 from evaluator.backends.engine import Engine, Port
 from evaluator.messages.errors import Unsupported, summarize
-from evaluator.system.os_differences import unload_library
+from evaluator.system.os_differences import (
+    EXPORTED,
+    SHARED_LIBRARY_FLAGS,
+    folder_for_libraries,
+    unload_library,
+    words_of,
+)
 
 #: A larger batch runs in pieces of this many rows, whose intermediate results stay in the cache.
 MAX_ROWS = 16
 #: Not -ffast-math, under which a compiler may assume that no number is NaN or infinite.
 FLAGS = ["-std=c99", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"]
+USUAL_COMPILERS = ("cc", "gcc", "clang")
 ENTRY = """
 /* One argument, because ctypes converts each of them at every call. */
 struct call {{ size_t rows; void *buffers[]; }};
 
-void run(const struct call *call)
+{exported}void run(const struct call *call)
 {{
     for (size_t row = 0; row < call->rows; row += MAX_ROWS) {{
         const size_t left = call->rows - row;
@@ -47,13 +53,17 @@ void run(const struct call *call)
 
 def compiler() -> list[str]:
     """The command that CC names, or the system's."""
-    command = shlex.split(os.environ.get("CC", "")) or ["cc"]
-    if not shutil.which(command[0]):
-        raise Unsupported(
-            f"--backend c needs a C compiler, and {command[0]} is not on the PATH.",
-            "Install gcc or clang, or name one in the CC environment variable.",
-        )
-    return command
+    named = os.environ.get("CC", "")
+    words = [named] if shutil.which(named) else words_of(named)  # a path may have spaces
+    commands = [words] if words else [[name] for name in USUAL_COMPILERS]
+    for command in commands:
+        if shutil.which(command[0]):
+            return command
+    lacking = f"{words[0]} is not" if words else f"none of {', '.join(USUAL_COMPILERS)} is"
+    raise Unsupported(
+        f"--backend c needs a C compiler, and {lacking} on the PATH.",
+        "Install gcc or clang, or name one in the CC environment variable.",
+    )
 
 
 def compile_program(program: Program) -> bytes:
@@ -63,16 +73,17 @@ def compile_program(program: Program) -> bytes:
         f"({c_type(array.dtype)} *)call->buffers[{position}] + row * {array.size}"
         for position, array in enumerate(arrays)
     )
-    code = write_source(program, MAX_ROWS).code + ENTRY.format(arguments=arguments)
+    entry = ENTRY.format(exported=EXPORTED, arguments=arguments)
+    code = write_source(program, MAX_ROWS).code + entry
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     command = [*compiler(), *FLAGS, "-march=native" if is_x86 else "-mcpu=native"]
     with _scratch_folder() as folder:
         source = folder / "policy.c"
         library = folder / "policy.so"
-        source.write_text(code)
+        source.write_text(code, encoding="utf-8")
         try:
             subprocess.run(
-                [*command, "-shared", "-fPIC", "-o", str(library), str(source), "-lm"],
+                [*command, "-o", str(library), str(source), *SHARED_LIBRARY_FLAGS],
                 check=True,
                 capture_output=True,
                 errors="replace",
@@ -97,14 +108,22 @@ class LoadedLibrary:
             library = ctypes.PyDLL(str(file))
         self.run = library.run
         self.run.restype = None
-        weakref.finalize(self, unload_library, library._handle).atexit = False
+        weakref.finalize(self, _unload, library._handle, folder).atexit = False
+
+
+def _unload(handle: int, folder: Path) -> None:
+    unload_library(handle)
+    shutil.rmtree(folder, ignore_errors=True)  # on Windows, it is still there
 
 
 @contextmanager
 def _scratch_folder() -> Iterator[Path]:
     try:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        folder = tempfile.mkdtemp(dir=folder_for_libraries())
+        try:
             yield Path(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         raise Unsupported(
             f"The generated C cannot be built and loaded: {summarize(error)}",

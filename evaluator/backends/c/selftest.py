@@ -46,7 +46,7 @@ def selftest_file(controller: Controller, expected: Expected, sha256: str | None
         f"{_struct(controller.returned, step.arrays)}}},"
         for step in expected.steps
     ]
-    template = resources.files(__package__).joinpath("selftest_template.c").read_text()
+    template = resources.files(__package__).joinpath("selftest_template.c").read_text("utf-8")
     code = Template(template).substitute(
         prefix=controller.prefix,
         version=__version__,

@@ -7,6 +7,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+from evaluator.messages.errors import FileInUse
 from evaluator.system.files import cache_folder, write_atomically
 
 #: The exports that were used longest ago make room beyond this.
@@ -35,7 +36,8 @@ def cached(key: str | None, export: Callable[[], bytes]) -> bytes:
             path.touch()
             return stored[DIGEST_BYTES:]
     model = export()
-    with contextlib.suppress(OSError):  # a full or shared disk only costs the next command time
+    # A full or shared disk only costs the next command time.
+    with contextlib.suppress(OSError, FileInUse):
         if (room := MAX_BYTES - DIGEST_BYTES - len(model)) >= 0:
             _shrink(folder, room)
             write_atomically(path, hashlib.sha256(model).digest() + model)

@@ -141,7 +141,8 @@ def _method(results: Sequence[Result]) -> Iterable[Block]:
     seen = []
     for result in results:
         machine = result.machine
-        facts = {k: v for k, v in machine.items() if k not in ("versions", "load", "busy_percent")}
+        apart = ("versions", "load", "busy_percent", "can_pin")
+        facts = {k: v for k, v in machine.items() if k not in apart}
         rows = [
             [key, str(value)]
             for key, value in (facts | machine.get("versions", {})).items()

@@ -17,6 +17,7 @@ from evaluator.inputs.array_names import leaves
 from evaluator.inputs.env_choice import EnvChoice, SavedEnv
 from evaluator.messages.errors import BadInput
 from evaluator.messages.notes import Note
+from evaluator.options.types import json_advice
 from evaluator.sources.bundle.format import Bundle
 from evaluator.sources.bundle.samples import BundleSamples
 from evaluator.sources.job import Loading
@@ -35,7 +36,7 @@ class BundleEnvChoice(EnvChoice):
         if lacking := [key for key in saved.inexact_settings if key not in job.env_config]:
             raise BadInput(
                 f"The bundle's manifest does not hold the value of the env setting {lacking[0]}.",
-                f"""Give it with --env-config '{{"{lacking[0]}": ...}}' or --env-config @FILE.""",
+                f"Give it, {json_advice('--env-config', lacking[0], '...')}.",
             )
         self._saved_settings = manifest["env_settings"]
         config = _env_config(self._saved_settings)

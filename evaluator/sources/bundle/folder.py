@@ -6,6 +6,7 @@ from pathlib import Path
 from evaluator.messages.errors import BadInput
 from evaluator.result.fields import Manifest
 from evaluator.sources.bundle import format as bundle
+from evaluator.system.files import refuse_if_open
 
 
 def draft_for(folder: Path) -> tempfile.TemporaryDirectory[str]:
@@ -37,6 +38,7 @@ def move_in(draft: Path, folder: Path, manifest: Manifest) -> None:
             f"{folder / others[0]} is not the earlier bundle's, and would be replaced.",
             "Move it away, or give --out another folder.",
         )
+    refuse_if_open(folder / name for name in (*owned, bundle.MANIFEST))
     folder.mkdir(exist_ok=True)
     for name in (*written, bundle.MANIFEST):
         (draft / name).replace(folder / name)

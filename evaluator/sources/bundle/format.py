@@ -211,6 +211,8 @@ def _read_files(path: Path, digests: dict[str, str]) -> tuple[dict[str, bytes], 
         except BadFile as error:
             faults[name] = error.problem
             continue
+        if name in C_FILES:  # git on Windows changes the line ends of text
+            data = data.replace(b"\r\n", b"\n")
         if hashlib.sha256(data).hexdigest() == digests[name]:
             files[name] = data
         else:

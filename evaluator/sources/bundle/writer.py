@@ -83,7 +83,7 @@ class BundleWriter:
             )
         for name, data in self._files.items():
             (folder / name).write_bytes(data)
-        (folder / bundle.MANIFEST).write_text(text)
+        (folder / bundle.MANIFEST).write_bytes(text.encode())
         if inexact := manifest["inexact_settings"]:
             message = (
                 f"JSON cannot hold the env config's {', '.join(inexact)}, so the manifest only "

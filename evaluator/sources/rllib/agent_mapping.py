@@ -134,7 +134,7 @@ def _policy_chooser(
     if policy or len(checkpoint.policies) == 1:
         return lambda _: only_policy(checkpoint, policy)
     fix = (
-        f"Say who plays what with --map AGENT_PATTERN=POLICY, such as --map 'agent_*=ID'. {choices}"
+        f'Say who plays what with --map AGENT_PATTERN=POLICY, such as --map "agent_*=ID". {choices}'
     )
     try:
         function = code.find(checkpoint.config.get("policy_mapping_fn"), "policy mapping")

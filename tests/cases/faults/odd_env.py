@@ -1,6 +1,7 @@
 """CartPole-shaped env that misbehaves as env_config {"mode": ..., "at": step} says. With
 {"once": FILE}, only the first env to create that file does."""
 
+import faulthandler
 import os
 import subprocess
 import sys
@@ -95,6 +96,8 @@ class Odd(gym.Env):
                 input("continue?")
             if m == "segv":
                 os.kill(os.getpid(), 11)
+            if m == "bad_address":
+                faulthandler._read_null()
             if m == "raise":
                 raise RuntimeError("lost \x1b[31m<b>connection</b>")
             if m == "kbd":

@@ -85,6 +85,12 @@ def inline_workers(monkeypatch):
     use_inline_workers(monkeypatch)
 
 
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing a study's figures takes longer than its measurements."""
+    monkeypatch.setattr("evaluator.report.plots.figures.figures", lambda *_: {})
+
+
 def pytest_sessionfinish():
     """Workers freeze the heap, and ale-py reports an emulator that outlives it as a leak."""
     gc.unfreeze()

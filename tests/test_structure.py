@@ -45,6 +45,7 @@ def test_a_backend_is_one_module_and_one_table_row(command, layout, monkeypatch)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_figures")
 def test_a_source_is_one_module_and_one_table_row(tmp_path, monkeypatch):
     monkeypatch.setattr("evaluator.sources.saved.SOURCES", ["toy_source:LinearFile", *SOURCES])
     small, large = tmp_path / "small.linear", tmp_path / "large.linear"
@@ -69,6 +70,7 @@ def test_a_source_is_one_module_and_one_table_row(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_figures")
 def test_a_scenario_is_one_module_and_one_table_row(tmp_path, monkeypatch):
     row = ScenarioRow("toy_scenario:Squad", "Time a squad.", ("budget",))
     monkeypatch.setitem(SCENARIOS, "squad", row)

@@ -47,6 +47,7 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
 
 @pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+@pytest.mark.usefixtures("no_figures")
 def test_a_study_without_its_gpu_fails_but_keeps_the_cpu_runs(tmp_path):
     with pytest.raises(evaluator.RunFailed) as failure:
         evaluator.study(
@@ -58,6 +59,7 @@ def test_a_study_without_its_gpu_fails_but_keeps_the_cpu_runs(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_figures")
 def test_so_does_one_beside_the_cpu_build_of_onnx_runtime(tmp_path, monkeypatch, inline_workers):
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
     flags = FLAGS | {"backend": "onnx", "device": "cpu,cuda", "only": "forward"}
@@ -69,6 +71,7 @@ def test_so_does_one_beside_the_cpu_build_of_onnx_runtime(tmp_path, monkeypatch,
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_figures")
 def test_a_study_that_a_release_finished_still_resumes(tmp_path, monkeypatch):
     out = shutil.copytree(TESTS / "saved/study-1", tmp_path / "study")
     shutil.copytree(CORPUS / "new_ppo_cartpole/checkpoint", tmp_path / "cartpole")

@@ -22,17 +22,12 @@ from evaluator.api.studying.fingerprint import fingerprint
 from evaluator.api.studying.progress import StudyProgress
 from evaluator.options.reading import read_options
 from evaluator.report import side_by_side
-from evaluator.report.plots import figures as plots
 from evaluator.result.model import Finding
 from evaluator.sources.rllib.saved import SavedCheckpoint
 
 COSTS = {"new_ppo_cartpole": 100, "new_dqn_cartpole": 200, "old_ppo_cartpole": 50}
 PPO, DQN, OLD = (CORPUS / name for name in COSTS)
-
-
-@pytest.fixture(autouse=True)
-def no_figures(monkeypatch):
-    monkeypatch.setattr(plots, "figures", lambda *_: {})
+pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 @pytest.fixture

@@ -82,8 +82,8 @@ def test_a_long_list_in_the_env_config_is_saved_whole(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_study_measures_again_when_a_long_list_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr("evaluator.report.plots.figures.figures", lambda *_: {})
+@pytest.mark.usefixtures("no_figures")
+def test_a_study_measures_again_when_a_long_list_changes(tmp_path):
     flags = TRACK | {"only": "latency", "backend": "rllib", "episodes": 1, "repeats": 1}
     returns = [
         evaluator.study(CARTPOLE, tmp_path, env_config=f"@{INPUTS / name}", **flags).runs[0]
@@ -93,8 +93,8 @@ def test_a_study_measures_again_when_a_long_list_changes(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_return_from_cut_episodes_is_marked_wherever_a_study_shows_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("evaluator.report.plots.figures.figures", lambda *_: {})
+@pytest.mark.usefixtures("no_figures")
+def test_a_return_from_cut_episodes_is_marked_wherever_a_study_shows_it(tmp_path):
     flags = {"episodes": 3, "max_episode_steps": 50, "repeats": 2, "backend": "onnx"}
     result = evaluator.study([BUNDLE, BUNDLE], tmp_path, only="latency", **flags)
     assert result.runs[0].mean_return.value == 50 and "cut" in evaluator.render(result)

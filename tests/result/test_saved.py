@@ -13,7 +13,6 @@ from made_results import damaged, without_newer_fields
 import evaluator
 from evaluator.api.studying import command as studies
 from evaluator.options.declarations import FORMATS
-from evaluator.report.plots import figures as plots
 
 SAVED, CASES = TESTS / "saved/3fdf8da", TESTS / "cases"
 RESULTS = sorted([*SAVED.glob("*.json"), *SAVED.glob("study-*/study.json")])
@@ -46,13 +45,13 @@ def test_a_bundle_acts_as_its_samples_say(name, precision):
 
 
 @pytest.mark.parametrize("name", ["study-gate", "study-teams", "study-long-config"])
+@pytest.mark.usefixtures("no_figures")
 def test_a_finished_study_resumes(name, tmp_path, monkeypatch):
     out = shutil.copytree(SAVED / name, tmp_path / name)
     for input, source in INPUTS.items():
         (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / input)
     before = {file: file.read_bytes() for file in (out / "results").iterdir()}
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plots, "figures", lambda *_: {})
     monkeypatch.setattr(studies, "measure", lambda *_: pytest.fail("measured again"))
     # That release abbreviated a long list in its command.txt.
     command = (out / "command.txt").read_text().replace("""'{"waypoints": "..."}'""", "@ones.json")

@@ -1,6 +1,6 @@
 """Run the Python of this checkout's .venv, which is made on first use and when the pins change.
 
-Any Python 3 can read this file, so that one which is too old gets a message.
+It keeps to what Python 3.6 has, so that one which is too old gets a message.
 """
 
 import hashlib
@@ -42,10 +42,7 @@ def _base_python() -> str:
     named = os.environ.get("PYTHON")
     for name in [named] if named else ["python3.11", sys.executable, "python3.12", "python3.13"]:
         found = shutil.which(name)
-        if (
-            found
-            and subprocess.run([found, "-c", IS_SUPPORTED], capture_output=True).returncode == 0
-        ):
+        if found and subprocess.call([found, "-c", IS_SUPPORTED], stderr=subprocess.DEVNULL) == 0:
             return found
     print(
         "rleval needs Python 3.11 to 3.13. Install one, and start this script with it or name it "

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from types import SimpleNamespace
 
 import fakes
 import pytest
@@ -20,6 +21,7 @@ from evaluator.backends.c.library import compiler
 from evaluator.checkpoint.stubs import Call, Ref
 from evaluator.messages.errors import BadInput, FileInUse
 from evaluator.options.reading import read_options
+from evaluator.result.machine import describe_machine
 from evaluator.system import cores, files, os_differences
 from evaluator.user_code.embedded import Reviver
 from evaluator.user_code.lookup import UserCode
@@ -188,6 +190,26 @@ def test_an_arm_cpu_is_named_by_its_kinds_of_core(monkeypatch):
     monkeypatch.setattr(Path, "read_text", lambda _: "processor\t: 0\nCPU part\t: 0xd0b\n")
     monkeypatch.setattr(os_differences, "_output_of", lambda _: listing)
     assert os_differences.processor_name() == "Cortex-A55 + Cortex-A76"
+
+
+@pytest.mark.parametrize(("plugged", "on_battery"), [(False, True), (True, False), (None, False)])
+def test_battery_power_is_recorded_and_shown(plugged, on_battery, monkeypatch):
+    monkeypatch.setattr("psutil.sensors_battery", lambda: SimpleNamespace(power_plugged=plugged))
+    monkeypatch.setattr("psutil.cpu_percent", lambda interval: 0)
+    result = fakes.result(fakes.log(), machine=describe_machine())
+    assert result.machine["on_battery"] == on_battery
+    assert ("on battery." in " ".join(evaluator.render(result).split())) == on_battery
+
+
+@pytest.mark.slow
+def test_the_start_script_names_the_pythons_that_it_takes(tmp_path):
+    (tmp_path / "scripts").mkdir()
+    for name in ("scripts/rleval", "scripts/own_venv.py", "constraints.txt", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path / name)
+    command = [sys.executable, tmp_path / "scripts/rleval"]
+    done = subprocess.run(command, env=os.environ | {"PYTHON": "python2.1"}, capture_output=True)
+    assert done.returncode == 2 and b"Python 3.11 to 3.13" in done.stderr
+    assert not (tmp_path / ".venv").exists()
 
 
 def on_a_core(label, slowness, pinned):

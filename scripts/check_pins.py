@@ -17,7 +17,7 @@ def resolved(system: str, python: str = "3.11") -> list[str]:
     command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", "--extra", "dev"]
     command += ["--constraint", "constraints.txt", "--only-binary", ":all:"]
     command += ["--python-platform", system, "--python-version", python]
-    command += ["--quiet", "--no-header", "--no-annotate"]
+    command += ["--quiet", "--no-header", "--no-annotate", "--system-certs"]
     variables = os.environ | {"MACOSX_DEPLOYMENT_TARGET": OLDEST_MACOS}
     return subprocess.check_output(command, cwd=ROOT, env=variables, text=True).split()
 

@@ -70,7 +70,6 @@ def test_a_source_is_one_module_and_one_table_row(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("no_figures")
 def test_a_scenario_is_one_module_and_one_table_row(tmp_path, monkeypatch):
     row = ScenarioRow("toy_scenario:Squad", "Time a squad.", ("budget",))
     monkeypatch.setitem(SCENARIOS, "squad", row)

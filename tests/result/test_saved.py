@@ -1,4 +1,4 @@
-"""What the release 3fdf8da saved opens whole, and its finished studies resume."""
+"""What earlier releases saved opens whole, and their finished studies resume."""
 
 import json
 import random
@@ -14,8 +14,11 @@ import evaluator
 from evaluator.api.studying import command as studies
 from evaluator.options.declarations import FORMATS
 
-SAVED, CASES = TESTS / "saved/3fdf8da", TESTS / "cases"
-RESULTS = sorted([*SAVED.glob("*.json"), *SAVED.glob("study-*/study.json")])
+SAVED, CASES = TESTS / "saved", TESTS / "cases"
+RELEASES = [SAVED / "3fdf8da", SAVED / "f145f45"]
+STUDIES = sorted(study for release in RELEASES for study in release.glob("study-*"))
+RESULTS = sorted(file for release in RELEASES for file in release.glob("*.json"))
+RESULTS += [study / "study.json" for study in STUDIES]
 #: What the studies' commands name.
 INPUTS = {
     "cartpole": CORPUS / "new_ppo_cartpole/checkpoint",
@@ -37,17 +40,22 @@ def test_a_result_opens_whole_and_renders(file):
 
 @pytest.mark.parametrize(
     ("name", "precision"),
-    [("bundle-int8", "int8"), ("bundle-lstm", "fp32"), ("bundle-long-config", "fp32")],
+    [
+        ("3fdf8da/bundle-int8", "int8"),
+        ("3fdf8da/bundle-lstm", "fp32"),
+        ("3fdf8da/bundle-long-config", "fp32"),
+        ("f145f45/bundle-module", "fp32"),
+    ],
 )
 def test_a_bundle_acts_as_its_samples_say(name, precision):
     worker = open_worker(SAVED / name, precision=precision, no_env=True)
     assert play(worker, steps=5).steps == 5 and worker.run.agreement.actions > 0.9
 
 
-@pytest.mark.parametrize("name", ["study-gate", "study-teams", "study-long-config"])
+@pytest.mark.parametrize("study", STUDIES, ids=lambda study: study.name)
 @pytest.mark.usefixtures("no_figures")
-def test_a_finished_study_resumes(name, tmp_path, monkeypatch):
-    out = shutil.copytree(SAVED / name, tmp_path / name)
+def test_a_finished_study_resumes(study, tmp_path, monkeypatch):
+    out = shutil.copytree(study, tmp_path / study.name)
     for input, source in INPUTS.items():
         (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / input)
     before = {file: file.read_bytes() for file in (out / "results").iterdir()}
@@ -59,9 +67,7 @@ def test_a_finished_study_resumes(name, tmp_path, monkeypatch):
     assert {file: file.read_bytes() for file in (out / "results").iterdir()} == before
 
 
-@pytest.mark.parametrize(
-    "folder", [TESTS / "saved/study-1", *sorted(SAVED.glob("study-*"))], ids=lambda f: f.name
-)
+@pytest.mark.parametrize("folder", [SAVED / "study-1", *STUDIES], ids=lambda f: f.name)
 def test_a_studys_folder_opens_with_all_its_measurements(folder):
     result, saved = evaluator.load(folder), pd.read_csv(folder / "results.csv")
     assert result.status == "complete" and evaluator.render(result, "markdown")
@@ -73,7 +79,7 @@ def test_a_studys_folder_opens_with_all_its_measurements(folder):
 @pytest.mark.slow
 def test_a_studys_folder_with_any_field_damaged_opens_or_gives_a_named_error(tmp_path, draws=60):
     rng, refused = random.Random(0), 0
-    folder = shutil.copytree(SAVED / "study-gate", tmp_path / "study")
+    folder = shutil.copytree(SAVED / "3fdf8da/study-gate", tmp_path / "study")
     files = [folder / "study.json"] * 3 + sorted(folder.glob("results/*"))
     for _ in range(draws):
         text = (file := rng.choice(files)).read_text()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from evaluator.analysis.findings.agreement import LOW_AGREEMENT
-from evaluator.analysis.findings.registry import Found, Severity, named_runs, rule
+from evaluator.analysis.findings.registry import Found, named_runs, rule
 from evaluator.analysis.pairing import Candidate, candidates
 from evaluator.messages.errors import RunFailed
 from evaluator.options.types import Limit, shown_limits
@@ -167,7 +167,7 @@ def percentile_bounds(times: Histogram, percent: int) -> list[float]:
     return [times.at_rank(max(rank, 1)) / 1e3 for rank in ranks]
 
 
-@rule("falls-behind", Severity.LIMIT, each=True)
+@rule("falls-behind", each=True)
 def cannot_keep_the_rate(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         if run.deadline and falls_behind(run):
@@ -177,7 +177,7 @@ def cannot_keep_the_rate(result: Result) -> Iterator[Found]:
             )
 
 
-@rule("budget-unknown", Severity.CAVEAT)
+@rule("budget-unknown")
 def budget_unknown(result: Result) -> Iterator[Found]:
     for name, run in zip(run_names(result.runs), result.runs, strict=True):
         if (budget := run.budget) and budget.met is None and run.steps:
@@ -194,7 +194,7 @@ def budget_unknown(result: Result) -> Iterator[Found]:
             yield Found(f"The {budget.statistic} of {name} {why}.")
 
 
-@rule("policies-add-up", Severity.CAVEAT)
+@rule("policies-add-up")
 def policies_add_up(result: Result) -> Iterator[Found]:
     """Without the env, nothing tells whether a checkpoint's policies act in the same step."""
     for choice in choices(result):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from statistics import median
 from typing import Any
 
-from evaluator.analysis.findings.registry import COMPARE, Found, Severity, rule
+from evaluator.analysis.findings.registry import COMPARE, Found, rule
 from evaluator.analysis.gate import SAME_SPEED
 from evaluator.analysis.pairing import Candidate, by_label, candidates, pair_runs
 from evaluator.analysis.ratios import separate_ratio
@@ -144,7 +144,7 @@ def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[Diffe
     ]
 
 
-@rule("machine-speed-changed", Severity.CAVEAT, COMPARE)
+@rule("machine-speed-changed", COMPARE)
 def machine_speed_changed(result: Result) -> Iterator[Found]:
     ratios = [c.machine_ratio for c in result.comparisons if c.machine_ratio]
     effect = 1 + result.options["min_effect"] / 100
@@ -157,13 +157,13 @@ def machine_speed_changed(result: Result) -> Iterator[Found]:
         )
 
 
-@rule("partial-result", Severity.CAVEAT, COMPARE)
+@rule("partial-result", COMPARE)
 def partial_result(result: Result) -> Iterator[Found]:
     if result.details["partial"]:
         yield Found("A result is partial; only its finished repeats count.")
 
 
-@rule("unmatched-runs", Severity.CAVEAT, COMPARE)
+@rule("unmatched-runs", COMPARE)
 def unmatched_runs(result: Result) -> Iterator[Found]:
     if unmatched := result.details["unmatched"]:
         yield Found(f"{unmatched} runs have no measured match in the other file.")

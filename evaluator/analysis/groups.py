@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from evaluator.analysis.findings.registry import MEASURING, Found, Severity, rule
+from evaluator.analysis.findings.registry import MEASURING, Found, rule
 from evaluator.analysis.pairing import with_same_settings
 from evaluator.analysis.stats import (
     around,
@@ -24,6 +24,7 @@ from evaluator.result.names import (
     comparison_of,
     group_names,
     measured,
+    places_by_key,
     with_precision,
 )
 
@@ -45,8 +46,8 @@ def add_groups(result: Result) -> None:
 
 
 def _placed(result: Result) -> list[tuple[int, Run]]:
-    timed = set(map(id, measured(result)))
-    return [(place, run) for place, run in enumerate(result.runs) if id(run) in timed]
+    places = places_by_key(result)
+    return [(places[run.key], run) for run in measured(result)]
 
 
 def _group_label(run: Run, result: Result) -> str:
@@ -105,18 +106,19 @@ def _mean_return(runs: Sequence[Run]) -> MeanReturn | None:
 
 def _compare_with_first(result: Result) -> None:
     """Groups pair as their first members would: by policy id and set-up."""
-    names = dict(zip(map(id, result.groups), group_names(result.groups, result), strict=True))
+    leaders = [result.runs[group.runs[0]].key for group in result.groups]
+    led_by = dict(zip(leaders, result.groups, strict=True))
+    names = dict(zip(leaders, group_names(result.groups, result), strict=True))
     by_policy: dict[str | None, dict[str, list[Group]]] = {}
     for group in result.groups:
         policy = checkpoint_of(result.runs[group.runs[0]], result).get("policy_id")
         by_policy.setdefault(policy, {}).setdefault(group.label, []).append(group)
-    led_by = {id(result.runs[group.runs[0]]): group for group in result.groups}
     for by_label in by_policy.values():
         first, *later = ([result.runs[g.runs[0]] for g in own] for own in by_label.values())
-        for leaders in later:
-            for pair in with_same_settings(first, leaders):
-                base, new = (led_by[id(run)] for run in pair)
-                new.comparison = _comparison(base, new, (names[id(base)], names[id(new)]), result)
+        for runs in later:
+            for pair in with_same_settings(first, runs):
+                base, new = (led_by[run.key] for run in pair)
+                new.comparison = _comparison(base, new, [names[run.key] for run in pair], result)
 
 
 def _comparison(base: Group, new: Group, names: Sequence[str], result: Result) -> Comparison | None:
@@ -181,7 +183,7 @@ def unbeaten(result: Result) -> list[str]:
     return sorted(kept, key=points.__getitem__)
 
 
-@rule("replicates-differ", Severity.CAVEAT, MEASURING)
+@rule("replicates-differ", MEASURING)
 def replicates_differ(result: Result) -> Iterator[Found]:
     for group in result.groups:
         returns = _returns(members(group, result)) or [0]

@@ -50,8 +50,8 @@ def pair_runs(base: Candidate, new: Candidate) -> Pairing:
     pairing = Pairing()
     for policy, runs in new.policies.items():
         pairing.pairs += with_same_settings(base.policies.get(policy, []), runs)
-    paired = {id(run) for pair in pairing.pairs for run in pair}
-    pairing.without_partner = [run for run in (*base.runs, *new.runs) if id(run) not in paired]
+    paired = {run.key for pair in pairing.pairs for run in pair}
+    pairing.without_partner = [run for run in (*base.runs, *new.runs) if run.key not in paired]
     return pairing
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from evaluator.analysis.findings.registry import Found, Severity, rule
+from evaluator.analysis.findings.registry import Found, rule
 from evaluator.analysis.pairing import by_label, candidates, pair_runs
 from evaluator.analysis.ratios import paired_ratio
 from evaluator.analysis.returns import return_change
@@ -12,7 +12,7 @@ from evaluator.messages.text import abbreviated
 from evaluator.options.declarations import Options
 from evaluator.result.comparing import Comparison
 from evaluator.result.model import Result, Run
-from evaluator.result.names import run_names
+from evaluator.result.names import names_by_key, places_by_key
 
 #: Given a base run and a new run: their comparison, or why there is none.
 Compare = Callable[[Run, Run], Comparison | str]
@@ -20,10 +20,10 @@ Compare = Callable[[Run, Run], Comparison | str]
 
 def compare_policies(result: Result, options: Options) -> list[str]:
     """For runs that took turns. Returns why some could not be judged."""
-    names = dict(zip(map(id, result.runs), run_names(result.runs), strict=True))
+    names = names_by_key(result.runs)
 
     def compare(base: Run, new: Run) -> Comparison | str:
-        both = names[id(base)], names[id(new)]
+        both = names[base.key], names[new.key]
         return judge((base, new), both, paired_ratio, options) or no_figure(both[1], options.metric)
 
     return set_against_first(result, compare)
@@ -39,8 +39,8 @@ def set_against_first(result: Result, compare: Compare, baseline: str | None = N
         every = by_label(result)
         baseline = None
     first = next((each for each in every if each.label == baseline), every[0])
-    places = {id(run): place for place, run in enumerate(result.runs)}
-    names = run_names(result.runs)
+    places = places_by_key(result)
+    names = names_by_key(result.runs)
     unjudged = []
     for later in every:
         if later is first:
@@ -51,10 +51,10 @@ def set_against_first(result: Result, compare: Compare, baseline: str | None = N
             if isinstance(comparison, str):
                 unjudged.append(comparison)
                 continue
-            comparison.base_run = places[id(base)]
-            comparison.new_run = places[id(new)]
-            comparison.base = names[places[id(base)]]
-            comparison.new = names[places[id(new)]]
+            comparison.base_run = places[base.key]
+            comparison.new_run = places[new.key]
+            comparison.base = names[base.key]
+            comparison.new = names[new.key]
             comparison.return_change = return_change(base, new)
             if time := own_time(base, result):  # a study may have timed the base again for this
                 comparison.base_us = time.value
@@ -62,11 +62,11 @@ def set_against_first(result: Result, compare: Compare, baseline: str | None = N
             result.comparisons.append(comparison)
         for run in pairing.without_partner:
             other = later if any(run is own for own in first.runs) else first
-            unjudged.append(f"{names[places[id(run)]]} has no match in {other.label}")
+            unjudged.append(f"{names[run.key]} has no match in {other.label}")
     return list(dict.fromkeys(unjudged))
 
 
-@rule("policies-differ", Severity.CAVEAT)
+@rule("policies-differ")
 def policies_differ(result: Result) -> Iterator[Found]:
     one_each = list({run.label: run for run in result.runs}.values())
     settings = [{"env": run.env or "none"} | run.env_settings for run in one_each]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from evaluator.analysis.findings.registry import MEASURING, Found, Severity, rule
+from evaluator.analysis.findings.registry import MEASURING, Found, rule
 from evaluator.messages.text import counted
 from evaluator.options.declarations import DECLARATIONS, USUAL_MAX_SECONDS
 from evaluator.result.model import Result
@@ -35,7 +35,7 @@ def widest(estimates: Sequence[tuple[float, float | None, float | None]]) -> flo
     return max(reaches, default=math.inf)
 
 
-@rule("out-of-time", Severity.CAVEAT, MEASURING)
+@rule("out-of-time", MEASURING)
 def out_of_time(result: Result) -> Iterator[Found]:
     runs = measured(result)
     if not runs or result.status != "complete":
@@ -60,7 +60,7 @@ def out_of_time(result: Result) -> Iterator[Found]:
     )
 
 
-@rule("one-copy", Severity.CAVEAT, MEASURING)
+@rule("one-copy", MEASURING)
 def one_copy(result: Result) -> Iterator[Found]:
     runs = measured(result)
     backends = dict.fromkeys(run.backend for run in runs if run.one_copy and run.device == "cpu")

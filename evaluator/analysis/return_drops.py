@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from evaluator.analysis.episodes import SAME_RETURN
-from evaluator.analysis.findings.registry import COMPARE, MEASURING, Found, Severity, rule
+from evaluator.analysis.findings.registry import COMPARE, MEASURING, Found, rule
 from evaluator.messages.errors import RunFailed
 from evaluator.messages.text import counted
 from evaluator.options.declarations import USUAL_RETURN_EPISODES, Options
@@ -91,14 +91,14 @@ def changes_to_tell(result: Result) -> list[NamedChange]:
     return [*between, *_of_precisions(result)]
 
 
-@rule("return-drops", Severity.FAULT, MEASURING + COMPARE, each=True)
+@rule("return-drops", MEASURING + COMPARE, each=True)
 def return_drops(result: Result) -> Iterator[Found]:
     for each in changes_to_tell(result):
         if each.is_clear_fall:
             yield Found(f"The return falls: {each.as_fall()}", **each.change.model_dump())
 
 
-@rule("return-may-drop", Severity.FAULT, MEASURING + COMPARE)
+@rule("return-may-drop", MEASURING + COMPARE)
 def return_may_drop(result: Result) -> Iterator[Found]:
     for each in changes_to_tell(result):
         change = each.change

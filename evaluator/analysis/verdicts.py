@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
 from typing import Literal
 
-from evaluator.analysis.findings.registry import COMPARE, MEASURING, Found, Severity, rule
+from evaluator.analysis.findings.registry import COMPARE, MEASURING, Found, rule
 from evaluator.analysis.gate import Gate
 from evaluator.analysis.ratios import figures
 from evaluator.options.declarations import DECLARATIONS, Options
@@ -89,7 +89,7 @@ def close_gate(result: Result, options: Options, unjudged: Sequence[str]) -> Gat
     return gate
 
 
-@rule("tail-grew", Severity.FAULT, MEASURING + COMPARE, each=True)
+@rule("tail-grew", MEASURING + COMPARE, each=True)
 def tail_grew(result: Result) -> Iterator[Found]:
     """Only where the judged figure does not already tell of it."""
     if result.options.get("metric") == "p99":
@@ -105,7 +105,7 @@ def tail_grew(result: Result) -> Iterator[Found]:
             )
 
 
-@rule("too-few-repeats", Severity.CAVEAT, MEASURING + COMPARE)
+@rule("too-few-repeats", MEASURING + COMPARE)
 def too_few_repeats(result: Result) -> Iterator[Found]:
     if any(comparison.low is None for comparison in result.comparisons):
         if (

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from evaluator.analysis.findings import apply as _rules  # noqa: F401
-from evaluator.analysis.findings.registry import SEVERITIES, Severity
+from evaluator.messages.codes import Severity, code_of
 from evaluator.report import views
 from evaluator.report.document import Block, Paragraph
 from evaluator.report.formats.terminal import to_text
@@ -41,7 +40,7 @@ def _fits(blocks: Sequence[Block]) -> bool:
 
 def _shorter(findings: Sequence[Finding]) -> Iterator[tuple[list[Finding], list[Finding]]]:
     """Ever shorter lists, each with what it leaves out. Routine findings give way, last first."""
-    routine = [each for each in findings if SEVERITIES.get(each.code) in ROUTINE]
+    routine = [each for each in findings if code_of(each.code).severity in ROUTINE]
     most = min(len(routine), len(findings) - FEWEST_FINDINGS)
     for count in range(1, most + 1):
         left_out = routine[-count:]

@@ -15,6 +15,7 @@ from evaluator.result.names import (
     by_policy,
     measured,
     name_among,
+    names_by_key,
     policy_labels,
     run_names,
     yardstick_of,
@@ -112,12 +113,12 @@ def _range(gains: Sequence[Speedup]) -> str:
 
 def what_backends_gained(runs: Sequence[Run]) -> str:
     """Each backend, device and precision against the first, in its layout, over all policies."""
-    names = dict(zip(map(id, runs), run_names(runs, without=["label", *LAYOUT_KEYS]), strict=True))
+    names = names_by_key(runs, without=["label", *LAYOUT_KEYS])
     gains: dict[tuple[str, str], list[Speedup]] = {}
     for first, *others in by_policy(runs):
         for run in others:
             if run.speedup and all(getattr(run, k) == getattr(first, k) for k in LAYOUT_KEYS):
-                gains.setdefault((names[id(first)], names[id(run)]), []).append(run.speedup)
+                gains.setdefault((names[first.key], names[run.key]), []).append(run.speedup)
     return " ".join(
         f"Changing from {base} to {new} {_effect(own)}: it is {_range(own)} as fast."
         for (base, new), own in gains.items()

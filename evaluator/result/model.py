@@ -173,6 +173,15 @@ class PolicyFigures(Record):
     latency_us: dict[str, Latency]
 
 
+class RunKey(NamedTuple):
+    """Tells a run from the others of its result."""
+
+    label: str
+    #: The values of RUN_KEYS.
+    settings: tuple[str | int, ...]
+    has_callbacks: bool
+
+
 class Run(Record):
     """One combination of backend, device and layout, with all that was measured of it."""
 
@@ -240,6 +249,10 @@ class Run(Record):
     tracemalloc: bool = False
     distributions: dict[str, Histogram] = {}
     series: list[Point] = []
+
+    @property
+    def key(self) -> RunKey:
+        return RunKey(self.label, tuple(getattr(self, k) for k in RUN_KEYS), bool(self.callbacks))
 
     def matches(self, other: "Run", apart_from: Collection[str] = ()) -> bool:
         """Whether both have the same settings, those named excepted. The policy is no setting."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.result.comparing import Comparison, Group
 from evaluator.result.fields import PolicyFacts
-from evaluator.result.model import Result, Run
+from evaluator.result.model import Result, Run, RunKey
 from evaluator.result.yardstick import Yardstick
 
 WORDING = {
@@ -36,8 +36,16 @@ def run_names(runs: Sequence[Run], without: Sequence[str] = ()) -> list[str]:
     ]
 
 
+def names_by_key(runs: Sequence[Run], without: Sequence[str] = ()) -> dict[RunKey, str]:
+    return {run.key: name for run, name in zip(runs, run_names(runs, without), strict=True)}
+
+
 def name_among(run: Run, runs: Sequence[Run]) -> str:
-    return next(name for name, each in zip(run_names(runs), runs, strict=True) if each is run)
+    return names_by_key(runs)[run.key]
+
+
+def places_by_key(result: Result) -> dict[RunKey, int]:
+    return {run.key: place for place, run in enumerate(result.runs)}
 
 
 def measuring_command(result: Result) -> str | None:

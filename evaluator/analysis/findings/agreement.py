@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from evaluator.analysis.episodes import differing_episodes
-from evaluator.analysis.findings.registry import MEASURING, Found, Severity, named_runs, rule
+from evaluator.analysis.findings.registry import MEASURING, Found, named_runs, rule
 from evaluator.result.model import Agreement, Result
 
 LOW_AGREEMENT = 0.97
@@ -25,7 +25,7 @@ def _rounded_runs(result: Result) -> Iterator[tuple[str, Agreement]]:
             yield f"{name} chose RLlib's action in {share}{earned}.", agreement
 
 
-@rule("low-agreement", Severity.FAULT, each=True)
+@rule("low-agreement", each=True)
 def low_agreement(result: Result) -> Iterator[Found]:
     for news, agreement in _rounded_runs(result):
         if agreement.actions < LOW_AGREEMENT:
@@ -47,7 +47,7 @@ def one_action_text(name: str, agreement: Agreement, precision: str) -> str:
     )
 
 
-@rule("one-action", Severity.CAVEAT, MEASURING)
+@rule("one-action", MEASURING)
 def one_action(result: Result) -> Iterator[Found]:
     lower_precision_first = sorted(
         named_runs(result), key=lambda named: named[1].precision == "fp32"
@@ -58,14 +58,14 @@ def one_action(result: Result) -> Iterator[Found]:
             yield Found(message, share=run.agreement.commonest_action)
 
 
-@rule("low-precision", Severity.NOTE, each=True)
+@rule("low-precision", each=True)
 def low_precision(result: Result) -> Iterator[Found]:
     for news, agreement in _rounded_runs(result):
         if agreement.actions >= LOW_AGREEMENT:
             yield Found(news, agreement=agreement.actions)
 
 
-@rule("episodes-differ", Severity.FAULT)
+@rule("episodes-differ")
 def episodes_differ(result: Result) -> Iterator[Found]:
     """Greedy fp32 runs of one policy must play the same episodes."""
     why = (

@@ -6,7 +6,6 @@ from evaluator.analysis.findings.registry import (
     DOCTOR,
     MEASURING,
     Found,
-    Severity,
     named_runs,
     rule,
 )
@@ -98,12 +97,12 @@ def _limited_by(limit: str, result: Result) -> Iterator[tuple[str, Run, str]]:
 
 
 def _declare_bound(part: str) -> None:
-    @rule(f"{part}-bound", Severity.LIMIT, MEASURING)
+    @rule(f"{part}-bound", MEASURING)
     def of_any_run(result: Result) -> Iterator[Found]:
         for name, run, others in _limited_by(part, result):
             yield bound(name, run.seconds, _advice(part, run, result), others)[1]
 
-    @rule(f"{part}-bound", Severity.LIMIT, DOCTOR)
+    @rule(f"{part}-bound", DOCTOR)
     def of_rllib(result: Result) -> Iterator[Found]:
         """The doctor is asked why RLlib is slow, so only that run, the first, counts."""
         for _, run in named_runs(result)[:1]:
@@ -115,7 +114,7 @@ for _part in PARTS:
     _declare_bound(_part)
 
 
-@rule("stragglers", Severity.LIMIT)
+@rule("stragglers")
 def stragglers(result: Result) -> Iterator[Found]:
     fix = "Their envs or their cores differ in speed: --details shows each worker."
     if "episodes" in result.flags:
@@ -128,7 +127,7 @@ def stragglers(result: Result) -> Iterator[Found]:
         )
 
 
-@rule("oversubscribed", Severity.LIMIT)
+@rule("oversubscribed")
 def oversubscribed(result: Result) -> Iterator[Found]:
     for name, _, others in _limited_by("too few cores", result):
         yield Found(

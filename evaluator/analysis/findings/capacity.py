@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evaluator.analysis.findings.registry import MEASURING, Found, Severity, named_runs, rule
+from evaluator.analysis.findings.registry import MEASURING, Found, named_runs, rule
 from evaluator.options.types import Limit
 from evaluator.result.capacity import Capacity
 from evaluator.result.model import JudgedLimit, Result, Run
@@ -33,7 +33,7 @@ def broken_by_stalls(run: Run) -> JudgedLimit | None:
     return None
 
 
-@rule("machine-stalls", Severity.FAULT, MEASURING)
+@rule("machine-stalls", MEASURING)
 def machine_stalls(result: Result) -> Iterator[Found]:
     for _, run, capacity in _servers(result):
         if limit := broken_by_stalls(run):
@@ -48,7 +48,7 @@ def machine_stalls(result: Result) -> Iterator[Found]:
             )
 
 
-@rule("action-too-slow", Severity.LIMIT, MEASURING)
+@rule("action-too-slow", MEASURING)
 def action_too_slow(result: Result) -> Iterator[Found]:
     for name, run, capacity in _servers(result):
         action_us = run.latency_us["action"].p50
@@ -61,7 +61,7 @@ def action_too_slow(result: Result) -> Iterator[Found]:
             )
 
 
-@rule("queue-grows", Severity.LIMIT, MEASURING)
+@rule("queue-grows", MEASURING)
 def queue_grows(result: Result) -> Iterator[Found]:
     fix = "Leave out --agents to find how many it can serve."
     if "agents" not in result.options:
@@ -75,7 +75,7 @@ def queue_grows(result: Result) -> Iterator[Found]:
             )
 
 
-@rule("wait-too-long", Severity.CAVEAT, MEASURING)
+@rule("wait-too-long", MEASURING)
 def wait_too_long(result: Result) -> Iterator[Found]:
     for name, run, _ in _servers(result):
         wait_us = _wait_us(run, result)
@@ -88,7 +88,7 @@ def wait_too_long(result: Result) -> Iterator[Found]:
             )
 
 
-@rule("state-not-kept", Severity.CAVEAT, MEASURING)
+@rule("state-not-kept", MEASURING)
 def state_not_kept(result: Result) -> Iterator[Found]:
     for name, _, capacity in _servers(result):
         if capacity.agents_kept:

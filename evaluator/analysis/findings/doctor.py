@@ -7,9 +7,7 @@ from typing import Any
 
 from evaluator.analysis.findings.registry import (
     DOCTOR,
-    SEVERITIES,
     Found,
-    Severity,
     named_runs,
     rule,
 )
@@ -17,8 +15,6 @@ from evaluator.analysis.stats import log_interval
 from evaluator.checkpoint.training_config import envs_per_runner, number
 from evaluator.result.model import Finding, Result, Run
 
-SEVERITIES.update({"gpu-unused": Severity.FAULT, "learner-bound": Severity.FAULT})
-SEVERITIES.update({"not-played": Severity.CAVEAT, "log-disagrees": Severity.CAVEAT})
 CALLBACK_FACTOR = 1.25
 
 
@@ -96,7 +92,7 @@ def driver_evaluation(config: dict[str, Any]) -> str:
     )
 
 
-@rule("callback-overhead", Severity.FAULT, DOCTOR)
+@rule("callback-overhead", DOCTOR)
 def callback_cost(result: Result) -> Iterator[Found]:
     def outside_env(run: Run) -> list[float]:
         return [(r.wall_s - r.seconds["env"] - r.seconds["reset"]) / r.steps for r in run.repeats]
@@ -122,7 +118,7 @@ def callback_cost(result: Result) -> Iterator[Found]:
         )
 
 
-@rule("faster-backend", Severity.ADVICE, DOCTOR)
+@rule("faster-backend", DOCTOR)
 def faster_backend(result: Result) -> Iterator[Found]:
     for (_, rllib), (_, lean) in pairwise(named_runs(result)):
         if lean.speedup and (lean.speedup.low or 0) > 1.5:

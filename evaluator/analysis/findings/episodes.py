@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evaluator.analysis.findings.registry import Found, Severity, named_runs, rule
+from evaluator.analysis.findings.registry import Found, named_runs, rule
 from evaluator.options.declarations import MAX_LISTED_EPISODES, declared_for
 from evaluator.result.model import Result, Run
 
@@ -29,7 +29,7 @@ def _capped(result: Result) -> Iterator[tuple[Run, str]]:
             yield run, f"Episode {capped.index} of {name} was cut {where}."
 
 
-@rule("endless-episode", Severity.FAULT)
+@rule("endless-episode")
 def endless_episode(result: Result) -> Iterator[Found]:
     fix = "Give the env a time limit (gymnasium.wrappers.TimeLimit), or RLlib's evaluation hangs."
     for run, news in _capped(result):
@@ -42,7 +42,7 @@ def endless_episode(result: Result) -> Iterator[Found]:
             yield Found(f"{news} {fix}", steps=steps)
 
 
-@rule("cut-return", Severity.CAVEAT)
+@rule("cut-return")
 def cut_return(result: Result) -> Iterator[Found]:
     for run, news in _capped(result):
         if run.env_has_time_limit:
@@ -50,7 +50,7 @@ def cut_return(result: Result) -> Iterator[Found]:
             yield Found(message, episodes=run.episode_totals["capped"])
 
 
-@rule("long-episode", Severity.NOTE)
+@rule("long-episode")
 def long_episode(result: Result) -> Iterator[Found]:
     if not any(e.has_ended for run in result.runs for e in run.episodes):
         for run, news, steps in _out_of_time(result):
@@ -61,7 +61,7 @@ def long_episode(result: Result) -> Iterator[Found]:
                     yield Found(news, steps=steps)
 
 
-@rule("episodes-cut", Severity.NOTE)
+@rule("episodes-cut")
 def episodes_cut(result: Result) -> Iterator[Found]:
     for _, run in named_runs(result):
         if (count := run.episode_totals.get("complete", 0)) > MAX_LISTED_EPISODES:

@@ -7,7 +7,7 @@ from typing import Any
 
 from evaluator.analysis import ratios
 from evaluator.analysis.findings.agreement import LOW_AGREEMENT
-from evaluator.analysis.findings.registry import Found, Severity, rule
+from evaluator.analysis.findings.registry import Found, rule
 from evaluator.messages.text import counted
 from evaluator.result.model import Result, Run
 from evaluator.result.names import yardstick_of
@@ -17,7 +17,7 @@ from evaluator.result.yardstick import Yardstick
 SizeEvidence = dict[str, Any]
 
 
-@rule("gpu-verdict", Severity.LIMIT, each=True)
+@rule("gpu-verdict", each=True)
 def gpu_verdicts(result: Result) -> list[Found]:
     """One for each policy and worker count, since more workers are more hardware."""
     yardstick = yardstick_of(result)

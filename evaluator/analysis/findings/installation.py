@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from evaluator.analysis.findings.registry import Found, Severity, rule
+from evaluator.analysis.findings.registry import Found, rule
 from evaluator.result.model import Result
 from evaluator.system.installation import TESTED_RAY, is_tested_ray, onnxruntime_clash
 
 
-@rule("untested-ray", Severity.CAVEAT)
+@rule("untested-ray")
 def untested_ray(result: Result) -> Iterator[Found]:
     version = result.machine.get("versions", {}).get("ray")
     if version and not is_tested_ray(version):
@@ -18,7 +18,7 @@ def untested_ray(result: Result) -> Iterator[Found]:
         )
 
 
-@rule("two-onnxruntimes", Severity.CAVEAT)
+@rule("two-onnxruntimes")
 def two_onnxruntimes(result: Result) -> Iterator[Found]:
     if clash := onnxruntime_clash(result.machine.get("versions", {})):
         yield Found(clash.on_one_line())

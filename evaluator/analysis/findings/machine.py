@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from evaluator.analysis.findings.registry import MEASURING, Found, Severity, named_runs, rule
+from evaluator.analysis.findings.registry import MEASURING, Found, named_runs, rule
 from evaluator.analysis.ratios import on_separate_cores
 from evaluator.result.model import Result
 
 WIDENED = "Each ratio's interval is widened by how much a fixed workload differed between its runs."
 
 
-@rule("not-pinned", Severity.CAVEAT, MEASURING)
+@rule("not-pinned", MEASURING)
 def not_pinned(result: Result) -> Iterator[Found]:
     runs = named_runs(result)
     for name, run in runs:
@@ -26,7 +26,7 @@ def not_pinned(result: Result) -> Iterator[Found]:
             )
 
 
-@rule("on-battery", Severity.CAVEAT)
+@rule("on-battery")
 def on_battery(result: Result) -> Iterator[Found]:
     if result.machine.get("on_battery") and named_runs(result):
         yield Found(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from statistics import median
 
-from evaluator.analysis.findings.registry import MEASURING, Found, Severity, named_runs, rule
+from evaluator.analysis.findings.registry import MEASURING, Found, named_runs, rule
 from evaluator.analysis.stats import Rise, steady_rise
 from evaluator.options.declarations import declared_for
 from evaluator.result.model import PHASES, Result, Run
@@ -26,14 +26,14 @@ TRACING = (
 )
 
 
-@rule("callback-overhead", Severity.FAULT, MEASURING)
+@rule("callback-overhead", MEASURING)
 def tracing_callback(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         if run.tracemalloc and run.callbacks:
             yield Found(TRACING.format(name))
 
 
-@rule("tracemalloc", Severity.CAVEAT, MEASURING)
+@rule("tracemalloc", MEASURING)
 def tracing(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         if run.tracemalloc and not run.callbacks:
@@ -46,7 +46,7 @@ def is_drift(rise: Rise, whole_step: float) -> bool:
     return rise.last >= DRIFT_FACTOR * rise.first and growth >= DRIFT_SHARE * whole_step
 
 
-@rule("drift", Severity.FAULT)
+@rule("drift")
 def drift(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         steps = list(accumulate(point.steps for point in run.series))
@@ -77,7 +77,7 @@ def _leak(run: Run, result: Result) -> Rise | None:
     return rise if rise.slope * 1024 >= LEAK_KB_PER_STEP else None
 
 
-@rule("memory-growth", Severity.FAULT)
+@rule("memory-growth")
 def memory_growth(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         if rise := _leak(run, result):
@@ -89,7 +89,7 @@ def memory_growth(result: Result) -> Iterator[Found]:
             )
 
 
-@rule("noisy-machine", Severity.CAVEAT)
+@rule("noisy-machine")
 def noisy_machine(result: Result) -> Iterator[Found]:
     by_run = [run.figures() for _, run in named_runs(result)]
     spreads = [max(times) / min(times) for times in by_run if times]
@@ -106,7 +106,7 @@ def noisy_machine(result: Result) -> Iterator[Found]:
         yield Found(f"{' '.join(signs)} {fix}.", spread=max(spreads), busy_percent=busy)
 
 
-@rule("page-faults", Severity.CAVEAT)
+@rule("page-faults")
 def page_faults(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         costly = run.page_faults > FAULTS_PER_US * sum(run.seconds.values()) * 1e6
@@ -121,7 +121,7 @@ def page_faults(result: Result) -> Iterator[Found]:
             yield Found(message, per_step=per_step)
 
 
-@rule("seeded-resets", Severity.CAVEAT, MEASURING)
+@rule("seeded-resets", MEASURING)
 def seeded_resets(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         if (share := run.seconds["reset"] / sum(run.seconds.values())) > RESET_SHARE:
@@ -133,7 +133,7 @@ def seeded_resets(result: Result) -> Iterator[Found]:
             )
 
 
-@rule("outliers", Severity.CAVEAT)
+@rule("outliers")
 def outliers(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         action = run.latency_us["action"]
@@ -147,7 +147,7 @@ def outliers(result: Result) -> Iterator[Found]:
             )
 
 
-@rule("deadline-missed", Severity.LIMIT, each=True)
+@rule("deadline-missed", each=True)
 def deadline_missed(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         if run.deadline and run.deadline.missed:
@@ -159,7 +159,7 @@ def deadline_missed(result: Result) -> Iterator[Found]:
             )
 
 
-@rule("warmup-unsettled", Severity.CAVEAT, MEASURING)
+@rule("warmup-unsettled", MEASURING)
 def warmup_unsettled(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         times = run.figures()
@@ -167,7 +167,7 @@ def warmup_unsettled(result: Result) -> Iterator[Found]:
             yield Found(f"The timings of {name} had not settled after warm-up. Raise --repeats.")
 
 
-@rule("called-from-python", Severity.NOTE, MEASURING)
+@rule("called-from-python", MEASURING)
 def called_from_python(result: Result) -> Iterator[Found]:
     if any(run.backend == "c" for _, run in named_runs(result)):
         yield Found(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evaluator.analysis.findings.registry import casts_doubt, ranked
+from evaluator.analysis.findings.registry import qualifies_figures, ranked
 from evaluator.analysis.findings.timings import BUSY_PERCENT
 from evaluator.analysis.gate import Gate
 from evaluator.analysis.groups import unbeaten
@@ -85,21 +85,21 @@ def summarize(index: Result, commands: Sequence[Result]) -> None:
     index.details["conclusion"] = [
         sentence for result in timed for sentence in yardstick_of(result).in_conclusion(result)
     ]
-    own = [finding for finding in index.findings if not casts_doubt(finding)]
-    index.findings = ranked([*_doubts(timed), *own])
+    own = [finding for finding in index.findings if not qualifies_figures(finding)]
+    index.findings = ranked([*_qualifications(timed), *own])
 
 
-def _doubts(commands: Sequence[Result]) -> list[Finding]:
+def _qualifications(commands: Sequence[Result]) -> list[Finding]:
     """Those of the first command, and each kind that only a later one has."""
-    doubts = list(filter(casts_doubt, commands[0].findings))
+    found = list(filter(qualifies_figures, commands[0].findings))
     for result in commands[1:]:
-        known = set(map(_kind, doubts))
-        doubts += [
+        known = set(map(_kind, found))
+        found += [
             finding.model_copy(update={"message": f"In {result.command}: {finding.message}"})
             for finding in result.findings
-            if casts_doubt(finding) and _kind(finding) not in known
+            if qualifies_figures(finding) and _kind(finding) not in known
         ]
-    return doubts
+    return found
 
 
 def _kind(finding: Finding) -> tuple[str, bool]:

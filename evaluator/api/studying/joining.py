@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from evaluator.analysis.findings.apply import findings_for
-from evaluator.analysis.findings.registry import RULES, SEVERITIES, Severity
+from evaluator.analysis.findings.registry import RULES
 from evaluator.analysis.gate import Gate
 from evaluator.analysis.groups import add_groups
 from evaluator.analysis.policies import set_against_first
@@ -16,8 +16,6 @@ from evaluator.result.comparing import Comparison
 from evaluator.result.fields import MachineFacts
 from evaluator.result.model import Finding, Result, Run
 from evaluator.result.names import measured, policy_name
-
-SEVERITIES["no-ratio"] = Severity.CAVEAT
 
 
 def part_of(whole: Result, cell: Cell) -> Result:

@@ -39,9 +39,9 @@ class Spot(NamedTuple):
 def spots_by_setup(result: Result) -> list[tuple[list[Spot], dict[str, Any]]]:
     """Each set-up's spots, with its name and style."""
     spots = [spot for group in groups_or_singles(result) if (spot := _spot(group, result))]
-    by_run = {id(spot.run): spot for spot in spots}
+    by_run = {spot.run.key: spot for spot in spots}
     setups = families([spot.run for spot in spots], without=["label"])
-    return [([by_run[id(run)] for run in runs], style) for runs, style in setups]
+    return [([by_run[run.key] for run in runs], style) for runs, style in setups]
 
 
 def _spot(group: Group, result: Result) -> Spot | None:

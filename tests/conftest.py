@@ -78,6 +78,14 @@ def short_check(request, monkeypatch):
         monkeypatch.setattr("evaluator.pipeline.export.BUNDLE_STEPS", 210)
 
 
+@pytest.fixture(autouse=True)
+def short_confirmation(request, monkeypatch):
+    """A capacity takes ten seconds to confirm, which only the tests of that need."""
+    if not request.node.get_closest_marker("whole_confirmation"):
+        monkeypatch.setattr("evaluator.analysis.load_search.CONFIRM_SECONDS", 0.3)
+        monkeypatch.setattr("evaluator.analysis.load_search.LONGEST_SETTLING_SECONDS", 0.3)
+
+
 @pytest.fixture
 def inline_workers(monkeypatch):
     from in_process import use_inline_workers

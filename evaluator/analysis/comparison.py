@@ -1,69 +1,123 @@
 """Set one saved result against another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import Any
 
-from evaluator.analysis.findings.registry import COMPARE, Found, rule
-from evaluator.analysis.gate import SAME_SPEED
-from evaluator.analysis.pairing import Candidate, by_label, candidates, pair_runs
+from evaluator.analysis.findings.apply import findings_for
+from evaluator.analysis.findings.registry import notes_in
+from evaluator.analysis.judging import judge
+from evaluator.analysis.pairing import Candidate, Gap, by_label, candidates, pair_runs
+from evaluator.analysis.policies import without_figure
 from evaluator.analysis.ratios import separate_ratio
-from evaluator.analysis.returns import return_change
-from evaluator.analysis.verdicts import judge, least_effect, no_figure
+from evaluator.analysis.verdicts import compare_runs
+from evaluator.messages.codes import DOUBTS
 from evaluator.messages.errors import BadInput
 from evaluator.options.declarations import Effect, Options
 from evaluator.options.scenario_table import SCENARIOS
-from evaluator.result.fields import Difference
-from evaluator.result.model import Result, Run
-from evaluator.result.names import run_names, yardstick_of
+from evaluator.result.fields import Difference, PolicyFacts
+from evaluator.result.model import Finding, Result, Run
+from evaluator.result.names import checkpoint_of, places_by_key, run_names, yardstick_of
 
 #: What a result calls a checkpoint, which says nothing about the checkpoint.
 NAMING = ("name", "label", "part_of", "policy_id", "group")
+#: Times of the machine's fixed workload within this factor count as one machine speed.
+SAME_SPEED = 1.1
+#: A comparison finds these out itself, or has no use for them.
+NOT_CARRIED = ("policies-differ", "low-agreement", "one-action")
 
 
-def compare_results(base: Result, new: Result, options: Options) -> tuple[Result, list[str]]:
-    """The comparison, and the reasons why some runs could not be judged."""
+def compare_results(base: Result, new: Result, options: Options) -> Result:
+    """Judges the runs of both as those of one result, and then leaves the runs out."""
     pairs = _pairs(base, new)
-    same_cpu = base.machine.get("cpu") == new.machine.get("cpu")
-    recorded = options.with_effect(Effect.RECORDED) | {"min_effect": least_effect(options)}
-    result = Result(command="compare", options=recorded)
+    both = _joined(base, new)
+    both.options = options.with_effect(Effect.RECORDED)
     names = _names(base, new)
+    before, after = places_by_key(base), places_by_key(new)
+    places = [(before[first.key], len(base.runs) + after[second.key]) for first, second in pairs]
     partial = [side for side, r in (("base", base), ("new", new)) if r.status == "partial"]
-    unjudged = [f"the {side} result is partial" for side in partial]
-    for before, after in pairs:
-        machine = _machine_ratio(before, after) if same_cpu else None
-        both = names[id(before)], names[id(after)]
-        explained = _explained(before, after, machine)
-        if comparison := judge((before, after), both, separate_ratio, options, explained):
-            comparison.machine_ratio = machine
-            comparison.return_change = return_change(before, after)
-            result.comparisons.append(comparison)
-        else:
-            unjudged.append(no_figure(both[1], options.metric))
-    is_gated = options.fail_if_slower is not None or options.fail_if_return_drops is not None
-    if not (result.comparisons or is_gated):
-        raise BadInput(f"Nothing can be compared: {unjudged[-1]}.", "Measure again.")
-    paired = {id(run) for pair in pairs for run in pair}
-    unjudged += [
-        f"{name} is in only one result" for key, name in names.items() if key not in paired
-    ]
-    result.details = {
+    both.details = {
         "measured": base.command,
         "base": base.checkpoint.get("name"),
         "new": new.checkpoint.get("name"),
         "partial": partial,
-        "unmatched": len(base.runs) + len(new.runs) - 2 * len(result.comparisons),
         "differences": _differences(base, new, pairs[0]),
     }
-    return result, unjudged
+    gaps = _add_comparisons(both, places, names, options, base.machine, new.machine)
+    both.details["unmatched"] = len(both.runs) - 2 * len(both.comparisons)
+    unfinished = [Gap(side, f"the {side} result is partial", "Measure again.") for side in partial]
+    baselines = {each.label for each in candidates(both)[: len(candidates(base))]}
+    judge(both, options, lambda *_: gaps, unfinished, baselines)
+    if not (both.comparisons or both.checks):
+        raise BadInput(f"Nothing can be compared: {gaps[0].reason}.", "Measure again.")
+    for each in both.comparisons:
+        each.base_run = each.new_run = None
+    without_runs: dict[str, Any] = {"runs": [], "groups": [], "checkpoints": [], "best": None}
+    return both.model_copy(update=without_runs)
 
 
-def _names(base: Result, new: Result) -> dict[int, str]:
-    """By the run's identity. Labels tell policies apart only where a result has several."""
-    runs = [*base.runs, *new.runs]
+def _add_comparisons(
+    both: Result,
+    places: Sequence[tuple[int, int]],
+    names: Sequence[str],
+    options: Options,
+    *machines: Mapping[str, Any],
+) -> list[Gap]:
+    same_cpu = machines[0].get("cpu") == machines[1].get("cpu")
+    gaps = []
+    for first, second in places:
+        pair = both.runs[first], both.runs[second]
+        machine = _machine_ratio(*pair) if same_cpu else None
+        own = names[first], names[second]
+        if each := compare_runs(pair, own, separate_ratio, options, _explained(*pair, machine)):
+            each.machine_ratio = machine
+            each.base_run, each.new_run = first, second
+            both.comparisons.append(each)
+        else:
+            gaps.append(without_figure(names[second], options))
+    paired = {place for pair in places for place in pair}
+    alone = [name for place, name in enumerate(names) if place not in paired]
+    return gaps + [Gap(name, f"{name} is in only one result") for name in alone]
+
+
+def _joined(base: Result, new: Result) -> Result:
+    """Each label gets its side's name. Groups stay only where the sides' policies are others."""
+    both = Result(command="compare")
+    digests = [{facts.get("sha256") for facts in side.checkpoints} for side in (base, new)]
     several = max(len(base.checkpoints), len(new.checkpoints)) > 1
-    names = run_names(runs, without=() if several else ("label",))
-    return dict(zip(map(id, runs), names, strict=True))
+    for name, side in (("base", base), ("new", new)):
+
+        def renamed(label: str, name: str = name) -> str:
+            return f"{name} {label}" if several else name
+
+        for label, run in {run.label: run for run in side.runs}.items():
+            facts = checkpoint_of(run, side) | PolicyFacts(label=renamed(label))
+            if "part_of" in facts:
+                facts["part_of"] = renamed(facts["part_of"])
+            if (group := facts.pop("group", None)) and digests[0] != digests[1]:
+                facts["group"] = renamed(group)
+            both.checkpoints.append(facts)
+        both.runs += [
+            run.model_copy(update={"label": renamed(run.label)}, deep=True) for run in side.runs
+        ]
+        for doubt in _doubts_of(side):
+            about = doubt.about or dict.fromkeys(run.label for run in side.runs)
+            own = {"about": list(map(renamed, about)), "message": f"In {name}: {doubt.message}"}
+            both.findings.append(doubt.model_copy(update=own))
+    return both
+
+
+def _doubts_of(side: Result) -> list[Finding]:
+    """But for those that were vouched for when it was measured."""
+    settled = {*side.options.get("accept", ()), *NOT_CARRIED}
+    found = [*findings_for(side, only=DOUBTS), *notes_in(side)]
+    return [each for each in found if each.code in {*DOUBTS} - settled and not each.harmless]
+
+
+def _names(base: Result, new: Result) -> list[str]:
+    """Of the runs of both. Labels tell policies apart only where a result has several."""
+    several = max(len(base.checkpoints), len(new.checkpoints)) > 1
+    return run_names([*base.runs, *new.runs], without=() if several else ("label",))
 
 
 def _counterparts(base: Result, new: Result) -> list[tuple[Candidate, Candidate]]:
@@ -83,7 +137,7 @@ def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:
     else:
         pairs = [pair for both in _counterparts(base, new) for pair in pair_runs(*both).pairs]
     if not pairs:
-        names = list(_names(base, new).values())
+        names = _names(base, new)
         raise BadInput(
             f"No run matches. The base has {', '.join(names[: len(base.runs)]) or 'none'}; the new "
             f"result has {', '.join(names[len(base.runs) :]) or 'none'}.",
@@ -142,28 +196,3 @@ def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[Diffe
         for key in before | after
         if before.get(key) != after.get(key)
     ]
-
-
-@rule("machine-speed-changed", COMPARE)
-def machine_speed_changed(result: Result) -> Iterator[Found]:
-    ratios = [c.machine_ratio for c in result.comparisons if c.machine_ratio]
-    effect = 1 + result.options["min_effect"] / 100
-    if ratios and not 1 / effect <= median(ratios) <= effect:
-        yield Found(
-            f"A fixed workload took {median(ratios):.2f}x as long in the new result, so the "
-            "machine itself changed speed. A change that this explains is inconclusive. Two "
-            "policies in one measuring command do not have this problem.",
-            ratio=median(ratios),
-        )
-
-
-@rule("partial-result", COMPARE)
-def partial_result(result: Result) -> Iterator[Found]:
-    if result.details["partial"]:
-        yield Found("A result is partial; only its finished repeats count.")
-
-
-@rule("unmatched-runs", COMPARE)
-def unmatched_runs(result: Result) -> Iterator[Found]:
-    if unmatched := result.details["unmatched"]:
-        yield Found(f"{unmatched} runs have no measured match in the other file.")

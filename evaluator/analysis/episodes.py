@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evaluator.analysis.returns import use_return_episodes
-from evaluator.analysis.stats import mean_interval, t95
+from evaluator.analysis.stats import mean_interval, t_quantile
 from evaluator.measure.samples import RunLog, Samples
 from evaluator.options.declarations import MAX_LISTED_EPISODES
 from evaluator.result.estimates import MeanReturn
@@ -62,7 +62,7 @@ def _mean_return(run: Run, parts: Sequence[Samples]) -> MeanReturn | None:
     if count > len(ended) and count >= MAX_LISTED_EPISODES:
         total, squares = np.sum([part.ended_returns for part in parts], axis=0).tolist()
         mean = total / count
-        half = t95(count - 1) * math.sqrt(max(squares / count - mean**2, 0) / (count - 1))
+        half = t_quantile(count - 1) * math.sqrt(max(squares / count - mean**2, 0) / (count - 1))
         cut = int(run.episode_totals["capped"])
         return MeanReturn(value=mean, low=mean - half, high=mean + half, n=count, cut=cut)
     count = next(index for index in range(len(ended) + 1) if index not in ended)

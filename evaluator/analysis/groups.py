@@ -2,29 +2,34 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import numpy as np
 
 from evaluator.analysis.findings.registry import MEASURING, Found, rule
-from evaluator.analysis.pairing import with_same_settings
+from evaluator.analysis.ratios import figures, ratio_from
+from evaluator.analysis.returns import return_change
 from evaluator.analysis.stats import (
     around,
+    group_difference,
     half_width,
     log_interval,
     mean_interval,
-    unpaired_difference,
-    unpaired_ratio,
 )
-from evaluator.analysis.times import paired_time
-from evaluator.analysis.verdicts import compared
-from evaluator.options.declarations import DECLARATIONS
+from evaluator.analysis.times import metric_of, paired_time
+from evaluator.analysis.verdicts import compared, ratios_in
 from evaluator.result.comparing import Comparison, Group
-from evaluator.result.estimates import Interval, MeanReturn, ReturnChange
+from evaluator.result.estimates import Interval, MeanReturn
 from evaluator.result.model import RUN_KEYS, Result, Run
 from evaluator.result.names import (
     checkpoint_of,
     comparison_of,
     group_names,
     measured,
+    names_by_key,
     places_by_key,
+    runs_of,
     with_precision,
 )
 
@@ -42,7 +47,10 @@ def add_groups(result: Result) -> None:
     if all(len(members) < 2 for members in places.values()):
         return
     result.groups = [_group(members, result) for members in places.values()]
-    _compare_with_first(result)
+    names = group_names(result.groups, result)
+    for base, new in _group_pairs(result):
+        both = [names[result.groups.index(group)] for group in (base, new)]
+        new.comparison = _comparison(base, new, both, result)
 
 
 def _placed(result: Result) -> list[tuple[int, Run]]:
@@ -104,40 +112,85 @@ def _mean_return(runs: Sequence[Run]) -> MeanReturn | None:
     return MeanReturn(**mean_interval(returns).model_dump(), n=len(runs), cut=cut)
 
 
-def _compare_with_first(result: Result) -> None:
-    """Groups pair as their first members would: by policy id and set-up."""
-    leaders = [result.runs[group.runs[0]].key for group in result.groups]
-    led_by = dict(zip(leaders, result.groups, strict=True))
-    names = dict(zip(leaders, group_names(result.groups, result), strict=True))
-    by_policy: dict[str | None, dict[str, list[Group]]] = {}
-    for group in result.groups:
-        policy = checkpoint_of(result.runs[group.runs[0]], result).get("policy_id")
-        by_policy.setdefault(policy, {}).setdefault(group.label, []).append(group)
-    for by_label in by_policy.values():
-        first, *later = ([result.runs[g.runs[0]] for g in own] for own in by_label.values())
-        for runs in later:
-            for pair in with_same_settings(first, runs):
-                base, new = (led_by[run.key] for run in pair)
-                new.comparison = _comparison(base, new, [names[run.key] for run in pair], result)
+def _group_pairs(result: Result) -> list[tuple[Group, Group]]:
+    """Each group is set against that of the run which its members were set against."""
+    group_at = {place: group for group in result.groups for place in group.runs}
+    pairs = []
+    for new in result.groups:
+        bases = [each.base_run for each in result.comparisons if each.new_run in new.runs]
+        base = group_at.get(bases[0]) if bases and bases[0] is not None else None
+        if base and base is not new:
+            pairs.append((base, new))
+    return pairs
 
 
 def _comparison(base: Group, new: Group, names: Sequence[str], result: Result) -> Comparison | None:
     sides = members(base, result), members(new, result)
     paired = {place for each in result.comparisons for place in (each.base_run, each.new_run)}
-    took_turns = paired >= {*base.runs, *new.runs}
-    if not (took_turns and base.time_us and new.time_us):
+    of_first = comparison_of(sides[1][0], result)
+    if not (paired >= {*base.runs, *new.runs} and base.time_us and of_first):
         return None
-    ratio = unpaired_ratio(*([time.value for time in _times(runs, result)] for runs in sides))
-    effect = result.options.get("min_effect", DECLARATIONS["min_effect"].default)
-    comparison = compared(names, base.time_us.value, ratio, effect)
-    if base.mean_return and new.mean_return and sides[0][0].env == sides[1][0].env:
-        comparison.return_change = ReturnChange(
-            **unpaired_difference(_returns(sides[0]), _returns(sides[1])).model_dump(),
-            base=base.mean_return.value,
-            n=min(base.n, new.n),
-            cut=(base.mean_return.cut or 0) + (new.mean_return.cut or 0),
-        )
+    ratios = dict(ratios_in(of_first, result))
+    for metric in list(ratios) if base.n + new.n > 2 else ():
+        before, after = ([_fitting_time(run, metric, result) for run in side] for side in sides)
+        if all(before) and all(after):
+            ratios[metric] = ratio_from(group_difference(np.log(before), np.log(after)))
+        else:
+            del ratios[metric]
+    if metric_of(result) not in ratios:
+        return None
+    machine = of_first.machine_explains or 1
+    comparison = compared(names, base.time_us.value, ratios, metric_of(result), machine)
+    comparison.return_change = return_change(*sides)
     return comparison
+
+
+def _fitting_time(run: Run, metric: str, result: Result) -> float:
+    """Its base's time multiplied by its ratio, or 0 if it lacks this metric."""
+    factor = 1.0
+    if (comparison := comparison_of(run, result)) and (pair := runs_of(comparison, result)):
+        ratio = ratios_in(comparison, result).get(metric)
+        run, factor = pair[0], ratio.value if ratio else 0
+    return factor * geometric_mean(times) if (times := figures(run, metric)) else 0
+
+
+class Match(NamedTuple):
+    """Two runs, or two groups' members, that are judged against each other."""
+
+    base: list[Run]
+    new: list[Run]
+    #: Each side's label, and the same with what tells its set-up from the others.
+    labels: tuple[str, str]
+    names: tuple[str, str]
+    comparison: Comparison
+
+    @property
+    def runs(self) -> list[Run]:
+        return [*self.base, *self.new]
+
+
+def matches(result: Result) -> list[Match]:
+    """Where there are groups, one seed against another says nothing about a setting."""
+    if pairs := _group_pairs(result):
+        return [
+            Match(
+                members(base, result),
+                members(new, result),
+                (base.label, new.label),
+                (new.comparison.base, new.comparison.new),
+                new.comparison,
+            )
+            for base, new in pairs
+            if new.comparison
+        ]
+    names = names_by_key(result.runs)
+    found = []
+    for each in result.comparisons:
+        if pair := runs_of(each, result):
+            base, new = pair
+            labels = base.label, new.label
+            found.append(Match([base], [new], labels, (names[base.key], names[new.key]), each))
+    return found
 
 
 def singles(result: Result) -> list[Group]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from evaluator.result.model import Result, Run
 from evaluator.result.names import by_policy, checkpoint_of
@@ -27,6 +28,14 @@ class Pairing:
     #: Each is a base run and a new run.
     pairs: list[tuple[Run, Run]] = field(default_factory=list)
     without_partner: list[Run] = field(default_factory=list)
+
+
+class Gap(NamedTuple):
+    """Something that was to be judged, and has nothing to be judged by."""
+
+    subject: str
+    reason: str
+    fix: str = "Measure both with the same flags."
 
 
 def candidates(result: Result) -> list[Candidate]:

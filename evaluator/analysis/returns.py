@@ -1,17 +1,21 @@
-"""How the return changes between two runs. Their episodes are paired by seed."""
+"""How the return changes between two runs or groups. Their episodes are paired by seed."""
 
 from collections.abc import Sequence
-from statistics import fmean
 from typing import NamedTuple
 
-from evaluator.analysis.stats import mean_interval
-from evaluator.result.estimates import MeanReturn, ReturnChange, ReturnEpisodes
-from evaluator.result.model import Run
+import numpy as np
+
+from evaluator.analysis.stats import RISK, group_difference, lowest_mean, mean_interval, mean_of
+from evaluator.result.estimates import Interval, MeanReturn, ReturnChange, ReturnEpisodes
+from evaluator.result.model import Result, Run
+from evaluator.result.names import checkpoint_of, runs_of
 
 
 class _Earned(NamedTuple):
-    total: float
-    is_cut: bool
+    """The episodes that are in a run's mean return."""
+
+    by_seed: dict[int, float]
+    cut_seeds: set[int]
 
 
 def use_return_episodes(run: Run, played: ReturnEpisodes) -> None:
@@ -19,41 +23,82 @@ def use_return_episodes(run: Run, played: ReturnEpisodes) -> None:
     run.return_episodes = played
     interval = mean_interval(played.returns).model_dump()
     run.mean_return = MeanReturn(**interval, n=len(played.returns), cut=len(played.cut_seeds))
+    run.withheld_return = None
 
 
-def _by_seed(run: Run) -> dict[int, _Earned]:
-    """The episodes that are in the run's mean return."""
-    if played := run.return_episodes:
-        seeded = enumerate(played.returns, start=played.first_seed)
-        cut = set(played.cut_seeds)
-        return {seed: _Earned(total, seed in cut) for seed, total in seeded}
+def _earned(run: Run) -> _Earned:
     if run.mean_return is None:
-        return {}
-    ended = [episode for episode in run.episodes if episode.has_ended]
-    counted = ended[: run.mean_return.n]
-    return {episode.seed: _Earned(episode.return_, episode.capped) for episode in counted}
+        return _Earned({}, set())
+    if played := run.return_episodes:
+        return _Earned(dict(enumerate(played.returns, played.first_seed)), set(played.cut_seeds))
+    counted = [episode for episode in run.episodes if episode.has_ended][: run.mean_return.n]
+    by_seed = {episode.seed: episode.return_ for episode in counted}
+    return _Earned(by_seed, {episode.seed for episode in counted if episode.capped})
 
 
-def return_change(base: Run, new: Run) -> ReturnChange | None:
-    """What a seed makes easy or hard for both cancels, so this is closer than two means are."""
-    before = _by_seed(base)
-    after = _by_seed(new)
-    pairs = [(before[seed], after[seed]) for seed in before if seed in after]
-    if not pairs or base.env != new.env:
+def shared_seeds(runs: Sequence[Run]) -> list[int]:
+    return sorted(set.intersection(*(set(_earned(run).by_seed) for run in runs)))
+
+
+def return_change(
+    base: Sequence[Run], new: Sequence[Run], risk: float = RISK
+) -> ReturnChange | None:
+    """Each side is one run, or the members of a group.
+
+    What a seed makes easy or hard for both cancels, so this is closer than two means are.
+    """
+    runs = [*base, *new]
+    seeds = shared_seeds(runs)
+    if not seeds or len({run.env for run in runs}) > 1:
         return None
-    change = mean_interval([second.total - first.total for first, second in pairs])
-    return ReturnChange(
-        **change.model_dump(),
-        base=fmean(first.total for first, _ in pairs),
-        n=len(pairs),
-        cut=sum(first.is_cut or second.is_cut for first, second in pairs),
-    )
+    earned = list(map(_earned, runs))
+    totals = np.array([list(map(own.by_seed.get, seeds)) for own in earned], float)
+    before, after = totals[: len(base)], totals[len(base) :]
+    change = _paired_change(before.mean(0), after.mean(0), risk)
+    count = len(seeds)
+    if len(runs) > 2:  # the episodes do not show how another training seed would fare
+        count = min(len(base), len(new))
+        margin = group_difference(before.mean(1), after.mean(1)).margin(risk)
+        if change.low is not None and change.high is not None:
+            change.low = min(change.low, change.value - margin)
+            change.high = max(change.high, change.value + margin)
+    cut = len(set().union(*(own.cut_seeds for own in earned)).intersection(seeds))
+    return ReturnChange(**change.model_dump(), base=float(before.mean()), n=count, cut=cut)
 
 
-def add_precision_changes(runs: Sequence[Run]) -> None:
-    """Set each run at a lower precision against the same policy's first fp32 run with a return."""
-    exact = [run for run in runs if run.precision == "fp32" and run.mean_return]
-    for run in runs:
-        base = next((each for each in exact if each.label == run.label), None)
-        if base and run.precision != "fp32":
-            run.return_change = return_change(base, run)
+def _paired_change(before: np.ndarray, after: np.ndarray, risk: float) -> Interval:
+    """A t-interval, widened for rare episodes that did not come: equal pairs are no proof.
+
+    Such an episode may lose the base's whole return, or the whole range of those seen. It may gain
+    as much as any pair differed by, and as much as it may lose if none differed.
+    """
+    changes = after - before
+    change = mean_of(changes).interval(risk)
+    if change.low is not None and change.high is not None:
+        loss = max(abs(float(before.mean())), float(np.ptp([before, after])))
+        gain = float(np.abs(changes).max()) or loss
+        change.low = min(change.low, lowest_mean(changes, -loss, risk))
+        change.high = max(change.high, -lowest_mean(-changes, -gain, risk))
+    return change
+
+
+def at_fp32(run: Run, result: Result) -> Run | None:
+    """For a lower precision: an fp32 run of the same policy, or of its bundle's checkpoint."""
+
+    def origin(each: Run) -> tuple[str | None, str | None]:
+        facts = checkpoint_of(each, result)
+        return facts.get("sha256") or each.label, facts.get("policy_id")
+
+    exact = [each for each in result.runs if each.precision == "fp32" != run.precision]
+    alike = [each for each in exact if each.label == run.label]
+    alike = alike or [each for each in exact if origin(each) == origin(run)]
+    return min(alike, key=lambda each: each.mean_return is None, default=None)
+
+
+def add_return_changes(result: Result) -> None:
+    for run in result.runs:
+        exact = at_fp32(run, result)
+        run.return_change = return_change([exact], [run]) if exact else None
+    for each in result.comparisons:
+        if pair := runs_of(each, result):
+            each.return_change = return_change(pair[:1], pair[1:])

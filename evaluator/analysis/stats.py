@@ -8,33 +8,54 @@ import numpy as np
 
 from evaluator.result.estimates import Interval
 
+Values = Sequence[float] | np.ndarray
+#: The chance that the truth lies beyond one given end of a 95% interval.
+RISK = 0.025
+#: Below this many values on one side, Welch's interval holds only if both sides have as many.
+FEW_VALUES = 5
 #: An interval whose ends lie further apart than this says nothing, so it is left out.
 WIDEST_INTERVAL = 10
 #: A trend needs this many points, this much order (Kendall's tau), and to be still under way.
 TREND_POINTS, TREND_ORDER, TREND_SHARE = 8, 0.7, 0.2
 
 
-def t95(freedom: float) -> float:
+def t_quantile(freedom: float, risk: float = RISK) -> float:
     from scipy.special import stdtrit  # slow to import, and `inspect` has no use for it
 
-    return float(stdtrit(freedom, 0.975))
+    return float(stdtrit(freedom, 1 - risk))
 
 
-def mean_interval(values: Sequence[float] | np.ndarray) -> Interval:
+class Mean(NamedTuple):
+    """A mean or a difference of two, with its standard error. One value gives no error."""
+
+    value: float
+    error: float | None = None
+    freedom: float = 1
+
+    def margin(self, risk: float = RISK) -> float:
+        return math.inf if self.error is None else t_quantile(self.freedom, risk) * self.error
+
+    def interval(self, risk: float = RISK) -> Interval:
+        if self.error is None:
+            return Interval(value=self.value)
+        margin = self.margin(risk)
+        return Interval(value=self.value, low=self.value - margin, high=self.value + margin)
+
+
+def mean_of(values: Values) -> Mean:
     mean = float(np.mean(values))
     if len(values) < 2:
-        return Interval(value=mean)
-    half = t95(len(values) - 1) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
-    return Interval(value=mean, low=mean - half, high=mean + half)
+        return Mean(mean)
+    return Mean(mean, float(np.std(values, ddof=1)) / math.sqrt(len(values)), len(values) - 1)
 
 
-def log_interval(values: Sequence[float] | np.ndarray) -> Interval:
-    return _from_logs(mean_interval(np.log(values)))
+def mean_interval(values: Values) -> Interval:
+    return mean_of(values).interval()
 
 
-def _from_logs(logs: Interval) -> Interval:
-    half = math.inf if logs.high is None else logs.high - logs.value
-    return around(math.exp(logs.value), half)
+def log_interval(values: Values) -> Interval:
+    logs = mean_of(np.log(values))
+    return around(math.exp(logs.value), logs.margin())
 
 
 def half_width(low: float | None, high: float | None) -> float:
@@ -48,26 +69,49 @@ def around(value: float, half_log: float) -> Interval:
     return Interval(value=value, low=value / math.exp(half_log), high=value * math.exp(half_log))
 
 
-def unpaired_difference(
-    base: Sequence[float] | np.ndarray, new: Sequence[float] | np.ndarray
-) -> Interval:
-    """New minus base mean, with Welch's interval."""
-    difference = float(np.mean(new) - np.mean(base))
-    if min(len(base), len(new)) < 2:
-        return Interval(value=difference)
-    variances = [float(np.var(side, ddof=1)) / len(side) for side in (base, new)]
-    if not sum(variances):
-        return Interval(value=difference, low=difference, high=difference)
-    freedom = sum(variances) ** 2 / (
-        variances[0] ** 2 / (len(base) - 1) + variances[1] ** 2 / (len(new) - 1)
-    )
-    half = t95(freedom) * math.sqrt(sum(variances))
-    return Interval(value=difference, low=difference - half, high=difference + half)
+def difference(base: Values, new: Values) -> Mean:
+    """New minus base mean, by Welch's method."""
+    first, second = mean_of(base), mean_of(new)
+    value = second.value - first.value
+    if first.error is None or second.error is None:
+        return Mean(value)
+    variances = first.error**2, second.error**2
+    freedom = min(first.freedom, second.freedom)
+    if any(variances) and (len(base) == len(new) or min(len(base), len(new)) >= FEW_VALUES):
+        parts = variances[0] ** 2 / first.freedom + variances[1] ** 2 / second.freedom
+        freedom = max(sum(variances) ** 2 / parts, freedom) if parts else freedom
+    return Mean(value, math.sqrt(sum(variances)), freedom)
 
 
-def unpaired_ratio(base: Sequence[float], new: Sequence[float]) -> Interval:
-    """New over base: the same, on the logarithms."""
-    return _from_logs(unpaired_difference(np.log(base), np.log(new)))
+def group_difference(base: Values, new: Values) -> Mean:
+    """The same, but a single member is taken to scatter as those of the other group do."""
+    fewer, more = sorted((base, new), key=len)
+    mean = difference(base, new)
+    if len(fewer) == 1 and (error := mean_of(more).error) is not None:
+        return Mean(mean.value, error * math.sqrt(len(more) + 1), len(more) - 1)
+    return mean
+
+
+def lowest_mean(values: Values, unseen: float, risk: float) -> float:
+    """A lower bound on the mean that allows for rare values, as low as `unseen`, that did not come.
+
+    It is Gaffke's bound: a quantile of the mean, under random weights, of the values and that one.
+    For n equal values it lies 3.7 / n of the way to `unseen`, at the usual risk. The quantile is
+    that of a gamma distribution with the same first three moments.
+    """
+    from scipy.special import gammaincinv, ndtri
+
+    points = np.append(values, unseen)
+    mean, spread, count = float(points.mean()), float(points.std()), len(points)
+    if not spread:
+        return mean
+    skew = 2 * float(np.mean(((points - mean) / spread) ** 3)) * math.sqrt(count + 1) / (count + 2)
+    if abs(skew) < 1e-3:
+        deviations = float(ndtri(risk))
+    else:
+        shape = 4 / skew**2
+        deviations = (float(gammaincinv(shape, risk if skew > 0 else 1 - risk)) - shape) * skew / 2
+    return max(mean + deviations * spread / math.sqrt(count + 1), float(points.min()))
 
 
 class Rise(NamedTuple):

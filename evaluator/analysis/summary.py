@@ -137,6 +137,11 @@ def _repeat(parts: Sequence[Samples], yardstick: Yardstick) -> Repeat:
         time_us=yardstick.repeat_us(wall_ns / steps / 1e3, action),
         action_us=_statistics(histograms["action"]),
         response_us=_statistics(histograms["response"]) if "response" in histograms else {},
+        rough_p99_us={
+            name: histograms[name].percentile(99) / 1e3
+            for name in ("action", "response")
+            if name in histograms and histograms[name].n < ENOUGH["p99"]
+        },
         turns_us=yardstick.turns_us(parts[0].turn_p50_ns),
         seconds={phase: sum(ledger[phase] for ledger in ledgers) for phase in PHASES},
         reference_us=parts[0].fixed_workload_ns and parts[0].fixed_workload_ns / 1e3,

@@ -14,7 +14,8 @@ from evaluator.result.yardstick import Estimate
 
 
 def metric_of(result: Result) -> str:
-    return str(result.options.get("metric", "p50"))
+    """The first of --metric. The tables show that one."""
+    return str(result.options.get("metric", "p50")).split(",")[0]
 
 
 def own_time(run: Run, result: Result) -> Interval | None:

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
-from typing import Literal
 
 from evaluator.analysis.findings.registry import COMPARE, MEASURING, Found, rule
-from evaluator.analysis.gate import Gate
-from evaluator.analysis.ratios import figures
+from evaluator.analysis.ratios import as_interval, bounds, figures
+from evaluator.analysis.stats import RISK, half_width, t_quantile
+from evaluator.analysis.times import metric_of
 from evaluator.options.declarations import DECLARATIONS, Options
 from evaluator.result.comparing import Comparison
-from evaluator.result.estimates import Interval
+from evaluator.result.estimates import Ratio
 from evaluator.result.model import ENOUGH, Result, Run
 
 #: A tail has grown if the interval of the p99 ratio lies beyond this.
 TAIL_FACTOR = 1.25
+#: These are compared even if --metric does not name them, since a stall hides from the median.
+TAIL_METRICS = ("mean", "p99")
 USUAL_REPEATS = DECLARATIONS["repeats"].default
 
-Ratio = Callable[[Run, Run, str], Interval | None]
+RatioOf = Callable[[Run, Run, str], Ratio | None]
 
 
 def least_effect(options: Options) -> float:
@@ -25,28 +27,31 @@ def least_effect(options: Options) -> float:
     return float(options.min_effect if limit is None else min(options.min_effect, limit))
 
 
-def judge(
+def compare_runs(
     pair: tuple[Run, Run],
     names: Sequence[str],
-    ratio_of: Ratio,
+    ratio_of: RatioOf,
     options: Options,
     machine: float = 1,
 ) -> Comparison | None:
     """`machine` is the ratio that the machine's own change of speed could have caused."""
-    if not (ratio := ratio_of(*pair, options.metric)):
+    first = options.metrics[0]
+    metrics = dict.fromkeys([*options.metrics, *TAIL_METRICS])
+    ratios = {metric: ratio for metric in metrics if (ratio := ratio_of(*pair, metric))}
+    if first not in ratios:
         return None
-    base_us = geometric_mean(figures(pair[0], options.metric))
-    tail = ratio_of(*pair, "p99")
-    comparison = compared(names, base_us, ratio, least_effect(options), machine)
-    comparison.p99_ratio = tail.value if tail else None
-    comparison.p99_low = tail.low / max(1, machine) if tail and tail.low else None
+    comparison = compared(names, geometric_mean(figures(pair[0], first)), ratios, first, machine)
+    if tail := ratios.get("p99"):
+        comparison.p99_ratio = tail.value
+        comparison.p99_low = bounds(tail, machine=machine)[0] or None
     return comparison
 
 
 def compared(
-    names: Sequence[str], base_us: float, ratio: Interval, percent: float, machine: float = 1
+    names: Sequence[str], base_us: float, ratios: dict[str, Ratio], shown: str, machine: float = 1
 ) -> Comparison:
-    """`percent` is the smallest change that gets a verdict."""
+    """`shown` is the metric of its own fields. `add_verdicts` gives it its verdict."""
+    ratio = as_interval(ratios[shown])
     return Comparison(
         base=names[0],
         new=names[1],
@@ -56,53 +61,61 @@ def compared(
         low=ratio.low,
         high=ratio.high,
         too_wide=ratio.too_wide,
-        verdict=_verdict(ratio, machine, percent),
+        verdict="inconclusive",
         machine_explains=None if machine == 1 else machine,
+        by_metric=ratios,
     )
 
 
-def _verdict(
-    ratio: Interval, machine: float, percent: float
-) -> Literal["faster", "slower", "inconclusive"]:
-    """The whole interval must lie beyond the effect, also with the machine's change taken out."""
-    effect = 1 + percent / 100
-    if ratio.low is None or ratio.high is None:
-        return "inconclusive"
-    if ratio.low > effect * max(1, machine):
-        return "slower"
-    return "faster" if ratio.high < min(1, machine) / effect else "inconclusive"
+def ratios_in(comparison: Comparison, result: Result) -> dict[str, Ratio]:
+    """By metric. Earlier releases saved only the interval of one."""
+    if comparison.by_metric or not 0 < comparison.ratio < 1e18:
+        return comparison.by_metric
+    ratio = Ratio(value=comparison.ratio, freedom=USUAL_REPEATS - 1)
+    if comparison.low and comparison.high:
+        ratio.error = half_width(comparison.low, comparison.high) / t_quantile(ratio.freedom)
+    return {metric_of(result): ratio}
+
+
+def add_verdicts(comparisons: Sequence[Comparison], result: Result) -> None:
+    """The whole interval must lie beyond --min-effect, also with the machine's change taken out.
+
+    Of many comparisons, some would by chance. So they share the risk of one.
+    """
+    effect = 1 + result.options.get("min_effect", Options.min_effect) / 100
+    for each in comparisons:
+        each.verdict = "inconclusive"
+        if ratio := ratios_in(each, result).get(metric_of(result)):
+            low, high = bounds(ratio, RISK / len(comparisons), each.machine_explains)
+            if low > effect:
+                each.verdict = "slower"
+            elif high < 1 / effect:
+                each.verdict = "faster"
 
 
 def no_figure(name: str, metric: str) -> str:
-    needed = ENOUGH.get(metric)
-    if needed:
-        return f"{name} has no {metric}, which needs {needed} actions in each repeat (--steps)"
+    if needed := ENOUGH.get(metric):
+        return f"{name} has no {metric}, which needs {needed} timed actions (--steps)"
     return f"{name} has no finished repeat"
-
-
-def close_gate(result: Result, options: Options, unjudged: Sequence[str]) -> Gate | None:
-    """Judges the result's comparisons, and records the outcome. None without --fail-if-slower."""
-    if options.fail_if_slower is None:
-        return None
-    gate = Gate.over(options.fail_if_slower, result.comparisons, unjudged)
-    result.details["gate"] = gate.as_json()
-    return gate
 
 
 @rule("tail-grew", MEASURING + COMPARE, each=True)
 def tail_grew(result: Result) -> Iterator[Found]:
     """Only where the judged figure does not already tell of it."""
-    if result.options.get("metric") == "p99":
+    if (metric := metric_of(result)) == "p99":
         return
     for each in result.comparisons:
         expected = max(1, each.ratio) if each.verdict == "slower" else 1
-        if each.p99_ratio and (each.p99_low or 0) > TAIL_FACTOR * expected:
-            yield Found(
-                f"The p99 of {each.new} is {each.p99_ratio:.1f}x that of {each.base}, while the "
-                f"{result.options.get('metric', 'p50')} is {each.ratio:.2f}x. --metric p99 judges "
-                "the tail.",
-                ratio=each.p99_ratio,
-            )
+        if tail := each.by_metric.get("p99"):
+            low, _ = bounds(tail, RISK / len(result.comparisons), each.machine_explains)
+            if low > TAIL_FACTOR * expected:
+                is_judged = "p99" in result.options.get("metric", "")
+                yield Found(
+                    f"The p99 of {each.new} is {tail.value:.1f}x that of {each.base}, while the "
+                    f"{metric} is {each.ratio:.2f}x."
+                    + ("" if is_judged else f" --metric {metric},p99 judges both."),
+                    ratio=tail.value,
+                )
 
 
 @rule("too-few-repeats", MEASURING + COMPARE)

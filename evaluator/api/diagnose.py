@@ -7,9 +7,10 @@ from typing import Any
 from evaluator.analysis.findings import doctor as diagnosis
 from evaluator.analysis.findings import training_log as log_findings
 from evaluator.analysis.findings.registry import ranked
+from evaluator.api.concluding import concluded
 from evaluator.api.jobs import make_jobs
 from evaluator.api.keywords import takes_options
-from evaluator.api.measuring import as_findings, carry_out, finished, new_result
+from evaluator.api.measuring import as_findings, carry_out, judge_measured, new_result
 from evaluator.api.planning import make_setup
 from evaluator.api.policies import Named, name_of
 from evaluator.backends.engine import Target
@@ -113,4 +114,6 @@ def _examine(path: Path, options: Options) -> Result:
     battery = dataclasses.replace(options, repeats=REPEATS)
     plan = Plan([dataclasses.replace(job, work=work)], runs, battery, EPISODE_SECONDS)
     result = new_result("doctor", [named], options)
-    return finished(result, carry_out(plan, result, {}))
+    failure = carry_out(plan, result, {})
+    judge_measured(result, options)
+    return concluded(result, options, failure)

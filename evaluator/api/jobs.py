@@ -9,6 +9,7 @@ from evaluator.inputs.logged import Logged, read_logged
 from evaluator.measure.samples import Work
 from evaluator.messages.errors import BadInput
 from evaluator.options.declarations import Options, flag
+from evaluator.options.types import read_axes
 from evaluator.runner.spec import SavedJob
 from evaluator.sources import caller
 from evaluator.sources.job import Subject
@@ -23,6 +24,12 @@ def check_options(options: Options, subject: Subject, policies: Sequence[Named])
                 f"{each.label} is no checkpoint, and only RLlib knows how a policy explores.",
                 "Leave out --explore, or give the checkpoint.",
             )
+    free = dict.fromkeys(name for each in policies for name in each.saved.free_axes)
+    for name in (name for name in read_axes(options.axis) if name not in free):
+        raise BadInput(
+            f"--axis {name} is no free axis of an ONNX file's input.",
+            f"Choose from {', '.join(free)}." if free else "There is none, so leave out --axis.",
+        )
     unused = [each.saved.unused_options(subject) for each in policies]
     for name in sorted(options.given):
         if all(name in own for own in unused):

@@ -13,7 +13,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 FLAG = re.compile(
     r"(?<![^\s`(])(--[a-z][a-z-]*[a-z])(?![\w/-])"
     r"""(?: ('[^']*'|"[^"]*"|"""
-    r"(?:[A-Z_=]{2,}|\S*[\d/_=]\S*?|\S+[.:,]\w\S*?|rllib|onnx|torch|cpu|cuda|c)"
+    r"(?:(?<=--accept )[a-z,-]*[a-z]|[A-Z_=]{2,}"
+    r"|\S*[\d/_=]\S*?|\S+[.:,]\w\S*?|rllib|onnx|torch|cpu|cuda|c)"
     r"(?=[.,;:`)]*(?:\s|$))))?"
 )
 

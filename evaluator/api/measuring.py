@@ -2,29 +2,28 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
-from evaluator.analysis.budget import apply_budget
-from evaluator.analysis.findings.apply import findings_for
-from evaluator.analysis.groups import add_groups
-from evaluator.analysis.policies import compare_policies
-from evaluator.analysis.return_drops import close_return_gate, return_gate_failure
-from evaluator.analysis.verdicts import close_gate, least_effect
+from evaluator.analysis.doubts import refuse_doubts
+from evaluator.analysis.judging import judge
+from evaluator.analysis.pairing import Gap
 from evaluator.api import planning
+from evaluator.api.concluding import Failure, concluded
 from evaluator.api.keywords import takes_options
-from evaluator.api.outputs import check_output, inputs_of
+from evaluator.api.outputs import check_outputs
 from evaluator.api.policies import Named, open_policies
 from evaluator.api.stopping import StoppingRule
 from evaluator.checkpoint.plain import plain
-from evaluator.messages.errors import BadInput, Interrupted, RlevalError, RunFailed, Unsupported
+from evaluator.messages.codes import Doubt
+from evaluator.messages.errors import BadInput, Interrupted, RlevalError, Unsupported
 from evaluator.messages.notes import Note
 from evaluator.options.declarations import Effect, Options
 from evaluator.options.reading import read_options
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
-from evaluator.options.types import PathLike, read_limits
+from evaluator.options.types import PathLike
 from evaluator.result.machine import describe_machine
-from evaluator.result.model import Finding, Result, Run
+from evaluator.result.model import Finding, Result
 from evaluator.runner.progress import Progress
 from evaluator.runner.session import Session
 from evaluator.runner.spec import Plan, RunSpec
@@ -32,7 +31,7 @@ from evaluator.runner.turns import Measurement
 from evaluator.scenarios.scenario import Scenario, summarize_runs
 
 Policies = PathLike | Sequence[PathLike]
-Failure = RlevalError | Interrupted
+UNFINISHED = Gap("all", "the measurement did not finish", "Measure again.")
 
 
 def function_for(name: str) -> Callable[..., Result]:
@@ -68,12 +67,19 @@ def measure(
     """Raises RunFailed, with the result, if a run fails, or a gate or a budget does not hold."""
     policies = open_policies(paths, scenario.subject, options)
     require_baseline(options, len({each.part_of or each.label for each in policies}))
-    if options.samples:
-        check_output(Path(options.samples), "--samples", inputs_of(paths, options.typed))
+    check_outputs(options, paths)
     plan, skipped = planning.make_plan(scenario, policies, options)
     result = new_result(scenario.name, policies, options)
-    failure = carry_out(plan, result, skipped, progress) or judge_runs(result, options)
-    return finished(result, failure)
+    failure = carry_out(plan, result, skipped, progress)
+    judge_measured(result, options)
+    return concluded(result, options, failure)
+
+
+def judge_measured(result: Result, options: Options) -> None:
+    if result.status == "partial":  # its runs have not all played the same turns
+        judge(result, options, lambda *_: [], [UNFINISHED])
+    else:
+        judge(result, options)
 
 
 def require_baseline(options: Options, checkpoints: int) -> None:
@@ -90,40 +96,6 @@ def require_baseline(options: Options, checkpoints: int) -> None:
         )
 
 
-def finished(result: Result, failure: Failure | None) -> Result:
-    """Add what the rules find. Raises the failure, if there is one, with the result on it."""
-    result.findings = [*findings_for(result), *result.findings]
-    if failure:
-        failure.result = result
-        raise failure
-    return result
-
-
-def judge_runs(result: Result, options: Options) -> RunFailed | None:
-    """Adds the budget, the comparisons and the gates. Returns the error if one does not hold."""
-    failures = []
-    unjudged = []
-    if options.budget:
-        gated = options.fail_if_slower is not None
-        failures.append(apply_budget(result, read_limits(options.budget), gated))
-    if len(result.checkpoints) > 1:
-        result.options["min_effect"] = least_effect(options)
-        unjudged = compare_policies(result, options)
-        add_groups(result)
-        if gate := close_gate(result, options, unjudged):
-            failures.append(gate.failure())
-    close_return_gate(result, options, unjudged)
-    failures.append(return_gate_failure(result))
-    return as_one(failures)
-
-
-def as_one(failures: Sequence[RunFailed | None]) -> RunFailed | None:
-    failed = [failure for failure in failures if failure]
-    if not failed:
-        return None
-    return RunFailed(" ".join(each.cause for each in failed), failed[0].fix)
-
-
 def new_result(command: str, policies: Sequence[Named], options: Options) -> Result:
     result = Result(
         command=command,
@@ -133,12 +105,17 @@ def new_result(command: str, policies: Sequence[Named], options: Options) -> Res
         options=plain({"seed": options.seed} | options.with_effect(Effect.RECORDED)),
         flags=options.flags,
     )
+    if options.accept:
+        result.options["accept"] = list(options.accept)
     result.add_notes({each.label: as_findings(each.saved.notes) for each in policies})
     return result
 
 
 def as_findings(notes: Iterable[Note]) -> list[Finding]:
-    return [Finding(code=note.code, message=plain(note.message)) for note in dict.fromkeys(notes)]
+    return [
+        Finding(code=note.code, message=plain(note.message), harmless=note.harmless)
+        for note in dict.fromkeys(notes)
+    ]
 
 
 def carry_out(
@@ -151,8 +128,15 @@ def carry_out(
     failure: Failure | None = None
     with progress or Progress(plan.options.progress) as shown:
         session = Session(plan, shown)
+
+        def so_far() -> Result:
+            judged = result.model_copy(deep=True)
+            _fill(judged, session, skipped)
+            judge(judged, plan.options)
+            return judged
+
         stopping = StoppingRule(
-            lambda: result.model_copy(update={"runs": _runs_of(session), "comparisons": []}),
+            so_far,
             plan.options,
             shown.is_drawn,
             compares_on_workers=len(plan.jobs) > 1 and any(run.workers for run in plan.runs),
@@ -161,10 +145,11 @@ def carry_out(
             with session:
                 measurement = Measurement(session)
                 session.load()
+                refuse_doubts(chain(*session.notes), Doubt.WORK, plan.options.accept)
                 session.build()
                 planning.check_coverage(plan.options, list(session.logs), skipped | session.skipped)
                 planning.check_policies(plan, list(session.logs), session.skipped)
-                measurement.run(stopping.next_repeat)
+                measurement.run(stopping.next_repeat, stopping.more_episodes)
         except RlevalError as error:
             measured_something = any(log.repeats for log in session.logs.values())
             if isinstance(error, BadInput) and not measured_something:
@@ -175,17 +160,18 @@ def carry_out(
     if failure:
         result.status = "partial"
         result.error = plain(str(failure))
-    result.runs = _runs_of(session)
-    result.machine["gpu"] = next((run.gpu.get("name") for run in result.runs if run.gpu), None)
-    result.skipped = planning.as_skipped(skipped | session.skipped)
-    for run, why in session.skipped.items():
-        session.notes[run.policy] += planning.skip_notes({run: why})
-    labels = [job.label for job in plan.jobs]
-    result.add_notes(dict(zip(labels, map(as_findings, session.notes), strict=True)))
-    result.add_notes(dict.fromkeys(labels, as_findings(planning.skip_notes(skipped))))
+    _fill(result, session, skipped)
     return failure
 
 
-def _runs_of(session: Session) -> list[Run]:
+def _fill(result: Result, session: Session, skipped: dict[RunSpec, Unsupported]) -> None:
     logs = [(run.setup.scenario, log) for run, log in session.logs.items() if run.setup.scenario]
-    return summarize_runs(logs)
+    result.runs = summarize_runs(logs)
+    result.machine["gpu"] = next((run.gpu.get("name") for run in result.runs if run.gpu), None)
+    result.skipped = planning.as_skipped(skipped | session.skipped)
+    notes = [list(own) for own in session.notes]
+    for run, why in session.skipped.items():
+        notes[run.policy] += planning.skip_notes({run: why})
+    labels = [job.label for job in session.plan.jobs]
+    result.add_notes(dict(zip(labels, map(as_findings, notes), strict=True)))
+    result.add_notes(dict.fromkeys(labels, as_findings(planning.skip_notes(skipped))))

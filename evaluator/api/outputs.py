@@ -2,16 +2,20 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from evaluator.messages.errors import BadInput
+from evaluator.options.declarations import Options, flag
 from evaluator.options.types import MODULES, PathLike
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import kind_of
 from evaluator.system.files import check_writable
 from evaluator.user_code import imports
 
+#: The options that name a file to write.
+OUTPUTS = ("samples", "junit")
 #: What Tune writes beside a trial's checkpoints. rleval reads these too.
 TRIAL_FILES = ("result.json", "progress.csv", "params.json", "params.pkl")
 
@@ -37,6 +41,21 @@ def check_output(output: Path, flag: str, inputs: Sequence[Path]) -> None:
     if _is_tunes(output):
         raise BadInput(f"{flag} {output} would replace a log of Tune's.", "Give another file name.")
     check_writable(output, flag)
+
+
+def check_outputs(options: Options, paths: Sequence[PathLike]) -> None:
+    """The files that a command's own options name."""
+    files = {flag(name): Path(file) for name in OUTPUTS if (file := getattr(options, name))}
+    for name, file in files.items():
+        check_output(file, name, inputs_of(paths, options.typed))
+    check_distinct(files)
+
+
+def check_distinct(files: Mapping[str, Path]) -> None:
+    """By their flags."""
+    for (first, file), (second, other) in combinations(files.items(), 2):
+        if file.resolve() == other.resolve():
+            raise BadInput(f"{first} and {second} are both {file}.", "Give two file names.")
 
 
 def _same_file(first: Path, second: Path) -> bool:

@@ -40,7 +40,7 @@ def make_plan(
             else:
                 runs.append(run)
     check_coverage(options, runs, skipped)
-    least_calls = ENOUGH.get(options.metric, 1)
+    least_calls = max(ENOUGH.get(metric, 1) for metric in options.metrics)
     if options.budget:
         wanted = max(WANTED_CALLS[limit.statistic] for limit in read_limits(options.budget))
         least_calls = max(least_calls, math.ceil(wanted / options.repeats))

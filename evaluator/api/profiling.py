@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Any, cast
 
+from evaluator.analysis.doubts import refuse_doubts
 from evaluator.api.jobs import check_options
 from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import as_findings, new_result
 from evaluator.api.planning import untimed_plan
 from evaluator.api.policies import Named, name_of
 from evaluator.backends.engine import Target
+from evaluator.messages.codes import Doubt
 from evaluator.messages.errors import BadInput
 from evaluator.messages.notes import Note
 from evaluator.options.declarations import Options
@@ -30,9 +32,10 @@ def profile(checkpoint: PathLike, **options: Any) -> Result:
     It also takes a bundle or an ONNX file. The figures are in the result's `details`.
     """
     given = read_options("profile", options)
-    named = Named(Path(checkpoint), open_saved(checkpoint, Subject.NETWORK), name_of(checkpoint))
+    saved = open_saved(checkpoint, Subject.NETWORK).for_command(Subject.NETWORK, given)
+    named = Named(Path(checkpoint), saved, name_of(checkpoint))
+    check_options(given, Subject.NETWORK, [named])
     if not named.saved.runs_in_rllib:
-        check_options(given, Subject.NETWORK, [named])
         return _profile(named, Subject.NETWORK, given)
     try:
         return _profile(named, Subject.ONE_POLICY, given)
@@ -52,6 +55,7 @@ def _profile(named: Named, subject: Subject, options: Options) -> Result:
     plan = untimed_plan(named, subject, Target("onnx"), options)
     with Progress(options.progress) as progress, Session(plan, progress) as session:
         session.load()
+        refuse_doubts(session.notes[0], Doubt.WORK, options.accept)
         result.details = cast(Details, session.apply(plan.runs[0], profile_policy).model_dump())
     result.findings += as_findings(session.notes[0])
     return result

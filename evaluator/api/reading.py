@@ -4,22 +4,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from evaluator.analysis.checks.outcome import failure_of
 from evaluator.analysis.comparison import compare_results
-from evaluator.analysis.findings.apply import findings_for
-from evaluator.analysis.return_drops import close_return_gate, return_gate_failure
-from evaluator.analysis.verdicts import close_gate
+from evaluator.analysis.judging import judge
+from evaluator.analysis.pairing import Gap
+from evaluator.api.concluding import concluded, save_junit
 from evaluator.api.keywords import takes_options
-from evaluator.api.measuring import as_findings, as_one
+from evaluator.api.measuring import as_findings
+from evaluator.api.outputs import check_outputs
 from evaluator.api.policies import labels_for, name_of
-from evaluator.api.regrouping import regrouped
+from evaluator.api.rejudging import add_checks, judged_again
+from evaluator.api.studying.folder import INDEX, RESULTS
 from evaluator.api.studying.reopening import reopen
-from evaluator.messages.errors import BadInput
-from evaluator.options.declarations import FORMATS
+from evaluator.messages.errors import BadInput, RunFailed
+from evaluator.options.declarations import DECLARATIONS, FORMATS
 from evaluator.options.reading import read_options
+from evaluator.options.scenario_table import SCENARIOS
 from evaluator.options.types import PathLike
 from evaluator.report import render as formats
 from evaluator.result import store
 from evaluator.result.model import Result
+from evaluator.result.names import yardstick_of
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import kind_of
 
@@ -34,25 +39,78 @@ def inspect(checkpoint: PathLike) -> Result:
 
 @takes_options
 def compare(base: Result | PathLike, new: Result | PathLike, **options: Any) -> Result:
-    """Ratios of new over base time. Raises RunFailed, with the result, if a gate fails."""
+    """Ratios of new over base time. Raises RunFailed, with the result, unless all checks pass."""
     given = read_options("compare", options)
-    before, after = (side if isinstance(side, Result) else store.load(side) for side in (base, new))
-    result, unjudged = compare_results(before, after, given)
     sides = {"base": base, "new": new}
-    if files := {k: Path(file) for k, file in sides.items() if not isinstance(file, Result)}:
-        names = labels_for(list(files.values()))  # a whole path would give away the user's name
-        result.details["files"] = dict(zip(files, names, strict=True))
-    result.findings = findings_for(result)
-    gate = close_gate(result, given, unjudged)
-    close_return_gate(result, given, unjudged)
-    if failure := as_one([gate.failure() if gate else None, return_gate_failure(result)]):
-        raise failure.carrying(result)
-    return result
+    files = {name: Path(side) for name, side in sides.items() if not isinstance(side, Result)}
+    check_outputs(given, list(files.values()))
+    results = {k: v if isinstance(v, Result) else store.load(v) for k, v in sides.items()}
+    # A whole path would give away the user's name.
+    names = dict(zip(files, labels_for(list(files.values())), strict=True)) if files else {}
+    for side, each in results.items():
+        if failure := _without_measurement(each, names.get(side, f"The {side} result")):
+            result = Result(command="compare", status="partial", error=str(failure))
+            judge(result, given, unfinished=[Gap(side, f"the {side} result holds no times", "")])
+            result.checks += [check for check in each.checks if check.kind == "agreement"]
+            return concluded(result, given, failure)
+    if given.budget:
+        yardstick_of(results["new"]).check_budget(results["new"], given.budget)
+    result = compare_results(results["base"], results["new"], given)
+    if names:
+        result.details["files"] = names
+    return concluded(result, given)
 
 
-def load(path: PathLike, *, group_by: str | Sequence[str] | None = None) -> Result:
-    """Open a saved result, or a study's folder. `group_by` groups its policies anew."""
-    return regrouped(reopen(Path(path)) if Path(path).is_dir() else store.load(path), group_by)
+def _without_measurement(result: Result, name: str) -> RunFailed | None:
+    """Such as a self-test that stopped at a wrong action. Its own error is the one to give."""
+    if result.status == "complete" or result.runs or result.command not in SCENARIOS:
+        return None
+    fix = (result.error or "").partition("\n")[2]
+    return RunFailed(f"{name} holds no times: {result.error_cause}", fix)
+
+
+def load(
+    path: PathLike,
+    *,
+    group_by: str | Sequence[str] | None = None,
+    budget: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
+) -> Result:
+    """Open a saved result, or a study's folder.
+
+    `group_by` groups its policies anew, `budget` judges its runs, and `accept` vouches for doubts.
+    The outcomes are in the result's `checks`.
+    """
+    file = Path(path)
+    if file.name == INDEX and (group_by or budget or accept) and (file.parent / RESULTS).is_dir():
+        file = file.parent  # which has the whole runs
+    result = reopen(file) if file.is_dir() else store.load(path)
+    add_checks(result)
+    return _as_asked(result, group_by, budget, accept)
+
+
+def _as_asked(result: Result, group_by: Any, budget: Any, accept: Any) -> Result:
+    keys = DECLARATIONS["group_by"].type.parse("--group-by", group_by) if group_by else []
+    asked = read_options("report", {"budget": budget, "accept": accept or None})
+    return judged_again(result, keys, asked.given)
+
+
+def report(paths: Sequence[PathLike], group_by: str | None, **options: Any) -> list[Result]:
+    """What `rleval report` shows. Raises RunFailed, with those, unless all their checks passed."""
+    given = read_options("report", options)
+    check_outputs(given, [file for path in paths for file in (path, *files_of_study(Path(path)))])
+    results = [
+        load(path, group_by=group_by, budget=given.budget, accept=given.accept) for path in paths
+    ]
+    save_junit(results, given)
+    for path, result in zip(paths, results, strict=True):
+        if failure := _without_measurement(result, str(path)) or failure_of(result):
+            raise failure.carrying(results[0] if len(results) == 1 else results)
+    return results
+
+
+def files_of_study(folder: Path) -> list[Path]:
+    return [*folder.glob(f"{RESULTS}/*.json"), *folder.glob(INDEX)]
 
 
 def render(
@@ -62,10 +120,19 @@ def render(
     figures: PathLike | None = None,
     details: bool = False,
     group_by: str | Sequence[str] | None = None,
+    budget: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
+    junit: PathLike | None = None,
 ) -> str:
-    """The results as table, json, csv, markdown, latex or html. Also saves plots in `figures`."""
+    """The results as table, json, csv, markdown, latex or html.
+
+    Also saves their plots in `figures`, and their checks in `junit`. The others are as in `load`.
+    """
     listed = [results] if isinstance(results, Result) else list(results)
-    listed = [regrouped(result, group_by) for result in listed]
+    listed = [_as_asked(result, group_by, budget, accept) for result in listed]
+    if junit is not None:
+        check_outputs(given := read_options("report", {"junit": junit}), [])
+        save_junit(listed, given)
     format = format.lower()
     if format not in FORMATS:
         raise BadInput(f"--format takes {', '.join(FORMATS)}, not {format!r}.")

@@ -1,17 +1,20 @@
-"""When a command has played enough repeats."""
+"""When a command has played enough repeats, and enough episodes for the return."""
 
 import math
 from collections.abc import Callable
 
-from evaluator.analysis.gate import Gate
-from evaluator.analysis.policies import compare_policies
+from evaluator.analysis.checks.rule import LOOK_FACTOR
 from evaluator.analysis.precision import reach, widest
-from evaluator.options.declarations import USUAL_MAX_SECONDS, Options
+from evaluator.options.declarations import (
+    FEWEST_CHECKED_EPISODES,
+    FIRST_LOOK_EPISODES,
+    MAX_LISTED_EPISODES,
+    USUAL_MAX_SECONDS,
+    Options,
+)
 from evaluator.result.model import Result
 from evaluator.runner.schedule import NextRepeat
 
-#: A gate that cannot judge looks again once its intervals are this many times as narrow.
-NARROWER = 1.5
 #: The figures are worked out again once the repeats have grown by this factor.
 LOOK_AGAIN = 1.1
 #: On workers, the default work can leave a fast run too little time. So runs that are compared
@@ -19,13 +22,17 @@ LOOK_AGAIN = 1.1
 ON_WORKERS_WITHIN = 0.05
 #: With any of these flags, the user has said how much to measure.
 AMOUNTS = {"steps", "episodes", "repeats", "within"}
+#: Of the time for added work, this share is kept for the episodes of a gate on the return.
+EPISODES_SHARE = 0.5
+#: The episodes grow by at most this factor at a time, since their time is only an estimate.
+EPISODES_GROWTH = 4
 
 
 class StoppingRule:
-    """It goes by the width of the intervals.
+    """--within goes by the width of the intervals alone.
 
-    Stopping at the first verdict would find differences that are only noise, so a gate looks at its
-    verdict only at widths that were set beforehand.
+    Stopping at the first verdict would find differences that are only noise. So a check looks at
+    its outcome only each time that the work has doubled, and allows for those looks.
     """
 
     def __init__(
@@ -35,34 +42,39 @@ class StoppingRule:
         is_shown: bool,
         compares_on_workers: bool = False,
     ) -> None:
-        """`so_far` gives the runs until now. `is_shown` is whether there is a progress bar."""
+        """`so_far` judges the runs until now. `is_shown` is whether there is a progress bar."""
         self._so_far = so_far
         self._options = options
         self._wanted = options.within / 100 if options.within else math.inf
-        # With --repeats, the user has said how long a gate may measure.
-        self._gate_goes_on = options.fail_if_slower is not None and "repeats" not in options.given
+        checks_times = options.fail_if_slower is not None or options.budget is not None
+        # With --repeats, the user has said how long a check may measure.
+        self._checks_go_on = checks_times and "repeats" not in options.given
         self._goes_on_unasked = compares_on_workers and not (
-            self._gate_goes_on or AMOUNTS & options.given.keys()
+            self._checks_go_on or AMOUNTS & options.given.keys()
         )
-        self._may_add = bool(options.within) or self._gate_goes_on or self._goes_on_unasked
+        self._may_add = bool(options.within) or self._checks_go_on or self._goes_on_unasked
         #: The runs that still add repeats, where not all do.
         self._places: set[int] | None = None
         self._is_shown = is_shown
         self._reached = math.inf
-        self._next_look = options.repeats
+        self._next_look = self._next_check = options.repeats
+        self._next_episodes_check = 0
+        self._episodes_end = options.max_seconds
 
     def next_repeat(self, played: int, seconds: float, last_seconds: float) -> NextRepeat | None:
         """See `runner.schedule.ChooseRepeat`."""
         options = self._options
         is_added = played >= options.repeats
         limit = options.max_seconds or (USUAL_MAX_SECONDS if is_added else math.inf)
+        if is_added and options.fail_if_return_drops is not None and not options.return_episodes:
+            limit *= 1 - EPISODES_SHARE
         if played and seconds + last_seconds > limit:
             return None
         if is_added and not self._may_add:
             return None
-        if played >= self._next_look:
+        if played >= self._next_look or played == self._next_check:
             self._next_look = max(played + 1, round(played * LOOK_AGAIN))
-            if self._is_enough(self._look()):
+            if self._is_enough(self._look(), played):
                 return None
         elif self._is_shown and 1 < played < options.repeats:
             self._look()
@@ -73,26 +85,53 @@ class StoppingRule:
 
     def _look(self) -> Result:
         result = self._so_far()
-        if len(result.checkpoints) > 1:
-            compare_policies(result, self._options)
         self._reached = reach(result)
         return result
 
-    def _is_enough(self, result: Result) -> bool:
+    def _is_enough(self, result: Result, played: int) -> bool:
         if self._goes_on_unasked:
             self._places = _in_wide_ratios(result)
             return not self._places
-        if math.isinf(self._reached) or self._reached > self._wanted:
+        if self._options.within and self._reached > self._wanted:
             return False
-        if not self._gate_goes_on:
+        if not self._checks_go_on:
             return True
-        assert self._options.fail_if_slower is not None
-        # Runs without a partner are left out here, since more repeats would not give them one.
-        gate = Gate.over(self._options.fail_if_slower, result.comparisons, ())
-        if gate.slower or not gate.reasons:
-            return True
-        self._wanted = self._reached / NARROWER
-        return False
+        if played < self._next_check:
+            return False
+        self._next_check = played * LOOK_FACTOR
+        of_times = [check for check in result.checks if check.kind != "return"]
+        has_failed = any(check.outcome == "failed" for check in of_times)
+        return has_failed or not any(check.lacks == "repeats" for check in of_times)
+
+    def more_episodes(self, played: int, seconds: float, seconds_each: float) -> int:
+        """See `runner.return_episodes.ChooseEpisodes`."""
+        options = self._options
+        if options.return_episodes:
+            return options.return_episodes - played
+        if options.fail_if_return_drops is None and not options.budget:
+            return 0
+        if played >= self._next_episodes_check:
+            if not _wants_episodes(self._so_far(), played):
+                return 0
+            wanted = max(FIRST_LOOK_EPISODES, played * LOOK_FACTOR)
+            self._next_episodes_check = min(wanted, MAX_LISTED_EPISODES)
+        if self._episodes_end is None:
+            shortest = EPISODES_SHARE * USUAL_MAX_SECONDS
+            self._episodes_end = max(USUAL_MAX_SECONDS, seconds + shortest)
+        fitting = math.floor((self._episodes_end - seconds) / seconds_each) if played else 2
+        more = min(fitting, max(played * (EPISODES_GROWTH - 1), 2))
+        if not options.max_seconds:
+            more = max(more, FEWEST_CHECKED_EPISODES - played)
+        return max(min(more, self._next_episodes_check - played), 0)
+
+
+def _wants_episodes(result: Result, played: int) -> bool:
+    """The gate on the return does not settle for the few episodes that the timing played."""
+    return any(
+        check.lacks == "episodes"
+        or (not played and check.kind == "return" and check.outcome != "cannot judge")
+        for check in result.checks
+    )
 
 
 def _in_wide_ratios(result: Result) -> set[int]:

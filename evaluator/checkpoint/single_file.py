@@ -73,7 +73,9 @@ class _TrialFiles:
             raise
         except BadFile as error:
             cause = error.cause_without_folder
-            self.notes.append(Note("assumed-config", f"{cause} Its settings are left out."))
+            # If no other file has them, a second note says what is assumed.
+            note = Note("assumed-config", f"{cause} Its settings are left out.", harmless=True)
+            self.notes.append(note)
             return None
 
 

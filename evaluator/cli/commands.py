@@ -149,20 +149,24 @@ def compare(output: Output, base: str, new: str, **options: Any) -> None:
 @click.option("--figures", metavar="DIR", help="Also save the plots there, as PDF and PNG.")
 @click.option("--group-by", metavar="KEY,...", help="Make groups by these settings.  [as measured]")
 def report(
-    output: Output, files: tuple[str, ...], figures: str | None, group_by: str | None
+    output: Output,
+    files: tuple[str, ...],
+    figures: str | None,
+    group_by: str | None,
+    **options: Any,
 ) -> None:
-    """Render saved results, or a study's folder, again."""
+    """Render saved results, or a study's folder, again. Exit 1 unless their checks passed."""
+    from evaluator.api import reading
 
     def action() -> Any:
         if output.file is not None and len(files) > 1:
             raise BadInput(
                 "--out saves one result as JSON.", "Redirect stdout to keep this report."
             )
-        results = [evaluator.load(file, group_by=group_by) for file in files]
+        results = reading.report(files, group_by, **options)
         return results[0] if len(results) == 1 else results
 
-    in_studies = [str(each) for file in files for each in Path(file).glob("results/*.json")]
-    in_studies += [str(each) for file in files for each in Path(file).glob("study.json")]
+    in_studies = [str(each) for file in files for each in reading.files_of_study(Path(file))]
     run(action, output._replace(figures=figures), [*files, *in_studies])
 
 

@@ -16,7 +16,6 @@ import evaluator
 from evaluator.messages.errors import (
     SEE_TRACEBACK,
     TYPED_AS_FLAGS,
-    BadInput,
     Interrupted,
     RlevalError,
     RunFailed,
@@ -85,11 +84,11 @@ def _ignore_signals() -> None:
 
 
 def _check_out(out: Path, inputs: Sequence[str], flags: Mapping[str, Any]) -> None:
-    from evaluator.api.outputs import check_output, inputs_of
+    from evaluator.api.outputs import OUTPUTS, check_distinct, check_output, inputs_of
 
     check_output(out, "--out", inputs_of(inputs, flags))
-    if flags.get("samples") and Path(flags["samples"]).resolve() == out.resolve():
-        raise BadInput(f"--out and --samples are both {out}.", "Give two file names.")
+    others = {f"--{name}": Path(flags[name]) for name in OUTPUTS if flags.get(name)}
+    check_distinct({"--out": out} | others)
 
 
 def _deliver(result: Any, output: Output) -> None:

@@ -27,3 +27,5 @@ class EnvDescription:
     inexact_settings: list[str] = field(default_factory=list)
     #: Whether its episodes are known to end.
     has_time_limit: bool = False
+    #: The steps after which a saved setting ends them.
+    horizon: int | None = None

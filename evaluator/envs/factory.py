@@ -122,4 +122,6 @@ class EnvFactory:
         inexact = [str(plain(key)) for key, value in settings.items() if not is_exact(value)]
         limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))
         limited = limited or atari.is_game(env) or bool(self.horizon)
-        return EnvDescription(name, plain(settings), wrappers_of(env), notes, inexact, limited)
+        return EnvDescription(
+            name, plain(settings), wrappers_of(env), notes, inexact, limited, self.horizon
+        )

@@ -127,7 +127,22 @@ class Ledger:
     def book_skipped(self, ns: int) -> None:
         """Idle time that a loop jumped over. It counts as if it had passed."""
         self.samples.ns["idle"] += ns
+        self.samples.skipped_ns += ns
         self._correction_ns += ns
+
+    def book_batches(self, stamps: np.ndarray) -> np.ndarray:
+        """Enter rows of four stamps. Returns their action times."""
+        actions = stamps[:, 3] - stamps[:, 0]
+        for name, durations in zip(ACTION_PHASES, np.diff(stamps).T, strict=True):
+            self._book_phase(name, durations)
+        self.samples.histograms["action"].add(actions)
+        if self.samples.first_call_ns is None and actions.size:
+            self.samples.first_call_ns = int(actions[0])
+        return actions
+
+    def _book_phase(self, name: str, durations: np.ndarray) -> None:
+        self.samples.histograms[name].add(durations)
+        self.samples.ns[name] = self.samples.histograms[name].total_ns
 
     def book(self, preprocess: int, forward: int, postprocess: int) -> None:
         """Enter a batch whose phases were timed in pieces."""
@@ -196,20 +211,14 @@ class Ledger:
         samples = self.samples
         samples.wall_ns = (self._paused_at or self.clock()) - self._start + self._correction_ns
         stamps = np.array(self.stamps, np.int64).reshape(-1, 4)
-        phases = np.diff(stamps)
-        actions = stamps[:, 3] - stamps[:, 0]
+        actions = self.book_batches(stamps)
         env = np.array(self.env_ns, np.int64)
-        for name, durations in (*zip(ACTION_PHASES, phases.T, strict=True), ("env", env)):
-            samples.histograms[name].add(durations)
-            samples.ns[name] = samples.histograms[name].total_ns
-        samples.histograms["action"].add(actions)
+        self._book_phase("env", env)
         for key, values in self.extra_ns.items():
             samples.histograms[key].add(np.array(values, np.int64))
-        if samples.first_call_ns is None and actions.size:
-            samples.first_call_ns = int(actions[0])
         if self.turn_batches is not None:
             self._turn_actions.append(actions)
-        rows = self._rows(stamps, phases, env) if self.spool else None
+        rows = self._rows(stamps, np.diff(stamps), env) if self.spool else None
         self._clear()
         samples.ns["other"] += samples.wall_ns - sum(samples.ns.values())
         self._count_steps()

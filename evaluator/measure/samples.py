@@ -10,7 +10,7 @@ import numpy as np
 from evaluator.options.types import Limit
 from evaluator.result.estimates import ReturnEpisodes
 from evaluator.result.histogram import Histogram
-from evaluator.result.model import PHASES, Run
+from evaluator.result.model import PHASES, Budget, Run
 
 
 class Load(NamedTuple):
@@ -25,6 +25,13 @@ class Load(NamedTuple):
     wait_ns: int = 0
     #: Answer each at once with no policy, which shows the delays of the machine itself.
     without_policy: bool = False
+    #: It skips long waits, but only as far as that leaves so many real seconds.
+    real_seconds: float = 0
+    #: It is given up once so many requests have waited longer than `late_ns`.
+    most_late: int = sys.maxsize
+    late_ns: int = sys.maxsize
+    #: If set, so many requests arrive at once on each tick, and none between.
+    burst: int = 0
 
 
 @dataclass(frozen=True)
@@ -110,6 +117,12 @@ class Samples:
     missed_deadlines: int = 0
     #: Of a server: the rate of requests over that of its full batches. Infinite if it was stopped.
     utilisation: float = 0.0
+    #: The responses in each of its successive stretches.
+    stretches: list[Histogram] = field(default_factory=list)
+    #: The size and the nanoseconds of each batch, unless there were very many.
+    batches: np.ndarray | None = None
+    #: The part of `wall_ns` that was only jumped over.
+    skipped_ns: int = 0
     #: How many of its agents had a state of their own.
     agents_kept: int = 0
     series: list[Stretch] = field(default_factory=list)
@@ -132,6 +145,10 @@ class Served(NamedTuple):
     load: Load
     samples: Samples
 
+    @property
+    def real_seconds(self) -> float:
+        return (self.samples.wall_ns - self.samples.skipped_ns) / 1e9
+
 
 class Searched(NamedTuple):
     #: The highest rate that met the budget, or 0.
@@ -148,14 +165,27 @@ class LoadLog:
     agent_hz: float | None
     #: Set if one load was tested, and none was searched for.
     agents: int | None
+    #: The largest batch, and about how long it takes.
+    largest: int
+    full_batch_ns: float
     searches: list[Searched] = field(default_factory=list)
-    #: Those at one rate, by which the budget is judged.
+    #: With `agents`: the short schedules of their load, by which policies are compared.
+    repeats: list[Served] = field(default_factory=list)
+    #: Those at the rate that is reported, and what they came to. None until that is final.
     judged: list[Served] = field(default_factory=list)
-    #: Whether that judgement is complete.
-    is_final: bool = False
-    #: Those that only add to the curve.
+    budget: Budget | None = None
+    #: All others.
     others: list[Served] = field(default_factory=list)
     without_policy: Samples | None = None
+    #: The rate that one process was shown to serve. For `agents` that are too many, a lower one.
+    served_per_s: float = 0
+    agents_on_one_tick: int | None = None
+
+    @property
+    def schedules(self) -> list[Served]:
+        searched = (each for search in self.searches for each in search.schedules)
+        every = (*searched, *self.repeats, *self.others, *self.judged)
+        return list({each.load.number: each for each in every}.values())
 
 
 @dataclass

@@ -4,6 +4,7 @@ The schedule is the queue, so no thread that sends requests competes with the se
 """
 
 import math
+import struct
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,11 +17,18 @@ from evaluator.measure.heartbeat import EPISODE, FORWARD, PHASE, PROGRESS
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import Play
 from evaluator.measure.samples import Load
+from evaluator.result.histogram import Histogram
 
 #: The server spins while it waits, since a sleep ends too late. It skips the rest of a longer wait.
 LONGEST_IDLE_NS = 1_000_000
 #: An overloaded server is stopped once it has taken this factor of its schedule, and this long.
 OVERRUN_FACTOR, OVERRUN_NS = 1.25, 100_000_000
+#: Waits are not independent, so a long schedule is judged by so many stretches of it.
+STRETCHES = 20
+#: A schedule with more batches than this needs no replay of its queue, and so does not keep them.
+MOST_KEPT_BATCHES = 150_000
+#: One batch: its four stamps, the requests answered so far, and when, on the schedule's clock.
+BATCH = struct.Struct("6q")
 
 
 class Stages(NamedTuple):
@@ -60,9 +68,33 @@ NO_POLICY = Stages(1, lambda latest: None, lambda: None, list)
 
 
 def arrivals(load: Load, generator: np.random.Generator) -> np.ndarray:
-    """In nanoseconds. Given their number, Poisson arrivals are uniform, so the rate is exact."""
-    length_ns = load.requests / load.per_s * 1e9
-    return np.sort(generator.uniform(0, length_ns, load.requests)).astype(np.int64)
+    """In nanoseconds. They are Poisson, but the last one comes when the rate is exact."""
+    if load.burst:
+        ticks = np.arange(load.requests) // load.burst
+        return (ticks * (load.burst / load.per_s * 1e9)).astype(np.int64)
+    times = generator.standard_exponential(load.requests)
+    times.cumsum(out=times)
+    times *= load.requests / load.per_s * 1e9 / times[-1]
+    return times.astype(np.int64)
+
+
+def in_stretches(responses: np.ndarray) -> list[Histogram]:
+    parts = np.array_split(responses, min(STRETCHES, len(responses)))
+    histograms = [Histogram() for _ in parts]
+    for histogram, part in zip(histograms, parts, strict=True):
+        histogram.add(part)
+    return histograms
+
+
+def _longest_idle_ns(due: np.ndarray, real_seconds: float) -> int:
+    """The least that leaves the schedule so many real seconds."""
+    longest = LONGEST_IDLE_NS
+    if due[-1] < 1.01e9 * real_seconds:
+        return int(due[-1]) + longest
+    gaps = np.diff(due, prepend=0) if real_seconds else due[:0]
+    while np.minimum(gaps, longest).sum() < 1e9 * real_seconds:
+        longest += longest // 10
+    return longest
 
 
 def serving_loop(server: Server, ledger: Ledger) -> Play:
@@ -112,46 +144,64 @@ class OpenLoop:
             self._largest = min(self._largest, self._agents)
             asking = generator.choice(self._agents, min(self._agents, load.requests), replace=False)
             self._order = np.resize(asking, load.requests)
-        #: For each batch: the requests answered so far, and when, on the schedule's clock.
-        self._answered: list[int] = []
-        self._answered_at: list[int] = []
+        self._longest_idle_ns = _longest_idle_ns(self._due, load.real_seconds)
+        #: In the form of BATCH. Lists of Python's integers would take five times the memory.
+        self._batches = bytearray()
 
     def play(self, start_at: int | None) -> None:
         ledger = self._ledger
-        due = self._due.tolist()
         ledger.start(start_at)
-        idle_ns, skipped_ns = self._serve(due)
+        idle_ns, skipped_ns, is_overrun = self._serve(self._due.data)
         ledger.stop_clock()
         ledger.samples.ns["idle"] += idle_ns
         ledger.book_skipped(skipped_ns)
-        self._book_responses(idle_ns + skipped_ns)
+        batches = np.frombuffer(self._batches, np.int64).reshape(-1, 6)
+        answered, answered_at = batches[:, 4], batches[:, 5]
+        sizes = np.diff(answered, prepend=0)
+        self._book_responses(sizes, answered_at)
+        ledger.book_batches(batches[:, :4])
+        self._book_load(sizes, self._busy_ns(answered, answered_at), answered_at[-1], is_overrun)
 
-    def _serve(self, due: list[int]) -> tuple[int, int]:
-        """Returns the idle nanoseconds that were waited, and those that were skipped."""
+    def _busy_ns(self, answered: np.ndarray, answered_at: np.ndarray) -> np.ndarray:
+        """For each batch: from when it could have begun, so with any stall before its start."""
+        heads = np.append(0, answered[:-1])
+        ready = self._due[heads]
+        if wait := self._load.wait_ns if self._largest > 1 else 0:
+            last = heads + self._largest - 1
+            is_full_at = np.where(last < len(self._due), self._due.take(last, mode="clip"), np.inf)
+            ready = np.minimum(ready + wait, is_full_at).astype(np.int64)
+        return answered_at - np.maximum(ready, np.append(0, answered_at[:-1]))
+
+    def _serve(self, due: Sequence[int]) -> tuple[int, int, bool]:
+        """Returns the idle nanoseconds that were waited and skipped, and whether it overran."""
         ledger = self._ledger
+        load = self._load
         clock = ledger.clock
         cells = ledger.cells
-        stamp = ledger.stamps.extend
+        batches = self._batches
+        pack = BATCH.pack
         stages: list[Any] = list(map(tuple, self._stages))  # plain tuples unpack sooner
         requests = self._requests
         recorded = self._recorded
         order = self._order
         largest = self._largest
         count = len(due)
-        wait = self._load.wait_ns if largest > 1 else 0
-        answered = self._answered.append
-        answered_at = self._answered_at.append
-        stop_at = round(count / self._load.per_s * 1e9 * OVERRUN_FACTOR) + OVERRUN_NS + wait
-        head = idle = 0
+        wait = load.wait_ns if largest > 1 else 0
+        longest_idle = self._longest_idle_ns
+        late_ns = load.late_ns
+        may_be_late = load.most_late
+        stop_at = round(count / load.per_s * 1e9 * OVERRUN_FACTOR) + OVERRUN_NS + wait
+        head = idle = now = 0
         start = first_start = clock()
         while head < count:
-            go = due[head]
+            go = oldest = due[head]
             if wait:
                 is_full_at = due[head + largest - 1] if head + largest <= count else go + wait
                 go = min(go + wait, is_full_at)
             t0 = clock()
             if t0 - start < go:
-                start = min(start, t0 + LONGEST_IDLE_NS - go)
+                if go - t0 + start > longest_idle:
+                    start = t0 + longest_idle - go
                 idle -= t0
                 go += start
                 while t0 < go:
@@ -174,38 +224,41 @@ class OpenLoop:
             if remember:
                 remember(agents)
             t3 = clock()
-            stamp((t0, t1, t2, t3))
+            now = t3 - start
+            batches += pack(t0, t1, t2, t3, tail, now)
+            if now - oldest > late_ns:
+                may_be_late -= bisect_right(due, now - late_ns, head, tail) - head
+                if may_be_late < 0:
+                    break
             cells[PROGRESS] = head = tail
-            answered(tail)
-            answered_at(now := t3 - start)
             if now > stop_at:
                 break
-        return idle, first_start - start
+        return idle, first_start - start, now > stop_at and head < count
 
-    def _book_responses(self, idle_ns: int) -> None:
-        ledger = self._ledger
-        sizes = np.diff(self._answered, prepend=0)
-        ledger.requests = self._answered[-1]
+    def _book_responses(self, sizes: np.ndarray, answered_at: np.ndarray) -> None:
+        samples = self._ledger.samples
+        self._ledger.requests = answered = int(sizes.sum())
         # A request that was never answered has waited at least until the end.
-        finished = np.full(len(self._due), self._answered_at[-1])
-        finished[: ledger.requests] = np.repeat(self._answered_at, sizes)
-        responses = finished - self._due
-        ledger.samples.histograms["response"].add(responses[responses >= 0])
-        was_stopped = ledger.requests < len(self._due)
-        ledger.samples.utilisation = math.inf if was_stopped else self._utilisation(sizes, idle_ns)
+        waiting = int(self._due.searchsorted(answered_at[-1], "right")) - answered
+        responses = np.repeat(np.append(answered_at, answered_at[-1]), np.append(sizes, waiting))
+        responses -= self._due[: len(responses)]
+        samples.stretches = in_stretches(responses)
+        for stretch in samples.stretches:
+            samples.histograms["response"].merge(stretch)
 
-    def _utilisation(self, sizes: np.ndarray, idle_ns: int) -> float:
-        """From 1 on, even full batches are answered more slowly than requests arrive."""
-        stamps = np.array(self._ledger.stamps).reshape(-1, 4)
-        actions = stamps[:, 3] - stamps[:, 0]
-        wall_ns = self._answered_at[-1]
-        between_batches = (wall_ns - idle_ns - actions.sum()) / len(actions)
-        is_full = sizes == self._largest
-        full_s = (actions[is_full] + between_batches).sum() / 1e9
-        if full_s > wall_ns / 1e9 / 2:
-            return float(full_s * self._load.per_s / sizes[is_full].sum())
+    def _book_load(
+        self, sizes: np.ndarray, busy_ns: np.ndarray, wall_ns: int, is_overrun: bool
+    ) -> None:
+        """From a utilisation of 1 on, even full batches are slower than the requests arrive."""
+        samples = self._ledger.samples
+        full = busy_ns[sizes == self._largest]
         # A few full batches may only have met a stall, and a slowly growing queue has filled none.
-        return self._full_batch_ns() / 1e9 * self._load.per_s / self._largest
+        full_ns = full.mean() if full.sum() > wall_ns / 2 else self._full_batch_ns()
+        utilisation = float(full_ns / 1e9 * self._load.per_s / self._largest)
+        samples.utilisation = math.inf if is_overrun else utilisation
+        if len(sizes) <= MOST_KEPT_BATCHES:
+            rows = np.column_stack([sizes, busy_ns])
+            samples.batches = np.vstack([rows, [self._largest, round(full_ns)]])
 
     def _full_batch_ns(self) -> int:
         """The median of three more, after the schedule."""

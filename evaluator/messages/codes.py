@@ -27,8 +27,8 @@ class Doubt(enum.Enum):
     ACTIONS = "whether these are your policy's actions"
     #: No check of the return can judge.
     GAME = "whether both sides played the same game"
-    #: The agreement does not make a lower precision fit.
-    AGREEMENT = "what the agreement proves"
+    #: A lower precision is fit only if its return is shown to hold.
+    PRECISION = "whether a lower precision acts as the policy does"
 
 
 class Code(NamedTuple):
@@ -55,10 +55,11 @@ CODES = {
     "cut-return": Code(Severity.CAVEAT, Doubt.GAME),
     "wrappers-differ": Code(Severity.CHOICE, Doubt.GAME),
     "random-mapping": Code(Severity.CHOICE, Doubt.GAME),
-    "one-action": Code(Severity.CAVEAT, Doubt.AGREEMENT),
+    "low-agreement": Code(Severity.FAULT, Doubt.PRECISION),
+    "one-action": Code(Severity.CAVEAT, Doubt.PRECISION),
     **_plain(
         Severity.FAULT,
-        *("low-agreement", "tail-grew", "return-drops", "return-may-drop"),
+        *("tail-grew", "return-drops", "return-may-drop"),
         *("machine-stalls", "server-stalls", "late-wake-ups", "gpu-unused", "learner-bound"),
         *("callback-overhead", "endless-episode", "memory-growth"),
     ),

@@ -9,3 +9,5 @@ class Note:
 
     code: str
     message: str
+    #: Whether this case puts nothing in doubt, although its code can.
+    harmless: bool = False

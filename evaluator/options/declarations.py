@@ -24,14 +24,20 @@ JUDGING = (*MEASURING, "compare")
 #: Far beyond real use, and low enough to refuse a slip of the finger before it fills the memory.
 MOST_THREADS, MOST_WORKERS, MOST_ENVS, LARGEST_BATCH = 1024, 10_000, 16_384, 262_144
 MOST_AGENTS = 10_000_000
+LOWEST_RATE = 0.001
 #: Without --max-seconds, repeats are added only until the timing has lasted this long.
 USUAL_MAX_SECONDS = 60
-#: Without --return-episodes or --episodes, --fail-if-return-drops plays this many.
-USUAL_RETURN_EPISODES = 20
+#: A check of the return first looks after this many episodes, if there is time for them, since a
+#: rare crash can decide the mean.
+FIRST_LOOK_EPISODES = 500
+#: Without --max-seconds it gets this many anyhow. So many equal pairs rule out a fall of 10%.
+FEWEST_CHECKED_EPISODES = 40
 #: A result lists this many episodes. Later ones count only in its totals.
 MAX_LISTED_EPISODES = 10_000
 #: The options that make a command exit 1 if a later policy is worse than the first.
 GATES = ("fail_if_slower", "fail_if_return_drops")
+#: The options that say how runs are judged.
+JUDGED_BY = (*GATES, "budget", "metric", "accept")
 #: The options that have no effect without an env.
 NEED_ENV = ("env", "env_config", "fast_env", "return_episodes", "fail_if_return_drops")
 
@@ -110,6 +116,12 @@ class Options:
         "Skip the work of Atari wrappers whose results they discard.",
         Effect.IN_RUNS,
     )
+    axis: Sequence[str] = _option(
+        (),
+        types.AXES,
+        (*MEASURING, "profile"),
+        "The length of an ONNX file's free axis, or NAME=batch. Repeatable.",
+    )
     imports: Sequence[str] = _option(
         (),
         types.MODULES,
@@ -181,15 +193,15 @@ class Options:
     repeats: int = _option(5, count(1), MEASURING, "Repeats of each run, interleaved.")
     within: float | None = _option(
         None,
-        amount("PERCENT"),
+        types.percentage(above_zero=True),
         MEASURING,
         "Add repeats until every ratio's interval, or a single run's, is this close.",
     )
     max_seconds: float | None = _option(
         None,
         amount("S"),
-        MEASURING,
-        f"Start no repeat that would end later.  [{USUAL_MAX_SECONDS} for added repeats]",
+        (*MEASURING, "export"),
+        f"Start no repeat or episode that would end later.  [{USUAL_MAX_SECONDS} for added ones]",
     )
     episodes: int | None = _option(
         None, count(1), STUDY, "Play exactly episodes 0 to N-1 in each repeat."
@@ -236,7 +248,7 @@ class Options:
         Effect.IN_RUNS,
     )
     rate: float | None = _option(
-        None, amount("HZ"), STUDY, "Pace the loop as a controller would.  [unpaced]"
+        None, amount("HZ", LOWEST_RATE), STUDY, "Pace the loop as a controller would.  [unpaced]"
     )
     deadline_ms: float | None = _option(
         None, amount("X"), STUDY, "Count actions later than this as missed.  [one tick]"
@@ -266,27 +278,42 @@ class Options:
         5, types.PERCENTAGE, JUDGING, "The smallest change that gets a verdict."
     )
     fail_if_slower: float | None = _option(
-        None, types.PERCENTAGE, JUDGING, "Exit 1 on this slowdown, or if it cannot be judged."
+        None, types.PERCENTAGE, JUDGING, "Exit 1 unless a larger slowdown is ruled out."
     )
     fail_if_return_drops: float | None = _option(
         None,
         types.PERCENTAGE,
         JUDGING,
-        "Exit 1 if the return is shown to fall by this much, or if it cannot be judged.",
+        "Exit 1 unless a larger fall in the return is ruled out.",
     )
 
     metric: str = _option(
         "p50",
-        choice(("p50", "mean", "p90", "p99")),
+        types.METRICS,
         JUDGING,
-        "What is compared: p50, mean, p90, p99.",
+        "What is compared: p50, mean, p90, p99. The gate judges each.",
     )
     budget: str | None = _option(
         None,
         types.LIMITS,
-        (),
+        ("compare", "report"),
         "A limit on the action's p50, mean, p90, p99 or max, counted from its due time under "
-        "--rate. Repeatable. Exit 1 if no run is shown to meet all.",
+        "--rate. Repeatable. Exit 1 unless each policy after the first, or the only one, has a run "
+        "that is shown to meet all.",
+    )
+    accept: Sequence[str] = _option(
+        (),
+        types.ACCEPTED,
+        (*JUDGING, "export", "profile", "report"),
+        "Vouch for these doubts, such as module-only.",
+        Effect.NONE,
+    )
+    junit: str | None = _option(
+        None,
+        types.FILE,
+        (*JUDGING, "export", "report"),
+        "Also save the checks as JUnit XML.",
+        Effect.NONE,
     )
 
     samples: str | None = _option(
@@ -304,11 +331,8 @@ class Options:
         return self.no_env or self.observations is not None
 
     @property
-    def episodes_for_return(self) -> int | None:
-        """Those to play outside the timing. A gate on the return needs some."""
-        if self.fail_if_return_drops is None or self.return_episodes or self.episodes:
-            return self.return_episodes
-        return USUAL_RETURN_EPISODES
+    def metrics(self) -> list[str]:
+        return self.metric.split(",")
 
     @property
     def flags(self) -> list[str]:
@@ -322,6 +346,12 @@ class Options:
         """Those of them that another command takes."""
         own = {k: v for k, v in self.given.items() if k in declared_for(command)} | changes
         return Options(own, self.typed, **own)
+
+    @classmethod
+    def to_judge(cls, given: Mapping[str, Any]) -> "Options":
+        """Of a saved result's `options`, those that say how it is judged."""
+        own = {name: given[name] for name in (*JUDGED_BY, "min_effect") if name in given}
+        return cls(own, own, **own)
 
     def without(self, *names: str) -> "Options":
         own = {name: value for name, value in self.given.items() if name not in names}

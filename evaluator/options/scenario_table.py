@@ -53,10 +53,10 @@ SCENARIOS = {
             "backend": "torch, torch-compile, onnx, c.  [onnx]",
             "batch_size": "The largest batch.  [1,8,64]",
             "budget": "Required. A limit on the p50, mean, p90, p99 or max of the time from a "
-            "request's arrival to its action. Repeatable. Exit 1 if no run meets all.",
+            "request's arrival to its action. Repeatable.",
             "rate": "One agent's requests per second, for an answer in agents.",
-            "repeats": "Searches of each run, and schedules that confirm its rate.  [5]",
-            "steps": "Requests in one schedule.  [those of 0.15 s, and enough for a p99]",
+            "repeats": "Searches of each run.  [5]",
+            "steps": "Requests in a search's schedule.  [those of 0.1 s, and enough for a p99]",
         },
         in_studies=False,
     ),

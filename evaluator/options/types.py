@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evaluator.messages.codes import CODES, DOUBTS
 from evaluator.messages.errors import BadInput
 from evaluator.system.os_differences import SHELL_KEEPS_QUOTES
 
 PathLike = str | os.PathLike[str]
+#: No time, rate or percentage is meant to be larger, and arithmetic on it would overflow.
+LARGEST_AMOUNT = 10**9
 
 
 @dataclass(frozen=True)
@@ -44,19 +47,35 @@ def _number(value: Any) -> float:
         return math.nan
 
 
-def amount(metavar: str) -> OptionType:
+def amount(metavar: str, least: float = 0) -> OptionType:
     def parse(flag: str, value: Any) -> float:
         if not 0 < _number(value) < math.inf:
             raise BadInput(f"{flag} takes a number above 0, not {value!r}.")
-        return float(value)
+        if float(value) < least:
+            raise BadInput(f"{flag} {value} is below the limit of {least:g}.", "Raise it.")
+        return _not_absurd(flag, float(value))
 
     return OptionType(metavar, parse)
 
 
-def _percentage(flag: str, value: Any) -> float:
-    if not 0 <= _number(value) < math.inf:
-        raise BadInput(f"{flag} takes a percentage from 0, not {value}.")
-    return float(value)
+def _not_absurd(flag: str, number: float) -> float:
+    if number > LARGEST_AMOUNT:
+        raise BadInput(
+            f"{flag} {number:g} is beyond the limit of {LARGEST_AMOUNT:,}.",
+            "Give a smaller number.",
+        )
+    return number
+
+
+def percentage(above_zero: bool = False) -> OptionType:
+    def parse(flag: str, value: Any) -> float:
+        number = _number(value.strip().removesuffix("%") if isinstance(value, str) else value)
+        if not 0 <= number < math.inf or (above_zero and not number):
+            least = "above" if above_zero else "from"
+            raise BadInput(f"{flag} takes a percentage {least} 0, such as 10, not {value!r}.")
+        return _not_absurd(flag, number)
+
+    return OptionType("PERCENT", parse)
 
 
 def _wait_ms(flag: str, value: Any) -> float:
@@ -172,6 +191,7 @@ class Limit(NamedTuple):
 
 
 UNITS = {"us": 1, "ms": 10**3, "s": 10**6}
+LONGEST_BUDGET_US = 86_400 * 10**6
 
 
 def read_limits(value: Any, flag: str = "--budget") -> list[Limit]:
@@ -194,7 +214,49 @@ def _read_limit(flag: str, value: str) -> Limit:
             f"{flag} takes a limit such as p99=2ms, not {value!r}.",
             "Name p50, mean, p90, p99 or max, and give the time in us, ms or s.",
         )
-    return Limit(match[1], float(match[2]) * UNITS[match[3]])
+    limit = Limit(match[1], float(match[2]) * UNITS[match[3]])
+    if limit.us > LONGEST_BUDGET_US:
+        raise BadInput(f"{flag} {value} is beyond the limit of a day.", "Give a shorter time.")
+    return limit
+
+
+def _metrics(flag: str, value: Any) -> str:
+    return ",".join(list_of(choice(("p50", "mean", "p90", "p99"))).parse(flag, value))
+
+
+def _in_pieces(flag: str, value: Any) -> list[str]:
+    """From a flag that is repeated, or whose values have commas between them."""
+    return [
+        text("").parse(flag, part) for each in _several(flag, value) for part in each.split(",")
+    ]
+
+
+def _accepted(flag: str, value: Any) -> list[str]:
+    codes = [code.strip("[]").lower() for code in _in_pieces(flag, value)]
+    for code in codes:
+        if code not in DOUBTS:
+            what = "puts no figure in doubt" if code in CODES else "is no finding's code"
+            raise BadInput(f"{flag} {code} {what}.", f"The doubts are {', '.join(DOUBTS)}.")
+    return list(dict.fromkeys(codes))
+
+
+def read_axes(value: Any, flag: str = "--axis") -> dict[str, int | None]:
+    """Each axis's length, or None for the batch."""
+    if isinstance(value, Mapping):
+        value = [f"{name}={length}" for name, length in value.items()]
+    lengths: dict[str, int | None] = {}
+    for entry in _in_pieces(flag, value):
+        name, _, typed = (part.strip() for part in entry.rpartition("="))
+        if not name:
+            raise BadInput(f"{flag} takes NAME=LENGTH, such as height=224, not {entry!r}.")
+        length = None if typed.lower() == "batch" else count(1).parse(f"{flag} {name}", typed)
+        if lengths.setdefault(name, length) != length:
+            raise BadInput(f"{flag} gives {name} two lengths.", "Give one.")
+    return lengths
+
+
+def _axes(flag: str, value: Any) -> list[str]:
+    return [f"{name}={length or 'batch'}" for name, length in read_axes(value, flag).items()]
 
 
 def _switch(flag: str, value: Any) -> bool:
@@ -228,7 +290,10 @@ LIMITS = OptionType(
 )
 SWITCH = OptionType(None, _switch)
 FILE = OptionType("FILE", _file)
-PERCENTAGE = OptionType("PERCENT", _percentage)
+PERCENTAGE = percentage()
+METRICS = OptionType("LIST", _metrics)
+ACCEPTED = OptionType("CODE,...", _accepted, repeatable=True)
+AXES = OptionType("NAME=LENGTH", _axes, repeatable=True)
 WAIT_MS = OptionType("X", _wait_ms)
 C_NAME = OptionType("NAME", _c_name)
 JSON_OBJECT = OptionType("JSON", _json_object)

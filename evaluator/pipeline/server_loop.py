@@ -36,11 +36,13 @@ def server_loop(pipeline: Pipeline, largest: int) -> Built:
     if tally.samples:
         built.agreement = tally.report(pipeline.target, recording.rollout.source)
     if custom:
-        note = (
-            f"rleval has no faster form of {custom}, so the server runs the connector itself. Any "
-            "history that this reads is kept for each row of a batch, and not for each agent."
-        )
+        note = f"rleval has no faster form of {custom}, so the server runs the connector itself."
         built.notes.append(Note("custom-connector", note))
+        note = (
+            f"Any history that {custom} reads is kept for each row of a batch, and not for each "
+            "agent. If it reads one, the actions differ from those of a real server."
+        )
+        built.notes.append(Note("history-by-row", note))
     return built
 
 

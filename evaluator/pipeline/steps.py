@@ -85,6 +85,7 @@ class Pipeline:
             run.env = env.name
             run.env_settings = env.settings
             run.env_has_time_limit = env.has_time_limit
+            run.horizon = env.horizon
         return run
 
     def build(self, make: Callable[["Pipeline", int], Built], settings: Run) -> tuple[Built, Run]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from evaluator.analysis.findings.agreement import LOW_AGREEMENT
 from evaluator.messages.text import abbreviated
+from evaluator.report import answers
 from evaluator.report.document import Table
 from evaluator.result.fields import Manifest, PortSpec
 from evaluator.result.model import Result
@@ -11,7 +12,11 @@ from evaluator.result.model import Result
 
 def export_answer(result: Result) -> list[str]:
     manifest = result.details["manifest"]
+    if not all(check.passed for check in result.checks):
+        return ["No bundle was written.", *answers.checks(result)]
     sentences = [f"The bundle is in {result.details['folder']}: {agreement(manifest)}"]
+    if "return_holds" in manifest:
+        sentences += answers.checks(result)
     if "policy.c" in manifest["sha256"]:
         sentences.append("policy.c is the same policy in C.")
     if "selftest.c" in manifest["sha256"]:
@@ -20,7 +25,8 @@ def export_answer(result: Result) -> list[str]:
 
 
 def export_tables(result: Result) -> list[Table]:
-    return manifest_tables(result.details["manifest"])
+    is_written = all(check.passed for check in result.checks)
+    return manifest_tables(result.details["manifest"]) if is_written else []
 
 
 def manifest_tables(manifest: Manifest) -> list[Table]:

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 
+from evaluator.analysis.checks.outcome import by_kind, sentence_of
 from evaluator.analysis.findings.agreement import LOW_AGREEMENT
 from evaluator.analysis.findings.capacity import broken_by_stalls
 from evaluator.analysis.ratios import speedup
+from evaluator.messages.figures import figure
 from evaluator.messages.text import counted
 from evaluator.options.types import Limit, read_limits
 from evaluator.report import answers, columns
 from evaluator.report.columns import Column, statistic, table_of
-from evaluator.report.document import Table
-from evaluator.report.numbers import ends, figure, times, with_interval
+from evaluator.report.document import Remark, Table
+from evaluator.report.numbers import ends, times, with_interval
 from evaluator.report.tables import BUDGET_WORDS
 from evaluator.result.capacity import Capacity
 from evaluator.result.model import Result, Run
-from evaluator.result.names import measured, run_names
+from evaluator.result.names import measured, names_by_key, run_names
 
 NO_TRANSPORT = "Transport is not included: no request crossed a socket."
 
@@ -29,12 +31,15 @@ def limits_of(result: Result) -> list[Limit]:
 
 def answer(result: Result) -> list[str]:
     if not (runs := [run for run, _ in servers(result)]):
-        return answers.gates(result)
+        return answers.checks(result)
     best = _best(runs, result)
-    sentences = [_of_the_best(best, runs, result), _whether_gpu_pays(best, runs)]
+    sentences = [*_of_the_best(best, runs, result), _whether_gpu_pays(best, runs)]
     if result.comparisons:
         sentences.append(answers.policy_changes(result))
-    return [*filter(None, sentences), *answers.gates(result), NO_TRANSPORT]
+    for kind, checks in by_kind(result).items():
+        if kind != "budget" or not all(check.passed for check in checks):  # else that is said
+            sentences.append(sentence_of(kind, result))
+    return [*filter(None, sentences), NO_TRANSPORT]
 
 
 def _rate(run: Run) -> float:
@@ -42,36 +47,52 @@ def _rate(run: Run) -> float:
 
 
 def _best(runs: Sequence[Run], result: Result) -> Run:
-    return max(runs, key=_rate) if result.best is None else result.runs[result.best]
+    """The one to choose. If none meets the budget, the one that comes closest."""
+    if result.best is not None:
+        return result.runs[result.best]
+    return max(runs, key=lambda run: (run.capacity and run.capacity.agents_per_process) or 0)
 
 
-def _of_the_best(best: Run, runs: Sequence[Run], result: Result) -> str:
+def _of_the_best(best: Run, runs: Sequence[Run], result: Result) -> list[str]:
     capacity = best.capacity
     assert capacity
     within = " and ".join(f"{each.statistic} within {each.time()}" for each in limits_of(result))
     hz = result.options.get("rate")
-    if not _rate(best):
+    name = names_by_key(runs, without=["batch_size"])[best.key]
+    batches = f"batches of up to {best.batch_size}"
+    setup = f"{name}, {'one request at a time' if best.batch_size == 1 else batches}"
+    if not capacity.confirmed:
+        return ["No rate was confirmed, so there is none to plan with."]
+    if result.best is None:
         load = "any load"
         if agents := result.options.get("agents"):
-            load = f"{counted(agents, 'agent')} at {hz:,g} Hz"
-        cause = (
-            ", since this machine's own stalls break that"
-            if any(map(broken_by_stalls, runs))
-            else ""
-        )
-        return f"No run is shown to serve {load} with {within}{cause}."
+            load = f"{counted(agents, 'agent')} at {hz or 0:,g} Hz"
+        is_machines = any(map(broken_by_stalls, runs))
+        cause = ", since this machine's own stalls break that" if is_machines else ""
+        return [f"No run is shown to serve {load} with {within}{cause}.", _cores(capacity, setup)]
     load = f"{_rate(best):,.10g} requests/s"
     if capacity.agents is not None and hz:
         load += f", or {counted(capacity.agents, 'agent')} at {hz:,g} Hz"
-    names = run_names(runs, without=["batch_size"])
-    name = next(name for name, run in zip(names, runs, strict=True) if run is best)
-    batches = (
-        "one request at a time" if best.batch_size == 1 else f"batches of up to {best.batch_size}"
-    )
-    sentence = f"{_hardware(best)} {load}, with {within}: {name}, {batches}."
+    sentences = [f"{_hardware(best)} {load}, with {within}: {setup}."]
+    if capacity.judged_s is None:
+        sentences.append("An earlier release judged that on short schedules, so it may not hold.")
+    else:
+        sentences.append(f"That held over {figure(capacity.judged_s)} s, so you can plan with it.")
+    if (together := capacity.agents_on_one_tick) is not None:
+        fit = f"{together:,} {'fits' if together == 1 else 'fit'}"
+        sentences.append(f"If all agents ask on the same tick, {fit}.")
     if best.agreement and best.agreement.lowest < LOW_AGREEMENT:
-        sentence += f" But only {columns.agreement(best)} of its actions are RLlib's."
-    return sentence if capacity.confirmed else f"{sentence} That is not confirmed."
+        sentences.append(f"But only {columns.agreement(best)} of its actions are RLlib's.")
+    return sentences
+
+
+def _cores(capacity: Capacity, setup: str) -> str:
+    if not (each := capacity.agents_per_process):
+        return ""
+    served = f"One process serves {each:,} of them ({setup})"
+    if capacity.cores_needed is None:
+        return f"{served}."
+    return f"{served}, so they need {counted(capacity.cores_needed, 'core')} that are as fast."
 
 
 def _hardware(run: Run) -> str:
@@ -88,9 +109,9 @@ def _whether_gpu_pays(best: Run, runs: Sequence[Run]) -> str:
     if not (cpu and gpu and _rate(best)):
         return ""
     if not _rate(cpu):
-        return "The GPU pays: no CPU run meets the budget."
+        return "The GPU pays: no CPU run is shown to meet the budget."
     if not (_rate(gpu) and (gain := speedup(cpu, gpu))):
-        return "The GPU does not pay: no run on it meets the budget."
+        return "The GPU does not pay: no run on it is shown to meet the budget."
     low, high = ends(gain.ratio, gain) or (1, 1)
     verdict = "pays" if low > 1 else "does not pay" if high < 1 else "does not clearly pay"
     return f"The GPU {verdict}: its best run serves {times(gain)} as many as the CPU's."
@@ -101,26 +122,40 @@ def served(result: Result) -> Table:
         assert run.capacity
         return run.capacity
 
-    def requests(run: Run) -> str:
-        rate = of_capacity(run).requests_per_s
-        return with_interval(rate.value, rate, least_digits=3)
+    def number(field: str) -> Column:
+        return lambda run: "" if (n := getattr(of_capacity(run), field)) is None else f"{n:,}"
 
-    def agents(run: Run) -> str:
-        return "" if (number := of_capacity(run).agents) is None else f"{number:,}"
-
-    shown: dict[str, Column] = {"requests/s": requests, "agents": agents}
+    shown: dict[str, Column] = {
+        "requests/s": lambda run: f"{_rate(run):,.10g}" if of_capacity(run).confirmed else "-",
+        "agents": number("agents"),
+    }
     title = "Capacity; batch is the largest, and the times (us) are from arrival to action"
     if "agents" in result.options:
         title = "At this load; batch is the largest, and the times (us) are from arrival to action"
         shown = {
             "budget": lambda run: BUDGET_WORDS[run.budget.met] if run.budget else "",
             "served/s": lambda run: figure(min(run.steps_per_s, of_capacity(run).offered_per_s)),
+            "cores": number("cores_needed"),
         }
+    shown["on one tick"] = number("agents_on_one_tick")
+    shown["judged (s)"] = lambda run: figure(s) if (s := of_capacity(run).judged_s) else ""
     shown["mean batch"] = lambda run: f"{of_capacity(run).mean_batch:,.1f}"
     for name in dict.fromkeys(["p50", *(limit.statistic for limit in limits_of(result))]):
         shown[name] = statistic("response", name, interval=False)
     shown["agreement"] = columns.agreement
     return table_of(title, [run for run, _ in servers(result)], shown)
+
+
+def searched(result: Result) -> Table:
+    def rate(run: Run) -> str:
+        found = run.intervals.get("requests_per_s")
+        return with_interval(found.value, found, least_digits=3) if found else ""
+
+    note = Remark(
+        "Short schedules flatter a server. They compare runs, but are no rate to plan with."
+    )
+    runs = [run for run, _ in servers(result)]
+    return table_of("What the searches reached", runs, {"requests/s": rate}, [note])
 
 
 def curve(result: Result) -> Table:

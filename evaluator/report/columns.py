@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from evaluator.analysis.findings.agreement import is_one_sided
+from evaluator.messages.figures import figure
 from evaluator.messages.text import counted
 from evaluator.report.document import Remark, Table
-from evaluator.report.numbers import exact, figure, with_interval
+from evaluator.report.numbers import exact, with_interval
 from evaluator.result.estimates import MeanReturn, ReturnChange
 from evaluator.result.model import ENOUGH, Result, Run
 from evaluator.result.names import measured, run_names
@@ -102,14 +103,13 @@ MEAN_RETURN: dict[str, Column] = {
 
 def where_returns_are_from(result: Result) -> str:
     """A sentence, if they are from --return-episodes."""
-    played = [run.return_episodes for run in measured(result) if run.return_episodes]
+    played = [r.return_episodes for r in measured(result) if r.return_episodes and r.mean_return]
     if not played:
         return ""
     backends = " or ".join(dict.fromkeys(each.backend for each in played))
-    return (
-        f"Each policy's return is from {counted(len(played[0].returns), 'whole episode')}, played "
-        f"on {backends} apart from the timing."
-    )
+    fewest, *_, most = sorted(len(each.returns) for each in played * 2)
+    episodes = (f"{fewest:,} to " if fewest < most else "") + counted(most, "whole episode")
+    return f"Each policy's return is from {episodes}, played on {backends} apart from the timing."
 
 
 def return_notes(result: Result) -> list[Remark]:
@@ -123,13 +123,22 @@ def return_notes(result: Result) -> list[Remark]:
     if any(run.cut_episodes for run in runs):
         cut = "A return marked (cut) counts episodes that were ended at a limit on their steps."
         notes.append(Remark(cut, "--max-episode-steps sets it."))
-    if any(run.mean_return is None and run.episode_totals for run in runs):
+    notes += lateness_notes(result)
+    if any(run.return_is_withheld for run in runs):
+        notes.append(Remark("A return is withheld (-) while its actions are in doubt."))
+    if any(not (r.mean_return or r.return_is_withheld) and r.episode_totals for r in runs):
         withheld = (
             "A return is withheld (-): too few episodes ended in these steps, and the short ones "
             "end first."
         )
         notes.append(Remark(withheld, "--return-episodes N plays whole ones."))
     return notes
+
+
+def lateness_notes(result: Result) -> list[Remark]:
+    if any(run.deadline and run.env for run in measured(result)):
+        return [Remark("The env waited for every action, so a late one cost no return.")]
+    return []
 
 
 def tail_notes(result: Result, name: str = "action") -> list[Remark]:

@@ -4,10 +4,11 @@ import json
 from typing import Any
 
 from evaluator.analysis.findings.bottleneck import WORDS, shares
+from evaluator.analysis.times import metric_of
+from evaluator.messages.figures import figure
 from evaluator.messages.text import abbreviated, counted
 from evaluator.report import answers, side_by_side, tables
 from evaluator.report.document import Table
-from evaluator.report.numbers import figure
 from evaluator.report.view import Row, first_columns, interval_columns
 from evaluator.result.model import Result
 from evaluator.result.names import measured
@@ -36,7 +37,7 @@ def compare_answer(result: Result) -> list[str]:
     if base == new or not (base and new):
         base, new = "the base", "the new result"
     changes = [answers.changes(result, result.comparisons, base, new)] if result.comparisons else []
-    return changes + answers.gates(result)
+    return changes + answers.checks(result)
 
 
 def compare_setting(result: Result) -> list[str]:
@@ -65,10 +66,10 @@ def compare_rows(result: Result) -> list[Row]:
     sides = {
         "base_checkpoint": result.details.get("base"),
         "new_checkpoint": result.details.get("new"),
-        "metric": result.options.get("metric", "p50"),
+        "metric": metric_of(result),
     }
     return [
-        each.model_dump(exclude={"return_change"})
+        each.model_dump(exclude={"return_change", "by_metric"})
         | sides
         | interval_columns("return_change", each.return_change)
         for each in result.comparisons

@@ -1,8 +1,7 @@
 """A study's conclusion: a paragraph each on the settings, backends, workers and return."""
 
 from evaluator.analysis.groups import groups_or_singles, unbeaten
-from evaluator.analysis.return_drops import changes_to_tell
-from evaluator.options.declarations import USUAL_RETURN_EPISODES
+from evaluator.options.declarations import FEWEST_CHECKED_EPISODES
 from evaluator.report import answers, columns, speed
 from evaluator.report.numbers import with_interval
 from evaluator.report.side_by_side import judged_figure
@@ -12,7 +11,7 @@ from evaluator.result.names import group_names, measured, with_precision
 
 
 def paragraphs(result: Result) -> list[str]:
-    outcome = " ".join(answers.gates(result))
+    outcome = " ".join(answers.checks(result))
     if not measured(result):
         return [outcome]
     backends = speed.what_backends_gained(measured(result))
@@ -39,16 +38,14 @@ def _returns(result: Result) -> str:
             name = with_precision(group.label, result.runs[group.runs[0]])
             means.setdefault(name, group.mean_return)
     runs = measured(result)
-    more = f"--return-episodes {USUAL_RETURN_EPISODES}"
+    more = f"--return-episodes {FEWEST_CHECKED_EPISODES}"
     if not means:
-        has_env = any(run.env for run in runs)
+        has_env = any(run.env and not run.return_is_withheld for run in runs)
         return f"There is no mean return. {more} gives one." if has_env else ""
     if len({run.env for run in runs}) > 1:
         return "The policies play different envs, so their returns do not compare."
     sentences = [_highest_and_lowest(means)]
-    if fallen := [each for each in changes_to_tell(result) if each.is_clear_fall]:
-        which = ", ".join(f"{each.new} against {each.base}" for each in fallen)
-        sentences.append(f"It falls clearly for {which}.")
+    sentences += answers.falls(result)[: answers.MOST_LISTED]
     if best := unbeaten(result):
         listed = " or ".join(best)
         sentences.append(f"By the means, no other beats {listed} on both time and return.")

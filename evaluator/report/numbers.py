@@ -3,29 +3,14 @@
 import math
 
 from evaluator.analysis.stats import WIDEST_INTERVAL
+from evaluator.messages.figures import decimals, figure, rounded
 from evaluator.result.comparing import Comparison
 from evaluator.result.estimates import Interval, MeanReturn, Speedup
 
 MAX_DIGITS = 4
-PLAIN_DIGITS = 3
 #: In place of an interval whose ends lie too far apart to be worth printing.
 TOO_WIDE = "unsure"
 HasInterval = Interval | Speedup | Comparison
-
-
-def _place(value: float, digits: int) -> int:
-    """The decimals to round to, negative for tens and above."""
-    return digits - 1 - math.floor(math.log10(abs(value))) if value else 0
-
-
-def _rounded(value: float, place: int) -> str:
-    return f"{round(value, place) + 0:,.{max(place, 0)}f}"
-
-
-def figure(value: float | None, digits: int = PLAIN_DIGITS) -> str:
-    if value is None or not math.isfinite(value):
-        return "-"
-    return _rounded(value, min(_place(value, digits), 6))
 
 
 def exact(value: float) -> str:
@@ -60,10 +45,10 @@ def with_interval(
         return exact(value) + unit
     # Down to the width's first digit; one more where that digit is small. All three numbers are
     # rounded at the same place, which keeps their order.
-    place = min(_place(width / 3, 1), _place(value or width, MAX_DIGITS))
-    place = max(place, _place(value or width, max(2, least_digits)))
-    low, high = (_rounded(end, place) for end in shown)
-    return f"{_rounded(value, place)}{unit} ({low}{' to ' if shown[0] < 0 else '-'}{high})"
+    place = min(decimals(width / 3, 1), decimals(value or width, MAX_DIGITS))
+    place = max(place, decimals(value or width, max(2, least_digits)))
+    low, high = (rounded(end, place) for end in shown)
+    return f"{rounded(value, place)}{unit} ({low}{' to ' if shown[0] < 0 else '-'}{high})"
 
 
 def times(ratio: Speedup | Comparison | None) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from evaluator.messages.figures import figure
 from evaluator.messages.text import printable
 from evaluator.report.document import Table
-from evaluator.report.numbers import figure
 from evaluator.report.view import first_columns
 from evaluator.result.model import Result
 from evaluator.result.profile import Layer, Part, Profile

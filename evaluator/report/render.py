@@ -29,7 +29,9 @@ def render(results: Sequence[Result], name: str, details: bool = False) -> str:
         from evaluator.report.formats.html import to_html  # matplotlib is slow to import
 
         return to_html(results)
-    # Only a terminal is short of room.
+    if name == "markdown" and not details and all(result.checks for result in results):
+        return to_markdown([block for result in results for block in views.summary(result)])
+    # Otherwise only a terminal is short of room.
     in_full = details or FROM_BLOCKS[name] is not to_text
     blocks: list[Block] = [*side_by_side.across(results)]
     for result in results:

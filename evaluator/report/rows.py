@@ -50,6 +50,8 @@ def episodes(result: Result) -> list[Row]:
             if played and played.backend == run.backend and policy_name(run) not in listed:
                 listed.add(policy_name(run))
                 own += _return_episodes(run)
+            if run.return_is_withheld:
+                own = [row | {"return": None} for row in own]
             who = {"command": part.command, "label": run.label} | _setup(run)
             found += [_with_settings(who | row, checkpoint_of(run, part)) for row in own]
     return found
@@ -201,5 +203,6 @@ def _capacity(run: Run) -> Row:
         return {}
     row = interval_columns("requests_per_s", run.capacity.requests_per_s)
     row |= _fields(run.capacity, "", "agents", "mean_batch", "offered_per_s", "queue_grew")
+    row |= _fields(run.capacity, "", "judged_s", "cores_needed", "agents_on_one_tick")
     response = run.latency_us.get("response")
     return row | {f"response_{name}_us": getattr(response, name, None) for name in STATISTICS}

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from evaluator.analysis.checks.rule import worst_outcome
 from evaluator.analysis.groups import members as group_members
 from evaluator.analysis.groups import singles
 from evaluator.analysis.times import metric_of
-from evaluator.options.declarations import GATES
+from evaluator.messages.figures import PLAIN_DIGITS, figure
 from evaluator.options.scenario_table import SCENARIOS
 from evaluator.report import columns
 from evaluator.report.columns import statistic
 from evaluator.report.document import Remark, Table
-from evaluator.report.numbers import PLAIN_DIGITS, figure, times, with_interval
+from evaluator.report.numbers import times, with_interval
 from evaluator.result.comparing import Comparison, Group
 from evaluator.result.model import Result, Run
 from evaluator.result.names import (
@@ -33,9 +34,10 @@ def judged_figure(result: Result) -> str:
 
 
 def group_comparisons(result: Result) -> list[Comparison]:
-    """Those to show in place of the runs' own. A gate judges the runs, so then there are none."""
-    gates = result.options.keys() & set(GATES)
-    return [] if gates else [group.comparison for group in result.groups if group.comparison]
+    """Those to show in place of the runs' own. Earlier releases' gates judged only the runs."""
+    if any(each.gate for each in result.comparisons):
+        return []
+    return [group.comparison for group in result.groups if group.comparison]
 
 
 def first_policy(result: Result) -> str:
@@ -85,8 +87,7 @@ def _checkpoints(result: Result) -> Table:
     shown = _size_and_time(result)
     notes = _time_notes(result)
     # Beside ratios, a p99 would be from another moment than the time.
-    has_tail = any(map(yardstick_of(result).tail, measured(result)))
-    if has_tail and not result.comparisons and metric_of(result) != "p99":
+    if yardstick_of(result).has_tail and not result.comparisons and metric_of(result) != "p99":
         shown["p99 (us)"] = lambda _, run: statistic("action", "p99", interval=False)(run)
         notes += columns.tail_notes(result)
     shown["return"] = lambda _, run: columns.mean_return(run)
@@ -166,12 +167,15 @@ def comparisons(result: Result) -> Table:
     """Within one command, the runs' own figures are in the other tables."""
     apart = not result.runs
     of_groups = group_comparisons(result)
+    # An earlier release's gate may have passed what today's checks do not.
+    today = worst_outcome(check for check in result.checks if check.kind == "slowdown")
+    gate_stands = result.details.get("gate", {}).get("outcome") == today
     rows = [
         [
             f"{each.base} -> {each.new}" if apart and each.new != each.base else each.new,
             "" if apart or of_groups or each.base_run is not None else each.base,
             *(figure(us) if apart else "" for us in (each.base_us, each.new_us)),
-            *(times(each), each.verdict, each.gate or ""),
+            *(times(each), each.verdict, (each.gate or "") if gate_stands else ""),
             columns.shown_change(each.return_change),
         ]
         for each in of_groups or result.comparisons
@@ -180,7 +184,8 @@ def comparisons(result: Result) -> Table:
     base = result.groups[0].label if of_groups else first_policy(result)
     title = f"The {what} (us)" if apart else f"The {what}, over that of {base}"
     if (effect := result.options.get("min_effect")) is not None:
-        title += f"; a verdict needs the 95% interval beyond {effect:g}%"
+        shared = f", widened for {len(rows)} comparisons," if len(rows) > 1 else ""
+        title += f"; a verdict needs the 95% interval{shared} beyond {effect:g}%"
     ratio = "new / base" if apart else "ratio"
     gate = f"gate at {result.options.get('fail_if_slower', 0):g}%"
     headers = ["run", "against", "base", "new", ratio, "verdict", gate, "change in return"]

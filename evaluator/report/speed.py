@@ -6,9 +6,10 @@ from evaluator.analysis.episodes import differing_episodes
 from evaluator.analysis.findings.agreement import LOW_AGREEMENT
 from evaluator.analysis.ratios import speedup
 from evaluator.analysis.times import paired_headline
+from evaluator.messages.figures import figure
 from evaluator.messages.text import counted
 from evaluator.report import columns
-from evaluator.report.numbers import ends, figure, times, with_interval
+from evaluator.report.numbers import ends, times, with_interval
 from evaluator.result.estimates import Speedup
 from evaluator.result.model import LAYOUT_KEYS, Result, Run
 from evaluator.result.names import (

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from evaluator.analysis.budget import choices
 from evaluator.analysis.findings.bottleneck import WORDS
+from evaluator.messages.figures import figure
 from evaluator.messages.text import counted
 from evaluator.report import columns
+from evaluator.report.answers import chosen_runs
 from evaluator.report.columns import Column, statistic, table_of
 from evaluator.report.document import Remark, Table
-from evaluator.report.numbers import exact, figure, times, with_interval
+from evaluator.report.numbers import exact, times, with_interval
 from evaluator.report.speed import whether_same_episodes
 from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
 from evaluator.result.names import measured, policy_labels, run_names, yardstick_of
@@ -80,8 +81,7 @@ def phases(result: Result) -> Table:
 def budget(result: Result) -> Table:
     """A row for each run and limit."""
     runs = measured(result)
-    best = None if result.best is None else result.runs[result.best]
-    chosen = [run for c in choices(result) if any(r is best for r in c.runs) for run in c.runs]
+    chosen = {run.key for run in chosen_runs(result)}
     rows = []
     judged = "action"
     for name, run in zip(run_names(runs), runs, strict=True):
@@ -94,13 +94,18 @@ def budget(result: Result) -> Table:
                 [
                     *(name, limit.statistic, exact(limit.limit_us), estimate),
                     *(figure(limit.upper_us), BUDGET_WORDS[limit.met]),
-                    "this one" if any(run is each for each in chosen) else "",
+                    "this one" if run.key in chosen else "",
                 ]
             )
     what = "time from due time to action" if judged == "response" else "action"
     title = f"The {what} against the budget, by each estimate's upper bound (us)"
     headers = ["run", "figure", "limit", "estimate", "at most", "budget", "choose"]
     return Table(title, headers, rows, 2)
+
+
+def checks(result: Result) -> Table:
+    rows = [[each.kind, each.subject, each.outcome, each.reason] for each in result.checks]
+    return Table("Checks", ["check", "of", "outcome", "reason"], rows, 4, name="checks")
 
 
 def deadline(result: Result) -> Table:
@@ -232,7 +237,7 @@ def episodes(result: Result, limit: int = MAX_EPISODE_ROWS) -> Table:
             str(episode.index),
             str(episode.seed),
             f"{episode.steps:,}" + ("" if episode.complete else " (cut)"),
-            exact(episode.return_),
+            "-" if run.return_is_withheld else exact(episode.return_),
             figure(episode.action_s),
             figure(episode.action_s / max(episode.steps, 1) * 1e6),
             figure(episode.env_s),
@@ -243,8 +248,9 @@ def episodes(result: Result, limit: int = MAX_EPISODE_ROWS) -> Table:
     ]
     most = max(len(run.episodes) for run in runs)
     title = f"Episodes (the first {limit}; JSON has {most:,})" if most > limit else "Episodes"
+    notes = columns.lateness_notes(result)
     headers = ["run", "episode", "seed", "steps", "return"]
-    return Table(title, [*headers, "actions (s)", "per action (us)", "env (s)"], rows)
+    return Table(title, [*headers, "actions (s)", "per action (us)", "env (s)"], rows, 1, notes)
 
 
 def first_episodes(result: Result) -> Table:

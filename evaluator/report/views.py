@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from evaluator.analysis.stats import WIDEST_INTERVAL
+from evaluator.messages.codes import code_of
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
-from evaluator.report import bundle, commands, conclusion, inspection, profile
+from evaluator.report import answers, bundle, commands, conclusion, inspection, profile, tables
 from evaluator.report.document import Answer, Block, Bullets, Heading, Paragraph, Remark, Table
 from evaluator.report.numbers import TOO_WIDE, ends
 from evaluator.report.view import OVERVIEW_PLOTS, View
@@ -21,6 +22,8 @@ from evaluator.result.names import (
 
 #: A heading names up to this many policies.
 MOST_NAMED = 3
+#: A summary lists up to this many checks.
+MOST_CHECKS = 10
 #: For the commands that are no scenario.
 VIEWS = {
     "inspect": View(inspection.answer, inspection.tables, rows=inspection.rows),
@@ -64,6 +67,8 @@ def view_of(result: Result) -> View:
 
 def blocks(result: Result, details: bool = True) -> list[Block]:
     shown = body(result, details)
+    if details and result.checks:
+        shown.insert(0, tables.checks(result))
     found = findings(result.findings)
     ordered = [*found, *shown] if view_of(result).findings_first else [*shown, *found]
     opening = [Heading(title(result)), *answer(result), *setting(result, details)]
@@ -88,6 +93,9 @@ def answer(result: Result) -> list[Block]:
     view = view_of(result)
     parts = view.answer(result)
     lines = parts if view.in_paragraphs else [" ".join(parts)]
+    if doubts := answers.doubts(result) if measuring_command(result) else []:
+        first, *rest = [line for line in lines if line] or [""]
+        lines = [" ".join([first, *doubts]).strip(), *rest]
     if result.status == "partial":
         lines.insert(0, f"PARTIAL RESULT: {result.error_cause}")
     return [Answer(line) for line in lines if line]
@@ -97,6 +105,28 @@ def body(result: Result, details: bool = True) -> list[Table]:
     view = view_of(result)
     make = view.tables if details else view.main_tables or view.tables
     return [table.without_empty_columns() for table in make(result) if table.rows]
+
+
+def summary(result: Result) -> list[Block]:
+    """Short enough for a pull request: the answer, the checks that matter most, and any doubts."""
+    order = ["failed", "cannot judge", "passed"]
+    listed = sorted(result.checks, key=lambda check: order.index(check.outcome))[:MOST_CHECKS]
+    table = tables.checks(result.model_copy(update={"checks": listed}))
+    if more := len(result.checks) - len(listed):
+        table.notes.append(
+            Remark(f"{more} more are in the JSON result, and none of them is worse.")
+        )
+    grave = [each for each in result.findings if code_of(each.code).doubt and not each.harmless]
+    fixes = dict.fromkeys(check.fix for check in listed if check.fix)
+    return [
+        Heading(title(result)),
+        *answer(result),
+        table,
+        *([Paragraph(" ".join(fixes))] if fixes else []),
+        *findings(grave[:MOST_CHECKS]),
+        *setting(result, details=False),
+        Paragraph("--details shows every table."),
+    ]
 
 
 def with_each_note_once(blocks: Sequence[Block]) -> list[Block]:

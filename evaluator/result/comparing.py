@@ -4,8 +4,15 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from evaluator.result.estimates import Interval, MeanReturn, Record, ReturnChange
-from evaluator.result.fields import Count, GateOutcome
+from evaluator.result.estimates import (
+    Interval,
+    MeanReturn,
+    Ratio,
+    Record,
+    ReturnChange,
+    left_out_if_empty,
+)
+from evaluator.result.fields import Count, Outcome
 
 
 class Comparison(Record):
@@ -17,14 +24,16 @@ class Comparison(Record):
     low: float | None
     high: float | None
     #: Whether the ends are left out because they lie too far apart.
-    too_wide: bool = Field(default=False, exclude_if=lambda value: not value)
+    too_wide: bool = left_out_if_empty(False)
     verdict: Literal["faster", "slower", "inconclusive"]
     machine_ratio: float | None = None
     #: The ratio that the machine's own change of speed could have caused.
     machine_explains: float | None = None
     p99_ratio: float | None = None
     p99_low: float | None = None
-    gate: GateOutcome | None = None
+    #: By statistic, the ratios that checks judge. Earlier releases lack them.
+    by_metric: dict[str, Ratio] = {}
+    gate: Outcome | None = None
     #: Within one command: the two runs' places in `runs`.
     base_run: int | None = None
     new_run: int | None = None

@@ -1,5 +1,7 @@
 """The base of a result's records, and the figures that come with an interval."""
 
+from typing import Annotated, Any
+
 from pydantic import BaseModel, ConfigDict, Field
 
 from evaluator.result.fields import Amount, Count, Signed
@@ -16,6 +18,11 @@ class Record(BaseModel):
     )
 
 
+def left_out_if_empty(default: Any) -> Any:
+    """For a field that the JSON has only where it says something."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 class Interval(Record):
     """An estimate with its 95% interval, which a single repeat or episode cannot give."""
 
@@ -23,7 +30,7 @@ class Interval(Record):
     low: Signed | None = None
     high: Signed | None = None
     #: Whether the ends are left out because they lie too far apart.
-    too_wide: bool = Field(default=False, exclude_if=lambda value: not value)
+    too_wide: bool = left_out_if_empty(False)
 
     def as_time_us(self) -> "Interval":
         """Of a rate per second: the microseconds for each."""
@@ -60,9 +67,21 @@ class ReturnEpisodes(Record):
     cut_seeds: list[int] = []
 
 
+class Ratio(Record):
+    """New over base time, with what it takes to work out an interval at any level."""
+
+    value: Annotated[float, Field(gt=0, le=1e18)]
+    #: The standard error of its logarithm, which a single repeat cannot give.
+    error: Amount | None = None
+    #: The degrees of freedom of that error.
+    freedom: Annotated[float, Field(ge=1)] = 1
+    #: A factor by which it may be off as a whole. Its interval also holds the value without it.
+    bias: Annotated[float, Field(gt=0, le=1e18)] = 1
+
+
 class Speedup(Record):
     ratio: Amount
     low: Amount | None = None
     high: Amount | None = None
     #: Whether the ends are left out because they lie too far apart.
-    too_wide: bool = Field(default=False, exclude_if=lambda value: not value)
+    too_wide: bool = left_out_if_empty(False)

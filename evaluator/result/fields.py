@@ -9,7 +9,7 @@ Amount = Annotated[float, Field(ge=0, le=1e18)]
 #: Small enough that sums and axes made from it do not overflow.
 Signed = Annotated[float, Field(ge=-1e100, le=1e100)]
 Count = Annotated[int, Field(ge=0, le=10**18)]
-GateOutcome = Literal["passed", "failed", "cannot judge"]
+Outcome = Literal["passed", "failed", "cannot judge"]
 
 
 class MachineFacts(TypedDict, total=False):
@@ -65,6 +65,10 @@ class PolicyFacts(TypedDict, total=False):
     #: Only for what is no checkpoint.
     saved_as: str
     precision: str
+    #: Of a bundle whose agreement is too low: that `export` showed its return to hold.
+    return_holds: bool
+    #: Of a bundle: the codes of the doubts that were vouched for at export.
+    accepted: list[str]
     #: Only from `inspect`.
     env: str | None
     env_config: dict[str, Any]
@@ -129,6 +133,10 @@ class Manifest(TypedDict):
     network: NetworkSpec
     agreement: dict[str, FileCheck]
     left_out: NotRequired[dict[str, str]]
+    #: By code: the doubts that the user vouched for.
+    accepted: NotRequired[dict[str, str]]
+    #: Where the agreement is too low: how its return was shown to hold.
+    return_holds: NotRequired[str]
     sha256: dict[str, str]
 
 
@@ -156,14 +164,14 @@ class Difference(TypedDict):
 
 
 class GateRecord(TypedDict):
-    outcome: GateOutcome
+    outcome: Outcome
     reasons: list[str]
     slower: NotRequired[list[str]]
     highest_ratio: NotRequired[Amount | None]
 
 
 class ReturnGateRecord(TypedDict):
-    outcome: GateOutcome
+    outcome: Outcome
     reasons: list[str]
     #: A sentence for each return that is shown to fall beyond the limit.
     falls: list[str]

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field, GetPydanticSchema, PrivateAttr
 
 from evaluator.result.capacity import Capacity
+from evaluator.result.checks import Check
 from evaluator.result.comparing import Comparison, Group
 from evaluator.result.estimates import (
     Interval,
@@ -17,6 +18,7 @@ from evaluator.result.estimates import (
     ReturnChange,
     ReturnEpisodes,
     Speedup,
+    left_out_if_empty,
 )
 from evaluator.result.fields import (
     Amount,
@@ -36,6 +38,9 @@ PHASES = (*ACTION_PHASES, "env", "reset", "idle", "other")
 LAYOUT_KEYS = ("workers", "envs_per_worker", "batch_size")
 RUN_KEYS = ("backend", "device", "precision", "threads", *LAYOUT_KEYS)
 
+#: Under --rate: the response, had the system woken the loop on time.
+OWN_RESPONSE = "response_if_woken_on_time"
+
 #: The samples that a percentile needs, by MLPerf's rule.
 ENOUGH = {"p90": 64, "p99": 662}
 
@@ -47,6 +52,10 @@ class Finding(Record):
     code: str
     message: str
     evidence: dict[str, Any] = {}
+    #: The labels of the policies that it is about. Empty for all.
+    about: list[str] = left_out_if_empty([])
+    #: Whether this case puts nothing in doubt, although its code can.
+    harmless: bool = left_out_if_empty(False)
 
 
 class Latency(Record):
@@ -68,7 +77,7 @@ class Episode(Record):
     complete: bool
     #: Stopped by --max-episode-steps.
     capped: bool = False
-    actions: list[Any] | None = Field(default=None, exclude_if=lambda value: value is None)
+    actions: list[Any] | None = left_out_if_empty(None)
 
     @property
     def has_ended(self) -> bool:
@@ -89,7 +98,9 @@ class Repeat(Record):
     action_us: dict[str, Amount] = {}
     turns_us: list[Amount] = []
     #: Where there is a deadline: the same figures from the moment that each action was due.
-    response_us: dict[str, Amount] = Field(default={}, exclude_if=lambda value: not value)
+    response_us: dict[str, Amount] = left_out_if_empty({})
+    #: By `action` and `response`, where the calls are too few for a p99 that can stand alone.
+    rough_p99_us: dict[str, Amount] = left_out_if_empty({})
 
 
 class WorkerFigures(Record):
@@ -136,6 +147,8 @@ class JudgedLimit(Record):
     statistic: str
     limit_us: Amount
     upper_us: Amount | None = None
+    #: Why it is not met, where its own estimate does not show that. It follows the run's name.
+    cause: str | None = left_out_if_empty(None)
 
 
 class Budget(JudgedLimit):
@@ -197,6 +210,8 @@ class Run(Record):
     env_settings: dict[str, Any] = {}
     #: Whether the env is known to end its episodes by itself.
     env_has_time_limit: bool = False
+    #: The steps after which the checkpoint's own setting ends an episode.
+    horizon: Count | None = left_out_if_empty(None)
     fused: list[str] = []
     startup_s: float = 0
     startup: dict[str, float] = {}
@@ -216,6 +231,9 @@ class Run(Record):
     episodes: list[Episode] = []
     episode_totals: dict[str, int | float] = {}
     mean_return: MeanReturn | None = None
+    #: Whether it is in doubt that the actions are the policy's. The mean then stands here instead.
+    return_is_withheld: bool = left_out_if_empty(False)
+    withheld_return: MeanReturn | None = left_out_if_empty(None)
     #: If there are any, the mean return is theirs.
     return_episodes: ReturnEpisodes | None = None
     #: Of a lower precision, against the same policy at fp32.
@@ -228,11 +246,13 @@ class Run(Record):
     efficiency: float | None = None
     bottleneck: str | None = None
     agreement: Agreement | None = None
+    #: Of a lower precision: whether it can stand for the policy.
+    fit: Check | None = left_out_if_empty(None)
     deadline: Deadline | None = None
     gpu: dict[str, Any] | None = None
     model: ModelSize | None = None
     budget: Budget | None = None
-    capacity: Capacity | None = Field(default=None, exclude_if=lambda value: value is None)
+    capacity: Capacity | None = left_out_if_empty(None)
     #: What a GPU run had the benefit of, such as pinned memory.
     accelerations: list[str] = []
     #: So many short turns share a copy of the network. Such a block is the unit of a ratio.
@@ -300,20 +320,21 @@ class Result(Record):
     schema_: int = Field(default=SCHEMA, alias="schema")
     command: str
     status: Literal["complete", "partial"] = "complete"
-    error: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    error: str | None = left_out_if_empty(None)
     checkpoint: Annotated[PolicyFacts, AS_DICT] = {}
     checkpoints: list[Annotated[PolicyFacts, AS_DICT]] = []
     machine: Annotated[MachineFacts, AS_DICT] = {}
     options: dict[str, Any] = {}
     #: The names of the options that were given, so that no finding advises one of them.
-    flags: list[str] = Field(default=[], exclude_if=lambda value: not value)
+    flags: list[str] = left_out_if_empty([])
     runs: list[Run] = []
-    skipped: list[Skipped] = Field(default=[], exclude_if=lambda value: not value)
+    skipped: list[Skipped] = left_out_if_empty([])
     #: Under a budget: the place in `runs` of the one to choose.
     best: int | None = None
+    checks: list[Check] = []
     findings: list[Finding] = []
-    comparisons: list[Comparison] = Field(default=[], exclude_if=lambda value: not value)
-    groups: list[Group] = Field(default=[], exclude_if=lambda value: not value)
+    comparisons: list[Comparison] = left_out_if_empty([])
+    groups: list[Group] = left_out_if_empty([])
     details: Annotated[Details, AS_DICT] = Field(
         default=Details(), exclude_if=lambda value: not value
     )
@@ -330,14 +351,16 @@ class Result(Record):
 
     def add_notes(self, by_label: Mapping[str, Sequence[Finding]]) -> None:
         """Add each note to the findings once. One that is not about all policies names its own."""
-        about: dict[tuple[str, str], list[str]] = {}
+        about: dict[tuple[str, str, bool], list[str]] = {}
         for label, notes in by_label.items():
             self._notes.setdefault(label, []).extend(notes)
-            for code, message in dict.fromkeys((note.code, note.message) for note in notes):
-                about.setdefault((code, message), []).append(label)
-        for (code, message), labels in about.items():
-            prefix = f"{', '.join(labels)}: " if len(labels) < len(by_label) else ""
-            finding = Finding(code=code, message=prefix + message)
+            for each in dict.fromkeys((note.code, note.message, note.harmless) for note in notes):
+                about.setdefault(each, []).append(label)
+        for (code, message, harmless), labels in about.items():
+            finding = Finding(code=code, message=message, harmless=harmless)
+            if len(labels) < len(by_label):
+                finding.about = labels
+                finding.message = f"{', '.join(labels)}: {message}"
             if finding not in self.findings:
                 self.findings.append(finding)
 

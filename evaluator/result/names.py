@@ -44,6 +44,14 @@ def name_among(run: Run, runs: Sequence[Run]) -> str:
     return names_by_key(runs)[run.key]
 
 
+def name_together(runs: Sequence[Run], result: Result) -> str:
+    """Of one run, or of the runs of one checkpoint's policies on one set-up."""
+    if len(runs) == 1:
+        return name_among(runs[0], result.runs)
+    setup = names_by_key(result.runs, without=["label"])[runs[0].key]
+    return f"{checkpoint_of(runs[0], result).get('part_of')} on {setup}"
+
+
 def places_by_key(result: Result) -> dict[RunKey, int]:
     return {run.key: place for place, run in enumerate(result.runs)}
 
@@ -99,6 +107,13 @@ def comparison_of(run: Run, result: Result) -> Comparison | None:
         if each.new_run is not None and result.runs[each.new_run] is run:
             return each
     return None
+
+
+def runs_of(comparison: Comparison, result: Result) -> tuple[Run, Run] | None:
+    """The base run and the new one, unless they are in other results."""
+    if comparison.base_run is None or comparison.new_run is None:
+        return None
+    return result.runs[comparison.base_run], result.runs[comparison.new_run]
 
 
 def by_policy(runs: Sequence[Run]) -> list[list[Run]]:

@@ -3,9 +3,9 @@
 import json
 import os
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from evaluator.messages.errors import BadInput, summarize
@@ -24,7 +24,10 @@ class Damage(ValueError):
 
 
 class SavedOptions(TypedDict, total=False):
-    metric: Literal["p50", "mean", "p90", "p99"]
+    metric: Annotated[str, Field(pattern=r"^(p50|mean|p90|p99)(,(p50|mean|p90|p99))*$")]
+    accept: list[str]
+    repeats: Annotated[int, Field(ge=1)]
+    return_episodes: Annotated[int, Field(ge=1)]
     min_effect: float
     fail_if_slower: float
     fail_if_return_drops: float

@@ -29,6 +29,8 @@ class Yardstick:
     #: What one timed call gives, and what `steps` counts.
     call = "action"
     unit = "steps"
+    #: Whether the action's mean and p99 stand beside the headline figure.
+    has_tail = True
 
     @property
     def speed(self) -> str:
@@ -41,10 +43,6 @@ class Yardstick:
     def headline_us(self, run: Run) -> Estimate:
         """The headline figure as a time."""
         return self.headline(run)
-
-    def tail(self, run: Run) -> Latency | None:
-        """The times whose p99 stands beside the headline figure, if any."""
-        return run.latency_us["action"]
 
     def repeat_us(self, wall_us_per_step: float, action: Latency) -> float:
         """The headline figure of one repeat, as a time. Speedups and ratios are made of these."""
@@ -62,9 +60,12 @@ class Yardstick:
         """Of the runs that meet a budget, the one with the lowest cost is chosen."""
         return budgeted_us
 
-    def fix_for_budget(self, result: Result) -> str:
-        """What to do if the runs miss the budget."""
+    def fix_for_budget(self, run: Run, result: Result) -> str:
+        """What to do if the run misses the budget."""
         return "`rleval profile` shows what to shrink."
+
+    def check_budget(self, result: Result, budget: str) -> None:
+        """Refuse a budget by which this saved result cannot be judged."""
 
     def check_comparable(self, base: Result, new: Result, pair: tuple[Run, Run]) -> None:
         """Refuse two results whose runs' figures do not mean the same."""

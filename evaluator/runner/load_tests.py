@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from itertools import count
 
+from evaluator.analysis import load_search
 from evaluator.analysis.load_search import LoadSearch, Schedules
 from evaluator.measure.samples import Load, Samples
 from evaluator.runner.repeat import Turn
@@ -14,9 +15,6 @@ from evaluator.runner.session import Session
 from evaluator.runner.spec import RunSpec
 from evaluator.runner.worker import Worker
 from evaluator.system.cores import quietest_core
-
-#: The confirmation takes about as long as this many searches, for which --max-seconds leaves room.
-CONFIRMATION_SEARCHES = 2
 
 
 class LoadTests:
@@ -38,11 +36,16 @@ class LoadTests:
         progress = self._session.progress
         progress.parts += len(self._searches)
         repeat = 0
-        for repeat, chosen in repeats(next_repeat, time.perf_counter(), CONFIRMATION_SEARCHES):
+        start = time.perf_counter()
+        kept_free = load_search.CONFIRM_SECONDS * len(self._searches)
+        for repeat, chosen in repeats(next_repeat, start - kept_free):
             if repeat >= self._session.plan.options.repeats:
                 progress.parts += len(self._searches)
             progress.show(chosen.status)
             self._in_turns(LoadSearch.repeat, repeat)
+        if limit := self._session.plan.options.max_seconds:
+            for search in self._searches.values():
+                search.seconds = (limit - (time.perf_counter() - start)) / len(self._searches)
         progress.show("confirming")
         self._in_turns(LoadSearch.conclude, repeat + 1)
 

@@ -9,6 +9,7 @@ from itertools import count
 from typing import NamedTuple, TypeVar
 
 from evaluator.measure.samples import Work
+from evaluator.messages.errors import BadInput
 from evaluator.result.model import ENOUGH
 from evaluator.runner.repeat import Turn
 from evaluator.runner.spec import Plan, RunSpec
@@ -44,6 +45,8 @@ MOST_ALONE_CALLS = 2000
 
 #: The default work is cut to fill this share of --max-seconds, which leaves room for the switches.
 MAX_SECONDS_SHARE = 0.7
+#: --steps is refused if one repeat would take twice --max-seconds, and this much longer.
+OVERRUN_SECONDS = 30
 
 Item = TypeVar("Item")
 
@@ -60,12 +63,12 @@ class NextRepeat(NamedTuple):
 ChooseRepeat = Callable[[int, float, float], NextRepeat | None]
 
 
-def repeats(choose: ChooseRepeat, start: float, room: int = 0) -> Iterator[tuple[int, NextRepeat]]:
-    """Each repeat to play, with its number. The time of `room` more is kept for what follows."""
+def repeats(choose: ChooseRepeat, start: float) -> Iterator[tuple[int, NextRepeat]]:
+    """Each repeat to play, with its number."""
     last_seconds = 0.0
     for number in count():
         began = time.perf_counter()
-        if not (chosen := choose(number, began - start + room * last_seconds, last_seconds)):
+        if not (chosen := choose(number, began - start, last_seconds)):
             return
         yield number, chosen
         last_seconds = time.perf_counter() - began
@@ -111,6 +114,20 @@ class Schedule:
             share = MAX_SECONDS_SHARE * options.max_seconds / options.repeats
             steps = min(steps, share / one_step_of_each)
         self._steps = self._even(max(steps, MIN_BATCHES * max(run.slots for run in self._paces)))
+
+    def refuse_endless_steps(self) -> None:
+        """The first repeat is always played, so --max-seconds alone would not end it."""
+        steps, limit = self._plan.options.steps, self._plan.options.max_seconds
+        if not (steps and limit):
+            return
+        tick = 1 / self._work.rate_hz if self._work.rate_hz else 0
+        seconds = steps * sum(max(self._step_seconds(run), tick) for run in self._paces)
+        if seconds > limit + max(limit, OVERRUN_SECONDS):
+            raise BadInput(
+                f"One repeat of --steps {steps} would take about {seconds:,.0f} s, far beyond "
+                f"--max-seconds {limit:g}.",
+                "Lower --steps, or leave it out so that the work is made to fit.",
+            )
 
     @property
     def has_short_turns(self) -> bool:

@@ -13,7 +13,7 @@ from evaluator.measure.samples import Samples, Work
 from evaluator.messages.errors import RlevalError
 from evaluator.runner.load_tests import LoadTests
 from evaluator.runner.requests import Request, request
-from evaluator.runner.return_episodes import play_return_episodes
+from evaluator.runner.return_episodes import ChooseEpisodes, play_return_episodes
 from evaluator.runner.sample_file import SampleFile
 from evaluator.runner.schedule import TURNS_PER_BLOCK, ChooseRepeat, Pace, Schedule, repeats
 from evaluator.runner.session import Session
@@ -34,7 +34,7 @@ class Measurement:
         runs = session.plan.runs
         self._progress.parts = 1 + sum(1 + options.repeats + run.whole_episode for run in runs)
 
-    def run(self, next_repeat: ChooseRepeat) -> None:
+    def run(self, next_repeat: ChooseRepeat, more_episodes: ChooseEpisodes) -> None:
         paces = {run: self._warm_up(run) for run in self._logs}
         searches = {
             run: search
@@ -45,11 +45,13 @@ class Measurement:
         if searches:
             LoadTests(self._session, paces, searches).run(next_repeat)
         else:
-            self._play(paces, next_repeat)
+            start = time.perf_counter()
+            self._play(paces, next_repeat, start)
+            play_return_episodes(self._session, paces, more_episodes, start)
 
-    def _play(self, paces: Mapping[RunSpec, Pace], next_repeat: ChooseRepeat) -> None:
+    def _play(self, paces: Mapping[RunSpec, Pace], next_repeat: ChooseRepeat, start: float) -> None:
         schedule = Schedule(self._session.plan, paces)
-        start = time.perf_counter()
+        schedule.refuse_endless_steps()
         with_episode = [run for run in self._logs if run.whole_episode]
         if schedule.has_short_turns and all(map(_times_whole_episode, self._logs)):
             schedule.choose_steps(seconds_timed=self._episodes_in_turns(schedule))
@@ -67,8 +69,6 @@ class Measurement:
             self._repeat(schedule, repeat, runs)
         for run in with_episode:
             self._whole_episode(run)
-        if episodes := self._options.episodes_for_return:
-            play_return_episodes(self._session, paces, episodes)
 
     def _warm_up(self, run: RunSpec) -> Pace:
         log = self._logs[run]

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from evaluator.analysis import summary
-from evaluator.analysis.capacity import as_repeat, capacity_of, judge_schedules
-from evaluator.analysis.findings.capacity import broken_by_stalls
+from evaluator.analysis.capacity import as_repeat, capacity_of, searched_rate
+from evaluator.analysis.findings.capacity import broken_by_stalls, has_stalled, waits_too_long
 from evaluator.analysis.load_search import LoadSearch
 from evaluator.backends.backend import Backend
 from evaluator.measure.samples import LoadLog, RunLog, Served
@@ -16,13 +16,12 @@ from evaluator.pipeline.steps import Built, Pipeline
 from evaluator.report import capacity, side_by_side, tables
 from evaluator.report.view import View
 from evaluator.result.model import Result, Run
-from evaluator.result.names import measured
 from evaluator.result.yardstick import Estimate
 from evaluator.scenarios.scenario import Layout, Scenario
 from evaluator.sources.job import Subject
 
-#: The limits on the requests per second, of one agent and of all.
-LOWEST_RATE, HIGHEST_RATE = 0.001, 10_000_000
+#: The limit on the requests per second of all agents.
+HIGHEST_RATE = 10_000_000
 LARGEST_BATCH = 4096
 
 
@@ -37,6 +36,7 @@ class CapacityScenario(Scenario):
     backends = ("onnx",)
     call = "batch"
     unit = "requests"
+    has_tail = False
     speed = "the speed of serving requests within the budget"
 
     def layouts(self, options: Options) -> list[Layout]:
@@ -63,27 +63,31 @@ class CapacityScenario(Scenario):
         """The run's own times and steps are those at the rate that is reported."""
         loads = log.loads
         judged = _at_reported_rate(loads) if loads else []
-        repeats = [[each.samples] for each in judged]
-        run = summary.summarize(dataclasses.replace(log, repeats=repeats), self)
+        run = self._summary_of(judged, log)
         if not (loads and judged):
             return run
-        budget = judge_schedules(judged, loads.limits)
-        run.budget = budget if loads.is_final else None
-        run.capacity = capacity_of(loads, judged, bool(budget.met) or _is_provisional(loads))
+        run.budget = loads.budget
+        run.capacity = capacity_of(loads, judged, run)
         # Batches differ in size, and schedules are far apart, so none of these means anything.
         run.outliers = 0
         run.series = []
         if loads.agents:
-            run.intervals = {k: v for k, v in run.intervals.items() if k == "response_p50_us"}
+            short = self._summary_of(loads.repeats, log)
+            run.intervals = {k: v for k, v in short.intervals.items() if k == "response_p50_us"}
+            run.repeats = short.repeats
             for repeat in run.repeats:
                 repeat.time_us = repeat.response_us["p50"]
-                repeat.action_us = {}
+                repeat.action_us = repeat.rough_p99_us = {}
         else:
             run.repeats = list(map(as_repeat, loads.searches))
-            run.intervals = {"requests_per_s": run.capacity.requests_per_s}
+            run.intervals = {"requests_per_s": searched_rate(loads)}
         if run.oversubscribed:
             run.bottleneck = "too few cores"
         return run
+
+    def _summary_of(self, schedules: Sequence[Served], log: RunLog) -> Run:
+        repeats = [[each.samples] for each in schedules]
+        return summary.summarize(dataclasses.replace(log, repeats=repeats), self)
 
     def headline(self, run: Run) -> Estimate:
         if rate := run.intervals.get("requests_per_s"):
@@ -96,28 +100,40 @@ class CapacityScenario(Scenario):
             return Estimate(time.value, time)
         return Estimate(run.latency_us["response"].p50, run.intervals.get("response_p50_us"))
 
-    def tail(self, run: Run) -> None:
-        return None
-
     def compared_time(self, metric: str) -> str:
         return "time per request"
 
     def cost(self, run: Run, budgeted_us: float) -> float:
-        rate = run.intervals.get("requests_per_s")
-        return -rate.value if rate else budgeted_us
+        if run.capacity and "requests_per_s" in run.intervals:
+            return -run.capacity.requests_per_s.value
+        return budgeted_us
 
-    def fix_for_budget(self, result: Result) -> str:
-        runs = measured(result)
-        if any(map(broken_by_stalls, runs)):
+    def fix_for_budget(self, run: Run, result: Result) -> str:
+        if broken_by_stalls(run):
             return "The machine's own stalls break it. Use a quieter one, or raise the budget."
-        if "agents" in result.options:
-            return "Leave out --agents to find how many can be served."
-        if result.options.get("max_wait_ms"):
+        if waits_too_long(run, result):
             return "Lower --max-wait-ms, or raise the budget."
-        return super().fix_for_budget(result)
+        if has_stalled(run):
+            return "Find what stops the server, or raise the budget."
+        if run.capacity and run.capacity.agents_per_process:
+            return f"Give each process at most {run.capacity.agents_per_process:,} agents."
+        if run.budget and run.budget.met is None:
+            return "Raise --max-seconds, or measure on a quieter machine."
+        return super().fix_for_budget(run, result)
+
+    def check_budget(self, result: Result, budget: str) -> None:
+        if budget != result.options.get("budget"):
+            raise BadInput(
+                f"This capacity was found for the budget {result.options.get('budget')}, and says "
+                "nothing of another.",
+                f"Run `rleval capacity` with --budget {budget}.",
+            )
 
     def check_comparable(self, base: Result, new: Result, pair: tuple[Run, Run]) -> None:
-        for name in ("budget", "agents"):
+        names = ["budget", "agents"]
+        if "agents" in base.options:  # otherwise --rate only turns requests into agents
+            names.append("rate")
+        for name in names:
             if base.options.get(name) != new.options.get(name):
                 raise BadInput(
                     f"The results differ in --{name}, so their figures do not mean the same.",
@@ -138,20 +154,16 @@ class CapacityScenario(Scenario):
         return View.of_tables(
             capacity.answer,
             main=first,
-            every=[*first, capacity.curve, tables.budget, *tables.ABOUT_RUNS],
+            every=[*first, capacity.searched, capacity.curve, tables.budget, *tables.ABOUT_RUNS],
             plots=("load",),
         )
 
 
-def _is_provisional(loads: LoadLog) -> bool:
-    return not loads.is_final and any(search.per_s for search in loads.searches)
-
-
 def _at_reported_rate(loads: LoadLog) -> list[Served]:
     """Until a rate is confirmed, the middle one of those that the searches found stands in."""
-    if not _is_provisional(loads):
-        return loads.judged
     found = sorted((each for each in loads.searches if each.per_s), key=lambda each: each.per_s)
+    if loads.budget or not found:
+        return loads.judged or loads.repeats
     rate, schedules = found[(len(found) - 1) // 2]
     return [each for each in schedules if each.load.per_s == rate]
 
@@ -167,8 +179,6 @@ def _check(options: Options) -> None:
             "--agents makes no load without the rate at which each of them asks.",
             "Add it, such as --rate 10.",
         )
-    if options.rate and options.rate < LOWEST_RATE:
-        raise BadInput(f"--rate {options.rate:g} is below the limit of {LOWEST_RATE}.", "Raise it.")
     if (load := (options.agents or 1) * (options.rate or 0)) > HIGHEST_RATE:
         raise BadInput(
             f"A load of {load:,.0f} requests/s is beyond the limit of {HIGHEST_RATE:,}.",

@@ -7,12 +7,12 @@ from evaluator.analysis.times import paired_headline
 from evaluator.backends.backend import Backend, find_backend
 from evaluator.measure.loops import Loop
 from evaluator.messages.errors import Unsupported
+from evaluator.messages.figures import figure
 from evaluator.options.declarations import Options
 from evaluator.pipeline.network_loop import network_loop
 from evaluator.pipeline.policy_loop import policy_loop
 from evaluator.pipeline.steps import Built, Pipeline
 from evaluator.report import answers, side_by_side, speed, tables
-from evaluator.report.numbers import figure
 from evaluator.report.view import View
 from evaluator.result.model import Result, Run
 from evaluator.result.names import measured, name_among
@@ -37,7 +37,8 @@ class ForwardScenario(Scenario):
 
     def layouts(self, options: Options) -> list[Layout]:
         # A lower precision can change the actions, so one episode is played for its return.
-        shows_return = list(options.precision) != ["fp32"] and not options.episodes_for_return
+        plays_more = options.return_episodes or options.fail_if_return_drops is not None
+        shows_return = list(options.precision) != ["fp32"] and not plays_more
         first, *others = options.batch_size
         return [Layout(size=first, whole_episode=shows_return), *(Layout(size=n) for n in others)]
 

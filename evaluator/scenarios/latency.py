@@ -3,11 +3,11 @@
 from evaluator.analysis.findings.bottleneck import bottleneck
 from evaluator.analysis.times import paired_headline
 from evaluator.measure.samples import RunLog
+from evaluator.messages.figures import figure
 from evaluator.options.declarations import Options
 from evaluator.pipeline.policy_loop import policy_loop
 from evaluator.pipeline.steps import Built, Pipeline
 from evaluator.report import answers, side_by_side, speed, tables
-from evaluator.report.numbers import figure
 from evaluator.report.view import OVERVIEW_PLOTS, View, for_one_policy, for_several_policies
 from evaluator.result.model import Result, Run
 from evaluator.result.names import measured

@@ -10,7 +10,6 @@ from evaluator.analysis import summary
 from evaluator.analysis.episodes import add_timed_agreement
 from evaluator.analysis.load_search import LoadSearch
 from evaluator.analysis.ratios import speedup
-from evaluator.analysis.returns import add_precision_changes
 from evaluator.backends.backend import Backend
 from evaluator.measure.loops import Loop
 from evaluator.measure.samples import RunLog
@@ -99,5 +98,4 @@ def summarize_runs(measured: Sequence[tuple[Scenario, RunLog]]) -> list[Run]:
     for (scenario, _), group in groups.items():
         scenario.relate([run for run, _ in group])
         add_timed_agreement(group)
-    add_precision_changes(runs)
     return runs

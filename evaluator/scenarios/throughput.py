@@ -25,6 +25,7 @@ class ThroughputScenario(Scenario):
     """Its headline figure is the steps per second of the whole loop, env time included."""
 
     name = "throughput"
+    has_tail = False
     speed = "the steps per second of the whole loop, with the env's time"
 
     def in_a_study(self, options: Options) -> Options | None:
@@ -72,9 +73,6 @@ class ThroughputScenario(Scenario):
         rate = run.intervals.get("steps_per_s") or Interval(value=0)
         time = rate.model_copy(update={"value": run.steps_per_s}).as_time_us()
         return Estimate(time.value, time)
-
-    def tail(self, run: Run) -> None:
-        return None
 
     def compared_time(self, metric: str) -> str:
         return "time per step" if metric == "p50" else super().compared_time(metric)

@@ -117,6 +117,11 @@ class Saved(ABC):
         """The arrays that --observations may hold for it, beside the usual ones."""
         return []
 
+    @property
+    def free_axes(self) -> list[str]:
+        """The names that --axis can give a length."""
+        return []
+
     def named_code(self) -> NamedCode:
         return NamedCode()
 

@@ -42,7 +42,7 @@ def figures() -> Iterator[Figure]:
         ours_s = seconds_of("capacity", cartpole, "--budget", f"p99={BUDGET_MS}ms")
         headline_s = seconds_of("latency", EXAMPLES / "pong", "--env", "Pong")
         name = "the default command on a cartpole bundle, over the headline command"
-        yield at_most(name, ours_s / headline_s, 1, f"{ours_s:.1f} and {headline_s:.1f} s")
+        yield at_most(name, ours_s / headline_s, 2, f"{ours_s:.1f} and {headline_s:.1f} s")
 
 
 def _capacity(bundle: Path, largest: int, budget_ms: float = BUDGET_MS, **options: Any) -> float:

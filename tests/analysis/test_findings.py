@@ -9,10 +9,11 @@ from helpers import TESTS
 from made_results import experiment, judged, with_returns
 
 import evaluator
-from evaluator.analysis.budget import apply_budget
+from evaluator.analysis.checks.budget import budget_checks
 from evaluator.analysis.findings.apply import findings_for
 from evaluator.analysis.findings.registry import RULES
 from evaluator.measure.samples import Work
+from evaluator.messages.codes import CODES, DOUBTS
 from evaluator.options.types import read_limits
 from evaluator.result.model import RUN_KEYS, Agreement, Skipped
 
@@ -64,14 +65,14 @@ def traced(**settings):
 
 
 def budgeted(limit):
-    apply_budget(made := result(), read_limits(limit))
+    budget_checks(made := result(), read_limits(limit), ())
     return made
 
 
 def team(limit):
     made = result(log(label="t/a"), log(label="t/b"))
     made.checkpoints = [{"label": f"t/{id}", "policy_id": id, "part_of": "t"} for id in "ab"]
-    apply_budget(made, read_limits(limit))
+    budget_checks(made, read_limits(limit), ())
     return made
 
 
@@ -106,20 +107,33 @@ def served(largest=1, budget="p99=20ms", agents=10, **changes):
     return made
 
 
+def stalling():
+    costs = itertools.cycle([2000] * 99 + [100_000])
+    flags = {"budget": "p99=20ms", "agents": 10, "rate": 10, "repeats": 1}
+    return fakes.capacity(fakes.capacity_log(lambda _: next(costs), **flags))[0]
+
+
+def woken_late():
+    work = Work(steps=50, rate_hz=500, deadline_ms=0.1)
+    return result(work=work, env=QUIET | {"oversleep_us": 200})
+
+
 SLOW = {"forward": 900}
 #: By code: a result that must have it, and words that its message must hold.
 CASES = {
     "out-of-time": (lambda: result(repeats=1, options={"within": 1}), "asks for 1%"),
     "return-drops": (
-        lambda: earning([500, 500], [200, 201]),
+        lambda: earning([500] * 20, [200, 201] * 10),
         "b returns 200.5, where a returns 500",
     ),
-    "return-may-drop": (lambda: earning([500], [200]), "--return-episodes 20"),
+    "return-may-drop": (lambda: earning([500], [200]), "--return-episodes 40"),
     "replicates-differ": (
         lambda: experiment([({"lr": 1, "seed": 1}, 20, 500), ({"lr": 1, "seed": 2}, 20, 33)]),
         "between 33 and 500",
     ),
     "machine-stalls": (lambda: served(without_policy_us={"p99": 30_000}), "p99 was 30,000 us"),
+    "server-stalls": (stalling, "stalled for 100,"),
+    "late-wake-ups": (woken_late, "the system woke the loop late"),
     "action-too-slow": (lambda: served(budget="p99=1ms"), "beyond the budget at any load"),
     "queue-grows": (lambda: served(agents=100), "of the 1,000 requests/s"),
     "wait-too-long": (lambda: served(8, options={"max_wait_ms": 19}), "Lower --max-wait-ms"),
@@ -210,16 +224,21 @@ def test_a_healthy_run_has_only_its_bottleneck():
     assert [finding.code for finding in findings_for(result())] == ["env-bound"]
 
 
-def test_every_rule_is_tested_and_in_the_docs():
-    documented = set(re.findall(r"`([a-z-]+)`", (TESTS.parent / "docs/findings.md").read_text()))
-    assert {rule.code for rule in RULES} <= documented & CASES.keys()
+def test_every_rule_is_tested():
+    assert {rule.code for rule in RULES} <= CASES.keys()
 
 
-def test_the_docs_have_the_code_of_every_note():
-    source = " ".join(file.read_text() for file in (TESTS.parent / "evaluator").rglob("*.py"))
-    used = set(re.findall(r'(?:Note\(\s*|coded\(|code=)"([a-z-]+)"', source))
-    documented = set(re.findall(r"`([a-z-]+)`", (TESTS.parent / "docs/findings.md").read_text()))
-    assert len(used) > 15 and used <= documented
+def test_the_table_and_the_docs_have_every_code_and_no_other():
+    files = (TESTS.parent / "evaluator").rglob("*.[cp]*")
+    source = " ".join(file.read_text() for file in files if file.suffix in (".py", ".c"))
+    used = set(
+        re.findall(r'(?:Note\(\s*|coded\(|code=|code = |code\\": \\)"([a-z0-9-]+)\\?"', source)
+    )
+    used |= {rule.code for rule in RULES} | {"iteration-time"}
+    page = (TESTS.parent / "docs/findings.md").read_text()
+    assert used == CODES.keys() <= set(re.findall(r"`([a-z0-9-]+)`", page))
+    about_doubts = page.partition("## Doubts")[2].partition("\n## ")[0]
+    assert all(f"`{code}`" in about_doubts for code in DOUBTS)
 
 
 def message(made, code):

@@ -90,19 +90,14 @@ def test_the_gate_passes_only_what_is_paired_and_within_the_limit(seed, costs, t
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_no_noise_lets_an_estimate_beyond_the_limit_pass(seed, costs, tmp_path):
+def test_no_noise_lets_an_interval_beyond_the_limit_pass(seed, costs, tmp_path):
     rng = random.Random(seed)
     for path, typical in ((BASE, 100), (NEW, rng.uniform(100, 160))):
         for backend in ("onnx", "torch"):
             costs[path.name, None, backend] = [typical * rng.lognormvariate(0, 0.3) for _ in "abc"]
     for outcome, result in three_ways(BASE, NEW, tmp_path):
-        if outcome == "passed":
-            assert max(each.ratio for each in result.comparisons) <= 1 + LIMIT / 100
-            assert result.details["gate"]["highest_ratio"] == max(
-                each.high for each in result.comparisons
-            )
-        else:
-            assert any(each.ratio > 1.1 or each.high is None for each in result.comparisons)
+        highest = max(each.high or 99 for each in result.comparisons)
+        assert (outcome == "passed") == (highest <= 1 + LIMIT / 100)
 
 
 def test_namesakes_pair_although_another_policy_is_slower_than_both(costs, tmp_path):
@@ -137,20 +132,30 @@ def test_a_study_pairs_bundles_of_two_precisions_as_a_command_does(costs, tmp_pa
 def test_a_budget_holds_for_all_of_a_checkpoints_policies_or_for_none(costs):
     costs[OLD_TEAM.name, "a_manager", "torch"] = [300, 301, 302]
     costs[OLD_TEAM.name, "b_worker", "torch"] = [20, 21, 22]
-    with pytest.raises(RunFailed, match="with all of its policies") as failure:
+    with pytest.raises(RunFailed, match="summed over its policies, has a p50 of 323 us") as failure:
         evaluator.latency(OLD_TEAM, no_env=True, budget="p50=100us")
     assert failure.value.result.best is None
     assert evaluator.latency(OLD_TEAM, no_env=True, budget="p50=1ms").best == 0
 
 
-def test_a_budget_that_only_the_first_meets_names_the_second_and_fails_a_gate(costs):
+def test_policies_that_each_meet_a_budget_are_judged_by_their_sum(costs):
+    for policy in ("a_manager", "b_worker"):
+        costs[OLD_TEAM.name, policy, "torch"] = [60, 60.1, 60.2]
+    with pytest.raises(RunFailed, match="summed over its policies") as failure:
+        evaluator.latency(OLD_TEAM, no_env=True, budget="p50=100us")
+    result = failure.value.result
+    assert all(run.budget.met for run in result.runs) and result.best is None
+    assert evaluator.latency(OLD_TEAM, no_env=True, budget="p50=130us").checks[0].passed
+
+
+def test_a_budget_must_be_met_by_each_later_policy_and_not_by_the_first(costs):
     costs[BASE.name, None, "onnx"] = [100, 100.1, 100.2]
     costs[NEW.name, None, "onnx"] = [107, 107.1, 107.2]
-    flags = {"no_env": True, "budget": "p50=104us", "label": "old,new"}
-    answer = " ".join(evaluator.render(evaluator.latency(BASE, NEW, **flags)).split())
-    assert "No run of new" in answer
-    with pytest.raises(RunFailed, match="No run of new is shown to meet"):
-        evaluator.latency(BASE, NEW, fail_if_slower=LIMIT, **flags)
+    flags = {"no_env": True, "budget": "p50=104us"}
+    with pytest.raises(RunFailed, match="new onnx has a p50 of 10"):
+        evaluator.latency(BASE, NEW, label="old,new", **flags)
+    (check,) = evaluator.latency(NEW, BASE, label="old,new", **flags).checks
+    assert (check.kind, check.subject, check.outcome) == ("budget", "new", "passed")
 
 
 def test_every_budget_is_judged_and_no_other_limit_is_dropped(costs):
@@ -166,4 +171,4 @@ def test_every_budget_is_judged_and_no_other_limit_is_dropped(costs):
 def test_under_a_rate_the_budget_judges_the_response():
     flags = ["--rate", 200_000, "--deadline-ms", 5, "--budget", "p90=2ms", "--steps", 600]
     done = invoke("latency", TESTS / "saved/bundle-1", "--no-env", *flags, "--repeats", 2, code=1)
-    assert "No run is shown to meet" in done.stderr and "Lower --rate" in done.stderr
+    assert "longer than a tick" in done.stderr and "Lower --rate" in done.stderr

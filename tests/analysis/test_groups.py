@@ -46,7 +46,9 @@ def test_each_group_has_its_members_mean_on_each_setup():
     assert small.mean_return.high == pytest.approx(195 + 4.303 * 5 / math.sqrt(3), rel=1e-3)
     assert large.comparison.ratio == pytest.approx(large.time_us.value / small.time_us.value)
     assert (large.comparison.verdict, large.comparison.return_change.value) == ("slower", 280)
-    assert "compared with fcnet_hiddens=16x16, 4 are slower" in flat(result)
+    assert "compared with fcnet_hiddens=16x16 by their p50 time per action, 4 are slower" in flat(
+        result
+    )
 
 
 def test_policies_without_replicates_make_no_groups():
@@ -81,7 +83,7 @@ def test_equal_members_are_no_surer_of_their_time_than_one_of_them_is():
 def test_a_seed_that_failed_is_no_fall_of_its_setting():
     earned = {(1, 0): 500, (2, 0): 500, (1, 1): 500, (2, 1): 33}
     result = experiment([({"lr": lr, "seed": seed}, 100, r) for (lr, seed), r in earned.items()])
-    found = codes(evaluator.api.measuring.finished(result, None))
+    found = codes(result)
     assert "replicates-differ" in found and "return-drops" not in found
 
 

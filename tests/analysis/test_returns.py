@@ -8,7 +8,6 @@ from made_results import judged, log, made, with_returns
 
 import evaluator
 from evaluator import RunFailed
-from evaluator.api.measuring import finished
 
 CARTPOLE, WEAKER = EXAMPLES / "cartpole", CORPUS / "new_ppo_cartpole"
 QUICK = {"steps": 40, "repeats": 2}
@@ -16,8 +15,7 @@ QUICK = {"steps": 40, "repeats": 2}
 
 def pair(before, after, **given):
     logs = with_returns(log(100), before), with_returns(log(50, label="new"), after)
-    result, failure = judged(*logs, **given)
-    return finished(result, None), failure
+    return judged(*logs, **given)
 
 
 def flat(result):
@@ -30,25 +28,34 @@ def test_pairing_by_seed_shows_a_fall_that_two_intervals_would_hide():
     result, _ = pair(before, [each - rng.uniform(5, 15) for each in before])
     base, new = (run.mean_return for run in result.runs)
     change = result.comparisons[0].return_change
-    assert new.high > base.value and -15 < change.low < change.high < -5
-    assert "return-drops" in codes(result) and "But new returns" in flat(result)
+    assert new.high > base.value and change.low < -10 and change.high < -3
+    assert "return-drops" in codes(result) and "The return falls: new returns" in flat(result)
 
 
 @pytest.mark.parametrize(
     ("before", "after", "words"),
     [
-        ([500, 500, 500], [200, 210, 190], "FAILED: new returns 200, where small returns 500"),
-        ([500, 500, 500], [480, 481, 479], "passed: the intervals leave open a fall of up to 4.5%"),
-        ([500, 500, 500], [500, 500, 500], "passed: the intervals rule out any fall"),
-        ([-100, -100, -100], [-120, -121, -119], "FAILED: new returns -120"),
-        ([-100, -100, -100], [-50, -51, -49], "passed"),
-        ([0, 0, 0], [0, 0, 0], "passed"),
-        ([500], [500], "cannot judge: new has only one episode"),
+        ([500] * 30, [200, 210, 190] * 10, "FAILED: new returns 200, where small returns 500"),
+        ([500] * 90, [480, 481, 479] * 30, "passed: new returns 480"),
+        (
+            [500] * 40,
+            [500] * 40,
+            "passed: new returns 500, where small returns 500 (40 episodes), "
+            "which leaves open a fall of up to 8.8%",
+        ),
+        ([500] * 20, [500] * 20, "cannot judge: new returns 500"),
+        ([500] * 20, [500] * 16 + [-2600] * 4, "cannot judge: new returns -120"),
+        ([-100] * 30, [-120, -121, -119] * 10, "FAILED: new returns -120"),
+        ([-100] * 30, [-50, -51, -49] * 10, "passed"),
+        ([0] * 500, [0] * 500, "a share of 0 allows no fall"),
+        ([0] * 30, [1] * 30, "passed"),
+        ([500], [500], "cannot judge: new and small have only one episode"),
     ],
 )
 def test_the_gates_sentence_agrees_with_the_exit_code(before, after, words):
     result, failure = pair(before, after, fail_if_return_drops=10)
     assert words in flat(result) and bool(failure) == ("passed" not in words)
+    assert "rule out any" not in flat(result)
 
 
 def test_one_episode_shows_no_fall_but_gets_a_word():
@@ -71,8 +78,8 @@ def test_a_lower_precision_is_set_against_fp32():
 
 
 def test_compare_gates_the_return_of_saved_results():
-    base, new = (made(with_returns(log(100), each)) for each in ([500, 500], [200, 201]))
-    with pytest.raises(RunFailed, match="falls beyond") as failure:
+    base, new = (made(with_returns(log(100), each)) for each in ([500] * 20, [200, 201] * 10))
+    with pytest.raises(RunFailed, match="a fall of at least") as failure:
         evaluator.compare(base, new, fail_if_return_drops=10)
     assert "return-drops" in codes(failure.value.result)
     assert evaluator.compare(new, base, fail_if_return_drops=10).to_dataframe().return_change[0] > 0
@@ -80,14 +87,16 @@ def test_compare_gates_the_return_of_saved_results():
 
 @pytest.mark.slow
 def test_a_weaker_policy_fails_the_gate_and_a_copy_does_not(inline_workers):
-    with pytest.raises(RunFailed, match="falls beyond") as failure:
-        evaluator.latency(CARTPOLE, CARTPOLE, WEAKER, fail_if_return_drops=10, **QUICK)
+    with pytest.raises(RunFailed, match="a fall of at least") as failure:
+        flags = {"fail_if_return_drops": 10, "return_episodes": 60, **QUICK}
+        evaluator.latency(CARTPOLE, CARTPOLE, WEAKER, **flags)
     result = failure.value.result
+    assert [check.outcome for check in result.checks] == ["passed", "failed"]
     (finding,) = [each for each in result.findings if each.code.startswith("return-")]
     assert finding.code == "return-drops" and "new_ppo_cartpole returns" in finding.message
-    assert [each.return_change.high for each in result.comparisons[:2]] == [0, 0]
+    assert [each.return_change.value for each in result.comparisons[:2]] == [0, 0]
     assert {run.return_episodes.backend for run in result.runs} == {"onnx"}
-    assert "20 whole episodes, played on onnx" in flat(result)
+    assert "60 whole episodes, played on onnx" in flat(result)
     assert {run.steps for run in result.runs} == {80}, "they are no part of the timing"
 
 

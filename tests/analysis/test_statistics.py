@@ -8,7 +8,7 @@ from scipy import signal, stats
 
 import evaluator
 from evaluator.analysis.findings.apply import findings_for
-from evaluator.analysis.stats import log_interval, steady_rise, unpaired_ratio
+from evaluator.analysis.stats import difference, log_interval, steady_rise
 from evaluator.cli import main
 from evaluator.measure.samples import Work
 from evaluator.report.numbers import with_interval
@@ -54,10 +54,10 @@ def test_the_interval_covers_the_truth_95_times_in_100():
 
 
 def test_the_ratio_has_welchs_interval():
-    base, new = [10, 11, 12, 10.5], [13, 17, 14]
+    base, new = [10, 11, 12, 10.5], [13, 17, 14, 15]
     theirs = stats.ttest_ind(np.log(new), np.log(base), equal_var=False).confidence_interval()
-    mine = unpaired_ratio(base, new)
-    assert [mine.low, mine.high] == pytest.approx(np.exp(theirs))
+    mine = difference(np.log(base), np.log(new)).interval()
+    assert [mine.low, mine.high] == pytest.approx(list(theirs))
 
 
 def test_a_slower_machine_is_no_verdict():
@@ -97,7 +97,8 @@ def test_two_single_runs_pair_and_their_differences_are_listed():
         (saved([120, 121, 119]), [], 0, ""),
         (saved([120, 121, 119]), ["--fail-if-slower", "10"], 1, "slower"),
         (saved([90, 160, 120]), ["--fail-if-slower", "10"], 1, "cannot judge"),
-        (saved([80, 130, 105]), ["--fail-if-slower", "10"], 0, ""),
+        (saved([80, 130, 105]), ["--fail-if-slower", "10"], 1, "cannot judge"),
+        (saved([104, 106, 105]), ["--fail-if-slower", "10%"], 0, ""),
         (saved([120]), ["--fail-if-slower", "10"], 1, "cannot judge"),
         (saved([100, 101], command="forward"), [], 2, "one command"),
         (saved([100, 101], env="B-v0"), [], 2, "different envs"),

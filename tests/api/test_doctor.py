@@ -151,6 +151,14 @@ def test_slow_learning_is_told_from_slow_sampling():
     assert "iteration-time" in codes(evaluator.doctor(LOGS / "healthy_old"))
 
 
+def test_what_more_runners_could_give_follows_from_the_share_of_sampling(tmp_path):
+    timers = {"env_runner_sampling_timer": 0.43, "learner_update_timer": 0.59}
+    rows = [{"training_iteration": i, "timers": timers, "config": {}} for i in range(1, 5)]
+    (tmp_path / "result.json").write_text("\n".join(map(json.dumps, rows)))
+    message = evaluator.doctor(tmp_path).findings[0].message
+    assert "at most 1.7x as fast" in message and "will not help" not in message
+
+
 @pytest.mark.parametrize(
     ("checkpoint", "given", "taken"),
     [

@@ -63,11 +63,12 @@ def test_actions_that_differ_late_are_reported():
 @pytest.mark.parametrize(
     ("base", "new", "flags", "code", "message"),
     [
-        ("base", "base", [], 0, ""),
+        ("base", "base", [], 1, "may be anything from 0.741 to 1.13"),
         ("base", "onnx_crashed", [], 1, "cannot judge: the new result is partial"),
         ("base", "slow10x_one_repeat", [], 1, "too few repeats"),
-        ("base", "base", ["--metric", "p99"], 1, "662 actions"),
-        ("tail_base", "tail_new", ["--metric", "P99"], 1, "slower"),
+        ("base", "base", ["--metric", "p99"], 1, "662 timed actions"),
+        ("tail_base", "tail_new", ["--metric", "P99"], 1, "times as slow as"),
+        ("tail_new", "tail_base", ["--metric", "p99"], 0, ""),
     ],
 )
 def test_a_gate_that_cannot_judge_fails(base, new, flags, code, message):

@@ -25,11 +25,11 @@ from helpers import (
 
 import evaluator
 from evaluator import BadInput, RunFailed
-from evaluator.analysis.budget import apply_budget
+from evaluator.analysis.judging import judge
 from evaluator.api.policies import labels_for
 from evaluator.inputs.logged import read_logged
 from evaluator.measure.samples import Work
-from evaluator.options.types import read_limits
+from evaluator.options.reading import read_options
 from evaluator.result.model import Agreement
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
@@ -249,8 +249,8 @@ def costing(pattern, mode="latency", steps=400, envs=1, **settings):
 )
 def test_a_budget_is_met_only_if_the_upper_bound_is(limit, pattern, steps, met):
     result = fakes.result(costing(pattern, steps=steps))
-    failure = apply_budget(result, read_limits(limit))
-    assert (result.runs[0].budget.met, result.best, failure is None) == (
+    judge(result, read_options("latency", {"budget": limit}))
+    assert (result.runs[0].budget.met, result.best, result.checks[0].passed) == (
         met,
         0 if met else None,
         bool(met),
@@ -265,7 +265,8 @@ def test_forward_chooses_the_most_observations_that_agree_within_the_budget():
         costing([2000], "forward", envs=64),
         costing([500], "forward", envs=64, precision="int8", agreement=wrong),
     )
-    assert apply_budget(result, read_limits("p99=1ms")) is None and result.best == 1
+    judge(result, read_options("forward", {"budget": "p99=1ms"}))
+    assert result.checks[0].passed and result.best == 1
 
 
 @pytest.mark.slow

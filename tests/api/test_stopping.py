@@ -6,6 +6,7 @@ import pytest
 from helpers import TESTS, codes
 
 import evaluator
+from evaluator.analysis.judging import judge
 from evaluator.analysis.precision import reach
 from evaluator.api.stopping import StoppingRule
 from evaluator.options.reading import read_options
@@ -23,7 +24,8 @@ def measure(ratio, noise, seed=0, on_workers=False, **given):
         run.repeats = []
 
     def so_far():
-        looks.append(result.model_copy(update={"comparisons": []}))
+        looks.append(result.model_copy(update={"options": dict(given)}))
+        judge(looks[-1], read_options("latency", given))
         return looks[-1]
 
     rule = StoppingRule(so_far, read_options("latency", given), True, on_workers)
@@ -57,6 +59,7 @@ def test_on_workers_only_the_runs_whose_ratio_is_wide_add_repeats():
         run.repeats = [
             Repeat(steps=1, wall_s=1, steps_per_s=1, time_us=t, seconds={}) for t in times
         ]
+    judge(result, read_options("latency", {}))
     rule = StoppingRule(lambda: result, read_options("latency", {}), False, True)
     assert rule.next_repeat(4, 4, 1).places is None
     assert rule.next_repeat(5, 5, 1).places == {1, 3}
@@ -81,9 +84,11 @@ def test_repeats_are_the_fewest_and_max_seconds_the_most():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_gate_measures_on_until_it_can_judge(seed):
-    (change,) = measure(1.14, 0.05, seed, fail_if_slower=10)[0].comparisons
-    assert change.gate == "failed" or change.ratio <= 1.1
+def test_a_gate_measures_on_until_it_can_judge_and_looks_only_when_the_work_has_doubled(seed):
+    for ratio, outcome in ((1.2, "failed"), (1.02, "passed")):
+        last_look, shown = measure(ratio, 0.06, seed, fail_if_slower=10)
+        assert last_look.checks[0].outcome == outcome and len(shown) in (5, 10, 20, 40)
+    assert len(measure(1.1, 0.3, seed, fail_if_slower=10, max_seconds=17)[1]) == 17
 
 
 def test_a_gate_adds_nothing_if_it_can_judge_or_has_its_repeats():

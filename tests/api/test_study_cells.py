@@ -46,7 +46,7 @@ def calls(monkeypatch):
         costs = [COSTS.get(job.saved.path.parent.name, 70) for job in plan.jobs]
         costs = [us * made.slowness for us in costs]
         logs = [log(us, command, label=label) for us, label in zip(costs, labels, strict=True)]
-        if episodes := plan.options.return_episodes:
+        if episodes := plan.options.return_episodes or (plan.options.fail_if_return_drops and 40):
             made.with_returns.append(command)
             logs = [
                 with_returns(*each)
@@ -118,7 +118,7 @@ def test_times_from_different_moments_still_give_the_ratio_beside_them(calls, tm
 
 def test_one_command_plays_the_return_episodes_for_all(calls, tmp_path):
     for _ in range(2):
-        with pytest.raises(RunFailed, match="falls beyond") as failure:
+        with pytest.raises(RunFailed, match="a fall of at least") as failure:
             evaluator.study([PPO, OLD], tmp_path, label="a,b", fail_if_return_drops=10)
     assert calls.with_returns == ["latency"] and "return-drops" in codes(failure.value.result)
     assert pd.read_csv(tmp_path / "results.csv").mean_return.tolist() == [100] * 3 + [50] * 3
@@ -129,11 +129,11 @@ def test_the_conclusion_is_whole_in_the_terminal_and_in_the_report(calls, tmp_pa
     monkeypatch.setattr(
         measuring, "describe_machine", lambda: MACHINE | {"busy_percent": next(busy)}
     )
-    result = evaluator.study([PPO, DQN, OLD], tmp_path, label="a,b,c", return_episodes=5)
+    result = evaluator.study([PPO, DQN, OLD], tmp_path, label="a,b,c", return_episodes=20)
     report = (tmp_path / "report.html").read_text().partition("rleval latency")[0]
     for text in (" ".join(evaluator.render(result).split()), report):
         assert "b onnx is slower than a onnx" in text and "Only one number of workers" in text
-        assert "It falls clearly for c against a" in text and "CPUs were 100% busy" in text
+        assert "The return falls: c returns 50" in text and "CPUs were 100% busy" in text
     assert result.details["unbeaten"] == ["c", "a", "b"]
     captions = [re.findall(r"\\caption.*", f.read_text()) for f in tmp_path.glob("tables/*.tex")]
     assert len(captions) > 10 and not re.search(r"-\{\}-|To get it", str(captions))
@@ -207,10 +207,10 @@ def test_a_ratio_to_another_first_checkpoint_is_not_shown(calls, tmp_path):
 
 def test_the_gate_fails_again_on_a_resume(calls, tmp_path):
     for _ in range(2):
-        with pytest.raises(RunFailed, match="b onnx in forward is at least") as failure:
+        with pytest.raises(RunFailed, match="in forward, b onnx is at least") as failure:
             evaluator.study([PPO, DQN], tmp_path, only="forward", label="a,b", fail_if_slower=10)
         assert failure.value.result.status == "complete"
-        assert "FAILED: b onnx in forward" in " ".join(
+        assert "FAILED: in forward, b onnx" in " ".join(
             evaluator.render(failure.value.result).split()
         )
     assert len(calls) == 1

@@ -124,7 +124,10 @@ def test_a_board_supplies_its_clock_and_its_result_compares(tmp_path):
         "nothing is subtracted"
     )
     assert codes(fine) == ["selftest"] and 'my "board"' in str(fine)
-    (tmp_path / "board.json").rename(tmp_path / "fine.json")
+    (tmp_path / "board.json").rename(saved := tmp_path / "fine.json")
+    invoke("report", saved, "--budget", "p99=50us")
+    invoke("report", saved, "--budget", "p99=30us", code=1)
+    invoke("compare", saved, saved, "--metric", "p99", "--fail-if-slower", 10)
 
     in_ms = ["-DSELFTEST_NOW()=(counter++ / 5000)", "-DSELFTEST_TICKS_PER_SECOND=1000"]
     edited(tmp_path / "selftest.c", r"    check\(\);", "    check(); counter = 0;")

@@ -100,8 +100,8 @@ def test_the_gates_sentence_agrees_with_the_exit_code(forward, repeats, words):
 
 def test_the_budgets_sentence_names_the_run_to_choose():
     logs = log(800, backend="rllib"), log(100)
-    assert "budget p50=200us, choose onnx" in opening(made(*logs, budget="p50=200us"))
-    assert "No run is shown to meet the budget" in opening(made(*logs, budget="p50=20us"))
+    assert "us. Choose onnx." in opening(made(*logs, budget="p50=200us"))
+    assert "FAILED: no run is shown to meet it" in opening(made(*logs, budget="p50=20us"))
 
 
 def test_compare_names_what_it_compared(tmp_path):

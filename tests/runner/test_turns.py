@@ -9,7 +9,7 @@ import pytest
 from fakes import US
 from helpers import TESTS, case_input, open_worker, play
 
-from evaluator.analysis.ratios import paired_ratio
+from evaluator.analysis.ratios import as_interval, paired_ratio
 from evaluator.api.planning import make_plan
 from evaluator.api.policies import open_policies
 from evaluator.measure.ledger import Ledger
@@ -143,7 +143,7 @@ def test_paired_turns_see_through_a_machine_that_changes_speed():
         fixed = {"steps": 1, "wall_s": 1, "steps_per_s": 1, "seconds": {}}
         run.repeats = [SavedRepeat(**fixed, time_us=np.median(t), turns_us=list(t)) for t in turns]
         run.turns_per_block = 4
-    ratio = paired_ratio(*runs)
+    ratio = as_interval(paired_ratio(*runs))
     assert 1.07 < ratio.low < 1.1 < ratio.high < 1.13
 
 
@@ -157,7 +157,7 @@ def test_the_interval_covers_how_copies_differ_and_no_more():
             turns = copies * rng.lognormal(0, 0.002, copies.shape)
             run.repeats = [SavedRepeat(**fixed, turns_us=list(each)) for each in turns]
             run.turns_per_block = 4
-        return paired_ratio(*runs)
+        return as_interval(paired_ratio(*runs))
 
     assert sum(each.low <= 1 <= each.high for each in map(ratio, [0.02] * 200)) >= 184
     assert ratio(0).high < 1.003

@@ -62,7 +62,7 @@ def test_the_batch_axis_is_found_and_every_input_is_fed(kind, tmp_path):
     assert [array.shape for array in timed_batch(worker, size)] == shapes
     assert play(worker, envs=size, steps=4).steps == 4 * size
     assert worker.run.agreement is None
-    assert ("free-axis" in [note.code for note in worker.notes]) == (kind == "time first")
+    assert ("time-axis" in [note.code for note in worker.notes]) == (kind == "time first")
 
 
 def test_logged_arrays_feed_the_inputs_by_name_and_set_free_axes(tmp_path):
@@ -77,7 +77,7 @@ def test_logged_arrays_feed_the_inputs_by_name_and_set_free_axes(tmp_path):
 @pytest.mark.slow
 def test_a_fixed_batch_size_is_the_default_and_the_only_one(tmp_path):
     path = saved(tmp_path, GRAPHS["fixed"][0])
-    result = evaluator.forward(path, steps=20, repeats=2)
+    result = evaluator.forward(path, steps=20, repeats=2, accept="guessed-batch")
     assert [(run.backend, run.batch_size, run.env) for run in result.runs] == [("onnx", 2, None)]
     assert "skipped" not in [finding.code for finding in result.findings]
     with pytest.raises(BadInput, match="fixed batch size of 2"):
@@ -128,8 +128,9 @@ def test_a_damaged_file_runs_or_gives_a_named_error(tmp_path):
 @pytest.mark.parametrize(
     ("name", "given", "batch", "flops", "is_guess"),
     [
-        ("fixed32_state_first", {}, 32, 768, True),
-        ("fixed32_state_first", {"batch_size": 1}, 1, 32 * 768, True),
+        ("fixed32_state_first", {"accept": "guessed-batch"}, 32, 768, True),
+        ("fixed32_state_first", {"batch_size": 32}, 32, 768, False),
+        ("fixed32_state_first", {"batch_size": 1}, 1, 32 * 768, False),
         ("lstm_20_1", {}, 1, 20 * 2 * 128 * 36, False),
         ("unbatched_4frames_4actions", {}, 1, 2 * 64 * 68, False),
     ],
@@ -186,7 +187,7 @@ def test_latency_says_whether_a_file_holds_a_rate(tmp_path):
     assert (run.budget.of, run.budget.met, result.best) == ("response", True, 0)
     assert run.wall_s >= 2 * 19 / 200 and run.agreement is None
     assert "lacks h" in next(f.message for f in result.findings if f.code == "synthetic-inputs")
-    with pytest.raises(evaluator.RunFailed, match="No run is shown to meet"):
+    with pytest.raises(evaluator.RunFailed, match="FAILED: onnx has a p50 of"):
         evaluator.latency(path, no_env=True, budget="p50=0.001us", steps=20, repeats=2)
 
 
@@ -196,7 +197,7 @@ def test_latency_counts_one_call_of_a_fixed_shape_as_one_step(tmp_path):
     result = evaluator.latency(path, no_env=True, steps=8, repeats=1)
     (run,) = result.runs
     assert (run.steps, run.latency_us["action"].n) == (8, 8)
-    assert "guessed-batch" in [finding.code for finding in result.findings]
+    assert "guessed-batch" not in codes(result), "the time of a call does not depend on that"
 
 
 def test_an_input_named_reward_gets_the_logged_rewards(tmp_path):

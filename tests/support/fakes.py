@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 
 import evaluator
-from evaluator.analysis.findings.apply import findings_for
+from evaluator.analysis.checks.outcome import failure_of
+from evaluator.analysis.judging import judge
 from evaluator.analysis.load_search import LoadSearch
-from evaluator.api.measuring import judge_runs
 from evaluator.measure.agent import Agent
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop, forward_loop
@@ -64,14 +64,14 @@ class Server:
         return agents
 
 
-def serve(server, clock, load):
-    ledger = Ledger(Work(load=load), clock=clock)
+def serve(server, clock, load, seed=0):
+    ledger = Ledger(Work(seed=seed, load=load), clock=clock)
     serving_loop(server, ledger)(None)
     ledger.pause()
     return ledger.close()
 
 
-def capacity_log(batch_us, largest=1, clock=None, settings=None, **flags):
+def capacity_log(batch_us, largest=1, clock=None, settings=None, seed=0, **flags):
     """A whole search, on a clock that takes no time."""
     clock = clock or RunningClock(batch_us(1) / 50)
     options = read_options("capacity", flags)
@@ -81,7 +81,7 @@ def capacity_log(batch_us, largest=1, clock=None, settings=None, **flags):
         schedules, samples = part(), None
         with contextlib.suppress(StopIteration):
             while True:
-                samples = serve(server, clock, schedules.send(samples))
+                samples = serve(server, clock, schedules.send(samples), seed)
     made = log(repeats=0, env=None, batch_size=largest, envs_per_worker=0, **settings or {})
     made.run.env, made.loads, made.scenario = None, search.log, find_scenario("capacity")
     made.options = options
@@ -92,9 +92,8 @@ def capacity(*logs):
     """The result, and what the command would raise."""
     options = logs[0].options
     made = result(*logs, options=dict(options.given))
-    failure = judge_runs(made, options)
-    made.findings = findings_for(made)
-    return evaluator.Result.model_construct(**dict(made)), failure
+    judge(made, options)
+    return evaluator.Result.model_construct(**dict(made)), failure_of(made)
 
 
 class Env:
@@ -127,9 +126,13 @@ class FixedAgent(Agent):
         pass
 
 
-def play(work, agent=None, spool=None, **env):
+def play(work, agent=None, spool=None, oversleep_us=0, **env):
     clock = Clock()
-    ledger = Ledger(work, clock=clock, sleep=clock.sleep, spool=spool)
+
+    def sleep(seconds):
+        clock.sleep(seconds + oversleep_us / 1e6)
+
+    ledger = Ledger(work, clock=clock, sleep=sleep, spool=spool)
     for slot in range(work.envs):
         TimedEnv(Env(clock, **env), ledger, slot)
     closed_loop(FixedAgent(clock, **(agent or {})), ledger)(None)

@@ -5,7 +5,8 @@ import json
 
 import fakes
 
-from evaluator.api.measuring import judge_runs
+from evaluator.analysis.checks.outcome import failure_of
+from evaluator.analysis.judging import judge
 from evaluator.measure.samples import Work
 from evaluator.options.declarations import Effect
 from evaluator.options.reading import read_options
@@ -28,9 +29,9 @@ def log(forward, mode="latency", workers=0, envs=1, steps=60, repeats=3, env=Non
     return fakes.log(mode, work, repeats, agent, env, **facts)
 
 
-def judged(*logs, facts=None, **given):
+def judged(*logs, facts=None, notes=(), **given):
     """As `measure` returns it, and the message that would make it exit 1."""
-    result = fakes.result(*logs, machine=MACHINE)
+    result = fakes.result(*logs, machine=MACHINE, findings=list(notes))
     options = read_options(result.command, given)
     result.options = {"seed": 0} | options.with_effect(Effect.RECORDED)
     result.checkpoints = [
@@ -39,7 +40,9 @@ def judged(*logs, facts=None, **given):
         for label in dict.fromkeys(run.label for run in result.runs)
     ]
     result.checkpoint = result.checkpoints[0]
-    return result, judge_runs(result, options)
+    result.flags = options.flags
+    judge(result, options)
+    return result, failure_of(result)
 
 
 def made(*logs, **given):
@@ -76,7 +79,7 @@ def experiment(trials, backends=(("rllib", 8), ("onnx", 1)), **given):
     """`trials` has each one's settings, its network's microseconds and its return."""
     labels = [settings_label(settings, list(settings)) for settings, _, _ in trials]
     logs = [
-        with_returns(log(us * factor, label=label, backend=name), [earned - 1, earned + 1])
+        with_returns(log(us * factor, label=label, backend=name), [earned - 1, earned + 1] * 50)
         for label, (_, us, earned) in zip(labels, trials, strict=True)
         for name, factor in backends
     ]

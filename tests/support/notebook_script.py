@@ -46,5 +46,6 @@ show(rleval.latency(algo, **quick))
 
 saved = algo.save(os.path.join(sys.argv[1], "saved"))
 tune.register_env("long", lambda config: Corridor({"length": 9}))
+quick["accept"] = "module-only"
 held = [algo.get_module(), saved, saved.checkpoint]
 show(rleval.throughput(held, env="long", workers=1, envs_per_worker=1, label="a,b,c", **quick))

@@ -16,7 +16,7 @@ from helpers import CORPUS, RLEVAL, TESTS, codes, invoke, invoke_json, rleval
 
 import evaluator
 from evaluator.analysis.findings.apply import findings_for
-from evaluator.analysis.ratios import paired_ratio
+from evaluator.analysis.ratios import as_interval, paired_ratio
 from evaluator.backends.c.library import compiler
 from evaluator.checkpoint.stubs import Call, Ref
 from evaluator.messages.errors import BadInput, FileInUse
@@ -223,7 +223,7 @@ def on_a_core(label, slowness, pinned):
 @pytest.mark.parametrize("pinned", [True, False])
 def test_a_copy_that_kept_to_an_efficiency_core_is_not_called_slower(pinned):
     result = fakes.result(on_a_core("a", 1, pinned), on_a_core("b", 2, pinned))
-    ratio = paired_ratio(*result.runs)
+    ratio = as_interval(paired_ratio(*result.runs))
     assert (ratio.low, ratio.value, ratio.high) == pytest.approx((1 + pinned, 2, 2), rel=0.01)
     assert ("not-pinned" in [finding.code for finding in findings_for(result)]) != pinned
 

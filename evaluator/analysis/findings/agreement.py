@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from evaluator.analysis.episodes import differing_episodes
 from evaluator.analysis.findings.registry import MEASURING, Found, named_runs, rule
-from evaluator.result.model import Agreement, Result
+from evaluator.result.model import Agreement, Result, Run
 
 LOW_AGREEMENT = 0.97
 
 
-def _rounded_runs(result: Result) -> Iterator[tuple[str, Agreement]]:
-    """For each run below fp32: what it did, in words, and its agreement."""
+def _rounded_runs(result: Result) -> Iterator[tuple[str, Run, Agreement]]:
+    """For each run below fp32: what it did in words, the run, and its agreement."""
     for name, run in named_runs(result):
         if (agreement := run.agreement) and run.precision != "fp32":
             earned = f", and returned {run.mean_return.value:.4g}" if run.mean_return else ""
@@ -22,15 +22,17 @@ def _rounded_runs(result: Result) -> Iterator[tuple[str, Agreement]]:
             if run.cut_episodes:
                 earned += " in episodes that were cut"
             share = f"{agreement.actions:.1%} of {agreement.samples} steps"
-            yield f"{name} chose RLlib's action in {share}{earned}.", agreement
+            yield f"{name} chose RLlib's action in {share}{earned}.", run, agreement
 
 
 @rule("low-agreement", each=True)
 def low_agreement(result: Result) -> Iterator[Found]:
-    for news, agreement in _rounded_runs(result):
+    for news, run, agreement in _rounded_runs(result):
         if agreement.actions < LOW_AGREEMENT:
             advice = "That is a different policy: compare the returns before you use it."
-            yield Found(f"{news} {advice}", agreement=agreement.actions)
+            is_fit = bool(run.fit and run.fit.passed)
+            message = news if is_fit else f"{news} {advice}"
+            yield Found(message, agreement=agreement.actions).about(run.label, harmless=is_fit)
 
 
 def is_one_sided(agreement: Agreement) -> bool:
@@ -60,7 +62,7 @@ def one_action(result: Result) -> Iterator[Found]:
 
 @rule("low-precision", each=True)
 def low_precision(result: Result) -> Iterator[Found]:
-    for news, agreement in _rounded_runs(result):
+    for news, _, agreement in _rounded_runs(result):
         if agreement.actions >= LOW_AGREEMENT:
             yield Found(news, agreement=agreement.actions)
 
@@ -81,10 +83,11 @@ def episodes_differ(result: Result) -> Iterator[Found]:
         same = run.agreement.timed_actions if run.agreement else None
         if same is not None and same < 1:
             message = f"{1 - same:.2%} of the timed actions of {name} differ from {first_name}'s."
-            yield Found(f"{message} {why}", episodes=len(differing), same_actions=same)
+            found = Found(f"{message} {why}", episodes=len(differing), same_actions=same)
+            yield found.about(run.label)
         elif differing:
             message = (
                 f"Episode {differing[0]} of {name} has another length or return than "
                 f"{first_name}'s ({len(differing)} do in all)."
             )
-            yield Found(f"{message} {why}", episodes=len(differing))
+            yield Found(f"{message} {why}", episodes=len(differing)).about(run.label)

@@ -73,7 +73,7 @@ def _advice(part: str, run: Run, result: Result) -> str:
         has_idle_cores = max(1, *(r.workers for r in result.runs)) < result.machine.get("cores", 0)
         if "workers" in options and has_idle_cores:
             return "Try more --workers."
-        return "Only a faster env helps."
+        return "A faster env would help more."
     ran = {setting for each in result.runs for setting in (each.backend, each.precision)}
     tried = ran | {each.precision for each in result.skipped}
     tried |= {each.backend for each in result.skipped if each.precision == "fp32"}

@@ -7,6 +7,9 @@ from evaluator.options.types import Limit
 from evaluator.result.capacity import Capacity
 from evaluator.result.model import JudgedLimit, Result, Run
 
+#: A batch that takes this many times the median has stalled.
+STALL_FACTOR = 10
+
 
 def _servers(result: Result) -> Iterator[tuple[str, Run, Capacity]]:
     for name, run in named_runs(result):
@@ -18,8 +21,19 @@ def _limits(run: Run) -> list[JudgedLimit]:
     return run.budget.each_limit if run.budget else []
 
 
-def _wait_us(run: Run, result: Result) -> float:
-    return 1e3 * float(result.options.get("max_wait_ms", 0)) if run.batch_size > 1 else 0
+def waits_too_long(run: Run, result: Result) -> bool:
+    wait_us = 1e3 * float(result.options.get("max_wait_ms", 0)) if run.batch_size > 1 else 0
+    light_us = wait_us + run.latency_us["action"].p50
+    return bool(wait_us) and any(light_us > limit.limit_us for limit in _limits(run))
+
+
+def has_stalled(run: Run) -> bool:
+    """Whether it misses the budget, and one of its batches alone took far longer than that."""
+    action = run.latency_us["action"]
+    missed = [limit.limit_us for limit in _limits(run) if not limit.met]
+    return any(
+        STALL_FACTOR * action.p50 < action.max > limit_us > action.p50 for limit_us in missed
+    )
 
 
 def broken_by_stalls(run: Run) -> JudgedLimit | None:
@@ -48,6 +62,19 @@ def machine_stalls(result: Result) -> Iterator[Found]:
             )
 
 
+@rule("server-stalls", MEASURING)
+def server_stalls(result: Result) -> Iterator[Found]:
+    for name, run, capacity in _servers(result):
+        if has_stalled(run) and not (broken_by_stalls(run) or capacity.queue_grew):
+            action = run.latency_us["action"]
+            yield Found(
+                f"One batch of {name} stalled for {action.max:,.0f} us, where most take "
+                f"{action.p50:,.0f} us, and every request behind it waited. Look for garbage "
+                "collection, logging or another program that stops the server.",
+                slowest_us=action.max,
+            )
+
+
 @rule("action-too-slow", MEASURING)
 def action_too_slow(result: Result) -> Iterator[Found]:
     for name, run, capacity in _servers(result):
@@ -63,7 +90,7 @@ def action_too_slow(result: Result) -> Iterator[Found]:
 
 @rule("queue-grows", MEASURING)
 def queue_grows(result: Result) -> Iterator[Found]:
-    fix = "Leave out --agents to find how many it can serve."
+    fix = "Spread the agents over more processes."
     if "agents" not in result.options:
         fix = "That was the lightest load of its search. Close other programs, and measure again."
     for name, run, capacity in _servers(result):
@@ -78,13 +105,10 @@ def queue_grows(result: Result) -> Iterator[Found]:
 @rule("wait-too-long", MEASURING)
 def wait_too_long(result: Result) -> Iterator[Found]:
     for name, run, _ in _servers(result):
-        wait_us = _wait_us(run, result)
-        light_us = wait_us + run.latency_us["action"].p50
-        if wait_us and any(light_us > limit.limit_us for limit in _limits(run)):
+        if waits_too_long(run, result):
             yield Found(
                 f"At a light load, a request to {name} waits all of --max-wait-ms, and then misses "
-                "the budget. So a lower rate is not safe even if a higher one is. Lower "
-                "--max-wait-ms."
+                "the budget. So no rate is safe to plan with. Lower --max-wait-ms."
             )
 
 

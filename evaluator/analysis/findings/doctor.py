@@ -77,7 +77,7 @@ def _learner_advice(config: dict[str, Any], new_stack: bool) -> str:
         ideas.append(
             f"{key.lstrip('_')}={now // 2:g} (it is {now:g}; this changes what is learned)"
         )
-    return f" More env runners will not help. Try {', or '.join(ideas or ['a smaller network'])}."
+    return f" Try {', or '.join(ideas or ['a smaller network'])}."
 
 
 def driver_evaluation(config: dict[str, Any]) -> str:

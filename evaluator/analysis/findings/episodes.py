@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from evaluator.analysis.findings.registry import Found, named_runs, rule
+from evaluator.messages.text import counted
 from evaluator.options.declarations import MAX_LISTED_EPISODES, declared_for
 from evaluator.result.model import Result, Run
 
@@ -47,7 +48,14 @@ def cut_return(result: Result) -> Iterator[Found]:
     for run, news in _capped(result):
         if run.env_has_time_limit:
             message = f"{news} Its return is not that of a whole episode."
-            yield Found(message, episodes=run.episode_totals["capped"])
+            yield Found(message, episodes=run.episode_totals["capped"]).about(run.label)
+    for name, run in named_runs(result):
+        if cut := run.cut_episodes:
+            yield Found(
+                f"The mean return of {name} counts {counted(cut, 'episode')} that "
+                "--max-episode-steps cut, so it may not be that of whole episodes.",
+                episodes=cut,
+            ).about(run.label)
 
 
 @rule("long-episode")

@@ -23,7 +23,8 @@ def gpu_verdicts(result: Result) -> list[Found]:
     yardstick = yardstick_of(result)
     groups: dict[tuple[str, int], list[Run]] = defaultdict(list)
     for run in result.runs:
-        if run.figures() and not (run.agreement and run.agreement.lowest < LOW_AGREEMENT):
+        acts_alike = not run.agreement or run.agreement.lowest >= LOW_AGREEMENT
+        if run.figures() and (acts_alike or (run.fit and run.fit.passed)):
             groups[run.label, run.workers].append(run)
     several_policies = len({run.label for run in result.runs}) > 1
     verdicts = []

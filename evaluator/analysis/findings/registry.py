@@ -1,6 +1,6 @@
 """The registry of findings. A finding is one function of a Result, declared with `rule`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +18,16 @@ class Found:
     """What a rule yields: its message, and the figures that it rests on."""
 
     def __init__(self, message: str, **evidence: Any) -> None:
-        self.message = message
-        self.evidence = evidence
+        self._finding = Finding(code="", message=message, evidence=evidence)
+
+    def about(self, *labels: str, harmless: bool = False) -> "Found":
+        """For a doubt: the policies that it is about, and whether it does no harm in this case."""
+        self._finding.about = list(dict.fromkeys(labels))
+        self._finding.harmless = harmless
+        return self
 
     def coded(self, code: str) -> Finding:
-        return Finding(code=code, message=self.message, evidence=self.evidence)
+        return self._finding.model_copy(update={"code": code})
 
 
 Finder = Callable[[Result], Iterable[Found]]
@@ -50,14 +55,31 @@ def rule(
     return register
 
 
-def apply_rules(result: Result) -> list[Finding]:
+def _rules_for(result: Result) -> list[Rule]:
     scope = EVERY_SCENARIO if result.command in SCENARIOS else result.command
+    return [entry for entry in RULES if scope in entry.scope]
+
+
+def apply_rules(result: Result, only: Container[str] = CODES) -> list[Finding]:
     findings = []
-    for entry in RULES:
-        if scope in entry.scope:
+    for entry in _rules_for(result):
+        if entry.code in only:
             cases = [case.coded(entry.code) for case in entry.find(result)]
-            findings += cases if entry.each else cases[:1]
+            findings += cases if entry.each else _first_for_all(cases)
     return ranked(findings)
+
+
+def _first_for_all(cases: Sequence[Finding]) -> list[Finding]:
+    """It takes on the doubts of the others."""
+    grave = [case for case in cases if not case.harmless] or cases
+    labels = list(dict.fromkeys(label for case in grave for label in case.about))
+    return [case.model_copy(update={"about": labels}) for case in grave[:1]]
+
+
+def notes_in(result: Result) -> list[Finding]:
+    """The findings that no rule can make again from the runs."""
+    by_rules = {entry.code for entry in _rules_for(result)}
+    return [finding for finding in result.findings if finding.code not in by_rules]
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:

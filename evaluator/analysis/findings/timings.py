@@ -7,7 +7,7 @@ from statistics import median
 from evaluator.analysis.findings.registry import MEASURING, Found, named_runs, rule
 from evaluator.analysis.stats import Rise, steady_rise
 from evaluator.options.declarations import declared_for
-from evaluator.result.model import PHASES, Result, Run
+from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
 
 #: A phase drifts if it grows by this factor, and by this share of a whole step.
 DRIFT_FACTOR, DRIFT_SHARE = 1.5, 0.1
@@ -64,7 +64,8 @@ def drift(result: Result) -> Iterator[Found]:
                 f"step, {slope * 1000:,.1f} us every 1,000 steps. Look for a list, log or cache "
                 "there that is never cleared."
             )
-            yield Found(message, phase=phase, first_us=first, last_us=last, us_per_step=slope)
+            found = Found(message, phase=phase, first_us=first, last_us=last, us_per_step=slope)
+            yield found.about(run.label, harmless=not rises.keys() & set(ACTION_PHASES))
 
 
 def _leak(run: Run, result: Result) -> Rise | None:
@@ -144,18 +145,6 @@ def outliers(result: Result) -> Iterator[Found]:
                 f"median, up to {action.max:,.0f} us. They are kept, and raise the mean; quote p50 "
                 "and p99.",
                 count=run.outliers,
-            )
-
-
-@rule("deadline-missed", each=True)
-def deadline_missed(result: Result) -> Iterator[Found]:
-    for name, run in named_runs(result):
-        if run.deadline and run.deadline.missed:
-            fix = "Lower --rate" if run.deadline.rate_hz else "Raise --deadline-ms"
-            yield Found(
-                f"{name} missed the {run.deadline.deadline_ms:g} ms deadline at "
-                f"{run.deadline.miss_rate:.1%} of its ticks. {fix}, or shrink the policy.",
-                miss_rate=run.deadline.miss_rate,
             )
 
 

@@ -98,6 +98,9 @@ def _iterations(log: TrainingLog) -> Iterator[Finding]:
             if learning and learning[0][0] > times[0][0] and abs(learning[0][0] - changed_at) <= 1:
                 moved += ", when learning started"
         sentences.append(f"{moved}.")
+    if share > 0.5:
+        evidence["max_speedup_sampling"] = 1 / share
+        sentences.append(f"More env runners could make it at most {1 / share:.1f}x as fast.")
     if sentences:
         code = "learner-bound" if share > 0.5 else "iteration-time"
         yield Found(" ".join(sentences), **evidence).coded(code)

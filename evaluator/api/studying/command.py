@@ -8,6 +8,7 @@ from typing import Any
 from evaluator.api import planning
 from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import listed, measure, require_baseline
+from evaluator.api.outputs import check_outputs
 from evaluator.api.policies import expanded
 from evaluator.api.studying import folder as files
 from evaluator.api.studying.cells import Cell, by_command, entries, open_cell
@@ -16,7 +17,7 @@ from evaluator.api.studying.joining import part_of
 from evaluator.api.studying.progress import StudyProgress
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput, Interrupted, NoGpu, RlevalError
-from evaluator.options.declarations import Options
+from evaluator.options.declarations import FEWEST_CHECKED_EPISODES, GATES, Options
 from evaluator.options.reading import read_options
 from evaluator.options.scenario_table import find_scenario, studied
 from evaluator.options.types import PathLike
@@ -37,7 +38,7 @@ def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: 
     folder = Path(out)
     scenarios = _possible(given)
     chosen = _chosen(scenarios, given)
-    scenarios = _with_one_return(scenarios, chosen[0], given)
+    scenarios = _with_one_return(scenarios, chosen[0])
     named = listed(checkpoints)
     paths = expanded(named)
     if not paths:
@@ -46,6 +47,7 @@ def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: 
     files.refuse_inside_checkpoints(folder, paths)
     every = entries(paths, given)
     with files.held(folder):
+        check_outputs(given, paths)
         index = files.open_index(folder, named, given)
         results = folder / files.RESULTS
         first_config = index.details["first_env_config"]
@@ -96,16 +98,12 @@ def _chosen(possible: Mapping[Scenario, Options], options: Options) -> list[Scen
 
 
 def _with_one_return(
-    scenarios: Mapping[Scenario, Options], first: Scenario, options: Options
+    scenarios: Mapping[Scenario, Options], first: Scenario
 ) -> dict[Scenario, Options]:
-    """Only the first command plays the episodes for the return. Their gate is judged at the end."""
-    own = {
-        scenario: each.without("return_episodes", "fail_if_return_drops", "group_by")
-        for scenario, each in scenarios.items()
-    }
-    if episodes := options.episodes_for_return:
-        own[first] = own[first].for_command(first.name, return_episodes=episodes)
-    return own
+    """Only the first command plays the episodes for the return."""
+    own = {scenario: each.without("group_by", "junit") for scenario, each in scenarios.items()}
+    for_return = "return_episodes", "fail_if_return_drops"
+    return {key: each if key == first else each.without(*for_return) for key, each in own.items()}
 
 
 def _fill(cells: Sequence[Cell], options: Mapping[Scenario, Options], shows_progress: bool) -> None:
@@ -160,8 +158,12 @@ def _measure(
     scenario = group[0].scenario
     paths = [cell.entry.path for cell in group]
     labels = [label for cell in group for label in cell.labels]
-    limit = options.fail_if_slower if len(group) > 1 else None
-    own = dataclasses.replace(options, label=labels, fail_if_slower=limit)
+    own = dataclasses.replace(options, label=labels)
+    if len(group) == 1:  # its gates are judged at the end, when the other cells are there too
+        own = dataclasses.replace(options.without(*GATES), label=labels)
+        if options.fail_if_return_drops is not None:
+            episodes = options.return_episodes or FEWEST_CHECKED_EPISODES
+            own = dataclasses.replace(own, return_episodes=episodes)
     try:
         return measure(scenario, paths, own, progress), None
     except NoGpu as error:
@@ -178,7 +180,7 @@ def _measure(
         return result, later_error
     except RlevalError as error:
         if error.result and error.result.status == "complete":
-            return error.result, None  # only the gate failed, which is judged again at the end
+            return error.result, None  # only a gate failed, which is judged again at the end
         return error.result, error
 
 

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from evaluator.analysis.checks.outcome import record_gates
 from evaluator.analysis.findings.registry import qualifies_figures, ranked
 from evaluator.analysis.findings.timings import BUSY_PERCENT
-from evaluator.analysis.gate import Gate
 from evaluator.analysis.groups import unbeaten
-from evaluator.analysis.return_drops import return_gate_failure
-from evaluator.api.measuring import as_one
+from evaluator.api.concluding import concluded
 from evaluator.api.studying import folder as files
 from evaluator.api.studying.cells import Cell, by_command
 from evaluator.api.studying.joining import joined, part_of
 from evaluator.messages.errors import RunFailed
-from evaluator.options.declarations import Options
+from evaluator.options.declarations import JUDGED_BY, Options
+from evaluator.result.checks import Check
 from evaluator.result.model import Finding, Result, StudyParts
 from evaluator.result.names import measured, yardstick_of
 
@@ -22,41 +22,33 @@ from evaluator.result.names import measured, yardstick_of
 def conclude(folder: Path, index: Result, cells: Sequence[Cell], options: Options) -> Result:
     """Completes study.json, and writes what people read."""
     index.status = "complete"
-    gate = gather(index, cells, options, reopened=False)
+    gather(index, cells, options, reopened=False)
     index.details["has_report"] = True
     files.write_reports(folder, index)
     index.save(folder / files.INDEX)
-    if index.error:
-        raise RunFailed(index.error).carrying(index)
-    if failure := as_one([gate.failure() if gate else None, return_gate_failure(index)]):
-        raise failure.carrying(index)
-    return index
+    return concluded(index, options, RunFailed(index.error) if index.error else None)
 
 
-def gather(index: Result, cells: Sequence[Cell], options: Options, reopened: bool) -> Gate | None:
-    """Fill the study's own result from its cells. Returns the gate of --fail-if-slower."""
+def gather(index: Result, cells: Sequence[Cell], options: Options, reopened: bool) -> None:
+    """Fill the study's own result from its cells."""
     commands: list[Result] = []
     parts: dict[Cell, Result] = {}
-    gate = None if options.fail_if_slower is None else Gate(options.fail_if_slower)
-    for group in by_command(cells):
-        whole, own_gate = joined(group, options, [run for each in commands for run in each.runs])
-        commands.append(whole)
-        parts |= {cell: _as_reported(cell, whole) for cell in group}
-        if gate and own_gate:
-            gate.include(own_gate, whole.command)
-        if record := whole.details.get("return_gate"):  # the later commands have the same returns
-            index.details["return_gate"] = record
-            options = options.without("fail_if_return_drops")
-    if gate:
-        index.details["gate"] = gate.as_json()
+    for place, group in enumerate(by_command(cells)):
+        earlier = [run for each in commands for run in each.runs]
+        commands.append(joined(group, options_for_command(options, place), earlier))
+        parts |= {cell: _as_reported(cell, commands[-1]) for cell in group}
     if failed := sum(not cell.is_finished for cell in cells):
         index.status = "partial"
         index.error = (
             f"{failed} of {len(cells)} measurements failed. Run the same command to retry them."
         )
-    summarize(index, commands)
+    summarize(index, commands, options)
     index.attach(StudyParts(commands, [parts[cell] for cell in cells], reopened))
-    return gate
+
+
+def options_for_command(options: Options, place: int) -> Options:
+    """All commands have the same returns, and the first has the whole action."""
+    return options.without("fail_if_return_drops", "budget") if place else options
 
 
 def _as_reported(cell: Cell, whole: Result) -> Result:
@@ -68,8 +60,11 @@ def _as_reported(cell: Cell, whole: Result) -> Result:
     return part_of(whole, cell).model_copy(update=own)
 
 
-def summarize(index: Result, commands: Sequence[Result]) -> None:
-    """The overview is of the first command that has runs. The conclusion is of all."""
+def summarize(index: Result, commands: Sequence[Result], options: Options) -> None:
+    """The overview is of the first command that has runs. The checks and conclusion are of all."""
+    index.options |= {name: options.given[name] for name in JUDGED_BY if name in options.given}
+    index.checks = [_named(check, each.command) for each in commands for check in each.checks]
+    record_gates(index)
     timed = [result for result in commands if measured(result)]
     if not timed:
         return
@@ -87,6 +82,13 @@ def summarize(index: Result, commands: Sequence[Result]) -> None:
     ]
     own = [finding for finding in index.findings if not qualifies_figures(finding)]
     index.findings = ranked([*_qualifications(timed), *own])
+
+
+def _named(check: Check, command: str) -> Check:
+    if check.kind != "slowdown":
+        return check
+    own = {"subject": f"{check.subject} in {command}", "reason": f"in {command}, {check.reason}"}
+    return check.model_copy(update=own)
 
 
 def _qualifications(commands: Sequence[Result]) -> list[Finding]:

@@ -69,7 +69,8 @@ def open_index(folder: Path, paths: Sequence[PathLike], options: Options) -> Res
     """
     settings = plain(options.with_effect(Effect.RECORDED, Effect.IN_RUNS))
     earlier = load(folder / INDEX) if (folder / INDEX).exists() else None
-    if earlier and earlier.options | {"env_config": None} != settings | {"env_config": None}:
+    may_differ = {"env_config": None, "accept": None}
+    if earlier and earlier.options | may_differ != settings | may_differ:
         raise BadInput(
             f"{folder} holds a study with other flags.",
             f"Resume it with the command in {folder / 'command.txt'}, or give another --out.",

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 
 from evaluator.analysis.findings.apply import findings_for
-from evaluator.analysis.findings.registry import RULES
-from evaluator.analysis.gate import Gate
-from evaluator.analysis.groups import add_groups
-from evaluator.analysis.policies import set_against_first
-from evaluator.analysis.return_drops import close_return_gate
-from evaluator.analysis.returns import add_precision_changes, use_return_episodes
-from evaluator.analysis.verdicts import close_gate, least_effect, no_figure
+from evaluator.analysis.findings.registry import notes_in
+from evaluator.analysis.judging import judge
+from evaluator.analysis.pairing import Gap
+from evaluator.analysis.policies import set_against_first, without_figure
+from evaluator.analysis.returns import use_return_episodes
 from evaluator.api.studying.cells import Cell
 from evaluator.options.declarations import GATES, Options
 from evaluator.result.comparing import Comparison
@@ -30,22 +28,16 @@ def part_of(whole: Result, cell: Cell) -> Result:
     own = {"runs": [whole.runs[i] for i in places], "comparisons": comparisons, "groups": []}
     part = whole.model_copy(update=own | {"checkpoint": facts[0], "checkpoints": facts})
     part.details = {}
+    part.checks = []  # they are the study's
+    part.options = {name: value for name, value in whole.options.items() if name not in GATES}
     part.findings = findings_for(part)
     for label in (cell.entry.label, *cell.labels):
         part.findings += [note for note in whole.notes_about(label) if note not in part.findings]
     return part
 
 
-def _notes(result: Result) -> list[Finding]:
-    """The findings that no rule can make again from the runs."""
-    by_rules = {rule.code for rule in RULES}
-    return [finding for finding in result.findings if finding.code not in by_rules]
-
-
-def joined(
-    cells: Sequence[Cell], options: Options, earlier: Sequence[Run]
-) -> tuple[Result, Gate | None]:
-    """One command's cells as one result, and its gate. `earlier` are other commands' runs."""
+def joined(cells: Sequence[Cell], options: Options, earlier: Sequence[Run]) -> Result:
+    """One command's cells as one judged result. `earlier` are other commands' runs."""
     results = {cell: cell.result for cell in cells if cell.result}
     usable = {cell: _relabelled(each, cell) for cell, each in results.items() if measured(each)}
     whole = Result(command=cells[0].scenario.name)
@@ -53,27 +45,29 @@ def joined(
         causes = {cell: each.error_cause for cell, each in failed.items()}
         whole.status = "partial"
         whole.error = " ".join(f"{cell.entry.label}: {cause}" for cell, cause in causes.items())
-    unjudged = [f"{cell.entry.label} failed" for cell in failed]
+    labels = [cell.entry.label for cell in failed]
+    unfinished = [Gap(label, f"{label} failed", "Run the study again.") for label in labels]
     if not usable:
-        return whole, _close_gates(whole, options, unjudged)
+        judge(whole, options, unfinished=unfinished)
+        return whole
     first = next((cell for cell in usable if cell.is_finished), next(iter(usable)))
     whole.checkpoint = usable[first].checkpoint
     whole.machine = _machine(list(usable.values()))
-    whole.options = usable[first].options | {"min_effect": least_effect(options)}
+    own = usable[first].options
+    whole.options = {name: own[name] for name in own if name not in (*GATES, "accept")}
     whole.checkpoints = [facts for each in usable.values() for facts in each.checkpoints]
-    whole.flags = options.flags
+    whole.flags = usable[first].flags
     whole.skipped = [skipped for each in usable.values() for skipped in each.skipped]
     whole.runs = [run for each in usable.values() for run in each.runs]
     _share_returns(whole.runs, earlier)
-    saved = SavedRatios(usable, first, options.metric)
-    unjudged += set_against_first(whole, saved.compare, baseline=first.entry.label)
-    add_groups(whole)
-    whole.findings = findings_for(whole)
-    whole.add_notes({cell.entry.label: _notes(each) for cell, each in usable.items()})
+    whole.add_notes({cell.entry.label: notes_in(each) for cell, each in usable.items()})
+    saved = SavedRatios(usable, first, options)
+    gaps = set_against_first(whole, saved.compare, baseline=first.entry.label)
     if saved.lacking:
         no_ratio = _no_ratio(list(saved.lacking), first)
         whole.add_notes({cell.entry.label: [no_ratio] for cell in usable})
-    return whole, _close_gates(whole, options, unjudged)
+    judge(whole, options, lambda *_: gaps, unfinished)
+    return whole
 
 
 def _share_returns(runs: Sequence[Run], earlier: Sequence[Run]) -> None:
@@ -82,13 +76,6 @@ def _share_returns(runs: Sequence[Run], earlier: Sequence[Run]) -> None:
     for run in runs:
         if episodes := played.get(policy_name(run)):
             use_return_episodes(run, episodes)
-    add_precision_changes(runs)
-
-
-def _close_gates(whole: Result, options: Options, unjudged: Sequence[str]) -> Gate | None:
-    whole.options |= {name: options.given[name] for name in GATES if name in options.given}
-    close_return_gate(whole, options, unjudged)
-    return close_gate(whole, options, unjudged)
 
 
 def _relabelled(result: Result, cell: Cell) -> Result:
@@ -116,23 +103,24 @@ def _machine(results: Sequence[Result]) -> MachineFacts:
 class SavedRatios:
     """The ratios that cells got while they took turns with the first checkpoint."""
 
-    def __init__(self, usable: dict[Cell, Result], first: Cell, metric: str) -> None:
+    def __init__(self, usable: dict[Cell, Result], first: Cell, options: Options) -> None:
         self._usable = usable
         self._first = first
-        self._metric = metric
+        self._options = options
         #: The cells that were asked for a ratio which they do not have.
         self.lacking: dict[Cell, None] = {}
 
-    def compare(self, base: Run, new: Run) -> Comparison | str:
+    def compare(self, base: Run, new: Run) -> Comparison | Gap:
         cell = next(cell for cell in self._usable if new.label in cell.labels)
         if not self._took_turns(cell, base):
             self.lacking[cell] = None
-            return f"{cell.entry.label} has no ratio"
+            label = cell.entry.label
+            return Gap(label, f"{label} has no ratio", "See the finding [no-ratio].")
         result = self._usable[cell]
         for each in result.comparisons:
             if each.new_run is not None and result.runs[each.new_run] is new:
                 return each.model_copy()
-        return no_figure(new.label, self._metric)
+        return without_figure(new.label, self._options)
 
     def _took_turns(self, cell: Cell, base: Run) -> bool:
         assert cell.result

@@ -7,7 +7,7 @@ from evaluator.api.studying.conclusion import gather
 from evaluator.api.studying.folder import INDEX, RESULTS
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput
-from evaluator.options.declarations import DECLARATIONS, Options, declared_for
+from evaluator.options.declarations import Options
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.result.fields import CellRow, PolicyFacts
 from evaluator.result.model import Result
@@ -30,9 +30,7 @@ def reopen(folder: Path) -> Result:
     index.details["folder"] = plain(str(folder))
     cells = [_cell(row, folder, index) for row in rows]
     index.details["cells"] = [cell.summary() for cell in cells]
-    given = {name: value for name, value in index.options.items() if name in DECLARATIONS}
-    judging = {name: given[name] for name in given.keys() & declared_for("compare")}
-    gather(index, cells, Options(given, given, **judging), reopened=True)
+    gather(index, cells, Options.to_judge(index.options), reopened=True)
     return index
 
 

@@ -150,7 +150,7 @@ static void check(void)
 
 struct repeat {
     unsigned long samples;
-    double total_us, p50_us;
+    double total_us, p50_us, p90_us, p99_us;
 };
 
 static struct repeat repeats[REPEATS];
@@ -210,6 +210,8 @@ static void time_repeat(struct repeat *repeat, unsigned long count, unsigned lon
         if (i % stride == 0) kept_us[kept++] = (float)(us / (double)calls);
     }
     repeat->p50_us = percentile(&kept_us[kept - count], count, 50);
+    repeat->p90_us = percentile(&kept_us[kept - count], count, 90);
+    repeat->p99_us = percentile(&kept_us[kept - count], count, 99);
 }
 
 static void time_steps(void)
@@ -315,6 +317,10 @@ static void put_run(void)
         put_number(r ? ",\n   {\"time_us\": " : "\n   {\"time_us\": ", repeats[r].p50_us, 5);
         put_number(", \"action_us\": {\"mean\": ",
                    repeats[r].total_us / (double)(repeats[r].samples * calls), 5);
+        if (calls == 1) {
+            put_number(", \"p90\": ", repeats[r].p90_us, 5);
+            put_number("}, \"rough_p99_us\": {\"action\": ", repeats[r].p99_us, 5);
+        }
         put("}, ");
         put_work(repeats[r].samples, repeats[r].total_us);
         put("}");
@@ -371,6 +377,10 @@ int SELFTEST_MAIN(void)
     if (clock_step_us > 0) time_steps();
     put_opening();
     if (wrong) {
+        put_count(" \"checks\": [{\"kind\": \"agreement\", \"subject\": \"$prefix\", \"outcome\":"
+                  " \"failed\", \"reason\": \"policy.c did not act as RLlib did in ", wrong);
+        put_count(" of ", (unsigned long)LENGTH(recording));
+        put(" steps\"}],\n");
         return fail(1, "policy.c does not act here as RLlib did.",
                     "Check that policy.c, policy.h and selftest.c are unchanged and from one"
                     " export, and try -O0.");

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
 
 from evaluator.messages.text import printable
-from evaluator.report import side_by_side, views
+from evaluator.report import answers, side_by_side, views
 from evaluator.report.document import (
     WITH_INTERVAL,
     Answer,
@@ -103,7 +103,8 @@ def _conclusion(results: Sequence[Result]) -> Iterator[Block]:
     yield Heading("Conclusion")
     for result in results:
         failure = [f"FAILED: {result.error or 'unfinished'}"] if result.status == "partial" else []
-        if text := " ".join([*views.view_of(result).answer(result), *failure]):
+        sentences = [*views.view_of(result).answer(result), *answers.doubts(result), *failure]
+        if text := " ".join(sentences):
             name = views.title(result).removeprefix("rleval ")
             if len(results) > 1 and len({each.command for each in results}) == len(results):
                 name = result.command.title()

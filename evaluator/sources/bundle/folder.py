@@ -1,5 +1,6 @@
 """Put a new bundle in its folder, so that a failure leaves an earlier one whole."""
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -26,6 +27,16 @@ def draft_for(folder: Path) -> tempfile.TemporaryDirectory[str]:
         raise BadInput(
             f"Cannot write --out {folder}: {error.strerror}.", "Give another folder."
         ) from error
+
+
+def write_manifest(draft: Path, manifest: Manifest) -> None:
+    text = json.dumps(manifest, indent=1) + "\n"
+    if len(text) > bundle.MAX_MANIFEST_BYTES:
+        raise BadInput(
+            "With this env config, the manifest is over the limit of 16 MiB.",
+            "Keep the env's data in a file, and put the file's path in its config.",
+        )
+    (draft / bundle.MANIFEST).write_bytes(text.encode())
 
 
 def move_in(draft: Path, folder: Path, manifest: Manifest) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from evaluator.checkpoint.locate import locate
+from evaluator.messages.codes import Doubt, code_of
 from evaluator.messages.errors import BadInput
 from evaluator.messages.notes import Note
 from evaluator.result.fields import Details, PolicyFacts
@@ -45,7 +46,9 @@ class SavedBundle(Saved):
         read = saved.bundle
         sizes = {name: len(data) for name, data in read.files.items()}
         details = Details(manifest=read.manifest, bytes=sizes, faults=read.faults)
-        notes = [Note("stateful-wrappers", text) for text in read.manifest.get("warnings", ())]
+        vouched = read.manifest.get("accepted", {}).values()
+        others = [text for text in read.manifest.get("warnings", ()) if text not in vouched]
+        notes = [*saved.notes, *(Note("stateful-wrappers", text) for text in others)]
         return Inspection(saved.facts(), details, notes)
 
     @classmethod
@@ -56,7 +59,29 @@ class SavedBundle(Saved):
             raise BadInput(f"{flag} {output} is a file of the bundle.", "Give another file name.")
 
     def facts(self) -> PolicyFacts:
-        return self.bundle.origin | PolicyFacts(saved_as="bundle", precision=self.precision)
+        facts = self.bundle.origin | PolicyFacts(saved_as="bundle", precision=self.precision)
+        if self.bundle.manifest.get("return_holds"):
+            facts["return_holds"] = True
+        if accepted := self.bundle.manifest.get("accepted"):
+            facts["accepted"] = list(accepted)
+        return facts
+
+    @property
+    def notes(self) -> list[Note]:
+        """The doubts about its checkpoint. Earlier releases exported it without asking."""
+        accepted = self.bundle.manifest.get("accepted", {})
+        notes = [
+            Note(code, f"This was vouched for at export: {message}", harmless=True)
+            for code, message in accepted.items()
+            if code_of(code).doubt is Doubt.ACTIONS
+        ]
+        if self.bundle.origin.get("layout") == "module" and "module-only" not in accepted:
+            note = (
+                "The bundle was exported from an RLModule saved alone, which holds no connectors. "
+                "If training used a filter or other connectors, its actions differ."
+            )
+            notes.append(Note("module-only", note))
+        return notes
 
     def load(self, loading: Loading) -> BundleSource:
         return BundleSource(self.bundle, loading, self.must_calibrate(loading.runtime.target))

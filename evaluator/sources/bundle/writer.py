@@ -1,7 +1,6 @@
 """Write a bundle, and verify every model in it against RLlib before it counts as written."""
 
 import hashlib
-import json
 import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -33,6 +32,7 @@ from evaluator.policy.recording import Recording, Rollout
 from evaluator.result.fields import Manifest, PolicyFacts, PortSpec
 from evaluator.sources.bundle import file_contents
 from evaluator.sources.bundle import format as bundle
+from evaluator.sources.bundle.folder import write_manifest
 from evaluator.sources.bundle.selftest_steps import expected_steps
 from evaluator.sources.bundle.spaces_json import space_to_json
 from evaluator.sources.bundle.torch_program import load_program
@@ -75,15 +75,9 @@ class BundleWriter:
         self._optional(SOURCE_FILE, partial(self._add_c, c_prefix, checkpoint.get("sha256")))
         warnings = _wrapper_warnings(self._origin.env)
         manifest = self._manifest(checkpoint, warnings)
-        text = json.dumps(manifest, indent=1) + "\n"
-        if len(text) > bundle.MAX_MANIFEST_BYTES:
-            raise BadInput(
-                "With this env config, the manifest is over the limit of 16 MiB.",
-                "Keep the env's data in a file, and put the file's path in its config.",
-            )
+        write_manifest(folder, manifest)
         for name, data in self._files.items():
             (folder / name).write_bytes(data)
-        (folder / bundle.MANIFEST).write_bytes(text.encode())
         if inexact := manifest["inexact_settings"]:
             message = (
                 f"JSON cannot hold the env config's {', '.join(inexact)}, so the manifest only "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from evaluator.messages.errors import BadInput
 from evaluator.options.declarations import Options
+from evaluator.options.types import read_axes
 from evaluator.result.fields import Details, OnnxNetwork, PolicyFacts
 from evaluator.sources.job import Loading, Subject
 from evaluator.sources.saved import Inspection, Saved
@@ -60,7 +61,14 @@ class OnnxFile(Saved):
     def input_names(self) -> list[str]:
         return [each.name for each in self.graph.inputs]
 
+    @property
+    def free_axes(self) -> list[str]:
+        from evaluator.sources.onnx_file.free_axes import free_names
+
+        return free_names(self.graph.inputs)
+
     def for_command(self, subject: Subject, options: Options) -> Self:
+        graph = self.graph.with_axes(read_axes(options.axis))
         if subject is Subject.ALL_POLICIES:
             if not options.without_env:
                 raise BadInput(
@@ -69,7 +77,7 @@ class OnnxFile(Saved):
                     "Time it with `rleval latency --no-env` or `rleval forward`, or give a "
                     "checkpoint or a bundle.",
                 )
-            return type(self)(self.graph.read_as_batch_of(1))  # a guess cannot add envs
-        if "batch_size" in options.given and len(options.batch_size) == 1:
-            return type(self)(self.graph.read_as_batch_of(options.batch_size[0]))
-        return self
+            graph = graph.read_as_batch_of(1)  # one call is one step, whatever it holds
+        elif "batch_size" in options.given and len(options.batch_size) == 1:
+            graph = graph.read_as_batch_of(options.batch_size[0])
+        return type(self)(graph)

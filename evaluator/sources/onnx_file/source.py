@@ -1,7 +1,7 @@
 """An ONNX file in a worker: the network, on logged or seeded random inputs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -74,9 +74,10 @@ class OnnxSource(Source):
         self._calibrated_on = None
         if logged and must_calibrate:
             self._calibrated_on, logged = logged.split()
-        #: By input: its free axes beside the batch, where nothing gives their length.
-        self._unknown_axes: dict[str, list[str]] = {}
-        self._ports = [self._port(signature, logged) for signature in graph.inputs]
+        #: The free axes whose length nothing gives, each with an input that has it.
+        self._unknown_axes: dict[str, str] = {}
+        self._lengths = _logged_lengths(graph, logged, self._columns) | graph.lengths
+        self._ports = [self._port(signature) for signature in graph.inputs]
         self._steps = self._with_every_input(logged)
         self._observation = side_by_side_names([port.name for port in self._ports])
         kind = "observations" if logged else "synthetic"
@@ -84,7 +85,7 @@ class OnnxSource(Source):
         self._require_runs()
         self.notes += self._notes(logged)
 
-    def _port(self, signature: Signature, logged: Logged | None) -> FilePort:
+    def _port(self, signature: Signature) -> FilePort:
         name = signature.name
         path = self._graph.path
         if signature.dtype is None or signature.axes is None:
@@ -94,14 +95,10 @@ class OnnxSource(Source):
             )
         batch_axis = self._graph.batch_axis(signature)
         axes = [axis for i, axis in enumerate(signature.axes) if i != batch_axis]
-        lengths: Sequence[int] = ()
-        if logged and name in self._columns:
-            lengths = logged.arrays[self._columns[name]].shape[1:]
-        if len(lengths) != len(axes):
-            lengths = [1] * len(axes)
-            if free := [axis or "unnamed" for axis in axes if isinstance(axis, str)]:
-                self._unknown_axes[name] = free
-        shape = tuple(n if isinstance(a, str) else a for a, n in zip(axes, lengths, strict=True))
+        for axis in axes:
+            if isinstance(axis, str) and axis not in self._lengths:
+                self._unknown_axes.setdefault(axis, name)
+        shape = tuple(self._lengths.get(a, 1) if isinstance(a, str) else a for a in axes)
         if math.prod(shape) > MAX_NUMBERS:
             raise BadInput(
                 f"The input {name} of {path} has the shape {shape}, over the limit of "
@@ -144,29 +141,41 @@ class OnnxSource(Source):
         try:
             session.run(None, dict(zip(self._steps.arrays, arrays, strict=True)))
         except Exception as error:
-            inputs = "on its inputs"
-            if self._unknown_axes:
-                axes = (f"{' and '.join(v)} of {k}" for k, v in self._unknown_axes.items())
-                inputs = f"with its free axes ({'; '.join(axes)}) at length 1"
-            raise BadInput(
-                f"The network fails {inputs}: {summarize(error, 240)}",
-                "Give it inputs as it gets them in use, with --observations.",
-            ) from error
+            raise self._why_it_fails(summarize(error, 240)) from error
+
+    def _why_it_fails(self, error: str) -> BadInput:
+        if self._unknown_axes:
+            unknown = _free_axes(self._graph, self._unknown_axes)
+            return BadInput(f"The network fails with its free axes at length 1: {error}", unknown)
+        fix = "Give it inputs as it gets them in use, with --observations."
+        if self._graph.lengths:
+            fix = f"Check the lengths of --axis. {fix}"
+        return BadInput(f"The network fails on its inputs: {error}", fix)
 
     def _notes(self, logged: Logged | None) -> list[Note]:
-        notes = [
-            Note(
-                "free-axis",
-                f"The input {name} has a free axis besides the batch, which is timed at length 1. "
-                "--observations sets it.",
+        graph = self._graph
+        notes = []
+        if unknown := {k: v for k, v in self._unknown_axes.items() if k not in graph.axes.time}:
+            notes.append(Note("free-axis", _free_axes(graph, unknown)))
+        if time := [name for name in self._unknown_axes if name in graph.axes.time]:
+            note = (
+                f"The axis {time[0]} is one of time, so each call gets one step. --axis "
+                f"{time[0]}=LENGTH gives it more."
             )
-            for name in self._unknown_axes
-        ]
-        if self._graph.batch_is_guess:
-            notes.append(_guessed_batch(self._graph))
+            notes.append(Note("time-axis", note))
+        if graph.batch_is_guess:
+            notes.append(_guessed_batch(graph))
+        drawn = [port.name for port in self._ports if port.name not in self._columns]
+        if steering := [name for name in drawn if name in graph.steering]:
+            note = (
+                f"The values of the input {steering[0]} steer the operator "
+                f"{graph.steering[steering[0]]}, so random ones may take another time than real "
+                "ones. Give real ones with --observations."
+            )
+            notes.append(Note("input-dependent", note))
         if logged is None:
             notes.append(RANDOM_INPUTS)
-        elif drawn := [port.name for port in self._ports if port.name not in self._columns]:
+        elif drawn:
             note = f"{logged.name} lacks {', '.join(drawn)}, which get seeded random values."
             notes.append(Note("synthetic-inputs", note))
         return notes
@@ -188,22 +197,42 @@ class OnnxSource(Source):
         return {self.chosen: self._rollout(self._with_every_input(self._calibrated_on))}
 
 
+def _logged_lengths(
+    graph: FileGraph, logged: Logged | None, columns: Mapping[str, str]
+) -> dict[str, int]:
+    """Those of the free axes that logged arrays have."""
+    lengths: dict[str, int] = {}
+    for each in graph.inputs:
+        axes = [axis for i, axis in enumerate(each.axes or ()) if i != graph.batch_axis(each)]
+        if logged and each.name in columns:
+            shape = logged.arrays[columns[each.name]].shape[1:]
+            if len(shape) == len(axes):
+                lengths |= {a: n for a, n in zip(axes, shape, strict=True) if isinstance(a, str)}
+    return lengths
+
+
+def _free_axes(graph: FileGraph, unknown: Mapping[str, str]) -> str:
+    by_input = {name: [a for a in unknown if unknown[a] == name] for name in unknown.values()}
+    axes = ", and of ".join(f"{' and '.join(own)} of {name}" for name, own in by_input.items())
+    flags = " ".join(f"--axis {axis}=LENGTH" for axis in unknown)
+    text = (
+        f"{graph.path.name} leaves open the length of {axes}, and the time can depend on that. "
+        f"Give {flags}, or logged inputs with --observations."
+    )
+    leading = [each.axes[0] for each in graph.inputs if each.axes and each.axes[0] in unknown]
+    return (
+        f"{text} If {leading[0]} is the batch, give --axis {leading[0]}=batch." if leading else text
+    )
+
+
 def _guessed_batch(graph: FileGraph) -> Note:
     first = graph.inputs[0]
     axes = first.axes or ()
-    if graph.batch == 1:
-        reading = "one observation"
-        other = f"a batch of {axes[0]}"
-        size = axes[0]
-    else:
-        reading = f"a batch of {graph.batch}"
-        other = "one observation"
-        size = 1
+    size = graph.batch if graph.batch != 1 else axes[0]
     return Note(
         "guessed-batch",
-        f"The input {first.name} has the fixed shape {axes}, and the graph does not say if that "
-        f"holds a batch. It is counted as {reading}. To count it as {other}, give "
-        f"`rleval forward --batch-size {size}`.",
+        f"The input {first.name} has the fixed shape {axes}, and the graph does not say if that is "
+        f"one observation or a batch of {size}. Give --batch-size 1 or --batch-size {size}.",
     )
 
 

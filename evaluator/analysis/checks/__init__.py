@@ -1,0 +1,1 @@
+"""What users ask rleval to make sure of. All kinds of check follow the rule in `rule`."""

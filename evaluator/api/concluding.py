@@ -1,0 +1,34 @@
+"""The one way out of a command that judges: its JUnit file, and then its result or its error."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evaluator.analysis.checks.outcome import failure_of
+from evaluator.messages.errors import Interrupted, RlevalError, RunFailed
+from evaluator.options.declarations import Options
+from evaluator.report.formats.junit import to_junit
+from evaluator.result.model import Result
+from evaluator.system.files import write_atomically
+
+Failure = RlevalError | Interrupted
+
+
+def concluded(result: Result, options: Options, failure: Failure | None = None) -> Result:
+    """Raises what cut the command short, or else any check that did not pass, with the result."""
+    failure = failure or failure_of(result)
+    try:
+        save_junit([result], options)
+    except RlevalError as error:
+        failure = failure or error
+    if failure:
+        failure.result = result
+        raise failure
+    return result
+
+
+def save_junit(results: Sequence[Result], options: Options) -> None:
+    try:
+        if options.junit:
+            write_atomically(Path(options.junit), to_junit(results))
+    except OSError as error:
+        raise RunFailed(f"Cannot save {options.junit}: {error.strerror}.") from error

@@ -5,6 +5,8 @@ from collections.abc import Generator, Sequence
 from itertools import count
 from statistics import median
 
+import numpy as np
+
 from evaluator.analysis.budget import WANTED_CALLS, budget_of, estimate_us
 from evaluator.analysis.load_verdict import (
     judge_load,
@@ -18,6 +20,7 @@ from evaluator.analysis.load_verdict import (
 from evaluator.analysis.queue_replay import replayed
 from evaluator.analysis.stats import RISK
 from evaluator.measure.samples import Load, LoadLog, Samples, Searched, Served
+from evaluator.measure.serving import HIGHEST_UTILISATION
 from evaluator.messages.figures import figure
 from evaluator.options.declarations import USUAL_MAX_SECONDS, Options
 from evaluator.options.types import Limit, read_limits
@@ -55,13 +58,15 @@ CONFIRM_SECONDS = 10
 SETTLING_TIMES = 20
 #: A search reports no rate so near to full load that this would take over so many seconds.
 LONGEST_SETTLING_SECONDS = 30
-HIGHEST_UTILISATION = 0.97
+#: A shared machine has slow spells, which a long schedule will meet. So the first rate to confirm
+#: stays within this utilisation even in the slowest so many of the short schedules.
+SLOW_UTILISATION, SLOW_SPELLS = 0.98, 0.05
 #: The first rate to confirm leaves this share of the late requests that the budget allows.
 ROOM_FOR_LUCK = 0.5
-#: It is no less than this share of what the searches found.
+#: Each of those two lowers it to this share at most.
 LOWEST_FIRST_SHARE = 0.7
 #: After a miss the rate falls by this factor, and after each further one by that to this power.
-FIRST_STEP, STEP_GROWTH = 1.03, 2
+FIRST_STEP, STEP_GROWTH, LARGEST_STEP = 1.03, 2, 2
 #: A schedule is given up once this many times as many requests are late as the budget allows.
 HOPELESS_FACTOR = 2
 #: The ticks on which all agents ask: as many as take this long, within these bounds.
@@ -162,7 +167,8 @@ class LoadSearch:
         """Lower the rate, ever faster, until a long schedule shows that it meets the budget."""
         log = self.log
         rate = self._likely_to_hold(found)
-        step = FIRST_STEP
+        # Where the speed wanders, a small step would only try the same luck again.
+        step = max(FIRST_STEP, math.sqrt(self._speed() / self._speed(SLOW_SPELLS)))
         for attempt in count(1):
             log.others += log.judged
             log.judged = []
@@ -174,7 +180,9 @@ class LoadSearch:
             # Stalls that come with the requests take a share of the time that falls with the rate.
             stalls = (stalled_share(log, rate, x) / (late_share(x) or 1) for x in log.limits)
             rate = max(rate / max(step, 2 * max(stalls)), self._lightest)
-            step **= STEP_GROWTH
+            # One chance stall can widen the interval at any rate, and is no sign of overload.
+            if not seems_met(log.judged, log.limits):
+                step = min(step**STEP_GROWTH, LARGEST_STEP)
         cause = f"{budget.cause or 'was not confirmed'}, and no time was left to try a lower rate"
         unknown = [x.model_copy(update={"met": None, "cause": cause}) for x in budget.each_limit]
         return budget_of(unknown, "response")
@@ -209,11 +217,11 @@ class LoadSearch:
         self._seconds_spent += log.judged[-1].real_seconds
         return judge_load(log, RISK / attempt**2, max(CONFIRM_SECONDS, needed))
 
-    def _speed(self) -> float:
+    def _speed(self, quantile: float = 0.5) -> float:
         """The requests per second of full batches, as the schedules so far found it."""
         steady = [each for each in self.log.schedules if 0 < each.samples.utilisation < math.inf]
         speeds = [each.load.per_s / each.samples.utilisation for each in steady]
-        return median(speeds or [self._full_speed])
+        return float(np.quantile(speeds or [self._full_speed], quantile))
 
     def _settling_seconds(self, rate: float) -> float:
         """At a utilisation u, a queue remembers about 1 / (1 - u)^2 requests."""
@@ -228,6 +236,8 @@ class LoadSearch:
         longest = max(min(LONGEST_SETTLING_SECONDS, self.seconds), CONFIRM_SECONDS, 1000 / speed)
         utilisation = min(1 - math.sqrt(SETTLING_TIMES / speed / longest), HIGHEST_UTILISATION)
         rate = min(found, utilisation * speed)
+        slow = SLOW_UTILISATION * self._speed(SLOW_SPELLS)
+        rate = max(min(rate, slow), LOWEST_FIRST_SHARE * rate)
         met = [each for each in log.schedules if seems_met([each], log.limits)]
 
         def has_room(per_s: float) -> bool:

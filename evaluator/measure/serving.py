@@ -27,6 +27,10 @@ OVERRUN_FACTOR, OVERRUN_NS = 1.25, 100_000_000
 STRETCHES = 20
 #: A schedule with more batches than this needs no replay of its queue, and so does not keep them.
 MOST_KEPT_BATCHES = 150_000
+#: Over so many batches a growing queue fills them, so the schedule itself tells whether it grew.
+TELLING_BATCHES = 10_000
+#: No rate nearer to full load is reported.
+HIGHEST_UTILISATION = 0.97
 #: One batch: its four stamps, the requests answered so far, and when, on the schedule's clock.
 BATCH = struct.Struct("6q")
 
@@ -253,8 +257,11 @@ class OpenLoop:
         samples = self._ledger.samples
         full = busy_ns[sizes == self._largest]
         # A few full batches may only have met a stall, and a slowly growing queue has filled none.
-        full_ns = full.mean() if full.sum() > wall_ns / 2 else self._full_batch_ns()
+        was_mostly_full = full.sum() > wall_ns / 2
+        full_ns = full.mean() if was_mostly_full else self._full_batch_ns()
         utilisation = float(full_ns / 1e9 * self._load.per_s / self._largest)
+        if len(sizes) >= TELLING_BATCHES and not was_mostly_full:
+            utilisation = min(utilisation, HIGHEST_UTILISATION)
         samples.utilisation = math.inf if is_overrun else utilisation
         if len(sizes) <= MOST_KEPT_BATCHES:
             rows = np.column_stack([sizes, busy_ns])

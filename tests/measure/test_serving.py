@@ -75,6 +75,19 @@ def test_a_queue_grows_from_the_rate_of_full_batches_on(largest):
         )
 
 
+def test_a_slow_spell_after_a_long_schedule_is_no_growing_queue():
+    load = Load(40_000, 100_000, 1)
+    answered = 0
+
+    def cost(requests):
+        nonlocal answered
+        answered += requests
+        return 1000 if answered > load.requests else 50
+
+    samples = serve(cost, load, largest=16)
+    assert samples.histograms["response"].percentile(99) < 200 * US and samples.utilisation < 1
+
+
 def test_neither_a_flood_nor_a_trickle_takes_long():
     for load in (Load(10**7, 200_000, 1), Load(0.001, 100, 1)):
         clock = fakes.RunningClock(10)

@@ -24,7 +24,7 @@ NAMING = ("name", "label", "part_of", "policy_id", "group")
 #: Times of the machine's fixed workload within this factor count as one machine speed.
 SAME_SPEED = 1.1
 #: A comparison finds these out itself, or has no use for them.
-NOT_CARRIED = ("policies-differ", "low-agreement", "one-action")
+NOT_CARRIED = ("policies-differ", "work-differs", "low-agreement", "one-action")
 
 
 def compare_results(base: Result, new: Result, options: Options) -> Result:
@@ -97,13 +97,16 @@ def _joined(base: Result, new: Result) -> Result:
             if (group := facts.pop("group", None)) and digests[0] != digests[1]:
                 facts["group"] = renamed(group)
             both.checkpoints.append(facts)
-        both.runs += [
-            run.model_copy(update={"label": renamed(run.label)}, deep=True) for run in side.runs
-        ]
+        for run in side.runs:  # an earlier release's runs do not say that they explored
+            own = {"label": renamed(run.label), "explores": bool(side.options.get("explore"))}
+            both.runs.append(run.model_copy(update=own, deep=True))
         for doubt in _doubts_of(side):
             about = doubt.about or dict.fromkeys(run.label for run in side.runs)
-            own = {"about": list(map(renamed, about)), "message": f"In {name}: {doubt.message}"}
-            both.findings.append(doubt.model_copy(update=own))
+            about_it = {
+                "about": list(map(renamed, about)),
+                "message": f"In {name}: {doubt.message}",
+            }
+            both.findings.append(doubt.model_copy(update=about_it))
     return both
 
 

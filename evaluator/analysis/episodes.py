@@ -7,8 +7,9 @@ import numpy as np
 
 from evaluator.analysis.returns import use_return_episodes
 from evaluator.analysis.stats import mean_interval, t_quantile
+from evaluator.checkpoint.plain import plain
 from evaluator.measure.samples import RunLog, Samples
-from evaluator.options.declarations import MAX_LISTED_EPISODES
+from evaluator.options.declarations import MAX_LISTED_EPISODES, USUAL_INFO
 from evaluator.result.estimates import MeanReturn
 from evaluator.result.model import Episode, Run
 
@@ -18,6 +19,8 @@ FEWEST_EPISODES, LEAST_SHARE = 10, 0.5
 SAME_ACTION = 0.01
 #: Continuous actions differ in their last digits, so returns within this share are the same.
 SAME_RETURN = 1e-3
+#: By episode: the numbers of its first actions.
+Kept = dict[int, np.ndarray]
 
 
 def episode_samples(log: RunLog) -> list[Samples]:
@@ -40,6 +43,8 @@ def add_episodes(run: Run, log: RunLog) -> None:
             complete=episode.complete,
             capped=episode.capped,
             actions=episode.actions,
+            info=episode.info,
+            policy_returns=episode.policy_returns,
             **{"return": episode.total_reward},
         )
         for episode in played
@@ -52,6 +57,9 @@ def add_episodes(run: Run, log: RunLog) -> None:
             "return": sum(part.total_reward for part in parts),
         }
         run.mean_return = _mean_return(run, parts)
+    offered = log.info_offered.union(*(part.info_offered for part in parts))
+    if not offered >= {*log.work.info_keys} - {*USUAL_INFO}:
+        run.info_offered = sorted(map(plain, offered))
     if log.return_episodes:
         use_return_episodes(run, log.return_episodes)
 
@@ -96,15 +104,24 @@ def differing_episodes(first: Run, second: Run) -> list[int]:
 def add_timed_agreement(runs: Sequence[tuple[Run, RunLog]]) -> None:
     """Set the timed actions of one policy's greedy fp32 runs against those of the first."""
     exact = [(run, log) for run, log in runs if run.precision == "fp32" and log.greedy]
-    for run, log in exact[1:]:
-        if run.agreement:
-            run.agreement.timed_actions = share_alike(exact[0][1], log)
+    for run, log in exact:
+        if len(log.repeats) > 1 and not run.episodes_follow_layout:
+            share = _share_alike([_kept(log.repeats[0])], [_kept(log.repeats[1])])
+            run.repeats_itself = None if share is None else share == 1
+        first, first_log = next(pair for pair in exact if pair[0].must_play_like(run))
+        # Against a run that does not repeat itself, a difference says nothing about this one.
+        if run.agreement and first is not run and first.repeats_itself is not False:
+            run.agreement.timed_actions = share_alike(first_log, log)
 
 
 def share_alike(first: RunLog, second: RunLog) -> float | None:
     """Of the kept actions that both runs took at the same step, the share that are the same."""
+    return _share_alike(_kept_actions(first), _kept_actions(second))
+
+
+def _share_alike(first: Sequence[Kept], second: Sequence[Kept]) -> float | None:
     same = total = 0
-    for mine, theirs in zip(_kept_actions(first), _kept_actions(second), strict=True):
+    for mine, theirs in zip(first, second, strict=True):
         for index in mine.keys() & theirs.keys():
             steps, width = map(min, mine[index].shape, theirs[index].shape)
             a = mine[index][:steps, :width]
@@ -116,8 +133,11 @@ def share_alike(first: RunLog, second: RunLog) -> float | None:
     return same / total if total else None
 
 
-def _kept_actions(log: RunLog) -> list[dict[int, np.ndarray]]:
-    """By episode: of the first repeat, and of the whole episode."""
-    timed = log.repeats[0] if log.repeats else []
+def _kept(parts: Sequence[Samples]) -> Kept:
+    return {index: kept for part in parts for index, kept in part.actions.items()}
+
+
+def _kept_actions(log: RunLog) -> list[Kept]:
+    """Of the first repeat, and of the whole episode."""
     whole = log.whole_episode.actions if log.whole_episode else {}
-    return [{index: kept for part in timed for index, kept in part.actions.items()}, whole]
+    return [_kept(log.repeats[0] if log.repeats else []), whole]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evaluator.analysis.findings.registry import MEASURING, Found, rule
+from evaluator.analysis.outcomes import add_changes, means_of
 from evaluator.analysis.ratios import figures, ratio_from
 from evaluator.analysis.returns import return_change
 from evaluator.analysis.stats import (
@@ -72,6 +73,7 @@ def members(group: Group, result: Result) -> list[Run]:
 def _group(places: list[int], result: Result) -> Group:
     runs = [result.runs[place] for place in places]
     first, *others = (checkpoint_of(run, result).get("settings", {}) for run in runs)
+    info, policy_returns = means_of(runs) if _returns(runs) else ({}, {})
     return Group(
         label=_group_label(runs[0], result),
         runs=places,
@@ -79,6 +81,8 @@ def _group(places: list[int], result: Result) -> Group:
         settings={k: v for k, v in first.items() if all(each.get(k) == v for each in others)},
         time_us=_mean_time(_times(runs, result)),
         mean_return=_mean_return(runs),
+        info=info,
+        policy_returns=policy_returns,
     )
 
 
@@ -142,6 +146,7 @@ def _comparison(base: Group, new: Group, names: Sequence[str], result: Result) -
     machine = of_first.machine_explains or 1
     comparison = compared(names, base.time_us.value, ratios, metric_of(result), machine)
     comparison.return_change = return_change(*sides)
+    add_changes(comparison, *sides)
     return comparison
 
 
@@ -203,6 +208,8 @@ def singles(result: Result) -> list[Group]:
             settings=checkpoint_of(run, result).get("settings", {}),
             time_us=paired_time(run, result),
             mean_return=run.mean_return,
+            info=run.info,
+            policy_returns=run.policy_returns,
             comparison=comparison_of(run, result),
         )
         for place, run in _placed(result)

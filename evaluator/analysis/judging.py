@@ -6,11 +6,13 @@ from evaluator.analysis.checks.budget import budget_checks
 from evaluator.analysis.checks.fitness import fitness
 from evaluator.analysis.checks.outcome import record_gates
 from evaluator.analysis.checks.returns import return_checks
+from evaluator.analysis.checks.rule import name_what_was_vouched_for
 from evaluator.analysis.checks.slowdown import slowdown_checks
 from evaluator.analysis.doubts import withhold_returns
 from evaluator.analysis.findings.apply import findings_for
 from evaluator.analysis.findings.registry import notes_in, ranked
 from evaluator.analysis.groups import add_groups
+from evaluator.analysis.outcomes import add_outcomes
 from evaluator.analysis.pairing import Gap, candidates
 from evaluator.analysis.policies import compare_policies
 from evaluator.analysis.returns import add_return_changes
@@ -20,6 +22,7 @@ from evaluator.options.declarations import JUDGED_BY, Options
 from evaluator.options.types import read_limits
 from evaluator.result.checks import Check, Kind
 from evaluator.result.model import Result
+from evaluator.result.names import checkpoint_of
 
 #: Fills in a result's comparisons, and returns the runs that it could not compare.
 PairUp = Callable[[Result, Options], Sequence[Gap]]
@@ -35,7 +38,7 @@ def judge(
     """Works out all that follows from the runs and the notes, in place of what the result had.
 
     `unfinished` is what was to be measured and was not. A budget does not apply to the
-    `baselines`, which by default is the first of several policies.
+    `baselines`, which by default is the first of several policies or groups.
     """
     result.options |= {name: options.given[name] for name in JUDGED_BY if name in options.given}
     gaps = list(unfinished)
@@ -47,6 +50,7 @@ def judge(
     result.findings = [*findings_for(result, only=DOUBTS), *notes]
     withhold_returns(result)
     add_return_changes(result)
+    add_outcomes(result)
     add_groups(result)
     add_verdicts(result.comparisons, result)
     add_verdicts([group.comparison for group in result.groups if group.comparison], result)
@@ -64,14 +68,27 @@ def judge(
     if options.budget:
         checks = [] if unfinished else _budget_checks(result, options.budget, baselines)
         result.checks += _with_gaps("budget", checks, unfinished)
+    name_what_was_vouched_for(result)
     record_gates(result)
     result.findings = ranked([*findings_for(result), *notes])
 
 
 def _budget_checks(result: Result, budget: str, baselines: Collection[str] | None) -> list[Check]:
     if baselines is None:
-        baselines = [each.label for each in candidates(result)[:-1][:1]]
+        baselines = _first_group(result)
     return budget_checks(result, read_limits(budget), baselines)
+
+
+def _first_group(result: Result) -> list[str]:
+    """The first policy with its replicates. If that leaves nothing to judge, the first alone."""
+    every = candidates(result)
+    groups = [checkpoint_of(each.runs[0], result).get("group") for each in every]
+    first = [
+        each.label
+        for each, group in zip(every, groups, strict=True)
+        if group and group == groups[0]
+    ]
+    return first if 0 < len(first) < len(every) else [each.label for each in every[:-1][:1]]
 
 
 def _with_gaps(kind: Kind, checks: list[Check], gaps: Sequence[Gap]) -> list[Check]:

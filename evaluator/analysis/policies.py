@@ -92,8 +92,34 @@ def policies_differ(result: Result) -> Iterator[Found]:
         ).about(*(run.label for _, run, _ in odd))
 
 
+@rule("work-differs", MEASURING + COMPARE)
+def work_differs(result: Result) -> Iterator[Found]:
+    for base, new in filter(None, (runs_of(each, result) for each in result.comparisons)):
+        before, after = (_work(run, base.axes or new.axes) for run in (base, new))
+        if differing := [(a, b) for a, b in zip(before, after, strict=True) if a != b]:
+            yield Found(
+                f"{base.label} {differing[0][0]}, and {new.label} {differing[0][1]}. That changes "
+                "the time by itself, so their ratio is not that of the policies."
+            ).about(new.label)
+
+
+def _work(run: Run, has_free_axes: object) -> list[str]:
+    """What the user chose that changes an action's time. Fixed input shapes are the policy's."""
+    rate = run.deadline and run.deadline.rate_hz
+    shapes = ", ".join(str(tuple(shape)) for shape in run.input_shapes)
+    return [
+        "explores" if run.explores else "is greedy",
+        f"is paced at {rate:g} Hz" if rate else "is not paced",
+        "steps an env between its actions"
+        if "env" in run.distributions and run.env
+        else "has no env",
+        f"gets inputs of {shapes or 'a fixed shape'}" if has_free_axes else "",
+    ]
+
+
 def _game(run: Run) -> dict[str, Any]:
-    return {"env": run.env or "none", "horizon": run.horizon} | run.env_settings
+    own = {"env": run.env or "none", "horizon": run.horizon, "--explore": run.explores}
+    return own | run.env_settings
 
 
 def _differing_settings(base: Run, new: Run) -> list[str]:

@@ -53,6 +53,20 @@ def mean_interval(values: Values) -> Interval:
     return mean_of(values).interval()
 
 
+def is_all_0_or_1(values: Values) -> bool:
+    return bool(np.isin(values, (0, 1)).all())
+
+
+def rate_interval(values: Values) -> Interval:
+    """Of yes or no, by Clopper and Pearson. A t-interval fails near 0 and 1."""
+    from scipy.special import betaincinv
+
+    yes, no = np.sum(values), len(values) - np.sum(values)
+    low = betaincinv(yes, no + 1, RISK) if yes else 0
+    high = betaincinv(yes + 1, no, 1 - RISK) if no else 1
+    return Interval(value=float(np.mean(values)), low=float(low), high=float(high))
+
+
 def log_interval(values: Values) -> Interval:
     logs = mean_of(np.log(values))
     return around(math.exp(logs.value), logs.margin())

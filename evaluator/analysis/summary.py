@@ -48,6 +48,7 @@ def summarize(log: RunLog, yardstick: Yardstick) -> Run:
     run.episodes_per_s = sum(part.finished_episodes for part in every) / run.wall_s
     run.seconds = {phase: sum(r.seconds[phase] for r in run.repeats) for phase in PHASES}
     run.intervals = _intervals(repeats, run)
+    run.explores = not log.greedy
     run.warmup_settled = log.settled
     run.one_copy = any(part.one_copy for part in every)
     if pins := {part.pinned for part in every} - {None}:

@@ -1,12 +1,14 @@
 """The one way out of a command that judges: its JUnit file, and then its result or its error."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from evaluator.analysis.checks.outcome import failure_of
 from evaluator.messages.errors import Interrupted, RlevalError, RunFailed
 from evaluator.options.declarations import Options
-from evaluator.report.formats.junit import to_junit
+from evaluator.options.types import PathLike
+from evaluator.report.formats.junit import is_own_junit, to_junit
 from evaluator.result.model import Result
 from evaluator.system.files import write_atomically
 
@@ -24,6 +26,14 @@ def concluded(result: Result, options: Options, failure: Failure | None = None) 
         failure.result = result
         raise failure
     return result
+
+
+def void_junit(file: PathLike, command: str, error: RlevalError) -> None:
+    """After bad input. CI would publish an earlier report in that file as this command's."""
+    with contextlib.suppress(OSError, RlevalError):
+        if Path(file).is_file() and is_own_junit(Path(file).read_bytes()):
+            refused = Result(command=command, status="partial", error=error.cause)
+            write_atomically(Path(file), to_junit([refused]))
 
 
 def save_junit(results: Sequence[Result], options: Options) -> None:

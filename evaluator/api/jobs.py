@@ -8,7 +8,7 @@ from evaluator.api.policies import Named
 from evaluator.inputs.logged import Logged, read_logged
 from evaluator.measure.samples import Work
 from evaluator.messages.errors import BadInput
-from evaluator.options.declarations import Options, flag
+from evaluator.options.declarations import USUAL_INFO, Options, flag
 from evaluator.options.types import read_axes
 from evaluator.runner.spec import SavedJob
 from evaluator.sources import caller
@@ -56,9 +56,15 @@ def _job(named: Named, options: Options, logged: Logged | None) -> SavedJob:
             env = f"{modules[-1].module}:{env_class}"
     split = (entry.rpartition("=") for entry in options.map)
     patterns = tuple((agents, policy) for agents, _, policy in split)
+    if options.policy in saved.scripted_ids:
+        raise BadInput(
+            f"The policy {options.policy} is scripted, and has no network to time.",
+            f"Choose from {', '.join(saved.policy_ids)}.",
+        )
+    ids = [*saved.policy_ids, *saved.scripted_ids]
     for name in (options.policy, *(policy for _, policy in patterns)):
-        if name and saved.policy_ids and name not in saved.policy_ids:
-            known = ", ".join(saved.policy_ids)
+        if name and ids and name not in ids:
+            known = ", ".join(ids)
             raise BadInput(f"The checkpoint has no policy {name!r}.", f"Its policies: {known}.")
     work = Work(
         seed=options.seed,
@@ -66,6 +72,7 @@ def _job(named: Named, options: Options, logged: Logged | None) -> SavedJob:
         steps=options.steps,
         max_episode_steps=options.max_episode_steps,
         record_actions=options.record_actions,
+        info_keys=(*options.info, *(key for key in USUAL_INFO if key not in options.info)),
         rate_hz=options.rate,
         deadline_ms=options.deadline_ms or (1000 / options.rate if options.rate else None),
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 from evaluator.analysis.doubts import refuse_doubts
 from evaluator.analysis.judging import judge
+from evaluator.analysis.outcomes import never_given
 from evaluator.analysis.pairing import Gap
 from evaluator.api import planning
 from evaluator.api.concluding import Failure, concluded
@@ -24,6 +25,7 @@ from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.options.types import PathLike
 from evaluator.result.machine import describe_machine
 from evaluator.result.model import Finding, Result
+from evaluator.runner import sharing
 from evaluator.runner.progress import Progress
 from evaluator.runner.session import Session
 from evaluator.runner.spec import Plan, RunSpec
@@ -31,7 +33,7 @@ from evaluator.runner.turns import Measurement
 from evaluator.scenarios.scenario import Scenario, summarize_runs
 
 Policies = PathLike | Sequence[PathLike]
-UNFINISHED = Gap("all", "the measurement did not finish", "Measure again.")
+UNFINISHED = Gap("all", "the measurement did not finish", "Remove the cause, and measure again.")
 
 
 def function_for(name: str) -> Callable[..., Result]:
@@ -72,7 +74,20 @@ def measure(
     result = new_result(scenario.name, policies, options)
     failure = carry_out(plan, result, skipped, progress)
     judge_measured(result, options)
-    return concluded(result, options, failure)
+    return concluded(result, options, failure or unknown_info(result))
+
+
+def unknown_info(result: Result) -> BadInput | None:
+    """Only an episode's end shows what its info holds, so this comes with the result."""
+    if not (keys := never_given(result)):
+        return None
+    offered = ", ".join(sorted({name for run in result.runs for name in run.info_offered}))
+    return BadInput(
+        f"No episode ended with a number under {keys[0]!r} in its info.",
+        f"For --info, choose from {offered}."
+        if offered
+        else "It held no numbers: leave out --info.",
+    )
 
 
 def judge_measured(result: Result, options: Options) -> None:
@@ -142,14 +157,8 @@ def carry_out(
             compares_on_workers=len(plan.jobs) > 1 and any(run.workers for run in plan.runs),
         )
         try:
-            with session:
-                measurement = Measurement(session)
-                session.load()
-                refuse_doubts(chain(*session.notes), Doubt.WORK, plan.options.accept)
-                session.build()
-                planning.check_coverage(plan.options, list(session.logs), skipped | session.skipped)
-                planning.check_policies(plan, list(session.logs), session.skipped)
-                measurement.run(stopping.next_repeat, stopping.more_episodes)
+            while fewer := _measure_in(session, skipped, stopping):
+                session = Session(fewer, shown)
         except RlevalError as error:
             measured_something = any(log.repeats for log in session.logs.values())
             if isinstance(error, BadInput) and not measured_something:
@@ -164,12 +173,38 @@ def carry_out(
     return failure
 
 
+def _measure_in(
+    session: Session, skipped: dict[RunSpec, Unsupported], stopping: StoppingRule
+) -> Plan | None:
+    """If the envs may be in each other's way, it measures nothing and returns a plan with fewer."""
+    plan = session.plan
+    with session:
+        measurement = Measurement(session)
+        try:
+            session.load()
+            refuse_doubts(chain(*session.notes), Doubt.WORK, plan.options.accept)
+            session.build()
+            sharing.check_envs(session)
+        except RlevalError as error:
+            if error.is_the_envs and (fewer := sharing.with_fewer_envs(plan, error)):
+                return fewer
+            raise
+        not_run = skipped | session.skipped | plan.dropped
+        planning.check_coverage(plan.options, list(session.logs), not_run)
+        planning.check_policies(plan, list(session.logs), session.skipped)
+        measurement.run(stopping.next_repeat, stopping.more_episodes)
+    return None
+
+
 def _fill(result: Result, session: Session, skipped: dict[RunSpec, Unsupported]) -> None:
     logs = [(run.setup.scenario, log) for run, log in session.logs.items() if run.setup.scenario]
     result.runs = summarize_runs(logs)
     result.machine["gpu"] = next((run.gpu.get("name") for run in result.runs if run.gpu), None)
     result.skipped = planning.as_skipped(skipped | session.skipped)
     notes = [list(own) for own in session.notes]
+    if session.plan.remedies and any(run.steps for run in result.runs):
+        apart = Note("envs-apart", " ".join([session.plan.clash, *session.plan.remedies]))
+        notes = [[*own, apart] for own in notes]
     for run, why in session.skipped.items():
         notes[run.policy] += planning.skip_notes({run: why})
     labels = [job.label for job in session.plan.jobs]

@@ -44,7 +44,8 @@ def make_plan(
     if options.budget:
         wanted = max(WANTED_CALLS[limit.statistic] for limit in read_limits(options.budget))
         least_calls = max(least_calls, math.ceil(wanted / options.repeats))
-    plan = Plan(make_jobs(policies, options), runs, options, least_calls=least_calls)
+    jobs = [replace(job, meets_other_envs=len(runs) > 1) for job in make_jobs(policies, options)]
+    plan = Plan(jobs, runs, options, least_calls=least_calls)
     check_policies(plan, runs, skipped)
     return plan, skipped
 

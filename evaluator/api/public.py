@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec
 
+from evaluator.api.concluding import void_junit
 from evaluator.api.held import as_path
 from evaluator.api.keywords import in_keywords
 from evaluator.api.policies import expanded
@@ -36,6 +37,9 @@ def public(function: Callable[Arguments, model.Result]) -> Callable[Arguments, R
                 named = {key: opened(kwargs[key]) for key in POLICIES if key in kwargs}
                 return _enriched(function(*paths, **kwargs | named))
         except (RlevalError, Interrupted) as error:
+            junit = kwargs.get("junit")
+            if isinstance(error, BadInput) and not error.result and isinstance(junit, str | Path):
+                void_junit(junit, function.__name__, error)
             error.result = error.result and _enriched(error.result)
             if isinstance(error, RlevalError) and not TYPED_AS_FLAGS.get():
                 error.reword(in_keywords)

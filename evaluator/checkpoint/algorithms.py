@@ -7,7 +7,7 @@ from typing import Any
 from evaluator.checkpoint.stubs import Ref, is_stock, short_name
 from evaluator.messages.errors import BadInput
 
-SUPPORTED = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL")
+SUPPORTED = ("PPO", "APPO", "IMPALA", "DQN", "SAC", "BC", "MARWIL", "TQC", "IQL")
 #: Algorithms that act exactly as a supported one does.
 ACTS_LIKE = {"A2C": "PPO", "A3C": "PPO", "PG": "PPO", "DDPPO": "PPO", "CQL": "SAC"}
 ACTS_LIKE |= {"APEX": "DQN", "APEXDQN": "DQN"}
@@ -25,7 +25,6 @@ UNSUPPORTED = [
     "DREAMERV3",
     "DT",
     "ES",
-    "IQL",
     "MADDPG",
     "MAML",
     "MBMPO",
@@ -35,7 +34,6 @@ UNSUPPORTED = [
     "SIMPLEQ",
     "SLATEQ",
     "TD3",
-    "TQC",
 ]
 CLASS_SUFFIX = re.compile(r"(Torch|TF[12]?)?(Policy|RLModule|Trainer|Config|Catalog).*$")
 UNKNOWN = "unknown"

@@ -72,6 +72,13 @@ def horizon(config: dict[str, Any]) -> int | None:
     return int(config["horizon"]) if is_set and config.get("soft_horizon") is not True else None
 
 
+def is_vectorized(config: dict[str, Any]) -> bool:
+    """Whether RLlib asked the env's creator for all of a worker's envs at once."""
+    mode = config.get("gym_env_vectorize_mode")
+    saved = mode.args if isinstance(mode, Call) else (mode,)  # a member of an enum, or its value
+    return any(isinstance(each, str) and each.lower() == "vector_entry_point" for each in saved)
+
+
 def unplayed_settings(config: dict[str, Any]) -> list[Note]:
     """What training did to its env that no run here does."""
     found = [

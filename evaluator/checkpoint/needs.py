@@ -58,6 +58,12 @@ def is_library(saved: Any) -> bool:
     return isinstance(saved, Ref) and LIBRARIES.fullmatch(saved.module) is not None
 
 
+def is_initializer(saved: Any) -> bool:
+    """One of torch's functions that fill a tensor. A model's settings may name them."""
+    is_torchs = isinstance(saved, Ref) and saved.module == "torch.nn.init"
+    return is_torchs and re.fullmatch(r"[a-z]\w*_", saved.name) is not None
+
+
 def class_path(name: Any) -> Ref | None:
     path = CLASS_PATH.fullmatch(name) if isinstance(name, str) else None
     return Ref(path[1], path[2]) if path else None
@@ -176,7 +182,7 @@ def _code_needs(value: Any) -> Iterator[Need]:
         items = value.values() if isinstance(value, dict) else value
         for item in items:
             yield from _code_needs(item)
-    elif isinstance(value, Ref) and not is_library(value):
+    elif isinstance(value, Ref) and not (is_library(value) or is_initializer(value)):
         module = None if value.module == "__main__" else value.module
         yield Need(f"--import {module or 'FILE'}", value.name, module)
     elif is_embedded(value) and not bytecode.all_runs_here(value):

@@ -1,5 +1,6 @@
 """Read checkpoints of the new API stack: a whole Algorithm, or an RLModule alone."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from evaluator.checkpoint.needs import class_path
 from evaluator.checkpoint.pipelines import read_constructor, read_pipelines
 from evaluator.checkpoint.spaces import UnsupportedSpace, read_space
 from evaluator.checkpoint.spec import Checkpoint, ContainerSpec, PolicySpec
-from evaluator.checkpoint.stubs import fields_of, is_stock
+from evaluator.checkpoint.stubs import Ref, fields_of, is_stock, short_name
 from evaluator.checkpoint.weights import read_weights
 from evaluator.messages.errors import BadInput
 from evaluator.messages.notes import Note
@@ -20,6 +21,8 @@ SAMPLED_STEPS = "num_env_steps_sampled_lifetime"
 #: RLlib's curiosity learners save their model as one more module, which never acts.
 TRAINING_ONLY_MODULE = "_intrinsic_curiosity_model"
 CONTAINER_ARGUMENTS = ("observation_space", "action_space", "model_config")
+#: The settings of RLlib's default models whose work the saved weights replace.
+INITIALIZER = re.compile(r"_initializer(_kwargs|_config)?$")
 
 
 def read_algorithm(folder: Path, files: Files) -> Checkpoint:
@@ -36,6 +39,7 @@ def assemble(
     checkpoint = Checkpoint(folder, "algorithm", "new", algorithm, _modules(modules, files), config)
     read_pipelines(checkpoint, files)
     _read_container(checkpoint, modules, files)
+    _note_unusual_modules(checkpoint)
     timestep = _timestep(checkpoint, files)
     for policy in checkpoint.policies.values():
         policy.timestep = timestep
@@ -60,7 +64,34 @@ def read_module(folder: Path, files: Files) -> Checkpoint:
     checkpoint.notes.append(Note("module-only", note))
     if inner:
         _read_container(checkpoint, folder, files)
+    _note_unusual_modules(checkpoint)
     return checkpoint
+
+
+def _note_unusual_modules(checkpoint: Checkpoint) -> None:
+    policies = checkpoint.policies.values()
+    for policy in policies:
+        is_weightless = not (policy.weights or policy.from_tensorflow)
+        if is_weightless and not is_default_module(policy.module_class):
+            policy.is_scripted = any(other.weights for other in policies)
+        if policy.is_scripted:
+            note = (
+                f"The policy {policy.id} ({short_name(policy.module_class)}) has no weights, so it "
+                "cannot be timed alone. In an env it plays in RLlib's code on every backend, and "
+                "its time counts in the action's."
+            )
+            checkpoint.notes.append(Note("scripted-policy", note))
+        elif policy.takes_float16:
+            note = (
+                f"The network of {policy.id} takes float16. RLlib saves weights as float32, so it "
+                "runs at fp32 unless its class converts them. Rounding can then change a close "
+                "choice."
+            )
+            checkpoint.notes.append(Note("float16-network", note))
+
+
+def is_default_module(saved: Any) -> bool:
+    return isinstance(saved, Ref) and saved.module.startswith("ray.rllib.algorithms")
 
 
 def _read_container(checkpoint: Checkpoint, folder: Path, files: Files) -> None:
@@ -127,6 +158,8 @@ def _module(folder: Path, files: Files) -> PolicySpec:
     model = fields_of(settings.get("model_config"))
     if early := fields_of(settings.get("model_config_dict")):
         model = model or with_todays_head(early)
+    if is_default_module(cls) and is_stock(settings.get("catalog_class") or cls):
+        model = {key: value for key, value in model.items() if not INITIALIZER.search(str(key))}
     policy = PolicySpec(
         folder.name, algorithms.ACTS_LIKE.get(family, family), {}, None, None, model
     )

@@ -18,6 +18,7 @@ OF_THE_ENV = (
     "env_config",
     "horizon",
     "soft_horizon",
+    "gym_env_vectorize_mode",
     "normalize_actions",
     "clip_actions",
     "clip_rewards",

@@ -59,6 +59,9 @@ class Space:
         is_one = self.kind == "box" and len(self.shape) > 1
         return is_one or any(child.has_matrix for child in self.children.values())
 
+    def has_type(self, dtype: str) -> bool:
+        return self.dtype == dtype or any(child.has_type(dtype) for child in self.children.values())
+
     def __str__(self) -> str:
         match self.kind:
             case "box" if not self.low.size:

@@ -75,7 +75,7 @@ class PolicySpec:
     """One policy or RLModule: its weights, and what it takes to rebuild their network."""
 
     id: str
-    #: PPO, APPO, IMPALA, DQN, SAC, BC, MARWIL: whose acting code runs it. Else its own name.
+    #: One of `algorithms.SUPPORTED`: whose acting code runs it. Else its own name.
     family: str
     weights: dict[str, np.ndarray]
     #: What the network takes. None where Ray 1.x saved no spaces: the env's are used.
@@ -101,6 +101,13 @@ class PolicySpec:
     network_only: BadInput | None = None
     #: Where only params.json tells of the action space: its printed form, such as "Box(2,)".
     action_space_text: str = ""
+    #: New stack: an opponent without weights, which plays by rules or at random.
+    is_scripted: bool = False
+
+    @property
+    def takes_float16(self) -> bool:
+        space = self.observation_space
+        return bool(self.module_class and space and space.has_type("float16"))
 
 
 @dataclass
@@ -140,6 +147,11 @@ class Checkpoint:
     @property
     def env_config(self) -> dict[str, Any]:
         return dict(self.config.get("env_config") or {})
+
+    @property
+    def networks(self) -> list[str]:
+        """The ids of the policies that can be timed by themselves."""
+        return [name for name, policy in self.policies.items() if not policy.is_scripted]
 
     def env_spaces(self, policy_id: str, agent: Any = None) -> tuple[Space | None, Space | None]:
         """The observation and action spaces that an env must have for this policy."""

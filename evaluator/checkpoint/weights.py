@@ -10,8 +10,8 @@ from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.stubs import fields_of
 
 TRAINING_ONLY = re.compile(
-    r"(^|[./])(_?target_|_old_|qf\.|qf_|twin_q|q_net|log_alpha|critic_encoder|_curiosity_)"
-    r"|log_std_clip_param_const$"
+    r"(^|[./])(_?target_|_old_|qf\.|qf_|twin_q|q_net|log_alpha|critic_encoder|vf_encoder)"
+    r"|(^|[./])_curiosity_|log_std_clip_param_const$"
 )
 VALUE_HEAD = re.compile(
     r"(^|[./])(vf\.|_value_branch|value_out|fc_value|conv_value|values(_\d+)?/)"

@@ -10,11 +10,11 @@ import gymnasium as gym
 
 from evaluator.checkpoint.plain import is_exact, plain
 from evaluator.checkpoint.spaces import Space
-from evaluator.envs import atari, names, old_api
+from evaluator.envs import atari, names, old_api, vector
 from evaluator.envs.description import EnvDescription
 from evaluator.envs.horizon import with_horizon
 from evaluator.envs.wrappers import layers_of, wrappers_of
-from evaluator.messages.errors import BadInput, summarize
+from evaluator.messages.errors import BadInput, Unsupported, summarize
 from evaluator.messages.notes import Note
 from evaluator.messages.text import abbreviated
 
@@ -41,17 +41,42 @@ class EnvFactory:
         with self.while_creating():
             return self._make(slot)
 
-    def _make(self, slot: int) -> Any:
+    def make_vector(self, size: int) -> vector.VectorRows:
+        with self.while_creating():
+            rows = vector.VectorRows(self._created(0, self.config | {vector.SIZE: size}))
+        if rows.size == size and rows.resets_at_next_step:
+            return rows
+        rows.close()
+        if rows.size != size:
+            raise Unsupported(
+                f"{self.name} was asked for {size} envs, and gave a vector env of {rows.size}.",
+                f"Use --envs-per-worker {rows.size}, or have it read the setting {vector.SIZE}.",
+            )
+        raise Unsupported(
+            f"{self.name} does not reset a finished env at the next step, as RLlib expects.",
+            "Use --envs-per-worker 1, or set its `autoreset_mode` to NEXT_STEP.",
+        )
+
+    def _created(self, slot: int, config: dict[str, Any]) -> Any:
         try:
-            env = self._create(slot)
+            return self._create(slot, config)
         except BadInput:
             raise
         except Exception as error:  # the user's code can raise anything
             raise BadInput(
-                f"Cannot create the env {self.name} with config {abbreviated(plain(self.config))}: "
+                f"Cannot create the env {self.name} with config {abbreviated(plain(config))}: "
                 f"{summarize(error)}",
                 "Check --env and --env-config.",
-            ) from error
+            ).changed(is_the_envs=True) from error
+
+    def _make(self, slot: int) -> Any:
+        env = self._created(slot, self.config)
+        if vector.is_vector(env):
+            if env.num_envs > 1 and self.config.get(vector.SIZE) != 1:
+                env.close()
+                self.config = self.config | {vector.SIZE: 1}
+                env = self._created(slot, self.config)
+            return vector.FirstOfVector(env)
         if not (hasattr(env, "step") and hasattr(env, "reset")):
             raise BadInput(
                 f"{self.name} gave a {type(env).__name__}, which has no step() and reset().",
@@ -62,17 +87,20 @@ class EnvFactory:
             env = self._as_trained(env)
         return with_horizon(env, self.horizon) if self.horizon else env
 
-    def _create(self, slot: int) -> Any:
+    def _create(self, slot: int, config: dict[str, Any]) -> Any:
         if not self.creator:
             names.require_simulator(self.name)
-            return gym.make(self.name, **{"disable_env_checker": True, **self.config})
+            spec = gym.spec(self.name)
+            if spec.vector_entry_point and (vector.SIZE in config or not spec.entry_point):
+                return gym.make_vec(self.name, vectorization_mode="vector_entry_point", **config)
+            return gym.make(self.name, **{"disable_env_checker": True, **config})
         try:
-            return self.creator(self.config, slot)
+            return self.creator(config, slot)
         except gym.error.UnregisteredEnv:
             if "ale_py" in sys.modules:
                 raise
         names.register_atari()  # the training script may have done that for this creator
-        return self.creator(self.config, slot)
+        return self.creator(config, slot)
 
     def _as_trained(self, game: Any) -> Any:
         if len(game.observation_space.shape or ()) > 1:
@@ -116,6 +144,12 @@ class EnvFactory:
                 "the env's. Episodes repeat only if it draws from seed() or a global generator."
             )
             notes.append(Note("old-gym-api", message))
+        if isinstance(env, vector.FirstOfVector) and env.rows.size > 1:
+            message = (
+                f"{name} always has {env.rows.size} envs. Where a run plays one, the others get "
+                "the same action, and the env's time is that of them all."
+            )
+            notes.append(Note("vector-env", message))
         if self.horizon:
             message = f"Episodes end after {self.horizon:,} steps, the saved `horizon`."
             notes.append(Note("horizon", message))

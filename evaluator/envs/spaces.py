@@ -93,8 +93,8 @@ class SyntheticEnv(gym.Env[Any, Any]):
         return self._draw(self.observation_space), 0.0, False, self._steps >= self.EPISODE_STEPS, {}
 
     def _draw(self, space: Any) -> Any:
-        if isinstance(space, gym.spaces.Dict):
-            return {key: self._draw(child) for key, child in space.spaces.items()}
+        if isinstance(space, gym.spaces.Dict):  # the old API stack would sort a plain dict
+            return OrderedDict((key, self._draw(child)) for key, child in space.spaces.items())
         if isinstance(space, gym.spaces.Tuple):
             return tuple(map(self._draw, space.spaces))
         if isinstance(space, gym.spaces.Box) and np.dtype(space.dtype).kind == "f":

@@ -9,6 +9,10 @@ from evaluator.envs.description import EnvWrapper
 
 #: `gym.make` adds these, and they change nothing.
 CHECKERS = ("OrderEnforcing", "PassiveEnvChecker")
+STOCK_PACKAGES = (
+    *("gymnasium.", "ale_py.", "ray.rllib.env.wrappers.atari_wrappers"),
+    *("evaluator.envs.atari", "evaluator.envs.fast_atari", "evaluator.envs.horizon"),
+)
 #: What Gymnasium's and RLlib's wrappers carry from one step to the next.
 KNOWN_STATE = {
     "NormalizeObservation": "running statistics of the observations",
@@ -44,6 +48,12 @@ def layers_of(env: Any) -> list[Any]:
         layers.insert(0, env)
         env = env.env
     return layers
+
+
+def is_all_stock(env: Any) -> bool:
+    """Whether it is made only of classes whose envs are known to leave each other alone."""
+    classes = map(type, [*layers_of(env), getattr(env, "unwrapped", env)])
+    return all(cls.__module__.startswith(STOCK_PACKAGES) for cls in classes)
 
 
 def wrappers_of(env: Any) -> list[EnvWrapper]:

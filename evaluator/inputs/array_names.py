@@ -21,11 +21,14 @@ def leaves(space: Space, name: str) -> Iterator[tuple[str, Space]]:
         yield name, space
 
 
-def nested_names(space: Space, name: str) -> Any:
+def nested_names(space: Space, name: str, dict_type: type[dict[Any, Any]] = dict) -> Any:
     """A value of the space, with each array's name in its place."""
-    children = {key: nested_names(child, f"{name}.{key}") for key, child in space.children.items()}
+    children = {
+        key: nested_names(child, f"{name}.{key}", dict_type)
+        for key, child in space.children.items()
+    }
     if space.kind == "dict":
-        return children
+        return dict_type(children)
     return tuple(children.values()) if space.kind == "tuple" else name
 
 
@@ -55,5 +58,5 @@ def filled(names: Any, arrays: Mapping[str, Any], row: int) -> Any:
     if isinstance(names, str):
         return arrays[names][row]
     if isinstance(names, dict):
-        return {key: filled(child, arrays, row) for key, child in names.items()}
+        return type(names)({key: filled(child, arrays, row) for key, child in names.items()})
     return tuple(filled(child, arrays, row) for child in names)

@@ -8,7 +8,12 @@ from evaluator.backends.engine import Port
 from evaluator.envs.description import EnvDescription
 from evaluator.inputs.logged import Logged
 from evaluator.inputs.logged_env import LoggedEnv
+from evaluator.measure.loops import Loop, in_envs
+from evaluator.measure.timed_env import PolicyOf
 from evaluator.messages.notes import Note
+
+#: Gives the envs of one run, and opens them if they are closed.
+RunEnvs = Callable[[], Sequence[Any]]
 
 RANDOM_INPUTS = Note(
     "synthetic-inputs", "The inputs are seeded random ones; --observations takes logged ones."
@@ -20,7 +25,14 @@ class Inputs:
 
     #: Whether the actions steer the env, so that episodes and returns mean something.
     is_real_env = False
-    multi_agent = False
+    #: For a multi-agent env: the policy that plays an agent.
+    policy_of: PolicyOf | None = None
+    #: Whether two of them might share a simulator.
+    may_share = False
+    #: Whether a batch is one vector env.
+    is_vector = False
+    #: Keep only the envs of one run open.
+    one_run_at_a_time = False
 
     def __init__(
         self, kind: str, make: Callable[[], Any], env: EnvDescription | None = None
@@ -42,36 +54,16 @@ class Inputs:
         """An env to record on."""
         return self._make()
 
-    def several(self, count: int) -> list[Any]:
-        """The envs of a run."""
-        return [self._make() for _ in range(count)]
+    @property
+    def multi_agent(self) -> bool:
+        return self.policy_of is not None
+
+    def several(self, count: int) -> RunEnvs:
+        envs = [self._make() for _ in range(count)]
+        return lambda: envs
+
+    def playing(self, loop: Loop, envs: RunEnvs) -> Loop:
+        return lambda ledger: in_envs(loop, envs(), self.policy_of)(ledger)
 
     def close(self) -> None:
         """Let the envs release their simulators."""
-
-
-class RealEnvs(Inputs):
-    """Some simulators take long to start, so the env that was recorded on plays too."""
-
-    is_real_env = True
-
-    def __init__(
-        self, make: Callable[[int], Any], first: Any, env: EnvDescription, multi_agent: bool = False
-    ) -> None:
-        """`make` takes the env's place in its batch. `first` was made for place 0."""
-        super().__init__("env", lambda: first, env)
-        self.multi_agent = multi_agent
-        self._make_at = make
-        self._made: list[Any] = []
-
-    def several(self, count: int) -> list[Any]:
-        """Runs take turns in the middle of episodes, so each gets envs of its own."""
-        start = len(self._made)
-        for place in range(count):
-            self._made.append(self._make_at(place) if self._made else self.one())
-        return self._made[start:]
-
-    def close(self) -> None:
-        for env in self._made or [self.one()]:
-            if hasattr(env, "close"):
-                env.close()

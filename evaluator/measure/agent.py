@@ -20,6 +20,9 @@ class Agent:
     observe: Callable[[int, Step], None] | None = None
     #: For an agent whose phases all lie in one call: its (preprocess, forward) nanoseconds.
     split: Callable[[], tuple[int, int]] | None = None
+    #: Whether it also acts on an episode's last observation, as RLlib's EnvRunners do. That action
+    #: is dropped, but a connector may learn from the call that the episode has ended.
+    sees_last_observation = False
     ledger: Ledger
 
     def begin(self, ledger: Ledger) -> None:

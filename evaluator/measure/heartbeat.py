@@ -12,8 +12,11 @@ from evaluator.result.model import PHASES
 PHASE, EPISODE, STEP, PROGRESS, STAGE = range(5)
 SIZE = 5 * 8
 PREPROCESS, FORWARD, POSTPROCESS, ENV, RESET, IDLE, OTHER = range(len(PHASES))
-STAGES = ("start-up", "creating the env", "the agreement check", "warm-up", "measuring")
-STARTING, CREATING, CHECKING, WARMING, MEASURING = range(len(STAGES))
+STAGES = (
+    *("start-up", "creating the env", "the agreement check", "the check of the envs"),
+    *("warm-up", "measuring"),
+)
+STARTING, CREATING, CHECKING, TRACING, WARMING, MEASURING = range(len(STAGES))
 
 
 def phase_byte(cells: memoryview) -> memoryview:
@@ -28,6 +31,10 @@ class Position(NamedTuple):
     step: int = 0
     progress: int = 0
     stage: int = STARTING
+
+    @property
+    def is_in_env(self) -> bool:
+        return self.stage == CREATING or (self.stage != STARTING and self.phase in (ENV, RESET))
 
     def __str__(self) -> str:
         if self.stage == STARTING:

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -44,6 +44,10 @@ class Ledger:
         self.extra_ns: defaultdict[Any, list[int]] = defaultdict(list)
         self.action_ns = 0
         self.envs: list[Any] = []
+        #: For envs that only step together: it is given all their actions before any of them steps.
+        self.step_together: Callable[[Sequence[Any]], None] | None = None
+        #: Given the first env, it returns a wrapper to play in its place.
+        self.around_first_env: Callable[[Any], Any] | None = None
         #: Envs that still owe work. The loops end when none does.
         self.open_slots = 0
         self.flush_ns = FLUSH_NS

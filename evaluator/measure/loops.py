@@ -6,10 +6,19 @@ from itertools import cycle
 from typing import Any, Protocol
 
 from evaluator.measure.agent import Agent, Step
-from evaluator.measure.heartbeat import EPISODE, FORWARD, PHASE, POSTPROCESS, PREPROCESS, phase_byte
+from evaluator.measure.env_batch import EnvBatch
+from evaluator.measure.heartbeat import (
+    EPISODE,
+    FORWARD,
+    OTHER,
+    PHASE,
+    POSTPROCESS,
+    PREPROCESS,
+    phase_byte,
+)
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.pacer import Pacer
-from evaluator.measure.timed_env import TimedEnv, TimedMultiAgentEnv, is_over
+from evaluator.measure.timed_env import PolicyOf, TimedEnv, TimedMultiAgentEnv, is_over
 
 #: Plays the ledger's next turn, from the given moment or at once. By default that is all its work.
 Play = Callable[[int | None], None]
@@ -29,13 +38,21 @@ def _in_turns(turns: Turns) -> Play:
     return play
 
 
-def in_envs(loop: Loop, envs: Sequence[Any], multi_agent: bool) -> Loop:
-    """Gives each of the loop's ledgers these envs."""
+def in_envs(loop: Loop, envs: Sequence[Any], policy_of: PolicyOf | None) -> Loop:
+    """Gives each of the loop's ledgers these envs. Only multi-agent ones have a `policy_of`."""
 
     def prepare(ledger: Ledger) -> Play:
-        timed = TimedMultiAgentEnv if multi_agent else TimedEnv
-        for slot, env in enumerate(envs):
-            timed(env, ledger, slot)  # it adds itself to the ledger
+        played = list(envs)
+        if isinstance(envs, EnvBatch):
+            envs.begin(ledger)
+            ledger.step_together = envs.step_together
+        elif ledger.around_first_env:
+            played[0] = ledger.around_first_env(played[0])
+        for slot, env in enumerate(played):  # each adds itself to the ledger
+            if policy_of:
+                TimedMultiAgentEnv(env, ledger, slot, policy_of)
+            else:
+                TimedEnv(env, ledger, slot)
         return loop(ledger)
 
     return prepare
@@ -58,6 +75,13 @@ def _closed_turns(agent: Agent, ledger: Ledger) -> Turns:
     spooling = ledger.spool is not None
     pacer = Pacer(ledger) if ledger.work.deadline_ms else None
     slots = [(slot, env.step) for slot, env in enumerate(envs)]
+
+    step_together = ledger.step_together
+    # As in a Gymnasium vector env, a finished env then stays in the next batch, and is reset while
+    # the others step.
+    resets_late = len(envs) > 1 and bool(agent.sees_last_observation or step_together)
+    finished: list[int] = []
+    stepping = slots
 
     def new_episode(slot: int) -> Step:
         observation, info = envs[slot].reset()
@@ -99,11 +123,26 @@ def _closed_turns(agent: Agent, ledger: Ledger) -> Turns:
             ledger.start((yield))
             left = ledger.turn_batches or -1
 
-        for slot, step in slots:
+        if resets_late:
+            if step_together:
+                step_together(actions)
+            stepping = [pair for pair in slots if pair[0] not in finished] if finished else slots
+            for slot in finished:
+                latest[slot] = new_episode(slot)
+            finished.clear()
+        for slot, step in stepping:
             latest[slot] = result = step(actions[slot])
             if observe:
                 observe(slot, result)
             if (result[2] or result[3]) and is_over(result[2], result[3]) and ledger.open_slots > 0:
+                if resets_late:
+                    finished.append(slot)
+                    continue
+                if agent.sees_last_observation:  # no env gets this action, so it is not timed
+                    phase[0] = OTHER
+                    preprocess(latest)
+                    forward()
+                    postprocess()
                 latest[slot] = new_episode(slot)
         if t3 >= ledger.next_flush:
             ledger.flush()

@@ -51,6 +51,12 @@ class Work:
     record_actions: bool = False
     #: Keep the first actions, for the check that all backends played alike.
     keep_actions: bool = False
+    #: Whether the policy keeps what it remembers across episodes, so that a leak there adds up.
+    resumes: bool = False
+    #: For messages: the number of the first episode, where earlier ones were played apart.
+    first_episode: int = 0
+    #: The entries to keep of each episode's last info.
+    info_keys: tuple[str, ...] = ()
     rate_hz: float | None = None
     deadline_ms: float | None = None
     #: For a server. Without one, it takes full batches back to back.
@@ -69,6 +75,9 @@ class EpisodeSample(NamedTuple):
     complete: bool
     capped: bool
     actions: list[Any] | None
+    info: dict[str, float]
+    #: Only in a multi-agent env.
+    policy_returns: dict[str, float]
 
 
 class Stretch(NamedTuple):
@@ -107,6 +116,8 @@ class Samples:
     episodes: list[EpisodeSample] = field(default_factory=list)
     #: By episode: the numbers of its first actions, a row per step.
     actions: dict[int, np.ndarray] = field(default_factory=dict)
+    #: The names of the numbers in the last info of an episode.
+    info_offered: set[str] = field(default_factory=set)
     #: Of all episodes that ended, listed or not: their returns' sum, and sum of squares.
     ended_returns: tuple[float, float] = (0.0, 0.0)
     #: Each short turn's median action time.
@@ -200,6 +211,7 @@ class RunLog:
     whole_episode: Samples | None = None
     #: Shared by all runs of its policy and precision.
     return_episodes: ReturnEpisodes | None = None
+    info_offered: set[str] = field(default_factory=set)
     #: So many short turns share a copy of the network. None without short turns.
     turns_per_block: int | None = None
     loads: LoadLog | None = None

@@ -2,11 +2,15 @@
 
 import math
 import sys
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from evaluator.measure.env_batch import Row
 from evaluator.measure.heartbeat import ENV, EPISODE, PHASE, RESET, STEP, phase_byte
+from evaluator.measure.infos import numbers_in, numbers_of_agents
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.observations import EnvFault, check_observation, declared_sizes
 from evaluator.measure.samples import EpisodeSample
@@ -17,6 +21,10 @@ from evaluator.options.declarations import MAX_LISTED_EPISODES
 SMALL_ARRAY = 32
 #: A worker keeps this many actions of a repeat, for the check that all backends played alike.
 KEPT_ACTIONS = 20_000
+#: The names in infos are collected up to this many, for a message.
+MOST_OFFERED = 30
+#: Given an agent's id, the policy that plays it.
+PolicyOf = Callable[[Any], str]
 
 
 def as_json(value: Any) -> Any:
@@ -46,7 +54,7 @@ class TimedEnv:
         self.ledger = ledger
         self.work = work
         self._step = env.step
-        self._clock = ledger.clock
+        self._clock = env.own_clock if isinstance(env, Row) else ledger.clock
         self._cells = ledger.cells
         self._times = ledger.env_ns
         self._phase = phase_byte(ledger.cells)
@@ -95,7 +103,7 @@ class TimedEnv:
         step = self._step  # Python is slow to call a function that it finds on an instance
         self._phase[0] = ENV
         if self._shares_cells:
-            cells[EPISODE] = self.index
+            cells[EPISODE] = self._number
         cells[STEP] = steps = self.steps + 1
         start = clock()
         result = step(action)
@@ -120,7 +128,7 @@ class TimedEnv:
         else:
             check_observation(observation, self._sizes)
         if terminated or truncated or steps >= self._look_at:
-            capped = self._milestone(action, terminated or truncated)
+            capped = self._milestone(action, terminated or truncated, result[4])
             return (*result[:3], True, result[4]) if capped else result
         return result
 
@@ -142,8 +150,9 @@ class TimedEnv:
 
     def _seeded_reset(self) -> tuple[Any, Any]:
         self.index += self._stride
+        self._number = self.work.first_episode + self.index
         self._cells[PHASE] = RESET
-        self._cells[EPISODE] = self.index
+        self._cells[EPISODE] = self._number
         self._cells[STEP] = 0
         result = self.env.reset(seed=self.seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -172,7 +181,7 @@ class TimedEnv:
         left = (self.work.steps or sys.maxsize) - self._earlier_steps
         return 0 if self.work.record_actions else min(left, self.work.max_episode_steps)
 
-    def _milestone(self, action: Any, done: bool) -> bool:
+    def _milestone(self, action: Any, done: bool, info: Any) -> bool:
         """Everything that is not needed at every step. True if the episode must be cut here."""
         work = self.work
         capped = not done and self.steps >= work.max_episode_steps
@@ -182,13 +191,13 @@ class TimedEnv:
             out_of_steps = self.counted_steps >= (work.steps or sys.maxsize)
             was_last = self.index + self._stride >= (work.episodes or sys.maxsize)
             if done or capped:
-                self._record(complete=bool(done), capped=capped)
+                self._record(complete=bool(done), capped=capped, info=info)
             if out_of_steps or ((done or capped) and was_last):
                 self.stop_counting()
         self._look_at = self._next_milestone()
         return capped
 
-    def _record(self, complete: bool, capped: bool) -> None:
+    def _record(self, complete: bool, capped: bool, info: Any = None) -> None:
         if self._recorded or not self.steps:
             return
         self._recorded = True
@@ -204,10 +213,22 @@ class TimedEnv:
             samples.ended_returns = total + self._reward, squares + self._reward**2
         if self.index < MAX_LISTED_EPISODES:
             action_ns = (self.ledger.action_ns - self._action_ns_before) // self.work.envs
-            figures = self.steps, self._reward, action_ns, self._env_ns
+            figures = self.index, self.steps, self._reward, action_ns, self._env_ns
+            offered = self._offered(info) if complete or capped else {}
+            kept = {n: x for key in self.work.info_keys for n, x in offered.get(key, {}).items()}
+            if len(samples.info_offered) < MOST_OFFERED:
+                samples.info_offered.update(offered)
+            by_policy = self._policy_returns()
             samples.episodes.append(
-                EpisodeSample(self.index, *figures, complete, capped, self._actions)
+                EpisodeSample(*figures, complete, capped, self._actions, kept, by_policy)
             )
+
+    def _offered(self, info: Any) -> dict[str, dict[str, float]]:
+        """By each name that --info can ask for, the figures that it stands for."""
+        return {key: {key: value} for key, value in numbers_in(info).items()}
+
+    def _policy_returns(self) -> dict[str, float]:
+        return {}
 
 
 class TimedMultiAgentEnv(TimedEnv):
@@ -215,10 +236,30 @@ class TimedMultiAgentEnv(TimedEnv):
 
     multi_agent = True
 
+    def __init__(self, env: Any, ledger: Ledger, slot: int, policy_of: PolicyOf) -> None:
+        self._policy_of = policy_of
+        super().__init__(env, ledger, slot)
+
+    def _seeded_reset(self) -> tuple[Any, Any]:
+        result = super()._seeded_reset()
+        self._earned = dict.fromkeys(result[0], 0.0)
+        #: Each agent's last, since one can leave before the episode ends.
+        self._infos: dict[Any, Any] = {}
+        return result
+
+    def _offered(self, info: Any) -> dict[str, dict[str, float]]:
+        return numbers_of_agents(self._infos, self._earned, self._policy_of)
+
+    def _policy_returns(self) -> dict[str, float]:
+        returns: dict[str, float] = defaultdict(float)
+        for agent, earned in self._earned.items():
+            returns[self._policy_of(agent)] += float(earned)
+        return dict(sorted(returns.items()))
+
     def step(self, action: Any) -> Any:
         cells = self._cells
         cells[PHASE] = ENV
-        cells[EPISODE] = self.index
+        cells[EPISODE] = self._number
         cells[STEP] = self.steps + 1
         start = self._clock()
         observations, rewards, terminated, truncated, infos = self._step(action)
@@ -226,12 +267,18 @@ class TimedMultiAgentEnv(TimedEnv):
         self._times.append(spent)
         self._env_ns += spent
         self.steps += 1
-        self._reward += float(sum(rewards.values()))
+        earned = self._earned
+        for agent in observations:
+            earned.setdefault(agent, 0.0)
+        for agent, reward in rewards.items():
+            self._reward += float(reward)
+            earned[agent] = earned.get(agent, 0.0) + float(reward)
+        self._infos.update(infos)
         if self.steps <= self._keep_until:
             self._keep(action)
         check_observation(observations, self._sizes)
         done = is_over(terminated, truncated)
-        if (done or self.steps >= self._look_at) and self._milestone(action, done):
+        if (done or self.steps >= self._look_at) and self._milestone(action, done, infos):
             truncated = {**truncated, "__all__": True}
         return observations, rewards, terminated, truncated, infos
 

@@ -21,6 +21,8 @@ class Doubt(enum.Enum):
 
     #: The command is refused. In a saved result, no check of a time can judge.
     WORK = "what was timed"
+    #: The gate on the time cannot judge.
+    SAME_WORK = "whether both sides did the same work"
     #: No check of a time can pass.
     STEADINESS = "whether the times will last"
     #: Returns are withheld, no check of the return can judge, and `export` refuses.
@@ -45,6 +47,7 @@ CODES = {
     "free-axis": Code(Severity.FAULT, Doubt.WORK),
     "guessed-batch": Code(Severity.FAULT, Doubt.WORK),
     "input-dependent": Code(Severity.FAULT, Doubt.WORK),
+    "work-differs": Code(Severity.FAULT, Doubt.SAME_WORK),
     "drift": Code(Severity.FAULT, Doubt.STEADINESS),
     "module-only": Code(Severity.FAULT, Doubt.ACTIONS),
     "assumed-config": Code(Severity.FAULT, Doubt.ACTIONS),
@@ -76,11 +79,13 @@ CODES = {
         *("wait-too-long", "state-not-kept", "not-played", "log-disagrees", "untested-ray"),
         *("two-onnxruntimes", "not-pinned", "on-battery", "tracemalloc", "noisy-machine"),
         *("page-faults", "seeded-resets", "outliers", "warmup-unsettled", "no-ratio"),
+        *("envs-apart", "info-missing"),
     ),
     **_plain(
         Severity.CHOICE,
         *("rebuilt-from-tensorflow", "noisy-network", "scripted-policy", "synthetic-inputs"),
         *("time-axis", "fp16-on-cpu", "env-successor", "env-setting-ignored", "outside-space"),
+        *("float16-network", "vector-env"),
     ),
     **_plain(
         Severity.NOTE,

@@ -23,6 +23,8 @@ class RlevalError(Exception):
     policy: str | None = None
     #: The traceback from the process where it happened, shown under --verbose.
     details = ""
+    #: Whether it arose in the env's code, so that another open env may be the true cause.
+    is_the_envs = False
     #: What was measured before the error, as a partial Result, if anything had started.
     result: Any = None
 
@@ -37,7 +39,7 @@ class RlevalError(Exception):
         return "\n".join(line for line in (cause, *self.listed, self.fix) if line)
 
     def changed(self, **parts: Any) -> Self:
-        """A copy with another `cause`, `fix` or `policy`."""
+        """A copy with other attributes, such as `cause`, `fix` or `policy`."""
         other = copy.copy(self)
         vars(other).update(parts)
         other.args = (other._text(),)

@@ -39,7 +39,9 @@ GATES = ("fail_if_slower", "fail_if_return_drops")
 #: The options that say how runs are judged.
 JUDGED_BY = (*GATES, "budget", "metric", "accept")
 #: The options that have no effect without an env.
-NEED_ENV = ("env", "env_config", "fast_env", "return_episodes", "fail_if_return_drops")
+NEED_ENV = ("env", "env_config", "fast_env", "return_episodes", "fail_if_return_drops", "info")
+#: The entries of an episode's last info that are reported unasked.
+USUAL_INFO = ("is_success", "success")
 
 
 class Effect(enum.Enum):
@@ -211,6 +213,13 @@ class Options:
         count(1, most=MAX_LISTED_EPISODES),
         MEASURING,
         "Whole episodes for the return, played once for each policy, outside the timing.",
+    )
+    info: Sequence[str] = _option(
+        (),
+        list_of(text("KEY")),
+        MEASURING,
+        "Entries of an episode's last info, whose means stand beside the return.  "
+        f"[{' and '.join(USUAL_INFO)}, where the env has them]",
     )
     explore: bool = _option(False, SWITCH, STUDY, "Sample actions as in training.  [greedy]")
     record_actions: bool = _option(

@@ -48,7 +48,7 @@ SCENARIOS = {
         "evaluator.scenarios.capacity:CapacityScenario",
         "Find the most requests per second that one process answers within a budget.",
         ("no_env", "observations", "batch_size", "max_wait_ms", "rate", "agents", "budget"),
-        lacks=("return_episodes", "fail_if_return_drops", "fast_env", "metric", "samples"),
+        lacks=("return_episodes", "fail_if_return_drops", "info", "fast_env", "metric", "samples"),
         helps={
             "backend": "torch, torch-compile, onnx, c.  [onnx]",
             "batch_size": "The largest batch.  [1,8,64]",

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cache
 
 from evaluator.measure.agent import Agent
-from evaluator.measure.loops import in_envs
 from evaluator.messages.errors import Unsupported
 from evaluator.messages.notes import Note
 from evaluator.pipeline.network_loop import checked_network
@@ -18,7 +17,8 @@ from evaluator.policy.file_check import check_without_answers
 def sampler_loop(pipeline: Pipeline, size: int) -> Built:
     """RLlib's own sampler over `size` envs."""
     inputs = pipeline.source.inputs
-    return Built(in_envs(pipeline.rllib.sampler(size), inputs.several(size), inputs.multi_agent))
+    envs = inputs.several(size)
+    return Built(inputs.playing(pipeline.rllib.sampler(size), envs), envs=envs)
 
 
 def policy_loop(pipeline: Pipeline, size: int) -> Built:
@@ -29,7 +29,7 @@ def policy_loop(pipeline: Pipeline, size: int) -> Built:
     if pipeline.job.explore and not all(policy.can_explore for policy in policies):
         raise Unsupported("This policy explores in a way that only rllib can.", "Drop --explore.")
     tally = Tally()
-    if any(policy.needs_rllib_pipelines for policy in policies):
+    if pipeline.source.scripted or any(policy.needs_rllib_pipelines for policy in policies):
         built = _networks_in_rllib_pipelines(pipeline, size, tally)
         what_runs = "RLlib's connector pipelines"
     else:

@@ -5,7 +5,6 @@ import dataclasses
 from evaluator.backends.engine import Target
 from evaluator.measure.heartbeat import MEASURING
 from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import in_envs
 from evaluator.measure.samples import Work
 from evaluator.messages.errors import Unsupported
 from evaluator.pipeline.steps import Pipeline
@@ -60,9 +59,9 @@ def _add_connectors_and_wrappers(profile: Profile, pipeline: Pipeline) -> None:
 
     inputs = pipeline.source.inputs
     given = pipeline.job.work
-    (env,) = inputs.several(1)
-    loop = in_envs(pipeline.rllib.sampler(1), [env], inputs.multi_agent)
-    profiler = StepProfiler(env)
+    envs = inputs.several(1)
+    loop = inputs.playing(pipeline.rllib.sampler(1), envs)
+    profiler = StepProfiler(envs()[0])
     with profiler.attached(), pipeline.heartbeat.stage(MEASURING):
         for work in (WARM_UP, PROFILED):
             profiler.forget()

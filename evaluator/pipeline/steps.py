@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from evaluator.backends.backend import Calibration, Engines, Model
 from evaluator.backends.copies import RenewableEngines
 from evaluator.backends.engine import Engine
+from evaluator.inputs.inputs import RunEnvs
 from evaluator.measure.agent import Agent
-from evaluator.measure.loops import Loop, closed_loop, in_envs
+from evaluator.measure.loops import Loop, closed_loop
 from evaluator.measure.replay import ReplayEnv, Tape, TapingEnv
 from evaluator.messages.errors import BadInput
 from evaluator.messages.notes import Note
@@ -50,6 +51,8 @@ class Built:
     times_replay: bool = False
     #: Each moves one of its networks to a fresh copy. Empty if the backend cannot.
     renewers: list[Callable[[], None]] = field(default_factory=list)
+    #: Those that the loop plays, if it plays any.
+    envs: RunEnvs | None = None
 
 
 class Pipeline:
@@ -66,6 +69,7 @@ class Pipeline:
         self.target = loading.runtime.target
         self.heartbeat = loading.heartbeat
         self.source = saved.load(replace(loading, job=job))
+        self.source.inputs.one_run_at_a_time = job.closes_envs
         #: Start-up seconds by step: those that all loops need, and those of the loop being built.
         self._shared_startup: defaultdict[str, float] = defaultdict(float)
         self._startup: defaultdict[str, float] = defaultdict(float)
@@ -99,6 +103,11 @@ class Pipeline:
         built = make(self, settings.batch_size)
         built.renewers = list(self._renewers)
         run = self.with_env(settings)
+        is_vector_batch = self.source.inputs.is_vector and run.envs_per_worker > 1
+        run.episodes_follow_layout = is_vector_batch or self.source.may_keep_state
+        if is_vector_batch:
+            run.env_settings = run.env_settings | {"num_envs": run.envs_per_worker}
+        self.source.describe(run)
         run.model = size
         run.agreement = built.agreement
         run.fused = built.fused
@@ -173,13 +182,13 @@ class Pipeline:
         agent = new_agent()
         envs = inputs.several(size)
 
-        def loop(acting: Agent, played: list[Any]) -> Loop:
-            return in_envs(partial(closed_loop, acting), played, inputs.multi_agent)
+        def loop(acting: Agent, played: RunEnvs) -> Loop:
+            return inputs.playing(partial(closed_loop, acting), played)
 
         if size > 1:  # a tape holds the steps of one env
-            return Built(loop(agent, envs))
+            return Built(loop(agent, envs), envs=envs)
         replayer = Replayer(
-            lambda tape: loop(agent, [TapingEnv(envs[0], tape)]),
-            lambda tape: loop(new_agent(), [ReplayEnv(tape)]),
+            lambda tape: loop(agent, lambda: [TapingEnv(envs()[0], tape)]),
+            lambda tape: loop(new_agent(), lambda: [ReplayEnv(tape)]),
         )
-        return Built(loop(agent, envs), replayer)
+        return Built(loop(agent, envs), replayer, envs=envs)

@@ -11,6 +11,7 @@ from evaluator.backends.backend import Model
 from evaluator.backends.engine import NEXT, NOISE, PREVIOUS_ACTION, REWARD, Engine
 from evaluator.inputs.array_names import KeyPath, filled, paths_in
 from evaluator.measure.agent import Agent, Step
+from evaluator.measure.ledger import Ledger
 from evaluator.policy import feeders
 
 #: The input that holds the last few frames, where the agent stacks them outside the graph.
@@ -81,16 +82,22 @@ class GraphAgent(Agent):
         self._custom = graph.custom_preprocessor and graph.custom_preprocessor(engine.batch)
         if self._custom:
             self.observe = self._tell_custom_preprocessor
+            self.sees_last_observation = self._custom.keeps_state
         self.preprocess = self._preprocessing()
         self.forward = engine.compute
         self.postprocess = self._postprocessing()
 
+    def begin(self, ledger: Ledger) -> None:
+        super().begin(ledger)
+        if self._custom:
+            self._custom.begin(ledger.work.resumes)
+
     def reset(self, slot: int, first: Step, seed: int) -> None:
+        if self._custom:
+            self._custom.reset(slot, first, self._last_action(slot))
         self.restore(slot, None)
         if self.graph.noise:
             self.generators[slot] = noise_generator(seed)
-        if self._custom:
-            self._custom.reset(slot, first)
 
     def snapshot(self, row: int) -> dict[str, np.ndarray]:
         return {name: buffer[row].copy() for name, buffer in self.state.items()}
@@ -112,7 +119,10 @@ class GraphAgent(Agent):
 
     def _tell_custom_preprocessor(self, slot: int, step: Step) -> None:
         assert self._custom
-        self._custom.observe(slot, step, self.graph.as_action(self.state[PREVIOUS_ACTION][slot]))
+        self._custom.observe(slot, step, self._last_action(slot))
+
+    def _last_action(self, slot: int) -> Any:
+        return self.graph.as_action(self.state[PREVIOUS_ACTION][slot])
 
     def _preprocessing(self) -> feeders.Feed:
         inputs = self.engine.inputs

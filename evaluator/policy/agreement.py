@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +57,7 @@ class Tally:
     max_action_error: float | None = None
     beyond_tolerance: bool = False
     not_finite: int = 0
+    is_random: bool = False
     #: For each policy: the shape of its actions, and those that RLlib chose.
     _expected: list[tuple[ActionShape, list[Sequence[Any]]]] = field(default_factory=list)
 
@@ -103,13 +104,19 @@ class Tally:
                 fix,
             )
         wrong = self.samples - self.same - self.ties
+        if self.is_random and (wrong or self.beyond_tolerance):
+            raise RunFailed(
+                "RLlib's own network answers the same observation in several ways: it is random, "
+                f"or keeps a state. So {target.backend} cannot be checked against it.",
+                "Time it with `latency` or `throughput`, and --backend rllib.",
+            )
         if target.precision == "fp32" and (wrong or self.beyond_tolerance):
             raise RunFailed(
                 f"{target.backend} disagrees with rllib: {wrong} of {self.samples} actions differ, "
                 f"and outputs by up to {self.max_abs_error:.2g} (the limit is "
                 f"{OUTPUT_TOLERANCE}, times the output where that is over 1).",
-                "The network may be random, or branch on its input in Python, which an export "
-                f"cannot follow. Leave {target.backend} out of --backend.",
+                "The network may keep a state of its own, or branch on its input in Python, which "
+                f"an export cannot follow. Leave {target.backend} out of --backend.",
             )
         return Agreement(
             actions=self.same / self.samples,
@@ -171,6 +178,8 @@ class Moment(NamedTuple):
 
 def replay(agent: GraphAgent, decisions: Sequence[Decision]) -> Iterator[Moment]:
     """Feed the agent the recorded steps. After each, yield what to compare, then correct it."""
+    if agent.graph.custom_preprocessor and decisions[0].connected:
+        agent, decisions = _after_connectors(agent, decisions)
     rows = range(agent.engine.batch)
     last = len(decisions) - 1
     for time in range(last + min(len(rows), LAGS)):  # until the row that lags most has ended
@@ -191,6 +200,16 @@ def replay(agent: GraphAgent, decisions: Sequence[Decision]) -> Iterator[Moment]
                 _take_rllibs_state(agent, row, memory, decision)
 
 
+def _after_connectors(
+    agent: GraphAgent, decisions: Sequence[Decision]
+) -> tuple[GraphAgent, list[Decision]]:
+    """A connector's state cannot follow a replay. It was checked while RLlib was recorded."""
+    observed = {name: (place,) for place, name in enumerate(agent.graph.observed)}
+    graph = replace(agent.graph, observed=observed, custom_preprocessor=None)
+    connected = [replace(each, step=(each.connected, *each.step[1:])) for each in decisions]
+    return GraphAgent(graph, agent.engine), connected
+
+
 def _take_rllibs_state(
     agent: GraphAgent, row: int, memory: Sequence[np.ndarray], decision: Decision
 ) -> None:
@@ -203,6 +222,7 @@ def _take_rllibs_state(
 
 def check_agent(agent: GraphAgent, recording: Recording, target: Target, tally: Tally) -> None:
     rollout = recording.rollout
+    tally.is_random |= rollout.is_random
     spans = agent.graph.spans
     paths = dict(paths_in(agent.graph.action))
     shape = ActionShape(recording.segments, list(spans.values()))
@@ -222,6 +242,7 @@ def check_agent(agent: GraphAgent, recording: Recording, target: Target, tally: 
 
 def check_network(engine: Engine, recording: Recording, target: Target, tally: Tally) -> None:
     rollout = recording.rollout
+    tally.is_random |= rollout.is_random
     segments = recording.segments
     results = [engine.run(batch) for batch in rollout.batches(engine.batch)]
     outputs = [np.concatenate(column) for column in zip(*results, strict=True)]

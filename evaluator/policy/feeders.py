@@ -13,7 +13,13 @@ Feed = Callable[[Sequence[Step]], None]
 class CustomPreprocessor(Protocol):
     """Custom preprocessing that the source runs on behalf of a lean agent."""
 
-    def reset(self, slot: int, first: Step) -> None: ...
+    #: Whether what it gives can depend on earlier steps, and on earlier episodes.
+    keeps_state: bool
+
+    def begin(self, resumes: bool) -> None:
+        """A repeat starts. Unless it `resumes`, it does so from the saved state."""
+
+    def reset(self, slot: int, first: Step, dropped_action: Any) -> None: ...
 
     def observe(self, slot: int, step: Step, action: Any) -> None: ...
 

@@ -27,6 +27,8 @@ class LeanPolicy:
     #: The env's observation, array by array, and the keys that lead to each.
     observation: list[Port] = field(default_factory=list)
     paths: list[tuple[Any, ...]] = field(default_factory=list)
+    #: Where the env decides the order in which they are flattened: their places, in that order.
+    order: list[int] = field(default_factory=list)
     transforms: list[ObservationTransform] = field(default_factory=list)
     wants_action: bool = False
     wants_reward: bool = False
@@ -36,8 +38,8 @@ class LeanPolicy:
     exploration: Exploration | None = None
     #: Connectors without a lean equivalent, by name.
     custom: list[str] = field(default_factory=list)
-    #: Makes a `CustomPreprocessor` that runs them, for a batch size. None if they need all of
-    #: RLlib's pipeline.
-    custom_preprocessor: Callable[[int], Any] | None = None
+    #: Makes a `CustomPreprocessor` that runs them, given a batch size and `explore`.
+    #: None if they need all of RLlib's pipeline.
+    custom_preprocessor: Callable[..., Any] | None = None
     #: Whether the code is all RLlib's, so that the checkpoint's hash determines the graph.
     standard: bool = True

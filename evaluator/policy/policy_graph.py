@@ -142,6 +142,7 @@ class RebuiltPolicy(WholePolicy):
         noise = None
         if NOISE in graph.names and lean.exploration:
             noise = partial(decoder.noise, exploration=lean.exploration)
+        custom = lean.custom_preprocessor
         return ActingGraph(
             TorchModel(graph, self._cache_key),
             observed=dict(zip(graph.observed, paths, strict=True)),
@@ -154,7 +155,7 @@ class RebuiltPolicy(WholePolicy):
             stacks_frames=PLANES in graph.names,
             fused=graph.covers,
             noise=noise,
-            custom_preprocessor=lean.custom_preprocessor,
+            custom_preprocessor=partial(custom, explore=NOISE in graph.names) if custom else None,
             as_action=self._as_action,
         )
 

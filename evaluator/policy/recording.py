@@ -24,6 +24,8 @@ class Decision:
     chosen: np.ndarray = field(default_factory=lambda: np.empty(0))
     #: The action's arrays, as the env got them.
     action: list[np.ndarray] = field(default_factory=list)
+    #: What the new API stack's observation connectors made of the step, array by array.
+    connected: list[np.ndarray] = field(default_factory=list)
 
 
 @dataclass
@@ -37,6 +39,8 @@ class Rollout:
     decisions: list[Decision] = field(default_factory=list)
     #: The decisions before this one went into a calibration, so agreeing on them proves nothing.
     checked_from: int = 0
+    #: Whether RLlib's own network was seen to answer the same inputs in two ways.
+    is_random: bool = False
 
     def batches(self, size: int, limit: int | None = None) -> list[list[np.ndarray]]:
         """The rows as batches, wrapping round. With `limit`, at most so many, evenly spread.

@@ -28,10 +28,17 @@ class Flatten(ObservationTransform):
     """All arrays side by side, with each discrete number one-hot."""
 
     def __init__(
-        self, choices: Sequence[tuple[int, ...] | None], starts: Sequence[tuple[int, ...]]
+        self,
+        choices: Sequence[tuple[int, ...] | None],
+        starts: Sequence[tuple[int, ...]],
+        order: Sequence[int],
     ) -> None:
-        """For each number of each discrete array: how many values it has, and the lowest."""
+        """For each number of each discrete array: how many values it has, and the lowest.
+
+        `order` lists the arrays' places, as they are to stand side by side.
+        """
         super().__init__()
+        self.order = order
         self.choices = choices
         self.starts = starts
 
@@ -39,7 +46,8 @@ class Flatten(ObservationTransform):
         self, leaves: list[Tensor], given: NamedTensors, carried: NamedTensors
     ) -> list[Tensor]:
         columns = []
-        for leaf, choices, starts in zip(leaves, self.choices, self.starts, strict=True):
+        for place in self.order:
+            leaf, choices, starts = leaves[place], self.choices[place], self.starts[place]
             flat = leaf.unsqueeze(1) if leaf.dim() == 1 else leaf.flatten(1)
             if choices is None:
                 columns.append(flat.float())

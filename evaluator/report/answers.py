@@ -40,7 +40,7 @@ def checks(result: Result) -> list[str]:
 def doubts(result: Result) -> list[str]:
     """Those that a reader of any figure must know of. The findings explain them."""
     sentences = []
-    for kind in (Doubt.WORK, Doubt.ACTIONS):
+    for kind in (Doubt.WORK, Doubt.SAME_WORK, Doubt.ACTIONS):
         accepted = result.options.get("accept", ())
         if found := [each for each in result.findings if is_open(each, [kind], accepted)]:
             withheld = kind is Doubt.ACTIONS and any(run.return_is_withheld for run in result.runs)

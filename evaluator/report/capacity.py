@@ -69,6 +69,8 @@ def _of_the_best(best: Run, runs: Sequence[Run], result: Result) -> list[str]:
             load = f"{counted(agents, 'agent')} at {hz or 0:,g} Hz"
         is_machines = any(map(broken_by_stalls, runs))
         cause = ", since this machine's own stalls break that" if is_machines else ""
+        if best.budget and best.budget.met:  # it is unfit or in doubt, which the check explains
+            return [f"No run that can stand for the policy is shown to serve {load} with {within}."]
         return [f"No run is shown to serve {load} with {within}{cause}.", _cores(capacity, setup)]
     load = f"{_rate(best):,.10g} requests/s"
     if capacity.agents is not None and hz:
@@ -92,7 +94,7 @@ def _cores(capacity: Capacity, setup: str) -> str:
     served = f"One process serves {each:,} of them ({setup})"
     if capacity.cores_needed is None:
         return f"{served}."
-    return f"{served}, so they need {counted(capacity.cores_needed, 'core')} that are as fast."
+    return f"{served}, so they need {counted(capacity.cores_needed, 'core')} of this speed."
 
 
 def _hardware(run: Run) -> str:

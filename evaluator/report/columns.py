@@ -2,17 +2,25 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from evaluator.analysis.findings.agreement import is_one_sided
 from evaluator.messages.figures import figure
 from evaluator.messages.text import counted
 from evaluator.report.document import Remark, Table
 from evaluator.report.numbers import exact, with_interval
+from evaluator.result.comparing import Comparison, Group
 from evaluator.result.estimates import MeanReturn, ReturnChange
 from evaluator.result.model import ENOUGH, Result, Run
 from evaluator.result.names import measured, run_names
 
 Column = Callable[[Run], str]
+Owner = TypeVar("Owner")
+#: An entry of the info with one of these names gets a prefix, since tables have that column.
+OWN_HEADERS = (
+    *("run", "policy", "group", "backend", "algorithm", "parameters", "ratio", "return", "n"),
+    *("speedup", "efficiency", "bottleneck", "episode", "seed", "steps"),
+)
 
 
 def table_of(
@@ -94,11 +102,44 @@ def episode_count(run: Run) -> str:
     return f"{run.mean_return.n:,}" if run.mean_return.n else "?"
 
 
-MEAN_RETURN: dict[str, Column] = {
-    "return": mean_return,
-    "change from fp32": lambda run: shown_change(run.return_change),
-    "n": episode_count,
-}
+def beside_return(owner: Run | Group) -> dict[str, str]:
+    """By column: the means of the info's entries, and each policy's own return."""
+    means = {info_header(key): mean for key, mean in owner.info.items()}
+    means |= {f"return of {policy}": mean for policy, mean in owner.policy_returns.items()}
+    return {header: shown_return(mean, bool(mean.cut)) for header, mean in means.items()}
+
+
+def changes_beside_return(comparison: Comparison) -> dict[str, str]:
+    changes = {f"change in {info_header(k)}": each for k, each in comparison.info_change.items()}
+    changes |= {f"change for {p}": each for p, each in comparison.policy_return_change.items()}
+    return {header: shown_change(change) for header, change in changes.items()}
+
+
+def info_header(key: str) -> str:
+    return f"info.{key}" if key in OWN_HEADERS else key
+
+
+def columns_of(owners: Sequence[Owner], cells: Callable[[Owner], dict[str, str]]) -> list[str]:
+    """The headers that any of them has a cell under."""
+    return list(dict.fromkeys(header for owner in owners for header in cells(owner)))
+
+
+def return_columns(runs: Sequence[Run]) -> dict[str, Column]:
+    def cells(run: Run) -> dict[str, str]:
+        changes = {
+            f"{info_header(k)} from fp32": shown_change(c) for k, c in run.info_change.items()
+        }
+        return beside_return(run) | changes
+
+    def column(header: str) -> Column:
+        return lambda run: cells(run).get(header, "")
+
+    return {
+        "return": mean_return,
+        "change from fp32": lambda run: shown_change(run.return_change),
+        **{header: column(header) for header in columns_of(runs, cells)},
+        "n": episode_count,
+    }
 
 
 def where_returns_are_from(result: Result) -> str:

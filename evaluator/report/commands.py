@@ -9,7 +9,7 @@ from evaluator.messages.figures import figure
 from evaluator.messages.text import abbreviated, counted
 from evaluator.report import answers, side_by_side, tables
 from evaluator.report.document import Table
-from evaluator.report.view import Row, first_columns, interval_columns
+from evaluator.report.view import Row, changes_beside_return, first_columns, interval_columns
 from evaluator.result.model import Result
 from evaluator.result.names import measured
 
@@ -69,9 +69,12 @@ def compare_rows(result: Result) -> list[Row]:
         "metric": metric_of(result),
     }
     return [
-        each.model_dump(exclude={"return_change", "by_metric"})
+        each.model_dump(
+            exclude={"return_change", "info_change", "policy_return_change", "by_metric"}
+        )
         | sides
         | interval_columns("return_change", each.return_change)
+        | changes_beside_return(each)
         for each in result.comparisons
     ]
 

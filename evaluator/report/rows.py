@@ -5,7 +5,14 @@ from typing import Any
 
 from evaluator.analysis.groups import groups_or_singles
 from evaluator.analysis.times import own_time
-from evaluator.report.view import Row, first_columns, interval_columns
+from evaluator.report.view import (
+    Row,
+    beside_return,
+    changes_beside_return,
+    first_columns,
+    interval_columns,
+    named_beside_return,
+)
 from evaluator.report.views import view_of
 from evaluator.result.comparing import Comparison
 from evaluator.result.model import PHASES, RUN_KEYS, Result, Run
@@ -45,7 +52,12 @@ def episodes(result: Result) -> list[Row]:
     listed = set()
     for part in _commands(result):
         for run in part.runs:
-            own = [each.model_dump(exclude={"actions"}) | {"timed": True} for each in run.episodes]
+            own = [
+                each.model_dump(exclude={"actions", "info", "policy_returns"})
+                | {"timed": True}
+                | _of_episode(run, each.info, each.policy_returns)
+                for each in run.episodes
+            ]
             played = run.return_episodes
             if played and played.backend == run.backend and policy_name(run) not in listed:
                 listed.add(policy_name(run))
@@ -64,7 +76,16 @@ def _return_episodes(run: Run) -> Iterator[Row]:
         seed = played.first_seed + index
         is_cut = seed in played.cut_seeds
         row = {"index": index, "seed": seed, "steps": steps, "return": total}
-        yield row | {"complete": not is_cut, "capped": is_cut, "timed": False}
+        yield (
+            row
+            | {"complete": not is_cut, "capped": is_cut, "timed": False}
+            | _of_episode(run, played.info.get(index, {}), played.policy_returns.get(index, {}))
+        )
+
+
+def _of_episode(run: Run, info: dict[str, float], policy_returns: dict[str, float]) -> Row:
+    by_policy = policy_returns if len(policy_returns) > 1 else {}
+    return {} if run.return_is_withheld else dict(named_beside_return(info, by_policy))
 
 
 def groups(result: Result) -> list[Row]:
@@ -77,6 +98,7 @@ def groups(result: Result) -> list[Row]:
             row |= _setup(part.runs[group.runs[0]])
             row |= interval_columns("time_us", group.time_us)
             row |= interval_columns("mean_return", group.mean_return)
+            row |= beside_return(group.info, group.policy_returns)
             row |= _fields(comparison, "", "base", "ratio", "verdict")
             row |= _fields(comparison, "ratio_", "low", "high")
             row |= _return_change(comparison)
@@ -89,7 +111,8 @@ FRAMES = {"runs": measurements, "episodes": episodes, "groups": groups}
 
 
 def _return_change(comparison: Comparison | None) -> Row:
-    return interval_columns("return_change", comparison.return_change if comparison else None)
+    row = interval_columns("return_change", comparison.return_change if comparison else None)
+    return row | (changes_beside_return(comparison) if comparison else {})
 
 
 def _setup(run: Run) -> Row:
@@ -195,6 +218,8 @@ def _time_and_return(run: Run, result: Result) -> Row:
         **_return_change(comparison),
         **interval_columns("precision_return_change", run.return_change),
         **interval_columns("evaluation_s", run.intervals.get("evaluation_s")),
+        **beside_return(run.info, run.policy_returns),
+        **beside_return(run.info_change, {}, "_precision_change"),
     }
 
 

@@ -73,6 +73,7 @@ def groups(result: Result) -> Table:
             if group.mean_return
             else ""
         ),
+        **_beside_return(result.groups),
     }
     title = _title(
         "The means of each group's n members", result.groups, result.groups[0].label, result
@@ -91,12 +92,20 @@ def _checkpoints(result: Result) -> Table:
         shown["p99 (us)"] = lambda _, run: statistic("action", "p99", interval=False)(run)
         notes += columns.tail_notes(result)
     shown["return"] = lambda _, run: columns.mean_return(run)
+    shown |= _beside_return(rows)
     if not columns.where_returns_are_from(result):
         shown["n"] = lambda _, run: columns.episode_count(run)
         if any(run.mean_return for run in measured(result)):
             notes.append(Remark("A return is the mean of n episodes."))
     title = _title("All checkpoints", rows, first_policy(result), result)
     return _table(title, "policy", rows, shown, notes + columns.return_notes(result), result)
+
+
+def _beside_return(rows: Sequence[Group]) -> dict[str, Cell]:
+    def column(header: str) -> Cell:
+        return lambda group, _: columns.beside_return(group).get(header, "")
+
+    return {header: column(header) for header in columns.columns_of(rows, columns.beside_return)}
 
 
 def _size_and_time(result: Result) -> dict[str, Cell]:
@@ -170,6 +179,7 @@ def comparisons(result: Result) -> Table:
     # An earlier release's gate may have passed what today's checks do not.
     today = worst_outcome(check for check in result.checks if check.kind == "slowdown")
     gate_stands = result.details.get("gate", {}).get("outcome") == today
+    beside = columns.columns_of(of_groups or result.comparisons, columns.changes_beside_return)
     rows = [
         [
             f"{each.base} -> {each.new}" if apart and each.new != each.base else each.new,
@@ -177,6 +187,7 @@ def comparisons(result: Result) -> Table:
             *(figure(us) if apart else "" for us in (each.base_us, each.new_us)),
             *(times(each), each.verdict, (each.gate or "") if gate_stands else ""),
             columns.shown_change(each.return_change),
+            *(columns.changes_beside_return(each).get(header, "") for header in beside),
         ]
         for each in of_groups or result.comparisons
     ]
@@ -189,7 +200,7 @@ def comparisons(result: Result) -> Table:
     ratio = "new / base" if apart else "ratio"
     gate = f"gate at {result.options.get('fail_if_slower', 0):g}%"
     headers = ["run", "against", "base", "new", ratio, "verdict", gate, "change in return"]
-    return Table(title, headers, rows, 2)
+    return Table(title, headers + beside, rows, 2)
 
 
 def across(results: Sequence[Result]) -> list[Table]:

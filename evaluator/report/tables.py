@@ -11,7 +11,7 @@ from evaluator.report.columns import Column, statistic, table_of
 from evaluator.report.document import Remark, Table
 from evaluator.report.numbers import exact, times, with_interval
 from evaluator.report.speed import whether_same_episodes
-from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
+from evaluator.result.model import ACTION_PHASES, PHASES, Episode, Result, Run
 from evaluator.result.names import measured, policy_labels, run_names, yardstick_of
 
 #: Of each run; and of all runs together, where only the first few are wanted.
@@ -121,7 +121,8 @@ def deadline(result: Result) -> Table:
 
 def returns(result: Result) -> Table:
     title = "Mean return, over n episodes"
-    return table_of(title, measured(result), columns.MEAN_RETURN, columns.return_notes(result))
+    runs = measured(result)
+    return table_of(title, runs, columns.return_columns(runs), columns.return_notes(result))
 
 
 def returns_of_several_episodes(result: Result) -> Table:
@@ -169,7 +170,7 @@ def scaling(result: Result) -> Table:
     shown: dict[str, Column] = {
         "speedup": lambda run: times(run.speedup_like_for_like),
         "efficiency": lambda run: f"{run.efficiency:.0%}" if run.efficiency else "",
-        **columns.MEAN_RETURN,
+        **columns.return_columns(measured(result)),
         "bottleneck": lambda run: WORDS.get(run.bottleneck or "", run.bottleneck or ""),
     }
     runs = measured(result)
@@ -231,6 +232,14 @@ def policies(result: Result) -> Table:
 
 def episodes(result: Result, limit: int = MAX_EPISODE_ROWS) -> Table:
     runs = measured(result)
+
+    def beside_return(episode: Episode) -> dict[str, str]:
+        cells = {columns.info_header(key): exact(value) for key, value in episode.info.items()}
+        by_policy = episode.policy_returns if len(episode.policy_returns) > 1 else {}
+        return cells | {f"return of {policy}": exact(value) for policy, value in by_policy.items()}
+
+    shown = [each for run in runs if not run.return_is_withheld for each in run.episodes[:limit]]
+    beside = columns.columns_of(shown, beside_return)
     rows = [
         [
             name,
@@ -238,6 +247,7 @@ def episodes(result: Result, limit: int = MAX_EPISODE_ROWS) -> Table:
             str(episode.seed),
             f"{episode.steps:,}" + ("" if episode.complete else " (cut)"),
             "-" if run.return_is_withheld else exact(episode.return_),
+            *("-" if run.return_is_withheld else beside_return(episode).get(h, "") for h in beside),
             figure(episode.action_s),
             figure(episode.action_s / max(episode.steps, 1) * 1e6),
             figure(episode.env_s),
@@ -249,7 +259,7 @@ def episodes(result: Result, limit: int = MAX_EPISODE_ROWS) -> Table:
     most = max(len(run.episodes) for run in runs)
     title = f"Episodes (the first {limit}; JSON has {most:,})" if most > limit else "Episodes"
     notes = columns.lateness_notes(result)
-    headers = ["run", "episode", "seed", "steps", "return"]
+    headers = ["run", "episode", "seed", "steps", "return", *beside]
     return Table(title, [*headers, "actions (s)", "per action (us)", "env (s)"], rows, 1, notes)
 
 

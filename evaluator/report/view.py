@@ -1,11 +1,12 @@
 """How one command's result reads: its answer, its tables, its plots and its CSV rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from evaluator.report.document import Table
+from evaluator.result.comparing import Comparison
 from evaluator.result.estimates import Interval
 from evaluator.result.model import Result
 from evaluator.result.names import measured, policy_labels
@@ -77,3 +78,21 @@ def first_columns(result: Result) -> Row:
 def interval_columns(name: str, estimate: Interval | None) -> Row:
     ends = {name: "value", f"{name}_low": "low", f"{name}_high": "high"}
     return {column: getattr(estimate, field, None) for column, field in ends.items()}
+
+
+def named_beside_return(info: Mapping[str, Any], by_policy: Mapping[str, Any]) -> Row:
+    named = {f"info_{key}": value for key, value in info.items()}
+    return named | {f"return_of_{policy}": value for policy, value in by_policy.items()}
+
+
+def beside_return(
+    info: Mapping[str, Interval], by_policy: Mapping[str, Interval], suffix: str = ""
+) -> Row:
+    row: Row = {}
+    for name, interval in named_beside_return(info, by_policy).items():
+        row |= interval_columns(name + suffix, interval)
+    return row
+
+
+def changes_beside_return(comparison: Comparison) -> Row:
+    return beside_return(comparison.info_change, comparison.policy_return_change, "_change")

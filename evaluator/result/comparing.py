@@ -39,6 +39,9 @@ class Comparison(Record):
     new_run: int | None = None
     #: New minus base. For two runs, their episodes are paired by seed.
     return_change: ReturnChange | None = None
+    #: The same for the entries of `info`, and for each policy's return.
+    info_change: dict[str, ReturnChange] = left_out_if_empty({})
+    policy_return_change: dict[str, ReturnChange] = left_out_if_empty({})
 
 
 class Group(Record):
@@ -53,5 +56,7 @@ class Group(Record):
     #: The means over the members. None if one of them lacks the figure.
     time_us: Interval | None = None
     mean_return: MeanReturn | None = None
+    info: dict[str, MeanReturn] = left_out_if_empty({})
+    policy_returns: dict[str, MeanReturn] = left_out_if_empty({})
     #: Against the first group on the same set-up.
     comparison: Comparison | None = None

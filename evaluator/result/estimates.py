@@ -65,6 +65,9 @@ class ReturnEpisodes(Record):
     steps: list[Count]
     #: The seeds of those that --max-episode-steps ended.
     cut_seeds: list[int] = []
+    #: By the place of each episode that has any.
+    info: dict[int, dict[str, Signed]] = left_out_if_empty({})
+    policy_returns: dict[int, dict[str, Signed]] = left_out_if_empty({})
 
 
 class Ratio(Record):

@@ -78,6 +78,8 @@ class Episode(Record):
     #: Stopped by --max-episode-steps.
     capped: bool = False
     actions: list[Any] | None = left_out_if_empty(None)
+    info: dict[str, Signed] = left_out_if_empty({})
+    policy_returns: dict[str, Signed] = left_out_if_empty({})
 
     @property
     def has_ended(self) -> bool:
@@ -212,6 +214,10 @@ class Run(Record):
     env_has_time_limit: bool = False
     #: The steps after which the checkpoint's own setting ends an episode.
     horizon: Count | None = left_out_if_empty(None)
+    explores: bool = left_out_if_empty(False)
+    #: Of an ONNX file: the shape of each input, without the batch, and the free axes' lengths.
+    input_shapes: list[list[int]] = left_out_if_empty([])
+    axes: dict[str, int] = left_out_if_empty({})
     fused: list[str] = []
     startup_s: float = 0
     startup: dict[str, float] = {}
@@ -230,7 +236,17 @@ class Run(Record):
     intervals: dict[str, Interval] = {}
     episodes: list[Episode] = []
     episode_totals: dict[str, int | float] = {}
+    #: Whether the same seeds give other episodes with another number of workers or envs.
+    episodes_follow_layout: bool = left_out_if_empty(False)
+    #: Whether its second repeat chose the actions of its first. None where it need not.
+    repeats_itself: bool | None = left_out_if_empty(None)
     mean_return: MeanReturn | None = None
+    #: Over the episodes of the mean return: the means of entries of their last `info`, and of each
+    #: policy's return.
+    info: dict[str, MeanReturn] = left_out_if_empty({})
+    policy_returns: dict[str, MeanReturn] = left_out_if_empty({})
+    #: Where an episode lacked an entry that was asked for: those with a number that it had.
+    info_offered: list[str] = left_out_if_empty([])
     #: Whether it is in doubt that the actions are the policy's. The mean then stands here instead.
     return_is_withheld: bool = left_out_if_empty(False)
     withheld_return: MeanReturn | None = left_out_if_empty(None)
@@ -238,6 +254,7 @@ class Run(Record):
     return_episodes: ReturnEpisodes | None = None
     #: Of a lower precision, against the same policy at fp32.
     return_change: ReturnChange | None = None
+    info_change: dict[str, ReturnChange] = left_out_if_empty({})
     repeats: list[Repeat] = []
     per_worker: list[WorkerFigures] = []
     policies: dict[str, PolicyFigures] = {}
@@ -277,6 +294,12 @@ class Run(Record):
     def matches(self, other: "Run", apart_from: Collection[str] = ()) -> bool:
         """Whether both have the same settings, those named excepted. The policy is no setting."""
         return all(getattr(self, k) == getattr(other, k) for k in RUN_KEYS if k not in apart_from)
+
+    def must_play_like(self, other: "Run") -> bool:
+        """Whether the two are to choose the same actions, if both are greedy and at fp32."""
+        same_layout = all(getattr(self, key) == getattr(other, key) for key in LAYOUT_KEYS)
+        by_layout = self.episodes_follow_layout or other.episodes_follow_layout
+        return self.label == other.label and (same_layout or not by_layout)
 
     @property
     def cut_episodes(self) -> int:

@@ -92,7 +92,7 @@ def policy_name(run: Run) -> str:
 
 
 def with_precision(label: str, run: Run) -> str:
-    return label if run.precision == "fp32" else f"{label} {run.precision}"
+    return label if run.precision in ("fp32", label) else f"{label} {run.precision}"
 
 
 def group_names(groups: Sequence[Group], result: Result) -> list[str]:

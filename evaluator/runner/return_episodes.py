@@ -73,6 +73,7 @@ def _play(session: Session, run: RunSpec, first: int, episodes: int) -> ReturnEp
     work = dataclasses.replace(
         log.work.unpaced(),
         seed=log.work.seed + first,
+        first_episode=first,
         episodes=episodes,
         steps=None,
         seconds=None,
@@ -92,8 +93,16 @@ def _play(session: Session, run: RunSpec, first: int, episodes: int) -> ReturnEp
         steps=[each.steps for each in played],
         cut_seeds=[work.seed + each.number for each in played if each.capped],
     )
+    log.info_offered.update(*(part.info_offered for part in parts))
+    for place, each in enumerate(played, first):
+        if each.info:
+            so_far.info[place] = each.info
+        if each.policy_returns:
+            so_far.policy_returns[place] = each.policy_returns
     if earlier:
         so_far.returns[:0] = earlier.returns
         so_far.steps[:0] = earlier.steps
         so_far.cut_seeds[:0] = earlier.cut_seeds
+        so_far.info = earlier.info | so_far.info
+        so_far.policy_returns = earlier.policy_returns | so_far.policy_returns
     return so_far

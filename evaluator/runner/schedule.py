@@ -137,7 +137,7 @@ class Schedule:
     def _choose_turn_steps(self) -> int | None:
         """The steps of a short turn, or None if each repeat is to be played in one turn."""
         runs = list(self._paces)
-        if len(runs) == 1 or self._work.seconds:
+        if len(runs) == 1 or self._work.seconds or self._plan.closes_envs:
             return None
         if self._work.rate_hz:
             return None  # a pause would break a paced loop's rhythm

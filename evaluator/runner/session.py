@@ -2,12 +2,12 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
 from evaluator.measure.samples import RunLog
-from evaluator.messages.errors import RlevalError, Unsupported
+from evaluator.messages.errors import RlevalError, RunFailed, Unsupported
 from evaluator.messages.notes import Note
 from evaluator.pipeline.steps import Pipeline
 from evaluator.result.model import LAYOUT_KEYS, Run
@@ -21,6 +21,8 @@ from evaluator.runner.worker import Ready, Worker
 from evaluator.system.cores import usable_cores
 
 CLOSE_SECONDS = 2.0
+#: A further env may take this many times as long to open as the first policy took to load.
+SECOND_ENV_FACTOR = 4
 
 
 class Session:
@@ -44,6 +46,11 @@ class Session:
         self.groups: dict[Setup, WorkerGroup] = {}
         self._driver: DriverConnection | None = None
         self._closed = False
+        #: The runs that play envs which might share a simulator.
+        self.may_share: set[RunSpec] = set()
+        #: The seconds until the first policy was loaded with its env.
+        self._first_load_s: float | None = None
+        self._asked_at = time.monotonic()
 
     def __enter__(self) -> "Session":
         self._workspace = Workspace(self._options.verbose)
@@ -90,7 +97,11 @@ class Session:
         queues: dict[Setup, dict[object, list[RunSpec]]] = {}
         for run in self.logs:
             queues.setdefault(run.setup, {}).setdefault(shared(run), []).append(run)
-        for side_by_side in zip_longest(*(queue.values() for queue in queues.values())):
+        rounds: Iterable[Sequence[Any]] = zip_longest(*(each.values() for each in queues.values()))
+        if self.plan.closes_envs:
+            rounds = [[runs] for queue in queues.values() for runs in queue.values()]
+        for side_by_side in rounds:
+            self._asked_at = time.monotonic()
             waiting = [runs for runs in side_by_side if runs]
             for runs in waiting:
                 first = runs[0]
@@ -109,14 +120,28 @@ class Session:
                 del self.logs[run]
             return True
         if replies is None:
-            self.progress.waiting(self.groups[runs[0].setup].slow_start())
+            self._wait_for_env(self.groups[runs[0].setup].slow_start())
             return False
+        if self._first_load_s is None and replies[0].run.env:
+            self._first_load_s = time.monotonic() - self._asked_at
+        if replies[0].may_share:
+            self.may_share.update(runs)
         self.notes[runs[0].policy] += replies[0].notes
         for run in runs:
             log = self.logs[run]
             own = log.run.model_dump(include={*LAYOUT_KEYS, "oversubscribed"})
             log.run = replies[0].run.model_copy(update=own, deep=True)
         return True
+
+    def _wait_for_env(self, slow_start: str | None) -> None:
+        """A simulator that serves one client may let a second one wait for ever."""
+        self.progress.waiting(slow_start)
+        waited = time.monotonic() - self._asked_at
+        if not (slow_start and self._first_load_s) or self.plan.closes_envs:
+            return
+        if waited > SECOND_ENV_FACTOR * self._first_load_s:
+            cause = f"a second env had not opened after {waited:.0f} s"
+            raise RunFailed(cause).changed(is_the_envs=True)
 
     def apply(self, run: RunSpec, step: Callable[[Pipeline], Reply]) -> Reply:
         """Have the run's worker do something untimed with its policy."""
@@ -139,7 +164,7 @@ class Session:
             queues.setdefault(run.setup, []).append(run)
         for together in zip_longest(*queues.values()):
             for run in filter(None, together):
-                self.groups[run.setup].send(requests[run], starting=False)
+                self.groups[run.setup].send(requests[run], starting=self.plan.closes_envs)
             for run in filter(None, together):
                 self.wait(run)
 

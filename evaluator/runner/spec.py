@@ -1,10 +1,12 @@
 """What a command is to measure."""
 
 import dataclasses
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evaluator.measure.samples import Work
+from evaluator.messages.errors import Unsupported
 from evaluator.options.declarations import Options
 from evaluator.result.model import Run
 from evaluator.scenarios.scenario import Scenario
@@ -103,6 +105,15 @@ class Plan:
     episode_seconds: float = 30.0
     #: Unless --steps says otherwise, a repeat has this many calls, for the percentile that counts.
     least_calls: int = 1
+    #: Where envs were in each other's way: how, what this plan does about it, and what it gave up.
+    clash: str = ""
+    remedies: Sequence[str] = ()
+    dropped: dict[RunSpec, Unsupported] = field(default_factory=dict)
+
+    @property
+    def closes_envs(self) -> bool:
+        """Whether only one run at a time has its envs open."""
+        return self.jobs[0].closes_envs
 
     def settings(self, run: RunSpec) -> Run:
         return run.settings().model_copy(update={"label": self.jobs[run.policy].label})

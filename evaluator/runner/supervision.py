@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from evaluator.measure.heartbeat import CREATING, STARTING, Position
+from evaluator.measure.heartbeat import CREATING, ENV, STARTING, TRACING, Position
 from evaluator.messages.errors import RlevalError, RunFailed
 from evaluator.options.declarations import Options
 from evaluator.runner.spec import Setup
@@ -14,6 +14,8 @@ POLL_SECONDS = 0.5
 STARTUP_SECONDS = 900.0
 #: After this long in an env's constructor, the user is told.
 SLOW_START_SECONDS = 10.0
+#: A simulator that two envs share may spin for ever in a step. So the check of the envs waits less.
+SHARED_STEP_SECONDS = 10.0
 
 
 class Watch:
@@ -23,8 +25,10 @@ class Watch:
         self._name = f"The {setup.target.backend} run's worker {worker}"
         self._stall_timeout = options.stall_timeout
         self._startup_limits = {STARTING: max(options.stall_timeout, STARTUP_SECONDS)}
-        if "stall_timeout" not in options.given:  # some simulators take minutes to start
-            self._startup_limits[CREATING] = STARTUP_SECONDS
+        self._traced_step_limit = options.stall_timeout
+        if "stall_timeout" not in options.given:
+            self._startup_limits[CREATING] = STARTUP_SECONDS  # some simulators take minutes
+            self._traced_step_limit = SHARED_STEP_SECONDS
         self.restart(starting=True)
 
     def restart(self, starting: bool) -> None:
@@ -37,6 +41,8 @@ class Watch:
             self._position = position
             self._since = time.monotonic()
         limits = self._startup_limits if self._starting else {}
+        if (position.stage, position.phase) == (TRACING, ENV):
+            limits = {TRACING: self._traced_step_limit}
         return time.monotonic() - self._since > limits.get(position.stage, self._stall_timeout)
 
     def slow_start(self) -> str | None:
@@ -49,7 +55,8 @@ class Watch:
         position = self._position
         where = "between repeats" if position.stage == STARTING and not self._starting else position
         cause = f"{self._name} hangs {where}: no step for {waited:.0f} s."
-        return RunFailed(cause, "If it is only slow, raise --stall-timeout.", stack)
+        failure = RunFailed(cause, "If it is only slow, raise --stall-timeout.", stack)
+        return failure.changed(is_the_envs=position.is_in_env)
 
     def died(self, position: Position, cause: str | None, stack: Sequence[str]) -> RunFailed:
         frames = [line for line in stack if line.startswith(" ")]
@@ -60,11 +67,11 @@ class Watch:
             if frames
             else "Check whether the system ran out of memory, or something else ended it."
         )
-        return RunFailed(f"{self._name} died {position}: {cause}.", fix, frames)
+        failure = RunFailed(f"{self._name} died {position}: {cause}.", fix, frames)
+        return failure.changed(is_the_envs=position.is_in_env)
 
     def named(self, error: RlevalError) -> RlevalError:
         if not isinstance(error, WorkerFault):
             return error
         failure = RunFailed(f"{self._name} {error.cause}", error.fix)
-        failure.details = error.details
-        return failure
+        return failure.changed(details=error.details, is_the_envs=error.is_the_envs)

@@ -90,8 +90,11 @@ class Measurement:
         )
 
     def _repeat(self, schedule: Schedule, repeat: int, runs: Sequence[RunSpec]) -> None:
-        is_first = repeat == 0
-        works = {r: dataclasses.replace(self._logs[r].work, keep_actions=is_first) for r in runs}
+        keeps = repeat < 2  # the second shows whether a run repeats itself
+        works = {
+            run: dataclasses.replace(self._logs[run].work, keep_actions=keeps, resumes=repeat > 0)
+            for run in runs
+        }
         self._take_turns(schedule, works, repeat, partial(self._keep, complete=True))
 
     def _episodes_in_turns(self, schedule: Schedule) -> float:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import psutil
 
 from evaluator.measure import warmup
-from evaluator.measure.heartbeat import MEASURING, WARMING
+from evaluator.measure.heartbeat import MEASURING, TRACING, WARMING
 from evaluator.measure.ledger import Ledger
+from evaluator.measure.loops import Loop
 from evaluator.measure.observations import EnvFault
 from evaluator.measure.replay import Tape
 from evaluator.measure.samples import Samples, Work
@@ -24,6 +25,7 @@ from evaluator.pipeline.steps import Built, Pipeline
 from evaluator.result.histogram import Histogram
 from evaluator.result.model import Run
 from evaluator.runner.crash_log import CrashLog, Stopped
+from evaluator.runner.env_trace import Alone, TracedEnv
 from evaluator.runner.repeat import RepeatInPlay, Replay, Turn, seed_libraries
 from evaluator.runner.requests import Reply, Request
 from evaluator.runner.spec import LoopKey, SavedJob, Setup
@@ -49,6 +51,8 @@ class Ready(NamedTuple):
 
     run: Run
     notes: list[Note]
+    #: Whether it plays envs that might share a simulator.
+    may_share: bool = False
 
 
 class Worker:
@@ -69,6 +73,8 @@ class Worker:
         self._repeats: dict[LoopKey, RepeatInPlay] = {}
         #: The samples of repeats that this worker has ended, while others may still play.
         self._ended: dict[LoopKey, Samples] = {}
+        self._traces: dict[LoopKey, tuple[TracedEnv, RepeatInPlay]] = {}
+        self._episode_loops: dict[LoopKey, Loop | None] = {}
         self._copies_bytes = 0
         self._has_subprocesses = False
 
@@ -76,7 +82,10 @@ class Worker:
         """The one entry point, so that every failure says where it happened."""
         try:
             with self._crash_log.stoppable():
-                return request.answer(self)
+                reply = request.answer(self)
+                if self.jobs[0].closes_envs and not (self._repeats or self._traces):
+                    self._close_envs()
+                return reply
         except RlevalError as error:
             error.details = traceback.format_exc()
             raise error from None
@@ -92,9 +101,10 @@ class Worker:
         fix = fix_for_untested_ray() or SEE_TRACEBACK
         if isinstance(error, EnvFault):
             cause = str(error)
-            fix = "Fix the env: with such an observation, an action means nothing."
+            fix = "Fix the env: with such values, neither an action nor a return means anything."
         fault = WorkerFault(f"failed {self._heartbeat.position()}: {cause}", fix)
         fault.details = traceback.format_exc()
+        fault.is_the_envs = self._heartbeat.position().is_in_env and not isinstance(error, EnvFault)
         return fault
 
     @property
@@ -125,7 +135,32 @@ class Worker:
         # A full collection walks all of torch and Ray, which stalls one random step for 0.3 s.
         gc.collect()
         gc.freeze()
-        return Ready(run, [*pipeline.source.notes, *built.notes])
+        may_share = built.envs is not None and pipeline.source.inputs.may_share
+        return Ready(run, [*pipeline.source.notes, *built.notes], may_share)
+
+    def trace(self, key: LoopKey, work: Work, batches: int) -> None:
+        """Play on for so many batches, and keep what the first env returns."""
+        with self._heartbeat.stage(TRACING):
+            if key not in self._traces:
+                endless = dataclasses.replace(
+                    work.unpaced(), episodes=None, steps=None, seconds=None
+                )
+                ledger = Ledger(endless, self._heartbeat.cells)
+                traced = TracedEnv()
+                ledger.around_first_env = traced.around
+                self._traces[key] = traced, RepeatInPlay(self._built[key].loop, ledger)
+            self._traces[key][1].take(Turn(batches), None)
+
+    def retrace(self, key: LoopKey, anew: bool) -> Alone:
+        """Play those calls again, alone. With `anew`, in an env that is made just before."""
+        inputs = self.pipelines[key.policy].source.inputs
+        envs = inputs.several(1) if anew else self._built[key].envs
+        assert envs, "only a loop with envs is traced"
+        with self._heartbeat.stage(TRACING):
+            return self._traces[key][0].alone(envs()[0], self._heartbeat.cells)
+
+    def end_trace(self, key: LoopKey) -> None:
+        del self._traces[key]
 
     def apply(self, key: LoopKey, step: Callable[[Pipeline], Reply]) -> Reply:
         """Untimed work on the loaded policy, such as an export."""
@@ -222,8 +257,10 @@ class Worker:
 
     def whole_episodes(self, key: LoopKey, work: Work) -> Samples | None:
         """Play them in one go, apart from the repeats. None if there is no env to play in."""
-        loop = self._scenario.episode_loop(self.pipelines[key.policy], self._built[key])
-        if loop is None:
+        if key not in self._episode_loops:
+            pipeline = self.pipelines[key.policy]
+            self._episode_loops[key] = self._scenario.episode_loop(pipeline, self._built[key])
+        if (loop := self._episode_loops[key]) is None:
             return None
         ledger = Ledger(work, self._heartbeat.cells)
         seed_libraries(work.seed + work.worker)
@@ -235,5 +272,8 @@ class Worker:
         """Save the repeats that were under way, and let the envs release their simulators."""
         for key, repeat in self._repeats.items():
             self._crash_log.snapshot(key, repeat.ledger.close(complete=False), now=True)
+        self._close_envs()
+
+    def _close_envs(self) -> None:
         for pipeline in self.pipelines.values():
             pipeline.source.inputs.close()

@@ -37,6 +37,10 @@ class Job:
     no_env: bool = False
     logged: Logged | None = None
     fast_env: bool = False
+    #: Whether other runs may have their envs open while this one's are.
+    meets_other_envs: bool = False
+    #: Close a run's envs whenever it stops playing, since the simulator serves only one at a time.
+    closes_envs: bool = False
     #: A pickled CallerCode. Its `env` and `env_config` replace these in the worker.
     caller: bytes | None = None
     #: The whole command's work; `steps` is the total over all workers and envs.

@@ -104,6 +104,11 @@ class Saved(ABC):
         return []
 
     @property
+    def scripted_ids(self) -> list[str]:
+        """The policies that have no network. They can only play beside the others."""
+        return []
+
+    @property
     def policy_ids(self) -> list[str]:
         """The names that --policy and --map can choose from. Empty if they do not apply."""
         return []

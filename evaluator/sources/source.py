@@ -1,7 +1,7 @@
 """A saved policy once a worker has loaded it: what the pipeline needs of anything that it times."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ from evaluator.messages.errors import Unsupported
 from evaluator.messages.notes import Note
 from evaluator.policy.acting import GraphAgent
 from evaluator.policy.recording import Recording, Rollout
+from evaluator.result.model import Run
 
 if TYPE_CHECKING:  # a bundle runs without torch
     from evaluator.policy.policy_graph import RebuiltPolicy
@@ -71,6 +72,13 @@ class Source(ABC):
         #: The id of the policy that a command takes if it needs only one.
         self.chosen = ""
         self.rllib: RllibCode | None = None
+        #: The policies in play that have no network, and so act only in RLlib's pipelines.
+        self.scripted: Sequence[str] = ()
+        #: Whether something may carry state from one episode to the next, or from env to env.
+        self.may_keep_state = False
+
+    def describe(self, run: Run) -> None:  # noqa: B027
+        """Add to a run what only this kind of source knows of its work."""
 
     @abstractmethod
     def record(self, steps: int) -> dict[str, Recording]:

@@ -135,6 +135,12 @@ def runner_pipelines(runner: Any) -> tuple[Any, Any]:
     return RAY.get(runner, "_env_to_module"), RAY.get(runner, "_module_to_env")
 
 
+def keep_agents_of_running_episodes(runner: Any) -> None:
+    """At a fragment's end, a multi-agent runner drops the agents that have not acted yet."""
+    if prune := getattr(runner, "_prune_zero_len_sa_episodes", None):
+        runner._prune_zero_len_sa_episodes = lambda episode: episode.is_done and prune(episode)
+
+
 def set_tensor_device(numpy_to_tensor: Any, device: str) -> None:
     RAY.set(numpy_to_tensor, "_device", device)
 
@@ -154,6 +160,10 @@ def filters_by_agent(connector: Any) -> dict[Any, Any]:
 def inner_inference(module_class: type) -> Callable[..., Any]:
     """The function that an RLModule's `forward_inference` wraps."""
     return RAY.get(module_class, "_forward_inference")
+
+
+def inner_exploration(module_class: type) -> Callable[..., Any]:
+    return RAY.get(module_class, "_forward_exploration")
 
 
 # The old API stack
@@ -187,11 +197,6 @@ def set_atari(config: Any, is_atari: bool) -> None:
 
 def preprocessor_of(connector: Any) -> Any:
     return RAY.get(connector, "_preprocessor")
-
-
-def preprocessed_space(preprocessor: Any) -> Any:
-    """The space of a preprocessor's input."""
-    return RAY.get(preprocessor, "_obs_space")
 
 
 def hidden_convolutions(vision_network: Any) -> Any:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from evaluator.checkpoint.arrays import DType
-from evaluator.checkpoint.needs import SETTINGS_CLASSES, is_library
+from evaluator.checkpoint.needs import SETTINGS_CLASSES, is_initializer, is_library
 from evaluator.checkpoint.spaces import is_space
 from evaluator.checkpoint.stubs import (
     Call,
@@ -73,6 +73,8 @@ class UserCode:
         if isinstance(value, Ref) or is_embedded(value):
             import torch
 
+            if is_initializer(value) and hasattr(torch.nn.init, short_name(value)):
+                return getattr(torch.nn.init, short_name(value))
             return self.find(value, role, torch.nn.Module)
         if short_name(value) in SETTINGS_CLASSES:
             return self.data(fields_of(value), role)

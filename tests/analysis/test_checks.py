@@ -262,3 +262,60 @@ def test_junit_keeps_text_as_text_and_replaces_no_input(tmp_path):
 )
 def test_a_value_that_cannot_be_meant_is_refused_at_once(flags, words):
     assert words in invoke("latency", TESTS / "saved/bundle-1", *flags.split(), code=2).stderr
+
+
+def saved_as(tmp_path, name, *logs, **given):
+    made(*logs, **given).save(tmp_path / name)
+    return tmp_path / name
+
+
+def test_a_policy_that_explores_is_no_baseline_for_one_that_does_not(tmp_path):
+    base = saved_as(tmp_path, "base", with_returns(log(200), [14] * 100), explore=True)
+    new = saved_as(tmp_path, "new", with_returns(log(100), [14] * 100))
+    gates = ("--fail-if-slower", 10, "--fail-if-return-drops", 10)
+    result = invoke_json("compare", base, new, *gates, code=1)
+    assert [check["outcome"] for check in result["checks"]] == ["cannot judge"] * 2
+    vouched = invoke_json("compare", base, new, *gates, "--accept", "work-differs,policies-differ")
+    reasons = [check["reason"] for check in vouched["checks"]]
+    assert "[work-differs] vouched" in reasons[0] and "[policies-differ] vouched" in reasons[1]
+
+
+def test_a_paced_run_is_no_baseline_for_one_that_is_not(tmp_path):
+    paced = fakes.log(work=Work(steps=50, rate_hz=200, deadline_ms=5))
+    files = saved_as(tmp_path, "base", paced), saved_as(tmp_path, "new", fakes.log())
+    done = invoke("compare", *files, "--fail-if-slower", 10, "--format", "markdown", code=1)
+    assert "base is paced at 200 Hz, and new is not paced" in done.stdout
+
+
+def test_a_rise_from_repeat_to_repeat_is_a_drift_among_stalls_too():
+    rng, calls = random.Random(0), itertools.count()
+
+    def forward():
+        return 40 + next(calls) / 20 + (rng.random() < 0.02) * rng.expovariate(1 / 20_000)
+
+    result = made(fakes.log(repeats=20, agent={"forward": forward}), budget="p50=1ms")
+    assert result.checks[0].outcome == "cannot judge" and "[drift]" in result.checks[0].reason
+
+
+def test_the_baselines_drift_is_named_as_the_baselines():
+    calls = itertools.count()
+    leaking = fakes.log(repeats=10, agent={"forward": lambda: 100 + next(calls)}, label="leak")
+    result = made(leaking, fakes.log(repeats=10, label="mended"), fail_if_slower=10)
+    assert "[drift] of leak" in result.checks[0].reason
+
+
+def test_a_budget_spares_the_whole_first_group():
+    logs = [log(us, label=label) for label, us in {"a1": 900, "a2": 900, "b1": 9, "b2": 9}.items()]
+    facts = {each.run.label: {"group": each.run.label[0]} for each in logs}
+    result = made(*logs, facts=facts, budget="p50=100us")
+    assert [(each.subject, each.passed) for each in result.checks] == [("b1", True), ("b2", True)]
+
+
+def test_bad_input_leaves_no_earlier_pass_in_the_junit_file(tmp_path):
+    saved, junit, other = saved_as(tmp_path, "r", log(9)), tmp_path / "j.xml", tmp_path / "o.xml"
+    invoke("compare", saved, saved, "--budget", "p50=1s", "--junit", junit)
+    other.write_text("<testsuites/>")
+    for file in (junit, other):
+        invoke("compare", saved, tmp_path / "gone", "--budget", "p50=1s", "--junit", file, code=2)
+    assert ElementTree.parse(junit).getroot().get("errors") == "1"
+    assert other.read_text() == "<testsuites/>"

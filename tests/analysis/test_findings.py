@@ -119,7 +119,15 @@ def woken_late():
 
 
 SLOW = {"forward": 900}
+
+
 #: By code: a result that must have it, and words that its message must hold.
+def sometimes_succeeding():
+    made = result()
+    made.runs[0].episodes[0].info = {"is_success": 1}
+    return made
+
+
 CASES = {
     "out-of-time": (lambda: result(repeats=1, options={"within": 1}), "asks for 1%"),
     "return-drops": (
@@ -199,6 +207,13 @@ CASES = {
     "policies-differ": (
         lambda: result(log(label="a"), log(label="b", env_settings={"n": 2})),
         "n=2",
+    ),
+    "info-missing": (sometimes_succeeding, "Only 1 of the 10 episodes"),
+    "work-differs": (
+        lambda: judged(
+            log(label="a"), log(label="b", work=Work(steps=50, rate_hz=50, deadline_ms=20))
+        )[0],
+        "paced at 50 Hz",
     ),
     "budget-unknown": (lambda: budgeted("p99=1ms"), "662 timed actions, and there were only 300"),
     "tail-grew": (lambda: compared(long_log(), long_log(agent=costs(*[20] * 19, 90))), "3.5x"),

@@ -121,8 +121,8 @@ def test_a_module_may_return_actions(monkeypatch):
     assert actions == expected("new_ppo_cartpole")["rollout"]["actions"]
 
 
-def test_an_fp32_backend_that_disagrees_is_an_error(monkeypatch):
-    with pytest.raises(RunFailed, match="onnx disagrees with rllib"):
+def test_a_backend_is_not_blamed_for_a_network_that_disagrees_with_itself(monkeypatch):
+    with pytest.raises(RunFailed, match="RLlib's own network answers the same observation"):
         play(with_module(monkeypatch, "Alternating"), steps=1)
 
 

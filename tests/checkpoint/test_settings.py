@@ -1,7 +1,7 @@
 """Every setting of the installed RLlib is honoured, refused, or without effect on the action."""
 
 import dataclasses
-import importlib
+import importlib.util
 
 import pytest
 from helpers import TESTS
@@ -35,6 +35,8 @@ WITHOUT_EFFECT = {name for line in LINES if not line.startswith("#") for name in
 def test_every_field_of_the_installed_config_is_classed():
     fields = set()
     for name in (*algorithms.SUPPORTED, "CQL"):
+        if not importlib.util.find_spec(f"ray.rllib.algorithms.{name.lower()}"):
+            continue  # an earlier Ray has no TQC
         package = importlib.import_module(f"ray.rllib.algorithms.{name.lower()}")
         fields |= {RENAMED.get(key, key) for key in vars(getattr(package, f"{name}Config")())}
     acting = HONOURED | settings.REFUSED.keys()

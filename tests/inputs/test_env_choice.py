@@ -23,9 +23,9 @@ LAB, CARTPOLE = [ACTING / "lab_envs.py"], CORPUS / "old_ppo_cartpole"
 
 
 @pytest.fixture(autouse=True)
-def envs_register_anew():
+def envs_register_anew(monkeypatch):
     for module in ("lab_envs", "acme_rl.register"):
-        sys.modules.pop(module, None)
+        monkeypatch.delitem(sys.modules, module, raising=False)
 
 
 def recorded(case):
@@ -161,7 +161,7 @@ def test_wrappers_are_listed_with_their_state():
 def test_fast_env_is_recorded_or_said_to_change_nothing():
     rebuilt, notes = in_env(EXAMPLES / "pong", fast_env=True)
     assert rebuilt.inputs.env.settings["fast_env"] is True and "fast-env-unused" not in notes
-    assert is_sped_up(rebuilt.inputs.several(2)[1])
+    assert is_sped_up(rebuilt.inputs.several(2)()[1])
     rebuilt, notes = in_env(CARTPOLE, fast_env=True)
     assert rebuilt.inputs.env.settings == {} and "fast-env-unused" in notes
 

@@ -89,7 +89,7 @@ def test_a_batch_is_checked_on_every_recorded_step_once(batch):
     graph = recording.policy.graph(explore=False)
     agent = GraphAgent(graph, pipeline.compile(graph.model, batch, None)(batch))
     judged = []
-    tally = SimpleNamespace(add=lambda got, expected, *_: judged.append((got, expected)))
+    tally = SimpleNamespace(add=lambda *both: judged.append(both[:2]), is_random=False)
     check_agent(agent, recording, Target("onnx"), tally)
     decisions = recording.rollout.decisions
     assert sorted(id(each.outputs) for _, each in judged) == sorted(

@@ -44,7 +44,7 @@ def in_turns(work, batches=7, caches=None, spool=None):
 
     def loop(env):
         agent = fakes.FixedAgent(clock, forward=caches)
-        return in_envs(lambda ledger: closed_loop(agent, ledger), [env], False)
+        return in_envs(lambda ledger: closed_loop(agent, ledger), [env], None)
 
     tape = [[(np.zeros(2), 0.0, False, False, {})] * 5]
     replay = Replay(loop(ReplayEnv(tape)), Ledger(Work(), clock=clock))
@@ -77,7 +77,7 @@ def test_each_repeat_keeps_its_own_global_random_numbers():
     def draws(between):
         clock, seen = fakes.Clock(), []
         agent = fakes.FixedAgent(clock, forward=lambda: seen.append(np.random.random()) or 1)
-        loop = in_envs(lambda ledger: closed_loop(agent, ledger), [fakes.Env(clock)], False)
+        loop = in_envs(lambda ledger: closed_loop(agent, ledger), [fakes.Env(clock)], None)
         repeat = RepeatInPlay(loop, Ledger(Work(steps=20), clock=clock))
         while not repeat.take(Turn(batches=3), None):
             np.random.random(between)
@@ -175,7 +175,7 @@ def test_the_turns_of_the_whole_episode_count_in_the_ratio():
 def test_slices_of_time_play_the_same_work_with_the_same_books():
     work, clock = Work(steps=200, envs=3), fakes.Clock()
     envs = [fakes.Env(clock) for _ in range(3)]
-    loop = in_envs(lambda ledger: closed_loop(fakes.FixedAgent(clock), ledger), envs, False)
+    loop = in_envs(lambda ledger: closed_loop(fakes.FixedAgent(clock), ledger), envs, None)
     repeat, ends = RepeatInPlay(loop, Ledger(work, clock=clock)), []
     while not repeat.take(Turn(ns=10_000 * US), None):
         ends.append(repeat.ledger.samples.wall_ns / US)

@@ -141,3 +141,13 @@ def test_random_inputs_are_refused_only_where_values_steer_the_work(tmp_path, in
         evaluator.latency(file, no_env=True)
     by_shape = "(float[batch,3] x) => (int64[1,?] y) {a = Shape(x) y = NonZero(a)}"
     assert not read_graph(saved(tmp_path, by_shape)).steering
+
+
+@pytest.mark.slow
+def test_inputs_of_two_lengths_are_not_the_same_work(tmp_path):
+    free = saved(tmp_path, MOVES.format("n_moves")).rename(tmp_path / "free.onnx")
+    fixed = saved(tmp_path, MOVES.format(8))
+    given = ("--no-env", *QUICK, "--axis", "n_moves=256", "--fail-if-slower", 1000)
+    result = invoke_json("latency", free, fixed, *given, "--accept", "guessed-batch", code=1)
+    assert "[work-differs]" in result["checks"][0]["reason"]
+    invoke("latency", free, free, *given, "--accept", "guessed-batch")

@@ -20,7 +20,6 @@ from evaluator.inputs.env_choice import EnvChoice
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import closed_loop
 from evaluator.measure.samples import Work
-from evaluator.measure.timed_env import TimedEnv, TimedMultiAgentEnv
 from evaluator.sources.rllib import rebuild
 from evaluator.sources.rllib.new_stack import stack as new_stack
 from evaluator.sources.rllib.old_stack import stack as old_stack
@@ -68,11 +67,10 @@ def rebuilt_from(case):
 
 def new_ledger(rebuilt, clock, envs=1):
     ledger = Ledger(Work(steps=STEPS, envs=envs), clock=clock, spool=io.BytesIO())
-    timed = TimedMultiAgentEnv if rebuilt.stack.mapping.multi_agent else TimedEnv
-    for slot in range(envs):
-        env = rebuilt.inputs._make_at(slot)
+    made = [rebuilt.inputs._factory.make(slot) for slot in range(envs)]
+    for env in made:
         env.step = costing(clock, ENV, env.step)
-        timed(env, ledger, slot)
+    rebuilt.inputs.playing(lambda _: None, lambda: made)(ledger)
     return ledger
 
 

@@ -188,3 +188,11 @@ def assert_same_actions(actions, reference):
         np.testing.assert_allclose(
             tree.flatten(mine), tree.flatten(theirs), atol=1e-3, rtol=0, err_msg=f"step {step}"
         )
+
+
+ACTING = TESTS / "cases/acting"
+SIMULATORS = ACTING / "simulators.py"
+
+
+def returns_by_run(result):
+    return [[episode["return"] for episode in run["episodes"]] for run in result["runs"]]

@@ -10,6 +10,7 @@ from ray import cloudpickle
 from ray.rllib.algorithms import appo, bc, dqn, impala, marwil, ppo, sac
 from ray.rllib.connectors import env_to_module
 from ray.rllib.connectors.common.frame_stacking import FrameStacking
+from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
@@ -19,8 +20,10 @@ from evaluator.sources.rllib.old_stack.policy import _plain_lstm_sizes
 
 CASES = Path(__file__).parents[1] / "cases"
 LAB_ENVS = CASES / "acting/lab_envs.py"
+LAB_PIECES = CASES / "acting/lab_pieces.py"
 sys.path.insert(0, str(LAB_ENVS.parent))
 import lab_envs  # noqa: E402
+import lab_pieces  # noqa: E402
 
 CONFIGS = {
     "PPO": ppo.PPOConfig,
@@ -43,6 +46,7 @@ CONNECTORS = {
     "frames": lambda multi: FrameStacking(num_frames=3, multi_agent=multi),
     "observations": lambda multi: env_to_module.AddObservationsFromEpisodesToBatch(),
     "custom": lambda multi: lab_envs._Scale(),
+    **{name: lambda multi, cls=cls: cls() for name, cls in lab_pieces.SHIFTS.items()},
 }
 
 
@@ -56,6 +60,9 @@ class Settings:
     #: Attributes of the AlgorithmConfig.
     config: dict = field(default_factory=dict)
     connectors: tuple = ()
+    #: By policy: a class in place of the default module.
+    modules: dict = field(default_factory=dict)
+    explore: bool = False
 
 
 def _config(settings):
@@ -73,6 +80,14 @@ def _config(settings):
         config.env_runners(
             env_to_module_connector=lambda *_: [CONNECTORS[c](multi) for c in settings.connectors]
         )
+        if "ReadsShared" in settings.connectors:
+            config.env_runners(module_to_env_connector=lambda *_: lab_pieces.WritesShared())
+        specs = {name: RLModuleSpec(module_class=cls) for name, cls in settings.modules.items()}
+        if specs and multi:
+            specs = {"pa": RLModuleSpec(), "pb": RLModuleSpec()} | specs
+            config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
+        elif specs:
+            config.rl_module(rl_module_spec=specs["pa"])
     else:
         config.model.update(model)
         config.batch_mode = "complete_episodes"
@@ -88,10 +103,12 @@ def spread_weights(network):
 
 
 def _save_new(config, folder):
-    runner = (MultiAgentEnvRunner if config.is_multi_agent else SingleAgentEnvRunner)(config=config)
+    runner_class = MultiAgentEnvRunner if config.is_multi_agent else SingleAgentEnvRunner
+    runner = runner_class(config=config)
     modules = runner.module if config.is_multi_agent else {"default_policy": runner.module}
     for name, module in modules.items():
-        spread_weights(module)
+        if isinstance(module, torch.nn.Module):
+            spread_weights(module)
         module.save_to_path(folder / "learner_group/learner/rl_module" / name)
     runner.sample(num_episodes=1, explore=False)  # filters learn their statistics
     for connector in runner._env_to_module:
@@ -100,7 +117,21 @@ def _save_new(config, folder):
     constructor = {"class": config.algo_class, "ctor_args_and_kwargs": ((config.get_state(),), {})}
     (folder / "class_and_ctor_args.pkl").write_bytes(cloudpickle.dumps(constructor))
     (folder / "algorithm_state.pkl").write_bytes(cloudpickle.dumps({}))
-    return lambda: runner.sample(num_episodes=1, explore=False)
+
+    def play(envs, episodes, explore):
+        """As a restored EnvRunner does."""
+        restored = runner_class(config=config.copy().env_runners(num_envs_per_env_runner=envs))
+        restored.set_state(runner.get_state())
+        for connector in restored._env_to_module:
+            connector._update_stats = False
+        restored._seed = 0
+        torch.manual_seed(0)
+        lab_envs.LOG.clear()
+        lab_envs.LAYOUT["envs"] = envs
+        restored.sample(num_episodes=episodes, explore=explore)
+        lab_envs.LAYOUT["envs"] = 1
+
+    return play
 
 
 def _save_old(config, folder):
@@ -118,17 +149,35 @@ def _save_old(config, folder):
         policy.export_checkpoint(str(folder / "policies" / name))
     state = {"algorithm_class": config.algo_class, "config": config.get_state(), "worker": {}}
     (folder / "algorithm_state.pkl").write_bytes(cloudpickle.dumps(state))
-    # The worker has already seen the next episode's first observation, with a learning filter.
-    return lambda: (worker.sample(), worker.sample())
+
+    def play(envs, episodes, explore):
+        lab_envs.LOG.clear()  # the worker has begun an episode, with a learning filter
+        while len(lab_envs.LOG) < 2:
+            worker.sample()
+
+    return play
 
 
-def save_and_play(settings, folder, seed=0):
-    """Write the checkpoint to `folder`. Returns the greedy actions of one episode."""
+def save(settings, folder, seed=0):
+    """Write the checkpoint to `folder`. Returns what gives RLlib's actions, by episode.
+
+    That takes how many envs to play at once, and how many episodes.
+    """
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     np.random.seed(seed)
     play = (_save_new if settings.stack == "new" else _save_old)(_config(settings), folder)
-    play()
-    whole = [episode for episode in lab_envs.LOG if len(episode) >= lab_envs.N]
-    lab_envs.LOG.clear()
-    return as_json(whole[-1])
+
+    def actions(envs, episodes):
+        play(envs, 2 * episodes + envs, settings.explore)  # so that the longer ones end too
+        if settings.stack == "old":  # its episodes are all alike
+            return [as_json(lab_envs.LOG[0])] * episodes
+        by_seed = {episode.seed: as_json(episode) for episode in lab_envs.LOG}
+        return [by_seed[seed] for seed in range(episodes)]
+
+    return actions
+
+
+def save_and_play(settings, folder, seed=0):
+    """The greedy actions of one episode."""
+    return save(settings, folder, seed)(1, 1)[0]

@@ -54,7 +54,7 @@ def act(rebuilt, seed=0, **work):
     work = work or {"episodes": 1}
     ledger = Ledger(Work(seed, record_actions=True, **work), Heartbeat(None).cells)
     loop = partial(closed_loop, rebuilt.stack.agent(1, False))
-    in_envs(loop, [rebuilt.inputs.one()], rebuilt.stack.mapping.multi_agent)(ledger)(None)
+    in_envs(loop, [rebuilt.inputs.one()], rebuilt.inputs.policy_of)(ledger)(None)
     return ledger.close().episodes[0].actions
 
 

@@ -13,7 +13,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.env_to_module import MeanStdFilter, NumpyToTensor
 from ray.rllib.env.wrappers.atari_wrappers import MaxAndSkipEnv
-from ray.rllib.models import MODEL_DEFAULTS, ModelCatalog
+from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.models.torch.visionnet import VisionNetwork
 from ray.tune.registry import ENV_CREATOR, register_env
 
@@ -31,11 +31,11 @@ ON_AN_OBJECT = {
     "freeze_filter": (),
     "filters_by_agent": (),
     "inner_inference": (),
+    "inner_exploration": (),
     "skips_preprocessor": (),
     "flattens_actions": (),
     "set_atari": (True,),
     "preprocessor_of": (),
-    "preprocessed_space": (),
     "hidden_convolutions": (),
     "hook_rollout_worker": (None, None),
 }
@@ -81,7 +81,6 @@ def test_the_names_exist_in_the_installed_ray():
     ray_internals.set_atari(config, True)
     assert config.is_atari and ray_internals.flattens_actions(config)
     assert not ray_internals.skips_preprocessor(config)
-    assert ray_internals.preprocessed_space(ModelCatalog.get_preprocessor_for_space(BOX)) is BOX
     model = MODEL_DEFAULTS | {"conv_filters": [[2, [4, 4], 1]]}
     vision = VisionNetwork(gym.spaces.Box(0, 1, (4, 4, 1)), BOX, 4, model, "vision")
     assert isinstance(ray_internals.hidden_convolutions(vision), torch.nn.Sequential)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from evaluator.analysis.checks.returns import against_fp32, return_check
 from evaluator.analysis.findings.agreement import LOW_AGREEMENT, is_one_sided
 from evaluator.messages.figures import percent_down
+from evaluator.options.declarations import declared_for
 from evaluator.result.checks import Check
 from evaluator.result.model import Agreement, Result, Run
 from evaluator.result.names import checkpoint_of, policy_name
@@ -69,6 +70,8 @@ def fitness(run: Run, result: Result) -> Check | None:
     if earned:
         return with_return(check, earned)
     fix = f"Give --precision fp32,{run.precision}, in an env."
+    if "return_episodes" not in declared_for(result.command):
+        fix = "Let `rleval export` judge its return, and give that bundle."
     if facts.get("precision") == run.precision:
         fix = "Name its checkpoint before it, or export it again."
     return without_return(check, "there is no fp32 run to set it against", fix)

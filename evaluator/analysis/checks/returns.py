@@ -12,7 +12,11 @@ from evaluator.analysis.stats import group_difference
 from evaluator.messages.codes import Doubt
 from evaluator.messages.figures import percent_down, percent_up
 from evaluator.messages.text import counted
-from evaluator.options.declarations import FEWEST_CHECKED_EPISODES, FIRST_LOOK_EPISODES
+from evaluator.options.declarations import (
+    FEWEST_CHECKED_EPISODES,
+    FIRST_LOOK_EPISODES,
+    declared_for,
+)
 from evaluator.result.checks import Check
 from evaluator.result.estimates import ReturnChange
 from evaluator.result.model import Result, Run
@@ -42,7 +46,7 @@ class Contest(NamedTuple):
     def in_words(self, change: ReturnChange) -> str:
         played = counted(self.episodes, "episode")
         if self.is_of_groups:
-            played = f"{len(self.new)} and {counted(len(self.base), 'member')}, {played} each"
+            played = f"{len(self.new)} and {len(self.base)} members, {played} each"
         return (
             f"{self.name} returns {change.base + change.value:.4g}, where {self.base_name} returns "
             f"{change.base:.4g} ({played})"
@@ -147,6 +151,10 @@ def _lacking_episodes(check: Check, contest: Contest, result: Result) -> Check:
     check.lacks = "episodes"
     if result.command in COMPARE:
         check.fix = f"Measure both again with --return-episodes {more}."
+    elif "return_episodes" not in declared_for(result.command):
+        check.fix = "Let `rleval export` judge its return, and give that bundle."
+    elif not any(run.return_episodes for run in contest.runs):
+        check.fix = f"Give --return-episodes {2 * more}."
     elif "return_episodes" in result.flags:
         check.fix = "Raise --return-episodes, or leave it out so that rleval plays on."
     else:

@@ -14,6 +14,13 @@ from evaluator.result.model import Finding, Result, Run
 
 #: A check that cannot judge looks again once it has this many times as much to go by.
 LOOK_FACTOR = 2
+#: By kind of check, the doubts that can stop it.
+RESTS_ON = {
+    "slowdown": (Doubt.WORK, Doubt.SAME_WORK, Doubt.STEADINESS),
+    "return": (Doubt.ACTIONS, Doubt.GAME),
+    "budget": (Doubt.WORK, Doubt.STEADINESS, Doubt.PRECISION),
+    "agreement": (Doubt.PRECISION,),
+}
 
 
 def outcome_of(lowest: float, highest: float, limit: float) -> Outcome:
@@ -60,14 +67,27 @@ def in_doubt(check: Check, doubts: Sequence[Finding]) -> Check:
         return check
     what = code_of(doubts[0].code).doubt
     assert what
+    about = ", ".join(doubts[0].about)
+    where = f" of {about}" if about and not check.subject.startswith(about) else ""
     return Check(
         kind=check.kind,
         subject=check.subject,
         metric=check.metric,
         outcome="cannot judge",
-        reason=f"for {check.subject}, [{codes_of(doubts)}] leaves open {what.value}",
+        reason=f"for {check.subject}, [{codes_of(doubts)}]{where} leaves open {what.value}",
         fix=f"Remove that doubt as its finding says, or vouch for it: --accept {codes_of(doubts)}.",
     )
+
+
+def name_what_was_vouched_for(result: Result) -> None:
+    """A pass that rests on --accept says so, since its reason is quoted alone."""
+    accepted = result.options.get("accept", ())
+    codes = [each.code for each in result.findings if each.code in accepted and not each.harmless]
+    codes += [code for facts in result.checkpoints for code in facts.get("accepted", ())]
+    for check in result.checks:
+        own = [code for code in dict.fromkeys(codes) if code_of(code).doubt in RESTS_ON[check.kind]]
+        if check.passed and own and "vouched" not in check.reason:
+            check.reason += f", with [{','.join(own)}] vouched for"
 
 
 def unless_times_are_in_doubt(check: Check, runs: Sequence[Run], result: Result) -> Check:

@@ -3,15 +3,19 @@
 import math
 
 from evaluator.analysis.checks.rule import (
+    in_doubt,
     more_repeats,
     outcome_of,
     risk_of_times,
     unless_times_are_in_doubt,
     worst_outcome,
 )
+from evaluator.analysis.doubts import doubts_about
 from evaluator.analysis.groups import Match, matches
 from evaluator.analysis.ratios import bounds
+from evaluator.analysis.stats import WIDEST_INTERVAL
 from evaluator.analysis.verdicts import TAIL_METRICS, no_figure, ratios_in
+from evaluator.messages.codes import Doubt
 from evaluator.messages.figures import figure, percent_down, percent_up
 from evaluator.options.declarations import Options
 from evaluator.result.checks import Check
@@ -42,6 +46,8 @@ def slowdown_checks(result: Result, options: Options) -> list[Check]:
             if tail.outcome == "failed" and own[0].outcome != "failed":
                 own[0] = tail
                 tail.fix = "If only the typical time matters, give --metric p50."
+        unlike = doubts_about(match.runs, result, Doubt.SAME_WORK)
+        own = [in_doubt(check, unlike) for check in own]
         own = [unless_times_are_in_doubt(check, match.runs, result) for check in own]
         match.comparison.gate = worst_outcome(own)
         checks += own
@@ -78,6 +84,8 @@ def _check(
             f"the {metric} of {new} may be anything from {figure(lowest)} to {figure(highest)} "
             f"times that of {base}"
         )
+        if highest > WIDEST_INTERVAL**2 * lowest:
+            check.reason = f"the {metric} of {new} over that of {base} has no useful bounds"
         if _members_scatter(match, metric, ratio.error, result):
             check.fix = "Add members to the groups: these differ too much among themselves."
         else:

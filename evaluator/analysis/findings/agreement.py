@@ -70,24 +70,41 @@ def low_precision(result: Result) -> Iterator[Found]:
 @rule("episodes-differ")
 def episodes_differ(result: Result) -> Iterator[Found]:
     """Greedy fp32 runs of one policy must play the same episodes."""
-    why = (
-        "Either that backend does not act as the first does, rounding changed an action, or the "
-        "env ignores the seed given to reset()."
-    )
     if result.options.get("explore"):
         return
     exact = [(name, run) for name, run in named_runs(result) if run.precision == "fp32"]
     for name, run in exact:
-        first_name, first = next(pair for pair in exact if pair[1].label == run.label)
+        first_name, first = next(pair for pair in exact if pair[1].must_play_like(run))
         differing = differing_episodes(first, run)
         same = run.agreement.timed_actions if run.agreement else None
-        if same is not None and same < 1:
+        if first is not run and first.repeats_itself is False:
+            message = (
+                f"{first_name} played the same seeds in two ways, so the env or the policy is "
+                f"random beyond the seed given to reset(). No episode can show whether {name} acts "
+                "as it does."
+            )
+            yield Found(message, episodes=len(differing)).about(run.label)
+        elif same is not None and same < 1:
             message = f"{1 - same:.2%} of the timed actions of {name} differ from {first_name}'s."
-            found = Found(f"{message} {why}", episodes=len(differing), same_actions=same)
-            yield found.about(run.label)
+            evidence = {"episodes": len(differing), "same_actions": same}
+            yield Found(f"{message} {_why(run, first)}", **evidence).about(run.label)
         elif differing:
             message = (
                 f"Episode {differing[0]} of {name} has another length or return than "
                 f"{first_name}'s ({len(differing)} do in all)."
             )
-            yield Found(f"{message} {why}", episodes=len(differing)).about(run.label)
+            yield Found(f"{message} {_why(run, first)}", episodes=len(differing)).about(run.label)
+
+
+def _why(run: Run, first: Run) -> str:
+    """The causes that the evidence leaves open."""
+    causes = ["Rounding may have changed a close choice"]
+    if not first.repeats_itself:
+        causes.append("the env may ignore the seed given to reset()")
+    elif not run.matches(first, apart_from=("backend", "device", "threads")):
+        causes.append("the envs of a batch may draw from one random generator")
+    causes.append("or the two may act otherwise on observations that were not checked")
+    checked = ""
+    if run.agreement and run.agreement.samples:
+        checked = f"It agreed with RLlib on all {run.agreement.samples:,} steps that were checked. "
+    return f"{checked}{', '.join(causes)}."

@@ -1,7 +1,7 @@
 """What a user should know about a result, each with its evidence and what to change."""
 
 # Importing a module of rules registers them.
-from evaluator.analysis import groups, policies, precision, verdicts  # noqa: F401
+from evaluator.analysis import groups, outcomes, policies, precision, verdicts  # noqa: F401
 from evaluator.analysis.findings import (  # noqa: F401
     agreement,
     bottleneck,

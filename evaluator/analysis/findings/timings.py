@@ -66,6 +66,21 @@ def drift(result: Result) -> Iterator[Found]:
             )
             found = Found(message, phase=phase, first_us=first, last_us=last, us_per_step=slope)
             yield found.about(run.label, harmless=not rises.keys() & set(ACTION_PHASES))
+        if not rises.keys() & set(ACTION_PHASES) and (rise := _rising_medians(run)):
+            message = (
+                f"{name} slows as it runs: over its repeats, the median action grew from "
+                f"{rise.first:,.0f} to {rise.last:,.0f} us. Look for a list, log or cache that is "
+                "never cleared."
+            )
+            found = Found(message, phase="action", first_us=rise.first, last_us=rise.last)
+            yield found.about(run.label)
+
+
+def _rising_medians(run: Run) -> Rise | None:
+    """On a busy machine, stalls hide a rise in the means. A server's repeats differ in load."""
+    medians = [each.action_us["p50"] for each in run.repeats if "p50" in each.action_us]
+    rise = None if run.capacity else steady_rise(range(len(medians)), medians)
+    return rise if rise and rise.last >= DRIFT_FACTOR * rise.first else None
 
 
 def _leak(run: Run, result: Result) -> Rise | None:

@@ -18,6 +18,10 @@ def to_junit(results: Sequence[Result]) -> bytes:
     return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
+def is_own_junit(data: bytes) -> bool:
+    return b'<testsuites name="rleval"' in data[:100]
+
+
 def _suite(result: Result) -> Element:
     suite = Element("testsuite", name=printable(f"rleval {result.command}"))
     for check in result.checks:

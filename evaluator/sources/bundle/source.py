@@ -2,7 +2,7 @@
 
 from evaluator.envs.description import EnvDescription
 from evaluator.inputs.array_names import leaves, nested_names, side_by_side_names
-from evaluator.inputs.inputs import Inputs, RealEnvs
+from evaluator.inputs.inputs import Inputs
 from evaluator.inputs.logged_env import check_range
 from evaluator.messages.errors import WITHOUT_ENV, BadInput, summarize
 from evaluator.messages.notes import Note
@@ -56,10 +56,11 @@ class BundleSource(Source):
             note = "A CPU converts most fp16 layers back to fp32, so this says nothing about a GPU."
             self.notes.append(Note("fp16-on-cpu", note))
 
-    def _open_env(self, loading: Loading) -> RealEnvs:
+    def _open_env(self, loading: Loading) -> Inputs:
         saved = self._saved
         samples = self._samples
         try:
+            from evaluator.inputs.real_envs import RealEnvs
             from evaluator.sources.bundle import env as bundle_env
 
             choice = bundle_env.BundleEnvChoice(saved, samples.observed, loading)
@@ -73,14 +74,15 @@ class BundleSource(Source):
             if loading.job.env:
                 raise
             raise error.with_another_fix(WITHOUT_ENV) from error
-        described = factory.describe(env)
+        envs = RealEnvs(factory, env)
+        described = envs.about
         self.notes += choice.notes + described.notes
         observations, actions = bundle_env.checked_spaces(env, described.name, saved, samples)
         self._observation = nested_names(observations, "obs")
         self._action = nested_names(actions, "action")
         if not loading.job.fast_env:
             self.notes += bundle_env.wrapper_notes(saved, described)
-        return RealEnvs(factory.make, env, described)
+        return envs
 
     def record(self, steps: int) -> dict[str, Recording]:
         saved = self._saved

@@ -9,6 +9,7 @@ import numpy as np
 from evaluator.backends.backend import Model
 from evaluator.backends.engine import REWARD, Port, Target
 from evaluator.backends.onnx.reading import Signature
+from evaluator.checkpoint.plain import plain
 from evaluator.checkpoint.spaces import MAX_NUMBERS
 from evaluator.inputs.array_names import paths_in, side_by_side_names
 from evaluator.inputs.inputs import RANDOM_INPUTS, Inputs
@@ -17,6 +18,7 @@ from evaluator.messages.errors import BadInput, Unsupported, summarize
 from evaluator.messages.notes import Note
 from evaluator.policy.acting import ActingGraph, ExportedPolicy
 from evaluator.policy.recording import Recording, Rollout
+from evaluator.result.model import Run
 from evaluator.sources.job import Loading
 from evaluator.sources.onnx_file.reading import FileGraph
 from evaluator.sources.source import Source
@@ -84,6 +86,11 @@ class OnnxSource(Source):
         super().__init__(Inputs.from_steps(kind, self._steps, self._ports, self._observation))
         self._require_runs()
         self.notes += self._notes(logged)
+
+    def describe(self, run: Run) -> None:
+        run.input_shapes = [list(port.shape) for port in self._ports]
+        named = {axis for each in self._graph.inputs for axis in each.axes or ()}
+        run.axes = {plain(axis): length for axis, length in self._lengths.items() if axis in named}
 
     def _port(self, signature: Signature) -> FilePort:
         name = signature.name

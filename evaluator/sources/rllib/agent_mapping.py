@@ -90,12 +90,12 @@ def map_agents(
 
 
 def only_policy(checkpoint: Checkpoint, policy: str | None) -> str:
-    if policy is None and len(checkpoint.policies) > 1:
+    if policy is None and len(checkpoint.networks) > 1:
         raise BadInput(
-            f"The checkpoint has several policies: {', '.join(checkpoint.policies)}.",
+            f"The checkpoint has several policies: {', '.join(checkpoint.networks)}.",
             "Pick one with --policy ID.",
         )
-    return policy or next(iter(checkpoint.policies))
+    return policy or checkpoint.networks[0]
 
 
 def _offered(env: Any, kind: str, agent: Any) -> Space | None:

@@ -45,7 +45,7 @@ def network_ports(inputs: Sequence[np.ndarray]) -> list[Port]:
     return [Port(f"input.{i}", array.shape[1:], array.dtype.name) for i, array in enumerate(inputs)]
 
 
-def flatten_transform(space: Space, from_start: bool) -> Flatten:
+def flatten_transform(space: Space, from_start: bool, order: Sequence[int] = ()) -> Flatten:
     """The old stack counts a Discrete from its `start`; the new one counts from 0."""
     leaves = tree.flatten(structure(space))
     choices = [None if s.choices is None else tuple(np.ravel(s.choices).tolist()) for s in leaves]
@@ -53,7 +53,7 @@ def flatten_transform(space: Space, from_start: bool) -> Flatten:
         tuple(np.broadcast_to(np.ravel(leaf.start) if from_start else 0, len(each or ())).tolist())
         for leaf, each in zip(leaves, choices, strict=True)
     ]
-    return Flatten(choices, starts)
+    return Flatten(choices, starts, order or range(len(leaves)))
 
 
 def normalize_transform(running: Any) -> Normalize:

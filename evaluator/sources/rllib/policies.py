@@ -1,6 +1,6 @@
 """What the runner needs from a rebuilt checkpoint, whichever API stack it is on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from evaluator.measure.agent import Agent
 from evaluator.measure.loops import Loop
 from evaluator.messages.notes import Note
 from evaluator.policy.lean_policy import LeanPolicy
+from evaluator.policy.recording import Rollout
 from evaluator.sources.rllib.agent_mapping import AgentMapping
 from evaluator.sources.rllib.ignored_settings import ignored_settings
 from evaluator.user_code.lookup import UserCode
@@ -25,6 +26,8 @@ class StepLog:
     calls: list[tuple[str, list[np.ndarray], list[np.ndarray]]] = field(default_factory=list)
     #: By agent id: the network's outputs, the action as chosen, and as the env gets it.
     choices: dict[Any, tuple[list[np.ndarray], Any, Any]] = field(default_factory=dict)
+    #: What the observation connectors made, if they make the same for a lean agent.
+    connected: list[np.ndarray] = field(default_factory=list)
 
 
 class RllibPolicies:
@@ -32,6 +35,11 @@ class RllibPolicies:
 
     Its agents and samplers share the networks and nothing else, so they can take turns.
     """
+
+    #: The policies in play that have no network.
+    scripted: Sequence[str] = ()
+    #: Whether something may carry state from one episode to the next, or from env to env.
+    may_keep_state = False
 
     def __init__(
         self, checkpoint: Checkpoint, mapping: AgentMapping, code: UserCode, target: Target
@@ -56,9 +64,13 @@ class RllibPolicies:
         """RLlib's greedy agent for one env, which writes each step into its `log`, a StepLog."""
         raise NotImplementedError
 
-    def lean_policy(self, policy: str, inputs: list[np.ndarray]) -> LeanPolicy:
-        """Call after this policy was recorded; `inputs` are what its network got."""
+    def lean_policy(self, policy: str, rollout: Rollout) -> LeanPolicy:
+        """Call after this policy was recorded."""
         raise NotImplementedError
+
+    def explores_as_it_infers(self, policy: str, rollout: Rollout) -> bool:
+        """Whether the recorded network is also the one that explores."""
+        return True
 
     def around(
         self, engines: dict[str, Callable[[int], Engine]], size: int, explore: bool

@@ -15,14 +15,16 @@ from evaluator.checkpoint.spaces import Space, box
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
 from evaluator.checkpoint.stubs import Ref
 from evaluator.checkpoint.training_config import saved_callbacks
-from evaluator.envs import atari, names
+from evaluator.envs import atari, names, vector
 from evaluator.envs.spaces import SyntheticEnv
 from evaluator.inputs.env_choice import EnvChoice, SavedEnv
-from evaluator.inputs.inputs import Inputs, RealEnvs
+from evaluator.inputs.inputs import Inputs
+from evaluator.inputs.real_envs import RealEnvs
 from evaluator.messages.errors import WITHOUT_ENV, BadInput, RlevalError, summarize
 from evaluator.messages.notes import Note
 from evaluator.sources.rllib.agent_mapping import AgentMapping, map_agents, only_policy
 from evaluator.sources.rllib.new_stack.container import only_as_a_whole
+from evaluator.sources.rllib.old_stack.key_order import is_ambiguous
 from evaluator.sources.rllib.old_stack.tensorflow import has_separate_value_branch
 from evaluator.sources.rllib.policies import RllibPolicies
 from evaluator.sources.rllib.weights import within_saved_size
@@ -49,14 +51,15 @@ def saved_env(checkpoint: Checkpoint) -> SavedEnv:
     is_early = checkpoint.saved_as == "single-file" or re.match(
         r"2\.[0-2]\.", checkpoint.ray_version or ""
     )
+    config = checkpoint.config
     return SavedEnv(
         "checkpoint",
         checkpoint.env,
-        checkpoint.env_config,
-        evaluation.horizon(checkpoint.config),
+        checkpoint.env_config | ({vector.SIZE: 1} if evaluation.is_vectorized(config) else {}),
+        evaluation.horizon(config),
         _seen_by_first_policy(checkpoint),
         skips_only_if_asked=checkpoint.api_stack == "old" and not is_early,  # from Ray 2.3 on
-        notes=evaluation.unplayed_settings(checkpoint.config),
+        notes=evaluation.unplayed_settings(config),
     )
 
 
@@ -87,14 +90,18 @@ def in_env(
         if choice.typed or choice.overrides:
             raise
         raise error.with_another_fix(WITHOUT_ENV) from error
-    about = factory.describe(env)
-    mapping = map_agents(checkpoint, env, about.name, choice.code, policy, patterns)
-    if checkpoint.container and not mapping.multi_agent:
-        raise only_as_a_whole(checkpoint.container)
-    _require_runnable(checkpoint, mapping.policies, whole_path=True)
-    stack = _stack(checkpoint, mapping, choice.code, target, atari.is_game(env))
-    envs = RealEnvs(factory.make, env, about, mapping.multi_agent)
-    return Rebuilt(stack, envs, notes=choice.notes + about.notes)
+    envs = RealEnvs(factory, env)
+    try:
+        mapping = map_agents(checkpoint, env, envs.about.name, choice.code, policy, patterns)
+        if checkpoint.container and not mapping.multi_agent:
+            raise only_as_a_whole(checkpoint.container)
+        _require_runnable(checkpoint, mapping.policies, whole_path=True)
+        stack = _stack(checkpoint, mapping, choice.code, target, atari.is_game(env))
+    except BadInput:
+        envs.close()  # another attempt may need the simulator
+        raise
+    envs.policy_of = mapping.policy_of if mapping.multi_agent else None
+    return Rebuilt(stack, envs, notes=choice.notes + envs.about.notes)
 
 
 def without_env(
@@ -122,10 +129,18 @@ def without_env(
             "steps before and after it may differ in the env; --env gives the real ones."
         )
         notes.append(Note("assumed-spaces", message))
+    assumed_spaces = bool(notes)
+    flattened = checkpoint.policies[name].observation_space
+    if keep_connectors and flattened and flattened.original and is_ambiguous(observations):
+        message = (
+            "RLlib flattens this Dict in the order of its space if the env gives an OrderedDict, "
+            "and sorted by key if it gives a plain dict. The first is assumed; --env settles it."
+        )
+        notes.append(Note("assumed-config", message))
     mapping = AgentMapping(False, lambda _: name, [name], {None: (observations, actions)})
     stack = _stack(checkpoint, mapping, code, target, is_atari)
     inputs = Inputs("synthetic", partial(SyntheticEnv, observations, actions))
-    return Rebuilt(stack, inputs, assumed_spaces=bool(notes), notes=notes)
+    return Rebuilt(stack, inputs, assumed_spaces, notes)
 
 
 def _network_alone(checkpoint: Checkpoint, policy: str) -> Checkpoint:

@@ -14,9 +14,10 @@ from evaluator.inputs.inputs import Inputs
 from evaluator.inputs.logged_env import LoggedEnv
 from evaluator.measure.agent import ActiveAgents, Agent, Step
 from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import closed_loop, in_envs
+from evaluator.measure.loops import closed_loop
 from evaluator.measure.replay import ReplayEnv
 from evaluator.measure.samples import Work
+from evaluator.measure.timed_env import is_over
 from evaluator.policy.recording import Decision, Rollout
 from evaluator.sources.rllib.policies import RllibPolicies, StepLog
 
@@ -36,7 +37,7 @@ def watch(
         work = replace(work, steps=min(work.steps, env.steps))  # going round again adds nothing
     agent = RecordingAgent(policies)
     ledger = Ledger(work, cells)
-    in_envs(partial(closed_loop, agent), [env], inputs.multi_agent)(ledger)(None)
+    inputs.playing(partial(closed_loop, agent), lambda: [env])(ledger)(None)
     times = ledger.close().histograms["env"]
     env_step_us = times.total_ns / times.n / 1e3 if inputs.is_real_env else None
     return Watched(agent.rollouts(inputs.kind), env_step_us)
@@ -51,6 +52,7 @@ class RecordingAgent(Agent):
         self._calls: dict[str, list[Any]] = defaultdict(list)
         #: Each agent's decisions in one episode, by (episode seed, agent id).
         self._streams: dict[tuple[int, Any], list[Decision]] = defaultdict(list)
+        self.sees_last_observation = self._inner.sees_last_observation
         self.preprocess = self._preprocess
         self.forward = self._inner.forward
         self.postprocess = self._postprocess
@@ -80,16 +82,21 @@ class RecordingAgent(Agent):
     def _preprocess(self, latest: Sequence[Step]) -> None:
         self._inner.log = StepLog()
         self._inner.preprocess(latest)
+        self._is_dropped = is_over(latest[0][2], latest[0][3])
 
     def _postprocess(self) -> Sequence[Any]:
         actions = self._inner.postprocess()
-        for policy, inputs, outputs in self._inner.log.calls:
+        log = self._inner.log
+        if self._is_dropped:
+            return actions
+        for policy, inputs, outputs in log.calls:
             self._calls[policy].append((inputs, outputs))
-        for member, (outputs, chosen, action) in self._inner.log.choices.items():
+        for member, (outputs, chosen, action) in log.choices.items():
             stream = self._streams[self._seed, member]
             flat = np.concatenate([np.ravel(leaf) for leaf in tree.flatten(chosen)])
             arrays = [np.array(leaf) for leaf in tree.flatten(action)]
-            stream.append(Decision(self._active.acting[member], not stream, outputs, flat, arrays))
+            step = self._active.acting[member]
+            stream.append(Decision(step, not stream, outputs, flat, arrays, log.connected))
         return actions
 
     def rollouts(self, source: str) -> dict[str, Rollout]:

@@ -83,10 +83,16 @@ class SamplerHooks:
 
         return check_then_call
 
-    def closing(self, call: Stage, outputs_of: Callable[[Any, Any], Any]) -> Stage:
+    def closing(
+        self,
+        call: Stage,
+        outputs_of: Callable[[Any, Any], Any],
+        actions_of: Callable[[Any], list[Any]] = list,
+    ) -> Stage:
         """For the postprocessing that a batch ends with.
 
         `outputs_of` finds the network's outputs in the call's keyword arguments or its result.
+        `actions_of` finds each env's action in the result.
         """
         timed = self.timer.timed(call, POSTPROCESS)
 
@@ -97,6 +103,8 @@ class SamplerHooks:
             self._in_batch = False
             if next(self._batches) % CHECK_EVERY == 0:
                 check_rllib_outputs(tree.flatten(outputs_of(kwargs, result)))
+            if self.ledger.step_together:
+                self.ledger.step_together(actions_of(result))
             return result
 
         return call_then_book

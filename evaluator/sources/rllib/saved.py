@@ -76,7 +76,11 @@ class SavedCheckpoint(Saved):
 
     @property
     def policy_ids(self) -> list[str]:
-        return list(self.checkpoint.policies)
+        return self.checkpoint.networks
+
+    @property
+    def scripted_ids(self) -> list[str]:
+        return [name for name, each in self.checkpoint.policies.items() if each.is_scripted]
 
     @property
     def training_config(self) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """An RLlib checkpoint in a worker. RLlib acts as the baseline, and for the recording."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from evaluator.backends.backend import Engines, Model
@@ -17,8 +19,9 @@ from evaluator.checkpoint.training_config import callback_names
 from evaluator.envs.description import EnvDescription
 from evaluator.inputs.array_names import leaves, nested_names
 from evaluator.inputs.env_choice import EnvChoice
-from evaluator.inputs.inputs import RANDOM_INPUTS, Inputs, RealEnvs
+from evaluator.inputs.inputs import RANDOM_INPUTS, Inputs
 from evaluator.inputs.logged_env import check_range
+from evaluator.inputs.real_envs import RealEnvs
 from evaluator.measure.agent import Agent
 from evaluator.measure.heartbeat import CHECKING
 from evaluator.measure.loops import Loop
@@ -28,6 +31,7 @@ from evaluator.messages.errors import BadInput, Unsupported
 from evaluator.messages.notes import Note
 from evaluator.policy.acting import GraphAgent
 from evaluator.policy.agreement import CHECK_STEPS
+from evaluator.policy.lean_policy import LeanPolicy
 from evaluator.policy.multi_agent import MultiAgentBatcher
 from evaluator.policy.policy_graph import RebuiltPolicy
 from evaluator.policy.recording import Recording, Rollout
@@ -67,6 +71,8 @@ class CheckpointSource(Source):
 
         super().__init__(self.rebuilt.inputs)
         self.rllib = self
+        self.scripted = self._policies.scripted
+        self.may_keep_state = self._policies.may_keep_state
         self.notes += self.rebuilt.notes + self._policies.notes
         if job.no_env or runtime.subject is not Subject.ALL_POLICIES:
             self.chosen = only_policy(checkpoint, job.policy)
@@ -96,17 +102,20 @@ class CheckpointSource(Source):
         chosen = only_policy(self._checkpoint, job.policy)
         # First try with each agent on its own policy. That mapping may be unknown, so then try
         # with every agent on the chosen one.
-        attempts = [None, job.policy] if job.policy else [None]
+        attempts = [None, chosen] if len(self._checkpoint.policies) > 1 else [None]
         for policy_of_all in attempts:
             try:
                 rebuilt = rebuild.in_env(
                     self._checkpoint, self._choice, policy_of_all, job.patterns, target
                 )
             except BadInput as error:
+                if error.is_the_envs and job.meets_other_envs:
+                    raise
                 problem = error
                 continue
             if chosen in rebuilt.stack.mapping.policies:
                 return rebuilt
+            rebuilt.inputs.close()
             problem = BadInput(f"No agent plays {chosen}.", "Give it one with --map.")
         if job.env or job.env_config or job.patterns:
             raise problem
@@ -127,7 +136,7 @@ class CheckpointSource(Source):
         if not self.rebuilt.assumed_spaces:
             self.notes += check_range(logged, leaves(space, "obs"))
         ports, _ = lean_parts.observation_ports(space)
-        names = nested_names(space, "obs")
+        names = nested_names(space, "obs", OrderedDict)  # the old API stack would sort a plain dict
         if self._loading.runtime.target.precision == "int8":
             calibrated_on, logged = logged.split()
             self._calibration_inputs = Inputs.from_steps(
@@ -143,6 +152,10 @@ class CheckpointSource(Source):
             segments = policy.lean.decoder.segments
             recordings[name] = Recording(
                 rollout, policy.network(), policy, segments, watched.env_step_us
+            )
+        if not recordings:
+            raise Unsupported(
+                "Only scripted policies acted.", "Give the network an agent with --map."
             )
         return recordings
 
@@ -161,13 +174,18 @@ class CheckpointSource(Source):
             return watch(self._policies, inputs, work, heartbeat.cells)
 
     def _lean_policy(self, name: str, rollout: Rollout) -> RebuiltPolicy:
-        lean = self._policies.lean_policy(name, rollout.inputs)
+        lean = self._policies.lean_policy(name, rollout)
+        if self._job.explore and not self._policies.explores_as_it_infers(name, rollout):
+            lean.exploration = None
+        rollout.is_random = not lean.standard and _is_random(lean, rollout)
         # The user's code can change unseen, and can change any export, so none is cached with it.
         if not lean.standard or self._job.imports or self._job.trust:
             return RebuiltPolicy(lean, cache_key=None)
         spaces = [str(space) for space in self._mapping.spaces_for(name) or ()]
         bounds = [(part.space.low, part.space.high) for part in lean.decoder.parts]
-        return RebuiltPolicy(lean, f"{self._checkpoint.sha256} {name} {spaces} {bounds}")
+        return RebuiltPolicy(
+            lean, f"{self._checkpoint.sha256} {name} {spaces} {bounds} {lean.order}"
+        )
 
     def combine(self, agents: dict[str, Callable[[int], GraphAgent]], size: int) -> Agent:
         self._require_all(agents)
@@ -175,8 +193,12 @@ class CheckpointSource(Source):
             return MultiAgentBatcher(agents, self._mapping.policy_of)
         return super().combine(agents, size)
 
+    @property
+    def _networks_in_play(self) -> list[str]:
+        return [name for name in self._mapping.policies if name not in self.scripted]
+
     def _require_all(self, recorded: dict[str, Any]) -> None:
-        if silent := [policy for policy in self._mapping.policies if policy not in recorded]:
+        if silent := [policy for policy in self._networks_in_play if policy not in recorded]:
             raise Unsupported(
                 f"The policy {silent[0]} never acted while RLlib was recorded, so no other "
                 "backend can be checked against it.",
@@ -208,7 +230,7 @@ class CheckpointSource(Source):
         return WeightCopies(each for each in networks if isinstance(each, torch.nn.Module)).renew
 
     def spare_networks(self) -> list[Model]:
-        return [self._spare_network(name) for name in self._mapping.policies]
+        return [self._spare_network(name) for name in self._networks_in_play]
 
     def _spare_network(self, name: str) -> Model:
         """Recording the run's own copy would step its env, and leave its module in eval mode.
@@ -217,7 +239,7 @@ class CheckpointSource(Source):
         """
         spare = rebuild.without_env(self._checkpoint, self._code, name, keep_connectors=False)
         rollout = watch(spare.stack, spare.inputs, Work(steps=1)).rollouts[name]
-        return RebuiltPolicy(spare.stack.lean_policy(name, rollout.inputs), None).network()
+        return RebuiltPolicy(spare.stack.lean_policy(name, rollout), None).network()
 
     def around(self, engines: dict[str, Engines], size: int) -> Agent:
         self._require_all(engines)
@@ -243,9 +265,19 @@ class CheckpointSource(Source):
             env = factory.make(0)
         except BadInput:
             return _named_env(self._checkpoint)
-        made = RealEnvs(factory.make, env, factory.describe(env))
+        made = RealEnvs(factory, env)
         made.close()
         return made.env
+
+
+def _is_random(lean: LeanPolicy, rollout: Rollout) -> bool:
+    """Whether RLlib's own network answers the same inputs in two ways."""
+
+    def outputs(batch: list[np.ndarray]) -> torch.Tensor:
+        return lean.network(*map(torch.tensor, batch))[0]
+
+    with torch.no_grad():
+        return not all(torch.equal(outputs(b), outputs(b)) for b in rollout.batches(1, limit=8))
 
 
 def _named_env(checkpoint: Checkpoint) -> EnvDescription | None:

@@ -1,4 +1,7 @@
-"""Envs whose observations never depend on the seed or the action, so any two players compare."""
+"""Envs whose observations never depend on the action, so any two players compare.
+
+Only with "seeded" in their config do they depend on the seed.
+"""
 
 from collections import OrderedDict
 
@@ -12,6 +15,7 @@ from ray.tune.registry import register_env
 
 N = 30
 LOG = []  # the actions of every episode that was started
+LAYOUT = {"envs": 1}  # how many envs RLlib plays at once
 V = S.Box(-3.0, 3.0, (5,), np.float32)
 OBS = {
     "vec": V,
@@ -27,6 +31,8 @@ OBS = {
     "dstart": S.Discrete(5, start=2),
     "mat": S.Box(-1.0, 1.0, (3, 4), np.float32),
     "unsorted": S.Dict(OrderedDict(z=V, a=S.Discrete(3))),
+    "twins": S.Dict(OrderedDict(z=V, m=S.Dict(OrderedDict(y=S.Discrete(3), x=S.Discrete(3))), a=V)),
+    "pair": S.Tuple((V, S.Discrete(3))),
     "withmb": S.Dict({"a": S.MultiBinary(3), "b": V}),
     "rep": S.Dict({"r": Repeated(S.Box(-1.0, 1.0, (2,), np.float32), 3), "v": V}),
     "img": S.Box(0, 255, (42, 42, 3), np.uint8),
@@ -57,6 +63,8 @@ def draw(s, r):
             if list(s.keys()) == sorted(s.keys())
             else OrderedDict((k, draw(s[k], r)) for k in s.keys())
         )
+    if isinstance(s, S.Tuple):
+        return tuple(draw(child, r) for child in s)
     if isinstance(s, Repeated):
         return [draw(s.child_space, r) for _ in range(r.integers(1, s.max_len + 1))]
     if isinstance(s, S.Box):
@@ -69,7 +77,52 @@ def draw(s, r):
     return r.integers(s.n if isinstance(s, S.Discrete) else s.nvec) + s.start
 
 
-class Lab(gym.Env):
+def styled(value, style, kept):
+    """An observation as simulators give them. `kept` has the arrays that are used again."""
+    if isinstance(value, dict):
+        items = [(k, styled(v, style, kept.setdefault(k, {}))) for k, v in value.items()]
+        if style == "reversed":
+            return OrderedDict(reversed(items))
+        return dict(reversed(items)) if style == "plain dict" else type(value)(items)
+    if isinstance(value, tuple):
+        return tuple(styled(v, style, kept.setdefault(i, {})) for i, v in enumerate(value))
+    if style == "lists" and isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if style == "float64" and getattr(value, "dtype", None) == np.float32:
+        return value.astype(np.float64) * (1 - 1e-9)
+    if style == "reused" and isinstance(value, np.ndarray):
+        kept.setdefault(None, value)[...] = value
+        return kept[None]
+    return value
+
+
+class Seeded:
+    """RLlib seeds only an env's first episode. This counts on, as rleval's seeds do."""
+
+    def start(self, seed):
+        c = self.c
+        self.number = seed if seed is not None else getattr(self, "number", 0) + LAYOUT["envs"]
+        own = self.number if c.get("seeded") else 0
+        self.r, self.given = np.random.default_rng(c.get("level", 0) + own), Actions()
+        self.given.seed = self.number
+        self.length = c.get("length", N) + own % 3
+        self.kept, self.info = getattr(self, "kept", {}), getattr(self, "info", {})
+        LOG.append(self.given)
+
+    def look(self, space, agent=None):
+        return styled(draw(space, self.r), self.c.get("style"), self.kept.setdefault(agent, {}))
+
+    def tell(self):
+        """One dict for all steps, as in many envs."""
+        self.info.update(clock=len(self.given), _hidden=1)
+        return self.info
+
+
+class Actions(list):
+    seed = None
+
+
+class Lab(Seeded, gym.Env):
     def __init__(self, config=None):
         c = self.c = dict(config or {})
         self.observation_space, self.action_space = (
@@ -78,24 +131,23 @@ class Lab(gym.Env):
         )
 
     def reset(self, *, seed=None, options=None):
-        self.r, self.given = np.random.default_rng(self.c.get("level", 0)), []
-        LOG.append(self.given)
-        return draw(self.observation_space, self.r), {}
+        self.start(seed)
+        return self.look(self.observation_space), self.tell()
 
     def step(self, a):
         if self.c.get("strict"):
             assert self.action_space.contains(a), f"{a!r} is not in {self.action_space}"
         self.given.append(a)
         return (
-            draw(self.observation_space, self.r),
+            self.look(self.observation_space),
             float(self.r.uniform(-6, 6)),
-            False,
-            len(self.given) >= self.c.get("length", N),
-            {},
+            bool(len(self.given) >= self.length and self.number % 2 and self.c.get("seeded")),
+            len(self.given) >= self.length,
+            self.tell(),
         )
 
 
-class Multi(MultiAgentEnv):
+class Multi(Seeded, MultiAgentEnv):
     """mode: turns (both are paid at every step), late (b joins at step 5, a leaves at 20), together."""
 
     def __init__(self, config=None):
@@ -122,20 +174,19 @@ class Multi(MultiAgentEnv):
         return ["a", "b"]
 
     def reset(self, *, seed=None, options=None):
-        self.r, self.given = np.random.default_rng(0), []
-        LOG.append(self.given)
-        return {k: draw(self.o, self.r) for k in self.who()}, {}
+        self.start(seed)
+        return {k: self.look(self.o, k) for k in self.who()}, {}
 
     def step(self, a):
         self.given.append(dict(a))
         t = len(self.given)
-        who = ["a", "b"] if t >= N and self.mode == "turns" else self.who()
+        who = ["a", "b"] if t >= self.length and self.mode == "turns" else self.who()
         paid = ["a", "b"] if self.mode == "turns" else who
-        term = {"__all__": t >= N}
+        term = {"__all__": t >= self.length}
         if self.mode == "late" and t == 20:
             term["a"] = True
         return (
-            {k: draw(self.o, self.r) for k in who},
+            {k: self.look(self.o, k) for k in who},
             {k: float(self.r.uniform(-6, 6)) for k in paid},
             term,
             {"__all__": False},

@@ -3,21 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
+import torch
 import tree
 from ray.rllib.connectors.common.frame_stacking import FrameStacking
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import MeanStdFilter, PrevActionsPrevRewards
-from ray.rllib.core.columns import Columns
 
 from evaluator.backends.engine import Port
+from evaluator.checkpoint.pipelines import HISTORY_LENGTHS
 from evaluator.checkpoint.spec import ConnectorSpec
 from evaluator.checkpoint.stubs import is_rllib, short_name
 from evaluator.envs.spaces import from_gym
-from evaluator.measure.agent import Step
 from evaluator.policy.transforms import History, ObservationTransform, StackFrames
 from evaluator.sources.rllib.lean_parts import flatten_transform, is_float_box, normalize_transform
-from evaluator.sources.rllib.new_stack.episodes import Episodes
 from evaluator.sources.rllib.weights import load_filter
 from evaluator.system import ray_internals
 from evaluator.user_code.lookup import UserCode
@@ -36,8 +34,6 @@ PREPENDED = (
     "ModuleToAgentUnmapping",
     "RemoveSingleTsTimeRankFromBatch",
 )
-#: How far back a custom connector is assumed to read, unless the config says more.
-CUSTOM_LOOKBACK = 64
 
 
 def build(spec: ConnectorSpec, code: UserCode, replacing: dict[str, Any]) -> Any:
@@ -85,16 +81,21 @@ def restore(connectors: Sequence[Any], code: UserCode) -> None:
             connector.set_state(code.data(spec.state, f"{type(connector).__name__} state"))
 
 
+def is_users_spec(spec: ConnectorSpec) -> bool:
+    """Whether nothing is known of what the connector reads, or of the state that it keeps."""
+    is_known = is_rllib(spec.cls) and short_name(spec.cls).lstrip("_") in KNOWN
+    return not (is_known or spec.is_default)
+
+
+def is_users(connector: Any) -> bool:
+    return bool(spec_of(connector)) and is_users_spec(spec_of(connector))
+
+
 def lookback(specs: Sequence[ConnectorSpec]) -> int:
-    """How many steps a cut episode must keep for these connectors to see what they need."""
-    needs = [1]
-    for spec in specs:
-        if not spec.is_default:
-            counts = ("num_frames", "n_prev_actions", "n_prev_rewards")
-            needs += [int(spec.kwargs.get(name) or 1) for name in counts]
-            if short_name(spec.cls).lstrip("_") not in KNOWN:
-                needs.append(CUSTOM_LOOKBACK)
-    return max(needs)
+    """How many steps a cut episode must keep for RLlib's connectors to see what they need."""
+    known = [spec for spec in specs if not is_users_spec(spec)]
+    counts = (int(spec.kwargs.get(name) or 1) for spec in known for name in HISTORY_LENGTHS)
+    return max(counts, default=1)
 
 
 def lean_transform(connector: Any, agent: Any, is_last: bool) -> ObservationTransform | None:
@@ -118,30 +119,11 @@ def lean_transform(connector: Any, agent: Any, is_last: bool) -> ObservationTran
     return None
 
 
-class ConnectorPreprocessor:
-    """Runs the observation connectors themselves for a lean agent, which does the rest."""
+class WidenFloat16(ConnectorV2):
+    """Ends the pipeline of a float16 network, which RLlib saves and rleval runs as float32."""
 
-    def __init__(self, pipeline: Any, module: Any, episodes: Episodes) -> None:
-        left_to_agent = ("AddTimeDimToBatchAndZeroPad", "AddStatesFromEpisodesToBatch")
-        for name in (*left_to_agent, "NumpyToTensor"):
-            pipeline.remove(name)
-        self._pipeline = pipeline
-        self._module = module
-        self._episodes = episodes
-        self._shared: dict[str, Any] = {}
+    def __call__(self, *, batch: dict[str, Any], **_: Any) -> Any:
+        def widened(leaf: Any) -> Any:
+            return leaf.float() if getattr(leaf, "dtype", None) is torch.float16 else leaf
 
-    def reset(self, slot: int, first: Step) -> None:
-        self._episodes.start(slot, first)
-
-    def observe(self, slot: int, step: Step, action: Any) -> None:
-        self._episodes.add(slot, step, action, None)
-
-    def arrays(self, latest: Sequence[Step]) -> Sequence[np.ndarray]:
-        batch = self._pipeline(
-            rl_module=self._module,
-            batch={},
-            episodes=self._episodes.running,
-            explore=False,
-            shared_data=self._shared,
-        )
-        return list(tree.flatten(batch[Columns.OBS]))
+        return tree.map_structure(widened, batch)

@@ -1,6 +1,7 @@
 """New API stack: rebuild an RLModule, and expose its acting network as a function of tensors."""
 
-import importlib
+import copy
+import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -16,9 +17,10 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.numpy import convert_to_numpy
 
 from evaluator.checkpoint import algorithms
+from evaluator.checkpoint.new_stack import is_default_module
 from evaluator.checkpoint.spaces import Space
 from evaluator.checkpoint.spec import PolicySpec
-from evaluator.checkpoint.stubs import Ref, short_name
+from evaluator.checkpoint.stubs import short_name
 from evaluator.envs.spaces import to_gym
 from evaluator.messages.errors import BadInput
 from evaluator.policy.decoder import side_by_side
@@ -28,22 +30,18 @@ from evaluator.system import ray_internals
 from evaluator.user_code.lookup import UserCode
 
 #: Ray has renamed its modules, so they are found by algorithm. The rest act as PPO's does.
-OWN_MODULE = ("DQN", "SAC", "BC")
+OWN_MODULE = ("DQN", "SAC", "BC", "TQC", "IQL")
 #: Early BC modules named their parts as PPO's does.
 BC_RENAMES = {"encoder.": "_encoder.", "pi.": "_pi_head."}
-
-
-def is_standard(saved: Any) -> bool:
-    return isinstance(saved, Ref) and saved.module.startswith("ray.rllib.algorithms")
 
 
 def build_module(spec: PolicySpec, code: UserCode) -> Any:
     cls, arguments = module_arguments(spec, code)
     module = cls(**arguments)
-    if not isinstance(module, torch.nn.Module):
+    if not (isinstance(module, torch.nn.Module) or spec.is_scripted):
         raise BadInput(
             f"The module of {spec.id}, {cls.__name__}, is not a torch module.",
-            "Map its agents to another policy with --map.",
+            "Give a checkpoint whose policy has a torch network.",
         )
     load_module(module, spec)
     return module
@@ -58,7 +56,7 @@ def module_arguments(spec: PolicySpec, code: UserCode) -> tuple[Any, dict[str, A
         config["vf_share_layers"] = False
     elif any(name.startswith("encoder.encoder.") for name in spec.weights):
         config["vf_share_layers"] = True
-    if is_standard(spec.module_class):
+    if is_default_module(spec.module_class):
         cls = _default_module(spec)
     else:
         cls = code.find(spec.module_class, "RLModule", RLModule)
@@ -74,7 +72,7 @@ def module_arguments(spec: PolicySpec, code: UserCode) -> tuple[Any, dict[str, A
 def load_module(module: Any, spec: PolicySpec) -> None:
     if not (spec.weights or isinstance(module, torch.nn.Module)):  # a scripted opponent
         return
-    standard = is_standard(spec.module_class)
+    standard = is_default_module(spec.module_class)
     weights = spec.weights
     if standard and spec.family == "BC":
         weights = {_renamed(name): array for name, array in weights.items()}
@@ -87,7 +85,14 @@ def _default_module(spec: PolicySpec) -> Any:
         raise algorithms.unsupported(short_name(spec.module_class))
     name = spec.family if spec.family in OWN_MODULE else "PPO"
     path = "ray.rllib.algorithms.{0}.torch.default_{0}_torch_rl_module".format(name.lower())
+    if not importlib.util.find_spec(f"ray.rllib.algorithms.{name.lower()}"):
+        raise BadInput(f"The installed Ray has no {name}.", "Run `pip install --upgrade ray`.")
     return getattr(importlib.import_module(path), f"Default{name}TorchRLModule")
+
+
+def has_float16_weights(module: Any) -> bool:
+    weights = module.parameters() if isinstance(module, torch.nn.Module) else ()
+    return any(weight.dtype is torch.float16 for weight in weights)
 
 
 def _renamed(name: str) -> str:
@@ -196,11 +201,34 @@ class ModuleNetwork(torch.nn.Module):
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         return self.outputs_of(self._infer(inputs))
 
-    def _infer(self, inputs: Sequence[torch.Tensor]) -> dict[str, Any]:
+    def explores_as_it_infers(self, inputs: Sequence[np.ndarray], timestep: int) -> bool:
+        """Whether exploring only samples from the distribution whose best action is the greedy one.
+
+        A module may add noise, or choose the action itself.
+        """
+        if self.gives_q:
+            explore = ray_internals.inner_exploration
+            return explore(type(self.module)) is explore(DefaultDQNTorchRLModule)
+        module = copy.deepcopy(self.module).train()  # as an EnvRunner leaves it
+        with torch.no_grad():
+            greedy = self._infer([torch.tensor(array) for array in inputs])
+            batch = self._batch([torch.tensor(array) for array in inputs])
+            exploring = module.forward_exploration(batch, t=timestep)
+        if Columns.ACTIONS in exploring or Columns.ACTIONS in greedy:
+            return False
+        logits = [result[Columns.ACTION_DIST_INPUTS] for result in (greedy, exploring)]
+        drawn_from = module.get_exploration_action_dist_cls().from_logits(logits[1])
+        same_kind = type(drawn_from).__name__ == type(self._distribution(logits[0])).__name__
+        return same_kind and torch.allclose(logits[0], logits[1], atol=1e-5)
+
+    def _batch(self, inputs: Sequence[torch.Tensor]) -> dict[str, Any]:
         if self.recurrent:
             timed = len(inputs) - self.memories
             inputs = [*(leaf.unsqueeze(1) for leaf in inputs[:timed]), *inputs[timed:]]
-        batch = dict(zip(self.columns, _fill(self.template, iter(inputs)), strict=True))
+        return dict(zip(self.columns, _fill(self.template, iter(inputs)), strict=True))
+
+    def _infer(self, inputs: Sequence[torch.Tensor]) -> dict[str, Any]:
+        batch = self._batch(inputs)
         if self.gives_q:
             result = self.module.compute_q_values(batch)
             return {**result, Columns.ACTION_DIST_INPUTS: result["qf_preds"]}

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 import tree
 from ray.rllib.algorithms.ppo import PPOConfig
@@ -16,9 +15,11 @@ from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.utils.numpy import convert_to_numpy
+from ray.rllib.utils.spaces.space_utils import unbatch
 
 from evaluator.backends.engine import Engine
 from evaluator.backends.torch.engine import move, synchronizer
+from evaluator.checkpoint.new_stack import SAMPLED_STEPS, is_default_module
 from evaluator.checkpoint.spec import ConnectorSpec
 from evaluator.checkpoint.stubs import is_stock, short_name
 from evaluator.measure.agent import Agent
@@ -27,6 +28,7 @@ from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import Loop, Play
 from evaluator.policy.decoder import Exploration
 from evaluator.policy.lean_policy import LeanPolicy
+from evaluator.policy.recording import Rollout
 from evaluator.sources.rllib import lean_parts
 from evaluator.sources.rllib.new_stack import connectors
 from evaluator.sources.rllib.new_stack.agent import (
@@ -36,19 +38,30 @@ from evaluator.sources.rllib.new_stack.agent import (
     LoggingConnectorAgent,
 )
 from evaluator.sources.rllib.new_stack.container import build_container, only_as_a_whole
-from evaluator.sources.rllib.new_stack.episodes import FRAGMENT_STEPS, Episodes, env_spaces
+from evaluator.sources.rllib.new_stack.episodes import (
+    FRAGMENT_STEPS,
+    Episodes,
+    env_spaces,
+    keeping_episodes_whole,
+)
 from evaluator.sources.rllib.new_stack.modules import (
     LatestQValues,
     ModuleNetwork,
     build_module,
-    is_standard,
+    has_float16_weights,
 )
+from evaluator.sources.rllib.new_stack.pipeline_calls import ConnectorPreprocessor, PipelineCalls
 from evaluator.sources.rllib.phase_timer import PhaseTimer, waiting
 from evaluator.sources.rllib.policies import RllibPolicies
 from evaluator.sources.rllib.sampler_hooks import SamplerHooks, env_creator, intercept
 from evaluator.system import ray_internals
 
 FORWARD_METHODS = ("forward_inference", "forward_exploration")
+LEFT_TO_A_LEAN_AGENT = (
+    "AddTimeDimToBatchAndZeroPad",
+    "AddStatesFromEpisodesToBatch",
+    "NumpyToTensor",
+)
 
 
 class NewStack(RllibPolicies):
@@ -77,6 +90,14 @@ class NewStack(RllibPolicies):
         self._saved = {
             side: self._saved_pieces(side) for side in ("env_to_module", "module_to_env")
         }
+        self.scripted = [name for name in mapping.policies if checkpoint.policies[name].is_scripted]
+        saved = (spec for side in self._saved.values() for spec in side)
+        self._has_own_connectors = any(map(connectors.is_users_spec, saved))
+        self.may_keep_state = self._has_own_connectors or bool(self.scripted)
+        self._widens = any(
+            checkpoint.policies[name].takes_float16 and not has_float16_weights(module)
+            for name, module in self.modules.items()
+        )
         self.pipelines()  # so that a missing connector is reported now
 
     def _adds_defaults(self, side: str) -> bool:
@@ -122,11 +143,18 @@ class NewStack(RllibPolicies):
         spaces = {INPUT_ENV_SINGLE_SPACES: env_spaces(self.mapping)}
         to_module = config.build_env_to_module_connector(spaces=spaces, device=self.target.device)
         to_env = config.build_module_to_env_connector(spaces=spaces)
-        connectors.restore([*to_module, *to_env], self.code)
+        self._complete(to_module, to_env)
         return to_module, to_env
 
-    def episodes(self, size: int) -> Episodes:
-        return Episodes(self.mapping, size, self._config().episode_lookback_horizon)
+    def _complete(self, to_module: Any, to_env: Any) -> None:
+        connectors.restore([*to_module, *to_env], self.code)
+        if self._widens:
+            to_module.connectors.append(connectors.WidenFloat16())
+
+    def _episodes(self, size: int) -> Episodes:
+        """The user's connectors may read all of an episode. RLlib's evaluation keeps it whole."""
+        lookback = None if self._has_own_connectors else self._config().episode_lookback_horizon
+        return Episodes(self.mapping, size, lookback)
 
     def network(self, policy: str, batch: dict[str, Any]) -> ModuleNetwork:
         """Built from the first batch, which shows what the module takes."""
@@ -139,11 +167,16 @@ class NewStack(RllibPolicies):
             self._networks[policy] = ModuleNetwork(self.modules[policy], batch, space, scaling)
         return self._networks[policy]
 
-    def _joined(self, timer: PhaseTimer | None) -> Any:
+    def _joined(self, timer: PhaseTimer | None, seed: int) -> Any:
         """What a sampler calls. With a timer, each policy's share of the time is booked."""
         if self._container:  # it calls its modules as it likes, so only the whole can be timed
             return copy.copy(self._container)
-        modules = self._timed_modules(timer) if timer else self.modules
+        modules = dict(self.modules)
+        for number, name in enumerate(self.scripted):  # so that each run meets the same moves
+            modules[name] = copy.deepcopy(modules[name])
+            modules[name].action_space.seed(seed * len(self.scripted) + number)
+        if timer:
+            modules = self._timed(modules, timer)
         if not self.mapping.multi_agent:
             return modules[self.mapping.policies[0]]
         joined = MultiRLModule(rl_module_specs={})
@@ -151,10 +184,10 @@ class NewStack(RllibPolicies):
             joined.add_module(name, module)
         return joined
 
-    def _timed_modules(self, timer: PhaseTimer) -> dict[str, Any]:
+    def _timed(self, modules: dict[str, Any], timer: PhaseTimer) -> dict[str, Any]:
         """Stand-ins that time their calls to the real modules, which others use untimed."""
-        stand_ins = {policy: copy.copy(module) for policy, module in self.modules.items()}
-        for policy, module in self.modules.items():
+        stand_ins = {policy: copy.copy(module) for policy, module in modules.items()}
+        for policy, module in modules.items():
             for name in (*FORWARD_METHODS, *ray_internals.INNER_FORWARD_METHODS):
                 call = timer.timed(waiting(getattr(module, name), self._wait), FORWARD)
                 if self.mapping.multi_agent:
@@ -166,36 +199,55 @@ class NewStack(RllibPolicies):
     def _q_values(self) -> LatestQValues:
         return LatestQValues(self.modules)
 
-    def _path(self, size: int, time_each_policy: bool = False) -> ActionPath:
-        to_module, to_env = self.pipelines()
+    def _path(self, size: int, explore: bool, time_each_policy: bool = False) -> ActionPath:
         timer = PhaseTimer(self._wait)
-        module = self._joined(timer if time_each_policy else None)
-        episodes = self.episodes(size)
+
+        def new_calls(seed: int) -> PipelineCalls:
+            module = self._joined(timer if time_each_policy else None, seed)
+            return PipelineCalls(*self.pipelines(), module, self._episodes(size), explore)
+
         return ActionPath(
-            self.mapping, to_module, module, to_env, episodes, timer, self.timestep, self.network
+            self.mapping, new_calls, explore, timer, self.timestep, self.network, self.scripted
         )
+
+    def _preprocessor(self, size: int, explore: bool) -> ConnectorPreprocessor:
+        def new_calls() -> PipelineCalls:
+            to_module, to_env = self.pipelines()
+            for name in LEFT_TO_A_LEAN_AGENT:
+                to_module.remove(name)
+            module = self.modules[self.mapping.policies[0]]
+            return PipelineCalls(to_module, to_env, module, self._episodes(size), explore)
+
+        return ConnectorPreprocessor(new_calls)
 
     def networks(self) -> list[Any]:
         return list(self.modules.values())
 
     def agent(self, size: int, explore: bool) -> Agent:
-        return ConnectorAgent(self._path(size, self.mapping.multi_agent), explore, self._q_values)
+        return ConnectorAgent(self._path(size, explore, self.mapping.multi_agent), self._q_values)
 
     def logging_agent(self) -> LoggingConnectorAgent:
         if self.checkpoint.container:
             raise only_as_a_whole(self.checkpoint.container)
-        return LoggingConnectorAgent(self._path(1), explore=False)
+        is_shadowed = self._saved["env_to_module"] and not self.mapping.multi_agent
+        shadow = self._preprocessor(1, explore=False) if is_shadowed else None
+        return LoggingConnectorAgent(self._path(1, explore=False), shadow)
 
     def around(
         self, engines: dict[str, Callable[[int], Engine]], size: int, explore: bool
     ) -> Agent:
-        return EngineInConnectors(self._path(size), explore, engines)
+        return EngineInConnectors(self._path(size, explore), engines)
 
-    def lean_policy(self, policy: str, inputs: list[np.ndarray]) -> LeanPolicy:
+    def explores_as_it_infers(self, policy: str, rollout: Rollout) -> bool:
+        if is_default_module(self.checkpoint.policies[policy].module_class):
+            return True
+        return self._networks[policy].explores_as_it_infers(rollout.inputs, self.timestep)
+
+    def lean_policy(self, policy: str, rollout: Rollout) -> LeanPolicy:
         network = self._networks[policy]
         module = self.modules[policy]
         spec = self.checkpoint.policies[policy]
-        lean = LeanPolicy(network, lean_parts.network_ports(inputs), network.decoders[0])
+        lean = LeanPolicy(network, lean_parts.network_ports(rollout.inputs), network.decoders[0])
         if network.recurrent:
             lean.memory = tree.flatten(convert_to_numpy(module.get_initial_state()))
         agent = next(a for a in self.mapping.spaces if self.mapping.policy_of(a) == policy)
@@ -215,17 +267,15 @@ class NewStack(RllibPolicies):
         own_columns = set(network.columns) - {Columns.OBS, Columns.STATE_IN}
         if after or rearranged or own_columns:
             lean.custom = [*lean.custom, *after] or ["its own pipeline"]
-        elif lean.custom and not self.mapping.multi_agent:
-            lean.custom_preprocessor = lambda size: connectors.ConnectorPreprocessor(
-                self.pipelines()[0], module, self.episodes(size)
-            )
+        elif lean.custom and all(decision.connected for decision in rollout.decisions):
+            lean.custom_preprocessor = self._preprocessor
 
         if network.gives_q:
             if lean.custom_preprocessor or not lean.custom:
                 lean.exploration = Exploration(float(module.epsilon_schedule.get_current_value()))
         elif not network.direct:
             lean.exploration = Exploration()
-        lean.standard = is_standard(spec.module_class) and (
+        lean.standard = is_default_module(spec.module_class) and (
             spec.catalog_class is None or is_stock(spec.catalog_class)
         )
         return lean
@@ -238,7 +288,9 @@ class NewStack(RllibPolicies):
             nonlocal runner
             hooks.ledger = ledger
             first = True
-            runner = runner or self._env_runner(hooks, size, callbacks)
+            if runner is None or (self.may_keep_state and not ledger.work.resumes):
+                runner = self._env_runner(hooks, size, callbacks)
+            runner.set_state({SAMPLED_STEPS: self.timestep})
 
             def sample() -> None:
                 nonlocal first
@@ -252,7 +304,7 @@ class NewStack(RllibPolicies):
         return prepare
 
     def _env_runner(self, hooks: SamplerHooks, size: int, callbacks: dict[str, Any]) -> Any:
-        module = self._joined(hooks.timer)
+        module = self._joined(hooks.timer, hooks.ledger.work.seed + hooks.ledger.work.worker)
         if self.mapping.multi_agent:  # handing each module its batch counts as forward too
             for name in FORWARD_METHODS:
                 call = waiting(getattr(module, name), self._wait if self._container else None)
@@ -274,15 +326,22 @@ class NewStack(RllibPolicies):
         for piece in to_module:
             if isinstance(piece, NumpyToTensor):
                 ray_internals.set_tensor_device(piece, self.target.device)
-        connectors.restore([*to_module, *to_env], self.code)
+        self._complete(to_module, to_env)
+        if self._has_own_connectors:
+            intercept(to_module, keeping_episodes_whole)
+            ray_internals.keep_agents_of_running_episodes(runner)
         intercept(to_module, lambda call: hooks.opening(waiting(call, self._wait)))
         q_values = self._q_values
 
         def network_outputs(_: Any, batch: dict[str, Any]) -> Any:
             return [batch.get(Columns.ACTION_DIST_INPUTS, []), q_values.take()]
 
-        intercept(to_env, lambda call: hooks.closing(call, network_outputs))
+        intercept(to_env, lambda call: hooks.closing(call, network_outputs, _env_actions))
         return runner
+
+
+def _env_actions(batch: dict[str, Any]) -> list[Any]:
+    return list(unbatch(batch.get(Columns.ACTIONS_FOR_ENV, batch[Columns.ACTIONS])))
 
 
 def _rows(batch: dict[str, Any]) -> int:

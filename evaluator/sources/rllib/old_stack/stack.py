@@ -21,11 +21,13 @@ from evaluator.measure.loops import Loop, Play
 from evaluator.messages.errors import BadInput
 from evaluator.messages.notes import Note
 from evaluator.policy.lean_policy import LeanPolicy
+from evaluator.policy.recording import Rollout
 from evaluator.sources.rllib import lean_parts
 from evaluator.sources.rllib.ignored_settings import predates_connectors
 from evaluator.sources.rllib.new_stack.episodes import FRAGMENT_STEPS
 from evaluator.sources.rllib.old_stack import exploration
 from evaluator.sources.rllib.old_stack.agent import LoggingSingleActionAgent, SingleActionAgent
+from evaluator.sources.rllib.old_stack.key_order import flattened_paths
 from evaluator.sources.rllib.old_stack.policy import OldPolicy, build_policy
 from evaluator.sources.rllib.phase_timer import PhaseTimer
 from evaluator.sources.rllib.policies import RllibPolicies
@@ -112,12 +114,12 @@ class OldStack(RllibPolicies):
     def logging_agent(self) -> LoggingSingleActionAgent:
         return LoggingSingleActionAgent(self.mapping, self._noiseless, False, PhaseTimer())
 
-    def lean_policy(self, policy: str, inputs: list[np.ndarray]) -> LeanPolicy:
+    def lean_policy(self, policy: str, rollout: Rollout) -> LeanPolicy:
         rebuilt = self._noiseless[policy]
         real = rebuilt.connected(False)
         network = rebuilt.network()
         space = rebuilt.spaces[0]
-        lean = LeanPolicy(network, lean_parts.network_ports(inputs), network.decoders[0])
+        lean = LeanPolicy(network, lean_parts.network_ports(rollout.inputs), network.decoders[0])
         lean.memory = list(convert_to_numpy(real.get_initial_state()))
         lean.wants_action, lean.wants_reward = rebuilt.wants
         lean.reward_clip = rebuilt.reward_clip
@@ -129,8 +131,13 @@ class OldStack(RllibPolicies):
             if not connector.is_identity():
                 preprocessor = ray_internals.preprocessor_of(connector)
                 steps.append(preprocessor.transform)
-                lean.transforms.append(lean_parts.flatten_transform(space, from_start=True))
-                lean.custom += _beyond_flattening(preprocessor)
+                first, *others = (flattened_paths(space, d.step[0]) for d in rollout.decisions)
+                if first and all(paths == first for paths in others):
+                    lean.order = [lean.paths.index(path) for path in first]
+                    lean.custom += _beyond_flattening(preprocessor)
+                else:
+                    lean.custom.append(type(preprocessor).__name__)
+                lean.transforms.append(lean_parts.flatten_transform(space, True, lean.order))
         for connector in real.agent_connectors[SyncedFilterAgentConnector]:
             if steps or lean_parts.is_float_box(space):
                 lean.transforms.append(lean_parts.normalize_transform(connector.filter))
@@ -138,7 +145,7 @@ class OldStack(RllibPolicies):
                 lean.custom.append("MeanStdFilter")
             steps.append(lambda seen, running=connector.filter: running(seen, update=False))
         if lean.custom:
-            lean.custom_preprocessor = lambda size: _Preprocessors(steps)
+            lean.custom_preprocessor = lambda size, explore: _Preprocessors(steps)
 
         if not rebuilt.unknown_exploration:
             lean.exploration = exploration.lean_exploration(real, network.direct)
@@ -148,6 +155,11 @@ class OldStack(RllibPolicies):
         self._check_exploration(explore)
 
         def prepare(ledger: Ledger) -> Play:
+            if ledger.step_together:
+                raise BadInput(
+                    "RLlib's sampler of the old API stack cannot play a Gymnasium vector env.",
+                    "Use --envs-per-worker 1, or leave rllib out of --backend.",
+                )
             # A RolloutWorker cannot drop its running episodes, so each repeat gets a new one.
             hooks = SamplerHooks(self._timer)
             hooks.ledger = ledger
@@ -215,19 +227,21 @@ def _beyond_flattening(preprocessor: Any) -> list[str]:
     if children is None:
         plain = (preprocessors.NoPreprocessor, preprocessors.OneHotPreprocessor)
         return [] if isinstance(preprocessor, plain) else [type(preprocessor).__name__]
-    keys: Any = getattr(ray_internals.preprocessed_space(preprocessor), "keys", list)()
-    if list(keys) != sorted(keys):
-        return [type(preprocessor).__name__]
     return [name for child in children for name in _beyond_flattening(child)]
 
 
 class _Preprocessors:
     """Runs RLlib's own preprocessor and filter for a lean agent."""
 
+    keeps_state = False
+
     def __init__(self, steps: Sequence[Callable[[Any], Any]]) -> None:
         self._steps = steps
 
-    def reset(self, slot: int, first: Step) -> None:
+    def begin(self, resumes: bool) -> None:
+        """They keep nothing between steps."""
+
+    def reset(self, slot: int, first: Step, dropped_action: Any) -> None:
         """They keep nothing between steps."""
 
     def observe(self, slot: int, step: Step, action: Any) -> None:

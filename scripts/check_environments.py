@@ -107,7 +107,8 @@ class Environment:
         work = [*BOTH_STACKS, "--steps", 80, "--repeats", 2]
         self.rleval("latency", *work)
         self.rleval("forward", *work, "--batch-size", 4, backends=("torch", "onnx"))
-        self.rleval("throughput", *work, "--workers", 2, "--envs-per-worker", 2, "--oversubscribe")
+        workers = ["--workers", 2, "--envs-per-worker", 2, "--oversubscribe"]
+        self.rleval("throughput", *work, *workers, "--accept", "open-cluster")
 
 
 def lower_bounds() -> dict[str, str]:

@@ -94,6 +94,13 @@ def inline_workers(monkeypatch):
 
 
 @pytest.fixture
+def calls(monkeypatch):
+    from made_studies import use_exact_costs
+
+    return use_exact_costs(monkeypatch)
+
+
+@pytest.fixture
 def no_figures(monkeypatch):
     """Drawing a study's figures takes longer than its measurements."""
     monkeypatch.setattr("evaluator.report.plots.figures.figures", lambda *_: {})

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evaluator.analysis.returns import use_return_episodes
-from evaluator.analysis.stats import mean_interval, t_quantile
+from evaluator.analysis.stats import around, half_width, mean_interval, t_quantile
 from evaluator.checkpoint.plain import plain
 from evaluator.measure.samples import RunLog, Samples
 from evaluator.options.declarations import MAX_LISTED_EPISODES, USUAL_INFO
@@ -83,6 +83,27 @@ def _mean_return(run: Run, parts: Sequence[Samples]) -> MeanReturn | None:
     interval = mean_interval([ended[index].return_ for index in range(count)])
     cut = sum(ended[index].capped for index in range(count))
     return MeanReturn(**interval.model_dump(), n=count, cut=cut)
+
+
+def correct_episode_rate(run: Run) -> None:
+    """Where --steps cuts episodes off, counting those that ended would give too low a rate."""
+    totals = run.episode_totals
+    if not totals or all(episode.has_ended for episode in run.episodes):
+        return
+    run.intervals.pop("episodes_per_s", None)
+    run.episodes_per_s = None
+    if run.mean_return is None or run.cut_episodes:
+        return
+    lengths = [each.steps for each in run.episodes if each.has_ended][: run.mean_return.n]
+    if run.return_episodes:
+        lengths = run.return_episodes.steps
+    if not lengths:
+        return
+    length = mean_interval(lengths)
+    run.episodes_per_s = run.steps_per_s / length.value
+    if speed := run.intervals.get("steps_per_s"):
+        halves = half_width(speed.low, speed.high), half_width(length.low, length.high)
+        run.intervals["episodes_per_s"] = around(run.episodes_per_s, math.hypot(*halves))
 
 
 def differing_episodes(first: Run, second: Run) -> list[int]:

@@ -31,11 +31,12 @@ from evaluator.result.names import (
     names_by_key,
     places_by_key,
     runs_of,
-    with_precision,
 )
 
 #: Replicates differ if their returns lie apart by this share of the larger one's size.
 REPLICATES_APART = 0.25
+#: With fewer members, an interval of the return runs far beyond what the env can give.
+FEWEST_FOR_INTERVAL = 4
 
 
 def add_groups(result: Result) -> None:
@@ -82,7 +83,7 @@ def _group(places: list[int], result: Result) -> Group:
         time_us=_mean_time(_times(runs, result)),
         mean_return=_mean_return(runs),
         info=info,
-        policy_returns=policy_returns,
+        policy_returns={name: _if_enough(mean, runs) for name, mean in policy_returns.items()},
     )
 
 
@@ -113,7 +114,12 @@ def _mean_return(runs: Sequence[Run]) -> MeanReturn | None:
     if not (returns := _returns(runs)):
         return None
     cut = sum(run.cut_episodes > 0 for run in runs)
-    return MeanReturn(**mean_interval(returns).model_dump(), n=len(runs), cut=cut)
+    return _if_enough(MeanReturn(**mean_interval(returns).model_dump(), n=len(runs), cut=cut), runs)
+
+
+def _if_enough(mean: MeanReturn, runs: Sequence[Run]) -> MeanReturn:
+    is_enough = not 1 < len(runs) < FEWEST_FOR_INTERVAL
+    return mean if is_enough else mean.model_copy(update={"low": None, "high": None})
 
 
 def _group_pairs(result: Result) -> list[tuple[Group, Group]]:
@@ -218,29 +224,6 @@ def singles(result: Result) -> list[Group]:
 
 def groups_or_singles(result: Result) -> list[Group]:
     return result.groups or singles(result)
-
-
-def unbeaten(result: Result) -> list[str]:
-    """The groups or policies, at each precision, that no other beats on both time and return.
-
-    Each counts with its fastest set-up, and by its means. Empty unless all have both, in one env.
-    """
-    points: dict[str, tuple[float, float]] = {}
-    for group in groups_or_singles(result):
-        name = with_precision(group.label, result.runs[group.runs[0]])
-        if group.time_us and group.mean_return:
-            point = group.time_us.value, -group.mean_return.value
-            points[name] = min(point, points.get(name, point))
-        else:
-            return []
-    if len(points) < 2 or len({run.env for run in measured(result)}) > 1:
-        return []
-
-    def beats(one: tuple[float, float], other: tuple[float, float]) -> bool:
-        return one != other and one[0] <= other[0] and one[1] <= other[1]
-
-    kept = [name for name in points if not any(beats(p, points[name]) for p in points.values())]
-    return sorted(kept, key=points.__getitem__)
 
 
 @rule("replicates-differ", MEASURING)

@@ -9,6 +9,7 @@ from evaluator.analysis.checks.returns import return_checks
 from evaluator.analysis.checks.rule import name_what_was_vouched_for
 from evaluator.analysis.checks.slowdown import slowdown_checks
 from evaluator.analysis.doubts import withhold_returns
+from evaluator.analysis.episodes import correct_episode_rate
 from evaluator.analysis.findings.apply import findings_for
 from evaluator.analysis.findings.registry import notes_in, ranked
 from evaluator.analysis.groups import add_groups
@@ -49,6 +50,8 @@ def judge(
     notes = notes_in(result)
     result.findings = [*findings_for(result, only=DOUBTS), *notes]
     withhold_returns(result)
+    for run in result.runs:
+        correct_episode_rate(run)
     add_return_changes(result)
     add_outcomes(result)
     add_groups(result)

@@ -152,7 +152,7 @@ def _repeat(parts: Sequence[Samples], yardstick: Yardstick) -> Repeat:
 
 def _intervals(repeats: Sequence[Sequence[Samples]], run: Run) -> dict[str, Interval]:
     figures: dict[str, list[Any]] = defaultdict(list)
-    overall = {"steps_per_s": run.steps_per_s, "episodes_per_s": run.episodes_per_s}
+    overall = {"steps_per_s": run.steps_per_s, "episodes_per_s": run.episodes_per_s or 0}
     for parts in repeats:
         if not all(part.complete for part in parts):
             continue

@@ -8,9 +8,10 @@ from evaluator.analysis.checks.outcome import failure_of
 from evaluator.messages.errors import Interrupted, RlevalError, RunFailed
 from evaluator.options.declarations import Options
 from evaluator.options.types import PathLike
-from evaluator.report.formats.junit import is_own_junit, to_junit
+from evaluator.report.formats.junit import to_junit
 from evaluator.result.model import Result
 from evaluator.system.files import write_atomically
+from evaluator.system.own_files import is_own_xml
 
 Failure = RlevalError | Interrupted
 
@@ -31,7 +32,7 @@ def concluded(result: Result, options: Options, failure: Failure | None = None) 
 def void_junit(file: PathLike, command: str, error: RlevalError) -> None:
     """After bad input. CI would publish an earlier report in that file as this command's."""
     with contextlib.suppress(OSError, RlevalError):
-        if Path(file).is_file() and is_own_junit(Path(file).read_bytes()):
+        if Path(file).is_file() and is_own_xml(Path(file)):
             refused = Result(command=command, status="partial", error=error.cause)
             write_atomically(Path(file), to_junit([refused]))
 

@@ -1,5 +1,7 @@
 """`rleval export`."""
 
+import contextlib
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from evaluator.api.outputs import check_outputs
 from evaluator.api.planning import untimed_plan
 from evaluator.api.policies import Named, name_of
 from evaluator.backends.engine import Target
+from evaluator.checkpoint.plain import plain
 from evaluator.messages.codes import Doubt
 from evaluator.messages.errors import BadInput, RunFailed
 from evaluator.messages.notes import Note
@@ -36,7 +39,8 @@ from evaluator.sources.bundle import format as bundle
 from evaluator.sources.bundle.folder import draft_for, move_in, write_manifest
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import open_saved
-from evaluator.system.files import refuse_inside
+from evaluator.system.files import cannot_write, refuse_inside
+from evaluator.system.own_files import claimed
 
 
 @takes_options
@@ -46,7 +50,7 @@ def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
     Raises RunFailed, and writes nothing, if a lower precision is not fit to stand for the policy.
     """
     given = read_options("export", options)
-    folder = Path(out)
+    folder = Path(out).expanduser()
     precision, *others = given.precision
     if others or precision not in bundle.PRECISIONS:
         raise BadInput(
@@ -63,7 +67,7 @@ def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
     check_outputs(given, [checkpoint])
     refuse_doubts(named.saved.notes, Doubt.ACTIONS, given.accept)
     result = new_result("export", [named], given)
-    with draft_for(folder) as name:
+    with claimed(folder), _naming_the_folder(folder), draft_for(folder) as name:
         draft = Path(name)
         manifest, notes = _write(named, draft, result, given)
         agreement = Agreement.model_validate(manifest["agreement"][bundle.POLICY])
@@ -85,8 +89,16 @@ def export(checkpoint: PathLike, out: PathLike, **options: Any) -> Result:
             write_manifest(draft, manifest)
             move_in(draft, folder, manifest)
     result.findings += as_findings(notes)
-    result.details = {"folder": str(folder), "manifest": manifest}
+    result.details = {"folder": plain(str(folder)), "manifest": manifest}
     return concluded(result, given)
+
+
+@contextlib.contextmanager
+def _naming_the_folder(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise cannot_write(folder, error) from error
 
 
 def _write(

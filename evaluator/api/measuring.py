@@ -13,12 +13,13 @@ from evaluator.api import planning
 from evaluator.api.concluding import Failure, concluded
 from evaluator.api.keywords import takes_options
 from evaluator.api.outputs import check_outputs
-from evaluator.api.policies import Named, open_policies
+from evaluator.api.policies import Named, open_policies, pooling_notes
 from evaluator.api.stopping import StoppingRule
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.codes import Doubt
 from evaluator.messages.errors import BadInput, Interrupted, RlevalError, Unsupported
 from evaluator.messages.notes import Note
+from evaluator.messages.secrets import without_secrets
 from evaluator.options.declarations import Effect, Options
 from evaluator.options.reading import read_options
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
@@ -123,12 +124,15 @@ def new_result(command: str, policies: Sequence[Named], options: Options) -> Res
     if options.accept:
         result.options["accept"] = list(options.accept)
     result.add_notes({each.label: as_findings(each.saved.notes) for each in policies})
+    result.findings += as_findings(pooling_notes([each.not_pooled for each in policies]))
     return result
 
 
 def as_findings(notes: Iterable[Note]) -> list[Finding]:
     return [
-        Finding(code=note.code, message=plain(note.message), harmless=note.harmless)
+        Finding(
+            code=note.code, message=plain(without_secrets(note.message)), harmless=note.harmless
+        )
         for note in dict.fromkeys(notes)
     ]
 
@@ -168,7 +172,7 @@ def carry_out(
             failure = Interrupted("Interrupted.")
     if failure:
         result.status = "partial"
-        result.error = plain(str(failure))
+        result.error = plain(without_secrets(str(failure)))
     _fill(result, session, skipped)
     return failure
 

@@ -1,7 +1,7 @@
 """Refuse an output file that would replace something the user needs."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,17 @@ from typing import Any
 from evaluator.messages.errors import BadInput
 from evaluator.options.declarations import Options, flag
 from evaluator.options.types import MODULES, PathLike
+from evaluator.result.saving import check_replaceable
+from evaluator.runner.sample_file import check_sample_file
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import kind_of
 from evaluator.system.files import check_writable
+from evaluator.system.own_files import check_ending, claimed, holds_data, is_own_xml, not_own
 from evaluator.user_code import imports
 
 #: The options that name a file to write.
 OUTPUTS = ("samples", "junit")
-#: What Tune writes beside a trial's checkpoints. rleval reads these too.
-TRIAL_FILES = ("result.json", "progress.csv", "params.json", "params.pkl")
+ENDINGS = {"--out": ".json", "--samples": ".csv", "--junit": ".xml"}
 
 
 def inputs_of(paths: Sequence[PathLike], options: Mapping[str, Any]) -> list[Path]:
@@ -38,17 +40,17 @@ def check_output(output: Path, flag: str, inputs: Sequence[Path]) -> None:
         if _same_file(output, given):
             raise BadInput(f"{flag} {output} is also an input.", "Give another file name.")
         kind_of(given, Subject.ALL_POLICIES).check_output(given, output, flag)
-    if _is_tunes(output):
-        raise BadInput(f"{flag} {output} would replace a log of Tune's.", "Give another file name.")
     check_writable(output, flag)
+    _check_contents(output, flag)
+    check_ending(output, flag, ENDINGS[flag])
 
 
 def check_outputs(options: Options, paths: Sequence[PathLike]) -> None:
     """The files that a command's own options name."""
     files = {flag(name): Path(file) for name in OUTPUTS if (file := getattr(options, name))}
+    check_distinct(files)
     for name, file in files.items():
         check_output(file, name, inputs_of(paths, options.typed))
-    check_distinct(files)
 
 
 def check_distinct(files: Mapping[str, Path]) -> None:
@@ -64,13 +66,20 @@ def _same_file(first: Path, second: Path) -> bool:
     return first.resolve() == second.resolve()
 
 
-def _is_tunes(file: Path) -> bool:
-    """By its contents, since an earlier result of rleval's may be called result.json too."""
-    with contextlib.suppress(OSError):
-        if file.is_file():
-            with file.open("rb") as opened:
-                start = opened.read(2**20).replace(b"\0", b"")
-            ours = b'"schema"' in start[:40] or start.startswith(b"run,backend,")
-            named = file.name in TRIAL_FILES and any(file.parent.glob("params.*"))
-            return not ours and (named or b"training_iteration" in start)
-    return False
+def _check_contents(file: Path, flag: str) -> None:
+    if flag == "--samples":
+        check_sample_file(file)
+    elif flag == "--out":
+        check_replaceable(file)
+    elif holds_data(file) and not is_own_xml(file):
+        raise not_own(file)
+
+
+@contextlib.contextmanager
+def claim_outputs(files: Iterable[Any]) -> Iterator[None]:
+    """For as long as a command runs. What is no path is refused where the options are read."""
+    paths = [Path(file).expanduser() for file in files if isinstance(file, str | Path) and file]
+    with contextlib.ExitStack() as stack:
+        for path in {path.resolve(): path for path in paths}.values():
+            stack.enter_context(claimed(path))
+        yield

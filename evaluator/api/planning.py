@@ -12,6 +12,7 @@ from evaluator.api.policies import Named
 from evaluator.backends.backend import find_backend
 from evaluator.backends.engine import Target
 from evaluator.checkpoint.plain import plain
+from evaluator.messages.codes import OPEN_CLUSTER
 from evaluator.messages.errors import BadInput, NoGpu, Unsupported
 from evaluator.messages.notes import Note
 from evaluator.options.declarations import Options, flag
@@ -21,6 +22,7 @@ from evaluator.runner.spec import Plan, RunSpec, Setup
 from evaluator.scenarios.scenario import Scenario
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import Saved
+from evaluator.system.installation import refuse_ray_without_tokens
 
 
 def make_plan(
@@ -40,6 +42,7 @@ def make_plan(
             else:
                 runs.append(run)
     check_coverage(options, runs, skipped)
+    refuse_open_cluster(runs, options)
     least_calls = max(ENOUGH.get(metric, 1) for metric in options.metrics)
     if options.budget:
         wanted = max(WANTED_CALLS[limit.statistic] for limit in read_limits(options.budget))
@@ -48,6 +51,12 @@ def make_plan(
     plan = Plan(jobs, runs, options, least_calls=least_calls)
     check_policies(plan, runs, skipped)
     return plan, skipped
+
+
+def refuse_open_cluster(runs: Sequence[RunSpec], options: Options) -> None:
+    starts_one = any(run.workers for run in runs) and not options.address
+    if starts_one and OPEN_CLUSTER not in options.accept:
+        refuse_ray_without_tokens()
 
 
 def _with_defaults(

@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evaluator.api.trials import differing_settings, groups_by, seed_groups, trial_of
+from evaluator.api.replicates import Membership, groups_by, seed_groups
+from evaluator.api.trials import ITERATION, Trial, differing_settings, trials_of
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput
+from evaluator.messages.notes import Note
 from evaluator.messages.text import counted
 from evaluator.options.declarations import Options
 from evaluator.options.types import PathLike
 from evaluator.result.fields import PolicyFacts
-from evaluator.result.settings import Settings, differing_keys, settings_label
+from evaluator.result.settings import Settings, differing_keys, settings_label, telling_keys
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import Saved, kind_of, open_saved
 
@@ -34,6 +36,8 @@ class Named:
     part_of: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
     group: str | None = None
+    #: Why it is no replicate of a policy that has its settings.
+    not_pooled: str = ""
 
     def facts(self) -> PolicyFacts:
         name = name_of(self.path)
@@ -77,7 +81,7 @@ def open_policies(paths: Sequence[PathLike], subject: Subject, options: Options)
     if not options.label:
         return named
     return [
-        dataclasses.replace(each, label=label, group=group)
+        dataclasses.replace(each, label=label, group=group, not_pooled="")
         for each, (label, group) in zip(
             named, as_labelled(options, [each.group for each in named]), strict=True
         )
@@ -99,19 +103,34 @@ def described(named: Sequence[Named], group_by: Sequence[str]) -> list[Named]:
     """Each with its settings, its group and a label, which all depend on the others."""
     policies = [each.saved for each in named]
     settings = differing_settings(policies, group_by)
-    labels = _by_settings(policies, settings) or labels_for([each.path for each in named])
+    labels = plain(_labels(named, settings))
     if group_by:
         facts = [
             in_group(saved.facts(), own, None)
             for saved, own in zip(policies, settings, strict=True)
         ]
-        groups = groups_by(group_by, facts)
+        groups = list(map(Membership, groups_by(group_by, facts)))
     else:
         groups = seed_groups(policies, settings)
     return [
-        dataclasses.replace(each, label=plain(label), settings=own, group=group)
-        for each, label, own, group in zip(named, labels, settings, groups, strict=True)
+        dataclasses.replace(
+            each,
+            label=label,
+            settings=own,
+            group=group,
+            not_pooled=f"{label} and {labels[apart[0]]} are no replicates: {apart[1]}."
+            if apart
+            else "",
+        )
+        for each, label, own, (group, apart) in zip(named, labels, settings, groups, strict=True)
     ]
+
+
+def pooling_notes(reasons: Sequence[str]) -> list[Note]:
+    """From each policy's `not_pooled`."""
+    given = list(dict.fromkeys(filter(None, reasons)))
+    advice = "So they are not pooled. Equal names in --label would pool them."
+    return [Note("not-replicates", " ".join([*given, advice]))] if given else []
 
 
 def as_labelled(options: Options, groups: Sequence[str | None]) -> list[tuple[str, str | None]]:
@@ -133,17 +152,41 @@ def as_labelled(options: Options, groups: Sequence[str | None]) -> list[tuple[st
     return list(zip(_numbered_if_equal(numbered), given, strict=True))
 
 
-def _by_settings(policies: Sequence[Saved], settings: Sequence[Settings]) -> list[str] | None:
-    """For the trials of an experiment: the settings that Tune varied."""
-    trials = [trial for trial in map(trial_of, policies) if trial and trial.number]
-    if len(policies) < 2 or len(trials) < len(policies):
+def _labels(named: Sequence[Named], settings: Sequence[Settings]) -> list[str]:
+    """A trial is known by the settings that Tune varied, and its checkpoints by their iteration."""
+    by_path = labels_for([each.path for each in named])
+    trials = trials_of([each.saved for each in named])
+    distinct = {t.folder: (t, own) for t, own in zip(trials, settings, strict=True) if t}
+    by_iteration = any(ITERATION in own for own in settings)
+    names = _trial_names(list(distinct.values()))
+    if not (distinct and (names or by_iteration)):
+        return by_path
+    names = names or ([""] if len(distinct) == 1 else labels_for(list(distinct)))
+    by_folder = dict(zip(distinct, names, strict=True))
+    others = [each.path for each, trial in zip(named, trials, strict=True) if not trial]
+    other_labels = iter(labels_for(others) if others else ())
+    labels = []
+    for trial, own in zip(trials, settings, strict=True):
+        when = settings_label(own, [ITERATION]) if ITERATION in own else ""
+        label = ",".join(filter(None, [by_folder[trial.folder], when])) if trial else ""
+        labels.append(label if trial else next(other_labels))
+    return labels if all(labels) and len(set(labels)) == len(labels) else by_path
+
+
+def _trial_names(trials: Sequence[tuple[Trial, Settings]]) -> list[str] | None:
+    if len(trials) < 2 or not all(trial.number for trial, _ in trials):
         return None
-    varied = [key for key in differing_keys(settings) if any(key in t.varied for t in trials)]
-    labels = [settings_label(own, varied) for own in settings]
-    if len(set(labels)) == len(labels) and max(map(len, labels)) <= LONGEST_LABEL:
-        return labels
-    numbered = [f"trial {trial.number}" for trial in trials]
-    return numbered if len(set(numbered)) == len(numbered) else None
+    settings = [own for _, own in trials]
+    varied = [key for key in differing_keys(settings) if any(key in t.varied for t, _ in trials)]
+    numbered = [f"trial {trial.number}" for trial, _ in trials]
+    for labels in (
+        [settings_label(own, varied) for own in settings],
+        numbered,
+        [settings_label(own, telling_keys(settings)) for own in settings],
+    ):
+        if len(set(labels)) == len(labels) and max(map(len, labels)) <= LONGEST_LABEL:
+            return labels
+    return None
 
 
 def labels_for(paths: Sequence[Path]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec
 from evaluator.api.concluding import void_junit
 from evaluator.api.held import as_path
 from evaluator.api.keywords import in_keywords
+from evaluator.api.outputs import OUTPUTS, claim_outputs
 from evaluator.api.policies import expanded
 from evaluator.api.result import Result
 from evaluator.messages.errors import TYPED_AS_FLAGS, BadInput, Interrupted, RlevalError
@@ -27,6 +28,7 @@ def public(function: Callable[Arguments, model.Result]) -> Callable[Arguments, R
     def call(*args: Any, **kwargs: Any) -> Result:
         try:
             with contextlib.ExitStack() as stack:
+                stack.enter_context(claim_outputs(kwargs.get(name) for name in OUTPUTS))
 
                 def opened(held: Any) -> Any:
                     if isinstance(held, Mapping) and "label" in declared_for(function.__name__):

@@ -12,29 +12,51 @@ from evaluator.api.concluding import concluded, save_junit
 from evaluator.api.keywords import takes_options
 from evaluator.api.measuring import as_findings
 from evaluator.api.outputs import check_outputs
-from evaluator.api.policies import labels_for, name_of
+from evaluator.api.policies import expanded, in_group, labels_for, name_of, pooling_notes
 from evaluator.api.rejudging import add_checks, judged_again
+from evaluator.api.studying.cells import entries
+from evaluator.api.studying.comparing import compare_studies
 from evaluator.api.studying.folder import INDEX, RESULTS
 from evaluator.api.studying.reopening import reopen
+from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput, RunFailed
-from evaluator.options.declarations import DECLARATIONS, FORMATS
+from evaluator.options.declarations import DECLARATIONS, FORMATS, Options
 from evaluator.options.reading import read_options
 from evaluator.options.scenario_table import SCENARIOS
 from evaluator.options.types import PathLike
 from evaluator.report import render as formats
 from evaluator.result import store
+from evaluator.result.fields import PolicyFacts
 from evaluator.result.model import Result
 from evaluator.result.names import yardstick_of
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import kind_of
+from evaluator.system.own_files import WrittenFiles
 
 
 def inspect(checkpoint: PathLike) -> Result:
-    """What is in a checkpoint, a bundle or an ONNX file. Imports neither Ray nor torch."""
+    """What is in a checkpoint, experiment, bundle or ONNX file. Imports neither Ray nor torch."""
+    if len(trials := expanded([checkpoint])) > 1:
+        return _experiment(name_of(checkpoint), trials)
     kind = kind_of(checkpoint, Subject.NETWORK)
     facts, details, notes = kind.inspect(Path(checkpoint).expanduser())
     facts["name"] = name_of(checkpoint)
     return Result(command="inspect", checkpoint=facts, details=details, findings=as_findings(notes))
+
+
+def _experiment(name: str, trials: Sequence[Path]) -> Result:
+    """Its trials as a study would name and group them."""
+    every = entries(trials, Options({}, {}))
+    result = Result(command="inspect", checkpoint={"name": name})
+    for entry in every:
+        try:
+            facts = inspect(entry.path).checkpoint
+        except BadInput as error:
+            facts = PolicyFacts(name=entry.name, refused=plain(error.on_one_line()))
+        facts["label"] = entry.label
+        result.checkpoints.append(in_group(facts, entry.settings, entry.group))
+    result.findings = as_findings(pooling_notes([entry.not_pooled for entry in every]))
+    return result
 
 
 @takes_options
@@ -43,8 +65,8 @@ def compare(base: Result | PathLike, new: Result | PathLike, **options: Any) -> 
     given = read_options("compare", options)
     sides = {"base": base, "new": new}
     files = {name: Path(side) for name, side in sides.items() if not isinstance(side, Result)}
-    check_outputs(given, list(files.values()))
-    results = {k: v if isinstance(v, Result) else store.load(v) for k, v in sides.items()}
+    check_outputs(given, [*files.values(), *(f for p in files.values() for f in files_of_study(p))])
+    results = {k: v if isinstance(v, Result) else _opened(v, whole=True) for k, v in sides.items()}
     # A whole path would give away the user's name.
     names = dict(zip(files, labels_for(list(files.values())), strict=True)) if files else {}
     for side, each in results.items():
@@ -53,9 +75,12 @@ def compare(base: Result | PathLike, new: Result | PathLike, **options: Any) -> 
             judge(result, given, unfinished=[Gap(side, f"the {side} result holds no times", "")])
             result.checks += [check for check in each.checks if check.kind == "agreement"]
             return concluded(result, given, failure)
-    if given.budget:
-        yardstick_of(results["new"]).check_budget(results["new"], given.budget)
-    result = compare_results(results["base"], results["new"], given)
+    if any(each.study_parts for each in results.values()):
+        result = compare_studies(results["base"], results["new"], given)
+    else:
+        if given.budget:
+            yardstick_of(results["new"]).check_budget(results["new"], given.budget)
+        result = compare_results(results["base"], results["new"], given)
     if names:
         result.details["files"] = names
     return concluded(result, given)
@@ -81,12 +106,17 @@ def load(
     `group_by` groups its policies anew, `budget` judges its runs, and `accept` vouches for doubts.
     The outcomes are in the result's `checks`.
     """
-    file = Path(path)
-    if file.name == INDEX and (group_by or budget or accept) and (file.parent / RESULTS).is_dir():
-        file = file.parent  # which has the whole runs
-    result = reopen(file) if file.is_dir() else store.load(path)
+    result = _opened(path, whole=bool(group_by or budget or accept))
     add_checks(result)
     return _as_asked(result, group_by, budget, accept)
+
+
+def _opened(path: PathLike, whole: bool) -> Result:
+    """With `whole`, a study.json stands for its folder, which has the whole runs."""
+    file = Path(path).expanduser()
+    if whole and file.name == INDEX and (file.parent / RESULTS).is_dir():
+        file = file.parent
+    return reopen(file) if file.is_dir() else store.load(file)
 
 
 def _as_asked(result: Result, group_by: Any, budget: Any, accept: Any) -> Result:
@@ -137,10 +167,10 @@ def render(
     if format not in FORMATS:
         raise BadInput(f"--format takes {', '.join(FORMATS)}, not {format!r}.")
     if figures is not None:
-        from evaluator.report.plots.figures import save_figures
+        from evaluator.report.plots.figures import figure_files
 
         try:
-            save_figures(listed, Path(figures))
+            WrittenFiles(Path(figures).expanduser()).write(figure_files(listed))
         except OSError as error:
             raise BadInput(
                 f"Cannot write to {figures}: {error.strerror}.", "Give another folder."

@@ -8,8 +8,8 @@ from evaluator.analysis.pairing import Gap
 from evaluator.analysis.policies import set_against_first
 from evaluator.api.measuring import UNFINISHED
 from evaluator.api.policies import in_group
+from evaluator.api.replicates import groups_by
 from evaluator.api.studying.conclusion import options_for_command, summarize
-from evaluator.api.trials import groups_by
 from evaluator.messages.errors import BadInput
 from evaluator.options.declarations import GATES, Options
 from evaluator.options.scenario_table import SCENARIOS

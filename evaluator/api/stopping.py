@@ -26,6 +26,8 @@ AMOUNTS = {"steps", "episodes", "repeats", "within"}
 EPISODES_SHARE = 0.5
 #: The episodes grow by at most this factor at a time, since their time is only an estimate.
 EPISODES_GROWTH = 4
+#: Without --max-seconds, the episodes that a study plays unasked take at most this long.
+USUAL_EPISODES_SECONDS = 300
 
 
 class StoppingRule:
@@ -60,6 +62,7 @@ class StoppingRule:
         self._next_look = self._next_check = options.repeats
         self._next_episodes_check = 0
         self._episodes_end = options.max_seconds
+        self._usual_end = 0.0
 
     def next_repeat(self, played: int, seconds: float, last_seconds: float) -> NextRepeat | None:
         """See `runner.schedule.ChooseRepeat`."""
@@ -108,8 +111,11 @@ class StoppingRule:
         options = self._options
         if options.return_episodes:
             return options.return_episodes - played
-        if options.fail_if_return_drops is None and not options.budget:
-            return 0
+        if options.fail_if_return_drops is None:
+            if more := self._usual_episodes(played, seconds, seconds_each):
+                return more
+            if not options.budget:
+                return 0
         if played >= self._next_episodes_check:
             if not _wants_episodes(self._so_far(), played):
                 return 0
@@ -123,6 +129,14 @@ class StoppingRule:
         if not options.max_seconds:
             more = max(more, FEWEST_CHECKED_EPISODES - played)
         return max(min(more, self._next_episodes_check - played), 0)
+
+    def _usual_episodes(self, played: int, seconds: float, seconds_each: float) -> int:
+        if not played:
+            self._usual_end = self._options.max_seconds or seconds + USUAL_EPISODES_SECONDS
+        left = self._usual_end - seconds
+        fitting = math.floor(left / seconds_each) if played else int(left > 0)
+        grown = max(played * (EPISODES_GROWTH - 1), 1)
+        return max(min(fitting, grown, self._options.usual_episodes - played), 0)
 
 
 def _wants_episodes(result: Result, played: int) -> bool:

@@ -1,4 +1,4 @@
-"""The settings in which a command's policies differ, and which of them are replicates."""
+"""The trials that a command's policies are from, and the settings in which they differ."""
 
 import os
 import re
@@ -6,19 +6,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evaluator.checkpoint.locate import NUMBERED
 from evaluator.checkpoint.plain import plain
-from evaluator.messages.errors import BadInput
-from evaluator.result.fields import PolicyFacts
-from evaluator.result.settings import Settings, identity, settings_label, telling_keys
+from evaluator.checkpoint.stubs import Call, Ref, fields_of, is_embedded, is_rllib, label
 from evaluator.sources.saved import Saved
 
-#: Tune names a trial's folder ALGORITHM_ENV_id_00003_3_setting=value,..._date_time.
-TRIAL_NAME = re.compile(r"_\d{5}_(\d+)(?:_(.*=.*?))?_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
-SEED = re.compile(r"(.*[._])?seed")
-#: Beside the settings, --group-by takes these facts.
-GROUPING_FACTS = ("algorithm", "api_stack", "framework", "ray_version")
+#: Tune names a trial's folder ALGORITHM_ENV_ID_NUMBER_setting=value,..._date_time.
+#: The id of a grid's trial ends in a count, and that of a searcher's trial does not.
+TRIAL_NAME = re.compile(
+    r"_(?:[0-9a-z]{5}_\d{5}|[0-9a-f]{8})_(\d+)(?:_(.*=.*?))?_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d"
+)
+ITERATION = "iteration"
+#: The objects of these libraries hold state, such as a space's random generator, and no settings.
+CLOSED_OBJECTS = ("gymnasium", "gym", "numpy", "torch")
 #: A setting's place in a nested config.
 KeyPath = tuple[str, ...]
+DEEPEST_SETTING = 12
 
 
 class Trial(NamedTuple):
@@ -28,8 +31,27 @@ class Trial(NamedTuple):
     varied: dict[str, str]
 
 
-def trial_of(saved: Saved) -> Trial | None:
-    """The Tune trial that a checkpoint is from."""
+def trials_of(policies: Sequence[Saved]) -> list[Trial | None]:
+    """Numbered checkpoints side by side are of one trial, even if Tune did not write them."""
+    paths = [Path(os.path.abspath(saved.path)) for saved in policies]
+    numbered = {path for path in paths if NUMBERED.fullmatch(path.name)}
+    shared = [path.parent for path in numbered]
+    return [
+        _tunes_trial(saved)
+        or (
+            Trial(path.parent, None, {})
+            if saved.training_config and path in numbered and shared.count(path.parent) > 1
+            else None
+        )
+        for saved, path in zip(policies, paths, strict=True)
+    ]
+
+
+def iteration_of(saved: Saved) -> int | None:
+    return saved.facts().get("training_iteration")
+
+
+def _tunes_trial(saved: Saved) -> Trial | None:
     path = Path(os.path.abspath(saved.path))
     for folder in (path, *path.parents[:2]) if saved.training_config else ():
         if name := TRIAL_NAME.search(folder.name):
@@ -46,15 +68,21 @@ def differing_settings(policies: Sequence[Saved], asked: Sequence[str]) -> list[
 
     Other checkpoints get only the latter, since two unrelated configs differ all over.
     """
-    trials = {place: trial for place, saved in enumerate(policies) if (trial := trial_of(saved))}
+    trials = {place: trial for place, trial in enumerate(trials_of(policies)) if trial}
     configs = {
-        place: dict(_leaves(plain(saved.training_config)))
+        place: dict(_leaves(plain(_opened(saved.training_config))))
         for place, saved in enumerate(policies)
         if saved.training_config and (asked or (place in trials and len(trials) > 1))
     }
     columns: dict[str, dict[int, Any]] = {}
     if len(trials) > 1:
         columns = _among_trials(trials, {place: configs[place] for place in trials})
+    folders = [trial.folder for trial in trials.values()]
+    iterations = {place: iteration_of(saved) for place, saved in enumerate(policies)}
+    if len(set(folders)) < len(folders) and len({iterations[place] for place in trials}) > 1:
+        columns[ITERATION] = {place: iterations[place] for place in trials}
+    if ITERATION in asked:
+        columns[ITERATION] = {place: n for place, n in iterations.items() if n is not None}
     for key in asked:
         if column := _asked_for(key, configs):
             columns[key] = column | columns.get(key, {})
@@ -62,6 +90,20 @@ def differing_settings(policies: Sequence[Saved], asked: Sequence[str]) -> list[
         {key: column[place] for key, column in columns.items() if place in column}
         for place in range(len(policies))
     ]
+
+
+def _opened(value: Any, inside: tuple[int, ...] = ()) -> Any:
+    """With the fields of an object such as DefaultModelConfig in place of its name."""
+    if id(value) in inside or len(inside) > DEEPEST_SETTING:
+        return None
+    inside = (*inside, id(value))
+    if isinstance(value, Call) and isinstance(value.target, Ref) and not is_embedded(value):
+        is_closed = value.target.module.partition(".")[0] in CLOSED_OBJECTS
+        if not is_closed and (fields := fields_of(value)):
+            value = fields if is_rllib(value.target) else {"type": label(value)} | fields
+    if isinstance(value, dict):
+        return {key: _opened(item, inside) for key, item in value.items()}
+    return [_opened(item, inside) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _leaves(config: dict[str, Any], above: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
@@ -91,8 +133,10 @@ def _among_trials(
     varied = dict.fromkeys(key for trial in trials.values() for key in trial.varied)
     first = {}
     for key in varied:
-        # The folder's name has it even where the config hides it in an object.
-        column = found.get(key) or {place: plain(t.varied.get(key)) for place, t in trials.items()}
+        column = found.get(key, {})
+        if not any(path[-1] == key for config in configs.values() for path in config):
+            # A training function may use a setting up, so that no config holds it.
+            column = {place: plain(each.varied.get(key)) for place, each in trials.items()}
         if differs(column):
             first[key] = column
     return first | found
@@ -108,46 +152,3 @@ def _asked_for(key: str, configs: Mapping[int, dict[KeyPath, Any]]) -> dict[int,
             # On the new stack, `model` keeps the defaults that `model_config` overrides.
             column[place] = config[min(paths, key=lambda p: ("model_config" not in p, len(p)))]
     return column
-
-
-def seed_groups(policies: Sequence[Saved], settings: Sequence[Settings]) -> list[str | None]:
-    """The same name for trials that differ only in their seed."""
-    trials = list(map(trial_of, policies))
-    folders = [trial.folder for trial in trials if trial]
-    if len(set(folders)) < len(folders):  # two checkpoints of one trial are no replicates
-        return [None] * len(policies)
-    but_seed = [{k: v for k, v in each.items() if not SEED.fullmatch(k)} for each in settings]
-    return _names([own if trial else None for own, trial in zip(but_seed, trials, strict=True)])
-
-
-def groups_by(keys: Sequence[str], checkpoints: Sequence[PolicyFacts]) -> list[str | None]:
-    """The same name for policies that share these settings. One that has none of them is alone."""
-    known = [
-        {key: facts.get(key) for key in GROUPING_FACTS if facts.get(key)}
-        | facts.get("settings", {})
-        for facts in checkpoints
-    ]
-    for key in keys:
-        if not any(key in each for each in known):
-            choices = ", ".join(dict.fromkeys(name for each in known for name in each))
-            raise BadInput(
-                f"--group-by {key} names none of the settings that are known of these policies.",
-                f"Choose from {choices}." if choices else "Give equal names in --label instead.",
-            )
-    chosen = [{key: each[key] for key in keys if key in each} or None for each in known]
-    return _names(chosen, keys)
-
-
-def _names(shared: Sequence[Settings | None], keys: Sequence[str] = ()) -> list[str | None]:
-    """All are None if no two policies have the same `shared` settings."""
-    present = [each for each in shared if each is not None]
-    keys = keys or telling_keys(present)
-    names: dict[str, str] = {}
-    for each in present:
-        name = settings_label(each, keys) or "all seeds"
-        if name in names.values():  # values that differ only beyond the digits shown
-            name += f" ({len(names) + 1})"
-        names.setdefault(identity(each, keys), name)
-    if len(names) == len(present):
-        return [None] * len(shared)
-    return [None if each is None else names[identity(each, keys)] for each in shared]

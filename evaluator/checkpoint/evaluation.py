@@ -4,7 +4,7 @@ from typing import Any
 
 from evaluator.checkpoint import bytecode, settings
 from evaluator.checkpoint.config import merged, read_config
-from evaluator.checkpoint.plain import plain
+from evaluator.checkpoint.plain import as_json, plain
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import Call, short_name
 from evaluator.messages.errors import BadInput
@@ -59,10 +59,10 @@ def apply_evaluation_config(checkpoint: Checkpoint) -> None:
 def _content(value: Any) -> Any:
     """Embedded functions are told apart by their code, since many are called <lambda>."""
     code = [
-        [part if isinstance(part, bytes) else plain(part) for part in function.args]
+        [part if isinstance(part, bytes) else as_json(part) for part in function.args]
         for function in bytecode.code_in(value)
     ]
-    return plain(value), code
+    return as_json(value), code
 
 
 def horizon(config: dict[str, Any]) -> int | None:

@@ -1,5 +1,6 @@
 """Open whatever checkpoint a path means."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from evaluator.checkpoint import limits, needs, new_stack, old_stack, single_file
 from evaluator.checkpoint.evaluation import apply_evaluation_config
-from evaluator.checkpoint.files import Files, glance, over_limit, unknown_layout
+from evaluator.checkpoint.files import Files, find_state, glance, over_limit, unknown_layout
 from evaluator.checkpoint.locate import EARLY_CONSTRUCTOR, METADATA, locate
 from evaluator.checkpoint.settings import refuse_own_sampling
 from evaluator.checkpoint.spec import Checkpoint, PolicySpec
@@ -53,6 +54,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     except Exception as error:  # the file parsed, but what is in it can be anything
         raise unknown_layout(files.last or location.path, error) from error
     checkpoint.sha256 = files.sha256
+    checkpoint.iteration = _iteration(location.path)
     if location.note:
         checkpoint.notes.append(Note("latest-checkpoint", location.note))
     for policy in checkpoint.policies.values():
@@ -100,6 +102,16 @@ def _diverged(policy: PolicySpec) -> BadInput | None:
                 "training diverged.",
                 "Use an earlier checkpoint.",
             )
+    return None
+
+
+def _iteration(path: Path) -> int | None:
+    with contextlib.suppress(BadInput, limits.LimitExceeded):  # it only adds detail
+        if path.is_dir():
+            found = glance(find_state(path, "algorithm_state")).get("training_iteration")
+        else:
+            found = glance(path.with_name(path.name + METADATA)).get("iteration")
+        return found if type(found) is int and 0 <= found < 2**53 else None
     return None
 
 

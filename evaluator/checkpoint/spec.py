@@ -131,6 +131,8 @@ class Checkpoint:
     config: dict[str, Any] = field(default_factory=dict)
     ray_version: str | None = None
     sha256: str = ""
+    #: How many iterations it was trained for, if it says so.
+    iteration: int | None = None
     env_to_module: list[ConnectorSpec] = field(default_factory=list)
     module_to_env: list[ConnectorSpec] = field(default_factory=list)
     #: New stack: the env's observation space, before the connectors.

@@ -51,7 +51,11 @@ class TrainingLog:
 
 def find_log(place: Path, checkpoint: Path | None) -> Path | None:
     """The log that `place` names, or that of the trial which the checkpoint belongs to."""
-    if place.is_file() and place.suffix in (".json", ".csv") and _is_log_name(place.name):
+    if (
+        place.is_file()
+        and place.suffix.lower() in (".json", ".csv")
+        and _is_log_name(place.name.lower())
+    ):
         return place
     folder = place
     if checkpoint:
@@ -78,7 +82,7 @@ def read_log(path: Path) -> TrainingLog:
     data = read_bytes(path)
     try:
         text = data.decode(json.detect_encoding(data), errors="replace")
-        entries = _json_lines(text) if path.suffix == ".json" else _csv_rows(text)
+        entries = _json_lines(text) if path.suffix.lower() == ".json" else _csv_rows(text)
         rows = [row for row in map(_numbers, entries) if "training_iteration" in row]
         if not rows:
             raise ValueError("no line has a training_iteration")
@@ -106,12 +110,12 @@ def _json_lines(text: str) -> list[dict[str, Any]]:
 
 def _csv_rows(text: str) -> list[dict[str, Any]]:
     lines = text.splitlines()
-    start = next((i for i, line in enumerate(lines) if "training_iteration" in line), 0)
+    start = next((i for i, line in enumerate(lines) if "training_iteration" in line.lower()), 0)
     delimiter = max(",;\t", key=lines[start].count) if lines else ","
     header, *rows = csv.reader(io.StringIO("\n".join(lines[start:]) + "\n"), delimiter=delimiter)
     if delimiter != ",":  # spreadsheets that write these also write decimal commas
         rows = [[cell.replace(",", ".") for cell in row] for row in rows]
-    names = [name.strip() for name in header]
+    names = [name.strip().lower() for name in header]
     return [dict(zip(names, row, strict=False)) for row in rows if len(row) >= len(names)]
 
 

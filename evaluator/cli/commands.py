@@ -125,7 +125,7 @@ def doctor(output: Output, path: str, **options: Any) -> None:
 @command()
 @click.argument("ckpt", metavar="POLICY")
 def inspect(output: Output, ckpt: str) -> None:
-    """Show what is in a checkpoint, a bundle or an ONNX file."""
+    """Show what is in a checkpoint, an experiment, a bundle or an ONNX file."""
     run(lambda: evaluator.inspect(ckpt), output, [ckpt])
 
 
@@ -137,10 +137,10 @@ def export(output: Output, ckpt: str, folder: str, **options: Any) -> None:
 
 
 @command()
-@click.argument("base", metavar="BASE.json")
-@click.argument("new", metavar="NEW.json")
+@click.argument("base", metavar="BASE")
+@click.argument("new", metavar="NEW")
 def compare(output: Output, base: str, new: str, **options: Any) -> None:
-    """Compare two saved results, with intervals; a gate for CI."""
+    """Compare two saved results or studies, with intervals; a gate for CI."""
     run(lambda: evaluator.compare(base, new, **options), output, [base, new])
 
 

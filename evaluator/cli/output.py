@@ -21,6 +21,7 @@ from evaluator.messages.errors import (
     RunFailed,
     summarize,
 )
+from evaluator.messages.secrets import without_secrets
 from evaluator.messages.text import printable
 from evaluator.system.os_differences import STOP_SIGNALS
 
@@ -47,16 +48,15 @@ def run(action: Callable[[], Any], output: Output, inputs: Sequence[str] = ()) -
             signal.signal(name, _interrupt)
     failure: BaseException | None = None
     try:
-        if output.file is not None:
-            _check_out(Path(output.file), inputs, output.flags)
-        try:
-            result = _with_flags(action)
-        except (RlevalError, Interrupted) as error:
-            result = error.result
-            failure = error
-        if result is not None:
-            _ignore_signals()
-            _deliver(result, output)
+        with _holding_out(output, inputs):
+            try:
+                result = _with_flags(action)
+            except (RlevalError, Interrupted) as error:
+                result = error.result
+                failure = error
+            if result is not None:
+                _ignore_signals()
+                _deliver(result, output)
     except (Exception, KeyboardInterrupt) as error:
         failure = error
     if failure is not None:
@@ -83,12 +83,19 @@ def _ignore_signals() -> None:
             signal.signal(name, lambda *_: None)
 
 
-def _check_out(out: Path, inputs: Sequence[str], flags: Mapping[str, Any]) -> None:
-    from evaluator.api.outputs import OUTPUTS, check_distinct, check_output, inputs_of
+@contextlib.contextmanager
+def _holding_out(output: Output, inputs: Sequence[str]) -> Iterator[None]:
+    if output.file is None:
+        yield
+        return
+    from evaluator.api import outputs
 
-    check_output(out, "--out", inputs_of(inputs, flags))
-    others = {f"--{name}": Path(flags[name]) for name in OUTPUTS if flags.get(name)}
-    check_distinct({"--out": out} | others)
+    out, flags = Path(output.file).expanduser(), output.flags
+    others = {f"--{name}": Path(flags[name]) for name in outputs.OUTPUTS if flags.get(name)}
+    outputs.check_distinct({"--out": out} | others)
+    outputs.check_output(out, "--out", outputs.inputs_of(inputs, flags))
+    with outputs.claim_outputs([out]):
+        yield
 
 
 def _deliver(result: Any, output: Output) -> None:
@@ -97,8 +104,8 @@ def _deliver(result: Any, output: Output) -> None:
         if output.file is not None:
             if _measured_nothing(result) and Path(output.file).is_file():
                 _say(f"Nothing was measured, so {output.file} is left as it was.")
-            else:
-                result.save(output.file)
+            elif (saved := result.save(output.file)).name != Path(output.file).name:
+                _say(f"{output.file} is left as it was. The partial result is in {saved}.")
     except OSError as error:
         raise RunFailed(
             f"Cannot save {output.file}: {error.strerror}.", "The result is on stdout."
@@ -142,12 +149,13 @@ def _say(text: str) -> None:
 def _explain(error: BaseException, verbose: bool) -> int:
     if verbose:
         details = getattr(error, "details", "") or "".join(traceback.format_exception(error))
-        _say(details)
+        _say(without_secrets(details))
     if isinstance(error, KeyboardInterrupt):
         _say(str(error) or "Interrupted.")
         return INTERRUPTED
     known = isinstance(error, RlevalError)
     message = str(error) if known else f"{summarize(error)}\n{SEE_TRACEBACK}"
+    message = without_secrets(message)
     lines = [line if line.isprintable() else printable(line) for line in message.split("\n")]
     _say("Error: " + "\n".join(lines))
     return error.exit_code if isinstance(error, RlevalError) else 1

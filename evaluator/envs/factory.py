@@ -8,13 +8,13 @@ from typing import Any
 
 import gymnasium as gym
 
-from evaluator.checkpoint.plain import is_exact, plain
+from evaluator.checkpoint.plain import keys_not_kept, plain
 from evaluator.checkpoint.spaces import Space
 from evaluator.envs import atari, names, old_api, vector
 from evaluator.envs.description import EnvDescription
 from evaluator.envs.horizon import with_horizon
 from evaluator.envs.wrappers import layers_of, wrappers_of
-from evaluator.messages.errors import BadInput, Unsupported, summarize
+from evaluator.messages.errors import BadInput, SetupFault, Unsupported, summarize
 from evaluator.messages.notes import Note
 from evaluator.messages.text import abbreviated
 
@@ -36,6 +36,9 @@ class EnvFactory:
     fast_env: bool = False
     #: Surrounds the making of each env, so that a supervisor can tell if a simulator hangs there.
     while_creating: Callable[[], AbstractContextManager[Any]] = nullcontext
+
+    def __post_init__(self) -> None:
+        plain(self.config)  # from now on, its secrets are kept out of error messages
 
     def make(self, slot: int) -> Any:
         with self.while_creating():
@@ -63,7 +66,7 @@ class EnvFactory:
         except BadInput:
             raise
         except Exception as error:  # the user's code can raise anything
-            raise BadInput(
+            raise SetupFault(
                 f"Cannot create the env {self.name} with config {abbreviated(plain(config))}: "
                 f"{summarize(error)}",
                 "Check --env and --env-config.",
@@ -153,7 +156,7 @@ class EnvFactory:
         if self.horizon:
             message = f"Episodes end after {self.horizon:,} steps, the saved `horizon`."
             notes.append(Note("horizon", message))
-        inexact = [str(plain(key)) for key, value in settings.items() if not is_exact(value)]
+        inexact = keys_not_kept(settings)
         limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))
         limited = limited or atari.is_game(env) or bool(self.horizon)
         return EnvDescription(

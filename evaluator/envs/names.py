@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evaluator.checkpoint.needs import Need
-from evaluator.messages.errors import BadInput
+from evaluator.messages.errors import SetupFault
 
 VERSIONED = re.compile(r"(.+)-v(\d+)")
 ATARI_VARIANT = re.compile(r"NoFrameskip|Deterministic")
@@ -22,11 +22,11 @@ SIMULATORS = {
 }
 
 
-class UnknownEnv(BadInput):
+class UnknownEnv(SetupFault):
     pass
 
 
-class MissingLibrary(BadInput):
+class MissingLibrary(SetupFault):
     """An env needs a library that rleval does not install."""
 
     #: What to type to install it.

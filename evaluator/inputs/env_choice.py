@@ -18,7 +18,7 @@ from evaluator.checkpoint.stubs import Ref, label, short_name
 from evaluator.envs import names
 from evaluator.envs.factory import EnvFactory
 from evaluator.measure.heartbeat import CREATING, Heartbeat
-from evaluator.messages.errors import BadInput
+from evaluator.messages.errors import BadInput, SetupFault
 from evaluator.messages.notes import Note
 from evaluator.messages.text import abbreviated
 from evaluator.system import ray_internals
@@ -91,7 +91,7 @@ class EnvChoice:
             return self.code.find(wanted, "env", gym.Env)
         found = getattr(importlib.import_module(wanted.module), wanted.name, None)
         if not callable(found):
-            raise BadInput(
+            raise SetupFault(
                 f"{wanted.module} has no class {wanted.name}.", f"Check --env {self.typed}."
             )
         return found

@@ -93,11 +93,13 @@ CODES = {
         *("skipped", "custom-connector", "setting-ignored", "latest-checkpoint", "network-only"),
         *("evaluation-config", "env-config", "horizon", "old-gym-api", "fast-env-unused"),
         *("stateful-wrappers", "no-torch-program", "c-unchecked", "selftest", "timed-in-batches"),
-        *("iteration-time", "no-timers", "log-unused"),
+        *("iteration-time", "no-timers", "log-unused", "not-replicates"),
     ),
 }
 #: Those that --accept takes.
 DOUBTS = [name for name, code in CODES.items() if code.doubt]
+#: It takes this too, which is a risk and no doubt: a cluster that has no token.
+OPEN_CLUSTER = "open-cluster"
 
 
 def code_of(name: str) -> Code:

@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
 
+from evaluator.messages.secrets import without_secrets
+
 #: Messages name flags. Unless the user typed those, the API rewords them as keywords.
 TYPED_AS_FLAGS = ContextVar("typed_as_flags", default=False)
 WITHOUT_ENV = "`rleval latency --no-env` times the policy without its env."
@@ -88,6 +90,10 @@ class BadFile(BadInput):
         return f"{self.path.name} {self.problem}."
 
 
+class SetupFault(BadInput):
+    """An env or code cannot be found. Any checkpoint that names the same would fail alike."""
+
+
 class Unsupported(BadInput):
     """One combination of backend, device and precision cannot run; the others may."""
 
@@ -112,5 +118,5 @@ class Interrupted(KeyboardInterrupt):
 
 def summarize(error: BaseException, limit: int = 400) -> str:
     """Another library's exception, on one line."""
-    text = " ".join(str(error).split())
+    text = " ".join(without_secrets(str(error)).split())
     return f"{type(error).__name__}: {text[:limit]}" if text else type(error).__name__

@@ -9,7 +9,7 @@ from typing import Any
 
 from evaluator.backends import BACKENDS
 from evaluator.options import types
-from evaluator.options.scenario_table import SCENARIOS, studied
+from evaluator.options.scenario_table import SCENARIOS
 from evaluator.options.types import SWITCH, OptionType, amount, choice, count, list_of, text
 
 FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
@@ -85,6 +85,8 @@ class Options:
     given: Mapping[str, Any]
     #: The same as they were typed, before any file that they name was read.
     typed: Mapping[str, Any]
+    #: Set by a study: the episodes to play for the return if there is time, and none are asked for.
+    usual_episodes: int = 0
 
     env: Any = _option(
         None,
@@ -279,7 +281,7 @@ class Options:
         None,
         list_of(choice(SCENARIOS)),
         STUDY,
-        f"The measurements to take, of {', '.join(studied())}.  [all]",
+        f"The measurements to take, of {', '.join(SCENARIOS)}.  [all; capacity under --budget]",
         Effect.NONE,
     )
 
@@ -305,10 +307,10 @@ class Options:
     budget: str | None = _option(
         None,
         types.LIMITS,
-        ("compare", "report"),
+        ("compare", "report", "study"),
         "A limit on the action's p50, mean, p90, p99 or max, counted from its due time under "
         "--rate. Repeatable. Exit 1 unless each policy after the first, or the only one, has a run "
-        "that is shown to meet all.",
+        "that is shown to meet all. A study also measures the capacity within it.",
     )
     accept: Sequence[str] = _option(
         (),

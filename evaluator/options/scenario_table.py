@@ -18,8 +18,6 @@ class ScenarioRow(NamedTuple):
     lacks: tuple[str, ...] = ()
     #: The help of options that mean something else here.
     helps: Mapping[str, str] = {}
-    #: Whether `rleval study` can take it.
-    in_studies: bool = True
 
 
 _EPISODES = ("episodes", "explore", "record_actions")
@@ -58,13 +56,8 @@ SCENARIOS = {
             "repeats": "Searches of each run.  [5]",
             "steps": "Requests in a search's schedule.  [those of 0.1 s, and enough for a p99]",
         },
-        in_studies=False,
     ),
 }
-
-
-def studied() -> list[str]:
-    return [name for name, row in SCENARIOS.items() if row.in_studies]
 
 
 def find_scenario(name: str) -> Any:

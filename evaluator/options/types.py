@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evaluator.messages.codes import CODES, DOUBTS
+from evaluator.messages.codes import CODES, DOUBTS, OPEN_CLUSTER
 from evaluator.messages.errors import BadInput
+from evaluator.messages.secrets import MARKER, with_home
 from evaluator.system.os_differences import SHELL_KEEPS_QUOTES
 
 PathLike = str | os.PathLike[str]
@@ -147,7 +148,12 @@ def _json_object(flag: str, value: Any) -> dict[str, Any]:
         raise BadInput(f"{flag} is not valid JSON: {cause}.", example) from error
     if not isinstance(config, Mapping):
         raise BadInput(f"{flag} is a {type(config).__name__}, not an object.", example)
-    return dict(config)
+    if marker := MARKER.search(str(value)) if isinstance(value, str | bytes) else None:
+        raise BadInput(
+            f"{flag} holds {marker[0]}, which stands for a value that rleval does not save.",
+            "Put the value itself in its place.",
+        )
+    return dict(with_home(config) if isinstance(value, str | bytes) else config)
 
 
 def _several(flag: str, value: Any) -> list[str]:
@@ -234,7 +240,7 @@ def _in_pieces(flag: str, value: Any) -> list[str]:
 def _accepted(flag: str, value: Any) -> list[str]:
     codes = [code.strip("[]").lower() for code in _in_pieces(flag, value)]
     for code in codes:
-        if code not in DOUBTS:
+        if code not in (*DOUBTS, OPEN_CLUSTER):
             what = "puts no figure in doubt" if code in CODES else "is no finding's code"
             raise BadInput(f"{flag} {code} {what}.", f"The doubts are {', '.join(DOUBTS)}.")
     return list(dict.fromkeys(codes))

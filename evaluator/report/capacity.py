@@ -151,7 +151,7 @@ def served(result: Result) -> Table:
 def searched(result: Result) -> Table:
     def rate(run: Run) -> str:
         found = run.intervals.get("requests_per_s")
-        return with_interval(found.value, found, least_digits=3) if found else ""
+        return with_interval(found.value, found) if found else ""
 
     note = Remark(
         "Short schedules flatter a server. They compare runs, but are no rate to plan with."

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from evaluator.analysis.findings.agreement import is_one_sided
+from evaluator.analysis.groups import FEWEST_FOR_INTERVAL
 from evaluator.messages.figures import figure
 from evaluator.messages.text import counted
 from evaluator.report.document import Remark, Table
-from evaluator.report.numbers import exact, with_interval
+from evaluator.report.numbers import TOO_WIDE, mean_alone, with_interval
 from evaluator.result.comparing import Comparison, Group
 from evaluator.result.estimates import MeanReturn, ReturnChange
 from evaluator.result.model import ENOUGH, Result, Run
@@ -18,7 +19,18 @@ Column = Callable[[Run], str]
 Owner = TypeVar("Owner")
 #: An entry of the info with one of these names gets a prefix, since tables have that column.
 OWN_HEADERS = (
-    *("run", "policy", "group", "backend", "algorithm", "parameters", "ratio", "return", "n"),
+    *(
+        "run",
+        "policy",
+        "group",
+        "backend",
+        "algorithm",
+        "iteration",
+        "parameters",
+        "ratio",
+        "return",
+        "n",
+    ),
     *("speedup", "efficiency", "bottleneck", "episode", "seed", "steps"),
 )
 
@@ -83,11 +95,17 @@ def per_step(phase: str) -> Column:
 
 def shown_return(mean: MeanReturn, is_cut: bool) -> str:
     mark = " (cut)" if is_cut else ""
-    return (exact(mean.value) if mean.low is None else with_interval(mean.value, mean)) + mark
+    return (mean_alone(mean.value) if mean.low is None else with_interval(mean.value, mean)) + mark
 
 
 def shown_change(change: ReturnChange | None) -> str:
-    return shown_return(change, bool(change.cut)) if change else ""
+    if change is None:
+        return ""
+    if 1 < (change.n or 0) < FEWEST_FOR_INTERVAL and (change.low or 0) < 0 < (change.high or 0):
+        # From so few, the interval runs far beyond what the env can give.
+        change = change.model_copy(update={"low": None, "high": None})
+        return shown_return(change, bool(change.cut)) + f" ({TOO_WIDE})"
+    return shown_return(change, bool(change.cut))
 
 
 def mean_return(run: Run) -> str:
@@ -151,6 +169,15 @@ def where_returns_are_from(result: Result) -> str:
     fewest, *_, most = sorted(len(each.returns) for each in played * 2)
     episodes = (f"{fewest:,} to " if fewest < most else "") + counted(most, "whole episode")
     return f"Each policy's return is from {episodes}, played on {backends} apart from the timing."
+
+
+def episodes_each(result: Result) -> str:
+    """A sentence on how many episodes the returns have. Empty if there is no return."""
+    counts = [run.mean_return.n or 0 for run in measured(result) if run.mean_return]
+    if (source := where_returns_are_from(result)) or not all(counts) or not counts:
+        return source
+    fewest = f"{min(counts):,} to " if min(counts) < max(counts) else ""
+    return f"Each policy's return is from {fewest}{counted(max(counts), 'episode')}."
 
 
 def return_notes(result: Result) -> list[Remark]:

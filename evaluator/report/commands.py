@@ -1,6 +1,7 @@
 """The answers and tables of `compare`, `study` and `doctor`."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from evaluator.analysis.findings.bottleneck import WORDS, shares
@@ -36,8 +37,21 @@ def compare_answer(result: Result) -> list[str]:
     new = files.get("new") or result.details.get("new")
     if base == new or not (base and new):
         base, new = "the base", "the new result"
-    changes = [answers.changes(result, result.comparisons, base, new)] if result.comparisons else []
+    changes = [
+        (f"In {name}: " if name else "") + answers.changes(part, part.comparisons, base, new)
+        for name, part in _by_command(result).items()
+    ]
     return changes + answers.checks(result)
+
+
+def _by_command(result: Result) -> dict[str | None, Result]:
+    """Where two studies were compared, each command's ratios are of a figure of its own."""
+    parts = {}
+    for name in dict.fromkeys(each.command for each in result.comparisons):
+        own = [each for each in result.comparisons if each.command == name]
+        details = result.details | {"measured": name} if name else result.details
+        parts[name] = result.model_copy(update={"comparisons": own, "details": details})
+    return parts
 
 
 def compare_setting(result: Result) -> list[str]:
@@ -47,6 +61,8 @@ def compare_setting(result: Result) -> list[str]:
         file = details.get("files", {}).get(side)
         if details.get(side) or file:
             what = f"{details.get('measured')} of {details.get(side) or 'a policy'}"
+            if file and any(each.command for each in result.comparisons):
+                what = ", ".join(filter(None, _by_command(result)))
             lines.append(f"{side.title()}: {what}" + (f", from {file}" if file else ""))
     return lines
 
@@ -56,8 +72,12 @@ def compare_tables(result: Result) -> list[Table]:
         [entry["what"], shown(entry["base"])[:LONGEST_VALUE], shown(entry["new"])[:LONGEST_VALUE]]
         for entry in result.details.get("differences", [])
     ]
+    ratios = {name: side_by_side.comparisons(part) for name, part in _by_command(result).items()}
     return [
-        side_by_side.comparisons(result),
+        *(
+            replace(t, title=f"{name.title()}. {t.title}") if name else t
+            for name, t in ratios.items()
+        ),
         Table("What differs", ["setting", "base", "new"], differences, 3),
     ]
 
@@ -82,6 +102,8 @@ def compare_rows(result: Result) -> list[Row]:
 def study_setting(result: Result) -> list[str]:
     if not result.details.get("has_report", True):
         return [f"What was measured is in {result.details['folder']}/results."]
+    if report := result.details.get("report"):
+        return [f"The earlier report stays. This one is {result.details['folder']}/{report}."]
     return [f"Every table and figure is in {result.details['folder']}/report.html."]
 
 

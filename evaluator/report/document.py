@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 #: A figure, and the interval after it.
-WITH_INTERVAL = re.compile(r"([-\d,.]+x?) (\([-\d,.]+(?:-| to )[-\d,.]+\))")
+#: A figure with its interval, or with the members that stand in for one.
+WITH_INTERVAL = re.compile(r"([-\d,.]+x?) (\([-\d,.]+(?:(?:-| to |; )[-\d,.]+)+\))")
 
 
 @dataclass

@@ -34,7 +34,7 @@ def rows(result: Result) -> list[Row]:
 
 
 def _sections(result: Result) -> list[Section]:
-    sections = []
+    sections = [_experiment(result)] if result.checkpoints else []
     if "policies" in result.checkpoint:
         sections.append(_policies(result.checkpoint))
     if manifest := result.details.get("manifest"):
@@ -42,6 +42,38 @@ def _sections(result: Result) -> list[Section]:
     if network := result.details.get("network"):
         sections.append(_network(network, result.checkpoint))
     return sections or [_facts_only(result.checkpoint)]
+
+
+def _experiment(result: Result) -> Section:
+    trials = result.checkpoints
+    rows: list[Row] = [
+        {
+            "trial": facts.get("label"),
+            "group": facts.get("group"),
+            **{key: facts.get(key) for key in ("algorithm", "env")},
+            "iteration": facts.get("training_iteration"),
+            "parameters": sum(p["acting_parameters"] for p in facts.get("policies", {}).values()),
+        }
+        for facts in trials
+    ]
+    cells = [["" if value is None else str(value) for value in row.values()] for row in rows]
+    groups = {facts["group"] for facts in trials if "group" in facts}
+    pooled = f"in {counted(len(groups), 'group')}" if groups else "of which none are replicates"
+    needs = [need for facts in trials for need in facts.get("needs", [])]
+    needs = list({need["flag"]: need for need in needs}.values())
+    refused = [f"{f.get('label')} cannot run: {f['refused']}" for f in trials if f.get("refused")]
+    return Section(
+        [
+            f"{result.checkpoint.get('name')} holds {len(trials)} trials, {pooled}.",
+            *refused,
+            *([_what_it_takes({"needs": needs})] if needs or not refused else []),
+        ],
+        [
+            Table("Trials, each with its latest checkpoint", list(rows[0]), cells, 4),
+            Table("To run it", ["flag", "for"], [[n["flag"], n["reason"]] for n in needs], 2),
+        ],
+        rows,
+    )
 
 
 def _facts_only(facts: PolicyFacts) -> Section:

@@ -1,20 +1,30 @@
-"""Print only the digits that a figure's interval supports."""
+"""Figures with their intervals, rounded alike in every sentence and table."""
 
 import math
 
 from evaluator.analysis.stats import WIDEST_INTERVAL
-from evaluator.messages.figures import decimals, figure, rounded
+from evaluator.messages.figures import PLAIN_DIGITS, decimals, figure, rounded
 from evaluator.result.comparing import Comparison
 from evaluator.result.estimates import Interval, MeanReturn, Speedup
 
 MAX_DIGITS = 4
+MOST_DECIMALS = 6
 #: In place of an interval whose ends lie too far apart to be worth printing.
 TOO_WIDE = "unsure"
 HasInterval = Interval | Speedup | Comparison
 
 
 def exact(value: float) -> str:
-    return f"{value:,.0f}" if float(value).is_integer() else figure(value, MAX_DIGITS)
+    if float(value).is_integer() or abs(value) >= 10 ** (MAX_DIGITS - 1):
+        return f"{value:,.0f}"
+    text = figure(value, MAX_DIGITS)
+    return text.rstrip("0").removesuffix(".") if "." in text else text
+
+
+def mean_alone(value: float) -> str:
+    """A return without an interval, rounded where it would be with one."""
+    place = max(0, min(decimals(value, PLAIN_DIGITS), MOST_DECIMALS)) if value else 0
+    return exact(value) if float(value).is_integer() else rounded(value, place)
 
 
 def ends(value: float, interval: HasInterval | None) -> tuple[float, float] | None:
@@ -31,22 +41,26 @@ def ends(value: float, interval: HasInterval | None) -> tuple[float, float] | No
     return min(interval.low, value), max(interval.high, value)
 
 
-def with_interval(
-    value: float | None, interval: HasInterval | None, unit: str = "", least_digits: int = 1
-) -> str:
+def with_interval(value: float | None, interval: HasInterval | None, unit: str = "") -> str:
+    """The one rule for rounding: three digits, and a fourth where the interval is that close.
+
+    A return keeps its units too, since rounding 1,996 up could claim the env's maximum.
+    """
     if value is None:
         return "-"
-    if not (shown := ends(value, interval)):
-        if interval and (interval.too_wide or interval.low is not None):
-            return f"{figure(value, least_digits)}{unit} ({TOO_WIDE})"
-        return figure(value) + unit
-    width = shown[1] - shown[0]
-    if not 0 < width < math.inf:
+    shown = ends(value, interval)
+    width = shown[1] - shown[0] if shown else 0
+    if shown and not 0 < width < math.inf:
         return exact(value) + unit
-    # Down to the width's first digit; one more where that digit is small. All three numbers are
-    # rounded at the same place, which keeps their order.
-    place = min(decimals(width / 3, 1), decimals(value or width, MAX_DIGITS))
-    place = max(place, decimals(value or width, max(2, least_digits)))
+    place = min(decimals(value or width, PLAIN_DIGITS), MOST_DECIMALS)
+    if isinstance(interval, MeanReturn):
+        place = max(place, 0)
+    if not shown:
+        if interval and (interval.too_wide or interval.low is not None):
+            return f"{rounded(value, place)}{unit} ({TOO_WIDE})"
+        return figure(value) + unit
+    # All three numbers are rounded at the same place, which keeps their order.
+    place = max(place, min(decimals(width / 3, 1), decimals(value or width, MAX_DIGITS)))
     low, high = (rounded(end, place) for end in shown)
     return f"{rounded(value, place)}{unit} ({low}{' to ' if shown[0] < 0 else '-'}{high})"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evaluator.analysis.groups import groups_or_singles
+from evaluator.analysis.groups import groups_or_singles, members
 from evaluator.analysis.times import own_time
 from evaluator.report.view import (
     Row,
@@ -96,6 +96,8 @@ def groups(result: Result) -> list[Row]:
             comparison = group.comparison
             row = {"command": part.command, "label": group.label, "n": group.n}
             row |= _setup(part.runs[group.runs[0]])
+            sizes = {run.model.parameters if run.model else None for run in members(group, part)}
+            row["parameters"] = sizes.pop() if len(sizes) == 1 else None
             row |= interval_columns("time_us", group.time_us)
             row |= interval_columns("mean_return", group.mean_return)
             row |= beside_return(group.info, group.policy_returns)
@@ -122,6 +124,8 @@ def _setup(run: Run) -> Row:
 def _with_settings(row: Row, facts: Mapping[str, Any]) -> Row:
     """A setting that has the name of another column gets a prefix."""
     own = row | ({"group": facts["group"]} if "group" in facts else {})
+    if facts.get("training_iteration") is not None:
+        own["training_iteration"] = facts["training_iteration"]
     for key, value in facts.get("settings", {}).items():
         is_plain = value is None or isinstance(value, int | float)
         own[f"setting_{key}" if key in own else key] = value if is_plain else short(value)

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from evaluator.analysis.checks.rule import worst_outcome
+from evaluator.analysis.groups import FEWEST_FOR_INTERVAL, singles
 from evaluator.analysis.groups import members as group_members
-from evaluator.analysis.groups import singles
 from evaluator.analysis.times import metric_of
-from evaluator.messages.figures import PLAIN_DIGITS, figure
+from evaluator.messages.figures import figure
 from evaluator.options.scenario_table import SCENARIOS
 from evaluator.report import columns
 from evaluator.report.columns import statistic
 from evaluator.report.document import Remark, Table
-from evaluator.report.numbers import times, with_interval
+from evaluator.report.numbers import mean_alone, times, with_interval
 from evaluator.result.comparing import Comparison, Group
 from evaluator.result.model import Result, Run
 from evaluator.result.names import (
@@ -68,11 +68,7 @@ def groups(result: Result) -> Table:
     shown: dict[str, Cell] = {
         "n": lambda group, _: str(group.n),
         **_size_and_time(result),
-        "return": lambda group, _: (
-            columns.shown_return(group.mean_return, bool(group.mean_return.cut))
-            if group.mean_return
-            else ""
-        ),
+        "return": lambda group, _: _group_return(group, result),
         **_beside_return(result.groups),
     }
     title = _title(
@@ -80,7 +76,26 @@ def groups(result: Result) -> Table:
     )
     how = "The intervals are over the members, and a group's time is their geometric mean."
     notes = [Remark(how), *_time_notes(result), *columns.return_notes(result)]
+    if any(map(_shows_members, result.groups)):
+        few = "Two or three members are too few for an interval of the return, so its brackets "
+        notes.insert(1, Remark(f"{few}list their own returns."))
+    if not columns.where_returns_are_from(result) and (episodes := columns.episodes_each(result)):
+        notes.append(Remark(episodes))
     return _table(title, "group", result.groups, shown, notes, result, "overview")
+
+
+def _shows_members(group: Group) -> bool:
+    return group.mean_return is not None and 1 < group.n < FEWEST_FOR_INTERVAL
+
+
+def _group_return(group: Group, result: Result) -> str:
+    if group.mean_return is None:
+        return ""
+    if not _shows_members(group):
+        return columns.shown_return(group.mean_return, bool(group.mean_return.cut))
+    means = (run.mean_return for run in group_members(group, result))
+    own = "; ".join(mean_alone(mean.value) for mean in means if mean)
+    return f"{mean_alone(group.mean_return.value)} ({own})" + " (cut)" * bool(group.mean_return.cut)
 
 
 def _checkpoints(result: Result) -> Table:
@@ -114,13 +129,21 @@ def _size_and_time(result: Result) -> dict[str, Cell]:
         return sizes.pop() if len(sizes) == 1 else "several"
 
     def time(group: Group, _: Run) -> str:
-        if group.time_us is None:
-            return "-"
-        # With fewer digits, the quotient of two times would not be the ratio beside them.
-        digits = PLAIN_DIGITS if result.comparisons else 1
-        return with_interval(group.time_us.value, group.time_us, least_digits=digits)
+        return with_interval(group.time_us.value, group.time_us) if group.time_us else "-"
 
+    def iteration(group: Group, _: Run) -> str:
+        own = {
+            checkpoint_of(run, result).get("training_iteration")
+            for run in group_members(group, result)
+        }
+        known = sorted(each for each in own if each is not None)
+        return "-".join(dict.fromkeys(f"{each:,}" for each in known[:1] + known[-1:]))
+
+    is_a_setting = any("iteration" in facts.get("settings", {}) for facts in result.checkpoints)
+    of_trials = any("settings" in facts or "group" in facts for facts in result.checkpoints)
+    differs = len({facts.get("training_iteration") for facts in result.checkpoints} - {None}) > 1
     return {
+        **({"iteration": iteration} if (of_trials or differs) and not is_a_setting else {}),
         "parameters": parameters,
         "time (us)": time,
         "ratio": lambda group, _: times(group.comparison),

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from evaluator.analysis.episodes import differing_episodes
 from evaluator.analysis.findings.agreement import LOW_AGREEMENT
+from evaluator.analysis.groups import singles
+from evaluator.analysis.ranking import close_rivals
 from evaluator.analysis.ratios import speedup
 from evaluator.analysis.times import paired_headline
 from evaluator.messages.figures import figure
@@ -41,7 +43,14 @@ def of_the_best(best: Run, its_figure: str, rivals: Sequence[Run], result: Resul
     runs = measured(result)
     sentence = f"{name_among(best, runs)} {its_figure}"
     if len(policy_labels(result)) > 1:
-        sentence = f"The fastest run, {name_among(best, runs)}, {its_figure}"
+        rows = [
+            row
+            for row in singles(result)
+            if any(result.runs[row.runs[0]] is r for r in (best, *rivals))
+        ]
+        own = next(row for row in rows if result.runs[row.runs[0]] is best)
+        rank = "One of the fastest runs" if close_rivals(own, rows, result) else "The fastest run"
+        sentence = f"{rank}, {name_among(best, runs)}, {its_figure}"
     elif others := [run for run in rivals if run is not best]:
         # The first run is the one to beat. If that is the best, the runner-up is.
         other = min(others, key=_best_repeat_us) if rivals[0] is best else rivals[0]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from evaluator.analysis.stats import WIDEST_INTERVAL
+from evaluator.checkpoint.plain import plain
 from evaluator.messages.codes import code_of
 from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.report import answers, bundle, commands, conclusion, inspection, profile, tables
@@ -173,7 +174,11 @@ def _policies(result: Result, details: bool) -> list[str]:
             lines.append(f"Policy: {', '.join(map(str, filter(None, words)))}.")
     inputs = []
     for run in runs:
-        own = f" ({commands.settings(run.env_settings)})" if details and run.env_settings else ""
+        own = (
+            f" ({commands.settings(plain(run.env_settings))})"
+            if details and run.env_settings
+            else ""
+        )
         inputs.append(f"{run.env or _without_env(result)}{own}")
     return [*lines, f"Env: {'; '.join(dict.fromkeys(inputs))}."]
 

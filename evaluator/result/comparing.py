@@ -18,6 +18,8 @@ from evaluator.result.fields import Count, Outcome
 class Comparison(Record):
     base: str
     new: str
+    #: Where two studies are compared: the command whose runs these are.
+    command: str | None = left_out_if_empty(None)
     base_us: float
     new_us: float
     ratio: float

@@ -62,6 +62,7 @@ class PolicyFacts(TypedDict, total=False):
     layout: str | None
     ray_version: str | None
     framework: str | None
+    training_iteration: int | None
     #: Only for what is no checkpoint.
     saved_as: str
     precision: str
@@ -138,6 +139,7 @@ class Manifest(TypedDict):
     #: Where the agreement is too low: how its return was shown to hold.
     return_holds: NotRequired[str]
     sha256: dict[str, str]
+    checksum: NotRequired[str]
 
 
 class OnnxNetwork(TypedDict):
@@ -197,12 +199,22 @@ class Details(TypedDict, total=False):
     folder: str
     cells: list[CellRow]
     has_report: bool
+    #: Only where it is not report.html.
+    report: str
     first_env_config: str
+    #: By checkpoint: the digest of the files that its env config named, in a study from before
+    #: those were part of the fingerprints.
+    first_env_files: dict[str, str]
     baseline: str
     #: What the commands add to a study's conclusion, beyond its own runs.
     conclusion: list[str]
-    #: The groups or policies that no other beats on both time and return.
+    #: The groups or policies that no other is shown to beat on both time and return, and the rest.
     unbeaten: list[str]
+    beaten: list[str]
+    #: Whether the highest mean return is shown to be above the lowest.
+    returns_differ: bool
+    #: The commands that did not belong to a study when this one began.
+    left_out: list[str]
     # From export and inspect.
     manifest: Manifest
     bytes: dict[str, int]

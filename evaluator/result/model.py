@@ -29,7 +29,8 @@ from evaluator.result.fields import (
     Signed,
 )
 from evaluator.result.histogram import Histogram
-from evaluator.system.files import write_atomically
+from evaluator.result.saving import save_text
+from evaluator.system.own_files import sealed_json
 
 SCHEMA = 1
 ACTION_PHASES = ("preprocess", "forward", "postprocess")
@@ -230,7 +231,8 @@ class Run(Record):
     discarded_steps: Count = 0
     wall_s: Amount = 0
     steps_per_s: Amount = 0
-    episodes_per_s: float = 0
+    #: None where too few episodes ended to know how long they are.
+    episodes_per_s: float | None = 0
     seconds: dict[str, Amount] = Field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
     latency_us: dict[str, Latency] = {}
     intervals: dict[str, Interval] = {}
@@ -396,10 +398,11 @@ class Result(Record):
         return (self.error or "unfinished").partition("\n")[0]
 
     def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        return sealed_json(self.model_dump(mode="json"))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        write_atomically(Path(path), to_json(self))
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Replaces only an unchanged result. A partial one goes beside a complete one."""
+        return save_text(to_json(self), Path(path).expanduser(), self.status == "complete")
 
 
 def to_json(result: Result) -> str:

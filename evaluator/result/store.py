@@ -12,6 +12,7 @@ from evaluator.messages.errors import BadInput, summarize
 from evaluator.result.fields import Details, MachineFacts, PolicyFacts
 from evaluator.result.model import SCHEMA, Result
 from evaluator.result.profile import Profile
+from evaluator.system.own_files import CHECKSUM
 
 MAX_RESULT_BYTES = 2**30
 SAVE_AGAIN = "Give a file that rleval wrote with --out or --format json."
@@ -69,6 +70,7 @@ def load(path: str | os.PathLike[str]) -> Result:
         )
     if "runs" not in saved:
         raise BadInput(f'{path} is damaged: it has no "runs".', SAVE_AGAIN)
+    saved.pop(CHECKSUM, None)  # it is about the file
     try:
         return _checked(saved)
     except Damage as error:

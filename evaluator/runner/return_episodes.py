@@ -37,7 +37,9 @@ def play_return_episodes(
         for player, runs in list(players.items()):
             episodes = _play(session, player, played, more)
             if episodes is None:
-                session.notes[player.policy].append(NO_ENV)
+                options = session.plan.options
+                if options.return_episodes or options.budget or not options.usual_episodes:
+                    session.notes[player.policy].append(NO_ENV)
                 del players[player]
             for run in runs:
                 session.logs[run].return_episodes = episodes

@@ -10,16 +10,40 @@ from evaluator.messages.errors import RunFailed
 from evaluator.messages.text import inert
 from evaluator.result.model import RUN_KEYS, Run
 from evaluator.system.files import refuse_if_open
+from evaluator.system.own_files import WrittenFiles, holds_data, partial_name
 
 TIMES = ("preprocess_us", "forward_us", "postprocess_us", "action_us", "env_us")
 HEADER = ("run", *RUN_KEYS, "repeat", "worker", "step", "t_s", *TIMES, "label")
 ROW_BYTES = 8 * len(SPOOL_COLUMNS)
 
 
+def _record(path: Path) -> WrittenFiles:
+    """One for each file, since two commands may write into one folder."""
+    return WrittenFiles(path.parent, f".{path.name}.rleval")
+
+
+def check_sample_file(path: Path) -> None:
+    if holds_data(path):
+        _record(path).check([path.name, partial_name(path).name])
+
+
 class SampleFile:
+    """The rows go beside an earlier file, which they replace once they are complete."""
+
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._final = path
+        self._path = partial_name(path) if holds_data(path) else path
         self._started = False
+
+    def close(self, is_complete: bool) -> None:
+        if not (self._started and self._path.is_file()):
+            return
+        record = _record(self._final)
+        record.note([self._path.name])
+        if is_complete and self._path != self._final:
+            record.check([self._final.name])
+            self._path.replace(self._final.resolve())
+            record.note([self._path.name, self._final.name])
 
     def append(
         self,

@@ -35,6 +35,15 @@ class Measurement:
         self._progress.parts = 1 + sum(1 + options.repeats + run.whole_episode for run in runs)
 
     def run(self, next_repeat: ChooseRepeat, more_episodes: ChooseEpisodes) -> None:
+        is_complete = False
+        try:
+            self._measure(next_repeat, more_episodes)
+            is_complete = True
+        finally:
+            if self._samples:
+                self._samples.close(is_complete)
+
+    def _measure(self, next_repeat: ChooseRepeat, more_episodes: ChooseEpisodes) -> None:
         paces = {run: self._warm_up(run) for run in self._logs}
         searches = {
             run: search

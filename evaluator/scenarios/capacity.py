@@ -38,6 +38,15 @@ class CapacityScenario(Scenario):
     unit = "requests"
     has_tail = False
     speed = "the speed of serving requests within the budget"
+    needs_budget = True
+    needs_in_a_study = ("a budget", "Add one, such as --budget p99=5ms.")
+
+    def in_a_study(self, options: Options) -> Options | None:
+        """Its --steps would be the requests of a schedule, which the study's are not meant for."""
+        return self.with_lean_backends(options).without("steps") if options.budget else None
+
+    def in_conclusion(self, result: Result) -> list[str]:
+        return [f"Capacity: {sentence}" for sentence in self.answer(result)[:1]]
 
     def layouts(self, options: Options) -> list[Layout]:
         _check(options)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from evaluator.analysis.ratios import speedup
 from evaluator.analysis.times import paired_headline
-from evaluator.backends.backend import Backend, find_backend
+from evaluator.backends.backend import Backend
 from evaluator.measure.loops import Loop
 from evaluator.messages.errors import Unsupported
 from evaluator.messages.figures import figure
@@ -29,11 +29,7 @@ class ForwardScenario(Scenario):
     unit = "observations"
 
     def in_a_study(self, options: Options) -> Options:
-        if not options.backend:
-            return options.for_command(self.name)
-        # In place of rllib, the study times the backend that runs the same network alone.
-        backends = dict.fromkeys(find_backend(name).lean_twin or name for name in options.backend)
-        return options.for_command(self.name, backend=list(backends))
+        return self.with_lean_backends(options)
 
     def layouts(self, options: Options) -> list[Layout]:
         # A lower precision can change the actions, so one episode is played for its return.

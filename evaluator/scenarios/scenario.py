@@ -10,7 +10,7 @@ from evaluator.analysis import summary
 from evaluator.analysis.episodes import add_timed_agreement
 from evaluator.analysis.load_search import LoadSearch
 from evaluator.analysis.ratios import speedup
-from evaluator.backends.backend import Backend
+from evaluator.backends.backend import Backend, find_backend
 from evaluator.measure.loops import Loop
 from evaluator.measure.samples import RunLog
 from evaluator.messages.errors import Unsupported
@@ -45,10 +45,24 @@ class Scenario(Yardstick):
     backends: ClassVar[tuple[str, ...]] = ("rllib", "onnx")
     #: Whether `episode_loop` is the timed loop, so that a whole episode can count in the ratios.
     times_whole_episode: ClassVar[bool] = True
+    #: Whether it measures within a budget, and does not only judge by one.
+    needs_budget: ClassVar[bool] = False
+    #: If `in_a_study` can give None: what the study then lacks, and how to give it that.
+    needs_in_a_study: ClassVar[tuple[str, str]] = (
+        "an env",
+        "Leave out --no-env and --observations.",
+    )
 
     def in_a_study(self, options: Options) -> Options | None:
         """A study's options as this command takes them. None if they rule it out."""
         return options.for_command(self.name)
+
+    def with_lean_backends(self, options: Options) -> Options:
+        """For a study. In place of rllib, it takes the backend that runs the same network alone."""
+        if not options.backend:
+            return options.for_command(self.name)
+        backends = dict.fromkeys(find_backend(name).lean_twin or name for name in options.backend)
+        return options.for_command(self.name, backend=list(backends))
 
     def layouts(self, options: Options) -> list[Layout]:
         return [Layout()]

@@ -118,6 +118,15 @@ class Saved(ABC):
         return {}
 
     @property
+    def weight_shapes(self) -> list[tuple[int, ...]]:
+        """Replicates have the same. Empty if they are not known."""
+        return []
+
+    @property
+    def env_config(self) -> dict[str, Any]:
+        return dict(self.training_config.get("env_config") or {})
+
+    @property
     def input_names(self) -> list[str]:
         """The arrays that --observations may hold for it, beside the usual ones."""
         return []

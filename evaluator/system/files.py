@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 
-from evaluator.messages.errors import BadFile, BadInput, FileInUse
+from evaluator.messages.errors import BadFile, BadInput, FileInUse, RunFailed
 from evaluator.system.os_differences import is_open_elsewhere, is_users_own, user_id
 
 IN_USE = "is open in another program, such as Excel or a PDF viewer"
@@ -84,6 +84,13 @@ def check_writable(path: Path, flag: str) -> None:
             f"Cannot write {flag} {path}: {error.strerror}.",
             "Give a file in a folder that exists and is writable.",
         ) from error
+
+
+def cannot_write(path: Path, error: OSError) -> RunFailed:
+    return RunFailed(
+        f"Cannot write {path}: {error.strerror}.",
+        "Remove the cause, and run the same command again.",
+    )
 
 
 def refuse_inside(output: Path, checkpoint: Path, flag: str) -> None:

@@ -9,6 +9,8 @@ from evaluator.messages.errors import BadInput, Unsupported, summarize
 
 OLDEST_RAY = (2, 49)
 NEWEST_RAY = (2, 61)
+#: Earlier versions have no ray/_private/authentication, and ignore RAY_AUTH_MODE.
+FIRST_RAY_WITH_TOKENS = (2, 52)
 TESTED_RAY = "Ray {}.{} to {}.{}".format(*OLDEST_RAY, *NEWEST_RAY)
 ONNX_RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
 _RLLIB = '"ray[rllib]>={}.{},<{}.{}"'.format(*OLDEST_RAY, NEWEST_RAY[0], NEWEST_RAY[1] + 1)
@@ -42,7 +44,22 @@ def cannot_import_rllib(error: ImportError) -> BadInput:
 
 
 def is_tested_ray(version: str) -> bool:
-    return OLDEST_RAY <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= NEWEST_RAY
+    return OLDEST_RAY <= _line_of(version) <= NEWEST_RAY
+
+
+def _line_of(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def refuse_ray_without_tokens() -> None:
+    version = installed_versions("ray").get("ray")
+    if version and _line_of(version) < FIRST_RAY_WITH_TOKENS:
+        raise BadInput(
+            f"Ray {version} has no tokens, so any user of this machine could run code in the "
+            "cluster that the workers need.",
+            "Use --workers 0, or Ray {}.{} or newer. ".format(*FIRST_RAY_WITH_TOKENS)
+            + "If you trust all of its users, add --accept open-cluster.",
+        )
 
 
 def installed_versions(*names: str) -> dict[str, str]:

@@ -21,7 +21,7 @@ from evaluator.checkpoint.stubs import (
     saved_path,
     short_name,
 )
-from evaluator.messages.errors import BadInput, summarize
+from evaluator.messages.errors import SetupFault, summarize
 from evaluator.user_code.embedded import ForeignBytecode, Reviver, as_space, look_up
 from evaluator.user_code.imports import Import
 
@@ -29,7 +29,7 @@ from evaluator.user_code.imports import Import
 ALWAYS_LOADED = ("ray", "gymnasium", "torch", "ale_py", "evaluator")
 
 
-class MissingCode(BadInput):
+class MissingCode(SetupFault):
     pass
 
 
@@ -132,7 +132,7 @@ def _import(entry: Import) -> Any:
     try:
         return importlib.import_module(entry.module)
     except (Exception, SystemExit) as error:
-        raise BadInput(
+        raise SetupFault(
             f"--import {entry.module} failed: {summarize(error)}",
             'Install what it needs, and keep training code under `if __name__ == "__main__":`.',
         ) from error

@@ -14,7 +14,8 @@ from made_results import experiment, several
 
 import evaluator
 from evaluator import BadInput
-from evaluator.analysis.groups import add_groups, unbeaten
+from evaluator.analysis.groups import add_groups
+from evaluator.analysis.ranking import beaten_and_not
 from evaluator.report import side_by_side
 from evaluator.report.formats.latex import to_floats
 from evaluator.report.plots import figures as plots
@@ -43,7 +44,6 @@ def test_each_group_has_its_members_mean_on_each_setup():
     small, _, large = result.groups[1::2]
     assert small.runs == [1, 7, 13] and small.settings == {"fcnet_hiddens": [16, 16]}
     assert small.time_us.value == pytest.approx(102, rel=0.02) and small.mean_return.value == 195
-    assert small.mean_return.high == pytest.approx(195 + 4.303 * 5 / math.sqrt(3), rel=1e-3)
     assert large.comparison.ratio == pytest.approx(large.time_us.value / small.time_us.value)
     assert (large.comparison.verdict, large.comparison.return_change.value) == ("slower", 280)
     assert "compared with fcnet_hiddens=16x16 by their p50 time per action, 4 are slower" in flat(
@@ -51,11 +51,18 @@ def test_each_group_has_its_members_mean_on_each_setup():
     )
 
 
+def test_the_return_has_an_interval_from_four_members_on_and_until_then_the_members():
+    assert sizes(3).groups[0].mean_return.high is None
+    assert "200; 195; 190" in flat(sizes(3))
+    half_width = 3.182 * math.sqrt(125 / 3) / math.sqrt(4)
+    assert sizes(4).groups[0].mean_return.high == pytest.approx(192.5 + half_width, rel=1e-3)
+
+
 def test_policies_without_replicates_make_no_groups():
     assert "groups" not in sizes(seeds=1).to_dict()
 
 
-@pytest.mark.parametrize("members", [3, 5])
+@pytest.mark.parametrize("members", [4, 6])
 def test_a_groups_intervals_hold_the_true_means(members, draws=1000):
     trials = [({"lr": 1, "seed": seed}, 100, 0) for seed in range(members)]
     result, rng = experiment(trials, backends=[("onnx", 1)]), random.Random(0)
@@ -87,8 +94,14 @@ def test_a_seed_that_failed_is_no_fall_of_its_setting():
     assert "replicates-differ" in found and "return-drops" not in found
 
 
-def test_the_settings_that_nothing_beats():
-    assert unbeaten(sizes()) == ["fcnet_hiddens=16x16", "fcnet_hiddens=64x64"]
+def test_a_setting_is_beaten_only_by_one_that_is_shown_to_be_faster_and_to_earn_more():
+    def beaten(small_returns):
+        trials = [({"size": 1, "seed": n}, 100 + n, own) for n, own in enumerate(small_returns)]
+        trials += [({"size": 2, "seed": n}, 300 + n, 190 + n) for n in range(3)]
+        return beaten_and_not(experiment(trials))
+
+    assert beaten([400, 405, 410]) == (["size=2"], ["size=1"])
+    assert beaten([100, 405, 410]) == ([], ["size=1", "size=2"])
 
 
 def test_settings_and_groups_are_columns():

@@ -86,7 +86,7 @@ def test_the_success_rate_needs_no_flag_and_stands_in_every_output(tmp_path):
         "is_success": 0.25,
         "stats.distance": 1.75,
     }
-    assert "info-missing" in codes(result) and "(0.03-0.65)" in shown.stdout
+    assert "info-missing" in codes(result) and "(0.032-0.651)" in shown.stdout
     for form in ("markdown", "latex", "html"):
         assert "0.03" in invoke("report", saved, "--format", form).stdout
     row = list(csv.DictReader(io.StringIO(invoke("report", saved, "--format", "csv").stdout)))[1]
@@ -102,7 +102,7 @@ def test_a_study_has_the_rate(tmp_path, no_figures):
     invoke(
         "study", POLICY, *given, "--info", "never", "--only", "latency,forward", "--out", tmp_path
     )
-    assert "(0.03-0.65)" in (tmp_path / "report.html").read_text()
+    assert "(0.032-0.651)" in (tmp_path / "report.html").read_text()
     rows = csv.DictReader(io.StringIO(invoke("report", tmp_path, "--format", "csv").stdout))
     assert [(row["info_is_success"], row["info_never"]) for row in rows] == [("0.25", "0.0")] * 4
 

@@ -107,16 +107,18 @@ def test_an_output_never_replaces_an_input_or_a_log(tmp_path, monkeypatch):
         ["latency", CARTPOLE, "--env-config", "@env.json", "--samples", "link.json"],
         ["latency", CARTPOLE, "--out", "same", "--samples", "same"],
     ):
-        assert "file name" in invoke(*arguments, code=2).stderr, arguments
+        refusal = invoke(*arguments, code=2).stderr
+        assert "file name" in refusal or "would be replaced" in refusal, arguments
     assert {file: file.read_bytes() for file in trial.iterdir()} == before
 
 
 @pytest.mark.slow
 def test_a_run_that_measured_nothing_leaves_an_earlier_result(tmp_path, inline_workers):
-    earlier = shutil.copy(FAULTS / "gate/base.json", tmp_path / "result.json")
+    saved = TESTS / "saved/f145f45/paced.json"
+    earlier = shutil.copy(saved, tmp_path / "result.json")
     flags = ["--import", ODD["imports"], "--env", ODD["env"], "--env-config", '{"mode": "raise"}']
     invoke("latency", CARTPOLE, *flags, "--out", earlier, code=1)
-    assert earlier.read_bytes() == (FAULTS / "gate/base.json").read_bytes()
+    assert earlier.read_bytes() == saved.read_bytes()
 
 
 @pytest.mark.slow

@@ -35,7 +35,10 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
     assert table.status.tolist() == ["complete"] * 4 + ["partial"] * 3
     assert (table.steps_per_s[:4] > 0).all()
     assert "FAILED" in (out / "report.html").read_text()
-    assert all("tabular" in (out / f"tables/{mode}.tex").read_text() for mode in studies.studied())
+    assert all(
+        "tabular" in (out / f"tables/{mode}.tex").read_text()
+        for mode in ("latency", "throughput", "forward")
+    )
     drawn = {file.stem for file in out.glob("figures/*.pdf")}
     assert drawn == {file.stem for file in out.glob("figures/*.png")}
     assert "new-ppo-cartpole-forward-batch-size" in drawn

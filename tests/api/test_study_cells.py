@@ -6,12 +6,12 @@ import shutil
 import subprocess
 import sys
 
-import fakes
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import CORPUS, TESTS, codes, invoke, link
-from made_results import MACHINE, log, with_returns
+from made_results import MACHINE
+from made_studies import COSTS, DQN, OLD, PPO, replicated_experiment
 
 import evaluator
 from evaluator import BadInput, RunFailed
@@ -22,45 +22,14 @@ from evaluator.api.studying.fingerprint import fingerprint
 from evaluator.api.studying.progress import StudyProgress
 from evaluator.options.reading import read_options
 from evaluator.report import side_by_side
-from evaluator.result.model import Finding
 from evaluator.sources.rllib.saved import SavedCheckpoint
 
-COSTS = {"new_ppo_cartpole": 100, "new_dqn_cartpole": 200, "old_ppo_cartpole": 50}
-PPO, DQN, OLD = (CORPUS / name for name in COSTS)
 pytestmark = pytest.mark.usefixtures("no_figures")
 
 
 @pytest.fixture
-def calls(monkeypatch):
-    """The labels of each measurement. `calls.errors` makes those with a label fail."""
-
-    class Calls(list):
-        errors = {}  # noqa: RUF012
-        slowness = 1
-
-    def carry_out(plan, result, skipped, progress):
-        command, labels = result.command, [job.label for job in plan.jobs]
-        made.append((command, *labels))
-        for label in set(labels) & made.errors.keys():
-            raise made.errors[label]
-        costs = [COSTS.get(job.saved.path.parent.name, 70) for job in plan.jobs]
-        costs = [us * made.slowness for us in costs]
-        logs = [log(us, command, label=label) for us, label in zip(costs, labels, strict=True)]
-        if episodes := plan.options.return_episodes or (plan.options.fail_if_return_drops and 40):
-            made.with_returns.append(command)
-            logs = [
-                with_returns(*each)
-                for each in zip(logs, [[us] * episodes for us in costs], strict=True)
-            ]
-        result.runs = fakes.runs(logs)
-        note = Finding(code="horizon", message="A note.")
-        result.add_notes({label: [] for label in labels} | {labels[-1]: [note]})
-
-    made = Calls()
-    made.with_returns = []
-    monkeypatch.setattr(measuring, "carry_out", carry_out)
-    monkeypatch.setattr(measuring, "describe_machine", lambda: dict(MACHINE))
-    return made
+def replicated(tmp_path):
+    return replicated_experiment(tmp_path / "experiment")
 
 
 def contents(out):
@@ -137,16 +106,6 @@ def test_the_conclusion_is_whole_in_the_terminal_and_in_the_report(calls, tmp_pa
     assert result.details["unbeaten"] == ["c", "a", "b"]
     captions = [re.findall(r"\\caption.*", f.read_text()) for f in tmp_path.glob("tables/*.tex")]
     assert len(captions) > 10 and not re.search(r"-\{\}-|To get it", str(captions))
-
-
-@pytest.fixture
-def replicated(tmp_path):
-    """An experiment of two learning rates, each trained twice."""
-    for trial in (CORPUS / "new_tune_experiment").glob("**/PPO_*_0000?_*"):
-        for sample in "01":
-            name = re.sub(r"_0000(\d)_\d", rf"_000{sample}\1_{sample}\1", trial.name)
-            shutil.copytree(trial, tmp_path / "experiment" / name)
-    return tmp_path / "experiment"
 
 
 def test_a_study_is_reshaped_without_measuring_or_its_checkpoints(calls, replicated, tmp_path):

@@ -179,8 +179,8 @@ def test_no_figure_lies_outside_its_printed_interval():
 
 
 def test_an_absurd_interval_is_left_out_but_a_wide_one_of_a_return_is_not():
-    assert with_interval(11, Interval(value=11, low=0.6, high=193)) == "10 (unsure)"
-    assert with_interval(11, log_interval([1, 121])) == "10 (unsure)"
+    assert with_interval(11, Interval(value=11, low=0.6, high=193)) == "11.0 (unsure)"
+    assert with_interval(11, log_interval([1, 121])) == "11.0 (unsure)"
     assert with_interval(11, log_interval([11])) == "11.0", "one repeat has no interval at all"
     assert WITH_INTERVAL.fullmatch(with_interval(11, MeanReturn(value=11, low=0.6, high=193)))
     assert "(1-193)" not in flat(evaluator.load(SAVED[1]), details=True)

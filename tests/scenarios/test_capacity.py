@@ -174,9 +174,9 @@ def test_what_cannot_be_served_is_refused(flags, words):
     assert words in invoke("capacity", BUNDLE, *flags.split(), code=2).stderr
 
 
-def test_a_study_points_to_the_command(tmp_path):
+def test_a_study_of_the_capacity_needs_a_budget(tmp_path):
     done = invoke("study", BUNDLE, "--out", tmp_path, "--only", "capacity", code=2)
-    assert "`rleval capacity`" in done.stderr
+    assert "needs a budget" in done.stderr
 
 
 @pytest.mark.slow

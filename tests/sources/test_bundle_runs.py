@@ -224,9 +224,10 @@ def test_a_batch_that_would_fill_the_memory_is_refused(monkeypatch):
 
 
 def test_a_new_bundle_leaves_none_of_the_earlier_ones_files_and_all_others(tmp_path):
-    folder, draft = changed(tmp_path), shutil.copytree(INT8, tmp_path / "draft")
+    folder = shutil.copytree(RELEASED, tmp_path / "bundle")
+    draft = shutil.copytree(INT8, tmp_path / "draft")
     (folder / "policy.c").write_text("my own")
-    with pytest.raises(BadInput, match="not the earlier bundle's"):
+    with pytest.raises(BadInput, match=r"policy\.c would be replaced"):
         move_in(draft, folder, {"sha256": {"policy.c": ""}})
     move_in(draft, folder, bundle.open_bundle(INT8).manifest)
     assert {file.name for file in folder.iterdir()} == {"policy.c", *os.listdir(INT8)}

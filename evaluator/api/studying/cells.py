@@ -15,9 +15,10 @@ from evaluator.api.policies import (
     name_of,
     open_policies,
 )
-from evaluator.api.studying.fingerprint import fingerprint
+from evaluator.api.studying.fingerprint import env_files_digest, fingerprint
 from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import BadInput
+from evaluator.messages.secrets import without_secrets
 from evaluator.options.declarations import Options
 from evaluator.options.scenario_table import SCENARIOS
 from evaluator.report.document import slug
@@ -27,6 +28,9 @@ from evaluator.result.store import load
 from evaluator.scenarios.scenario import Scenario
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import open_saved
+
+#: For the env's files in a study of a release that did not look at them.
+TAKEN_AS_THEY_ARE = "unknown"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Entry:
     label: str
     settings: dict[str, Any] = field(default_factory=dict)
     group: str | None = None
+    not_pooled: str = ""
 
 
 @dataclass(eq=False)
@@ -52,6 +57,10 @@ class Cell:
     policies: list[str | None] = field(default_factory=list)
     #: None while it is still to be measured.
     result: Result | None = None
+    #: Why its checkpoint cannot be opened.
+    unreadable: BadInput | None = None
+    #: Equal for checkpoints that name the same env, env config and code.
+    needs: str = ""
 
     @property
     def labels(self) -> list[str]:
@@ -84,7 +93,7 @@ class Cell:
     def failure(self, error: str) -> Result:
         facts = PolicyFacts(name=self.entry.name, label=self.entry.label)
         command = self.scenario.name
-        message = plain(error)
+        message = plain(without_secrets(error))
         return Result(command=command, status="partial", error=message, checkpoint=facts)
 
     def keep(self, result: Result) -> None:
@@ -114,7 +123,9 @@ def entries(paths: Sequence[Path], options: Options) -> list[Entry]:
     labels = list(plain(labels_for(paths)))
     settings: list[dict[str, Any]] = [{} for _ in paths]
     groups: list[str | None] = [None] * len(paths)
+    not_pooled = [""] * len(paths)
     for place, named in _readable(paths, options).items():
+        not_pooled[place] = "" if options.label else named.not_pooled
         labels[place] = named.label
         settings[place] = named.settings
         groups[place] = named.group
@@ -122,7 +133,15 @@ def entries(paths: Sequence[Path], options: Options) -> list[Entry]:
     if options.label:
         labelled = as_labelled(options, groups)
     return [
-        Entry(paths[place], names[place], stems[place], label, settings[place], group)
+        Entry(
+            paths[place],
+            names[place],
+            stems[place],
+            label,
+            settings[place],
+            group,
+            not_pooled[place],
+        )
         for place, (label, group) in enumerate(labelled)
     ]
 
@@ -146,17 +165,24 @@ def _distinct(names: Sequence[str], numbered: str) -> list[str]:
 
 
 def open_cell(
-    entry: Entry, scenario: Scenario, options: Options, folder: Path, first_config: str
+    entry: Entry, scenario: Scenario, options: Options, folder: Path, index: Result
 ) -> Cell:
     """With its result if `folder` has it finished, or with its failure if it cannot be opened."""
     cell = Cell(entry, scenario, folder / f"{entry.stem}-unreadable-{scenario.name}.json")
     try:
         unlabelled = options.without("label", "group_by")
         policies = open_policies([entry.path], scenario.subject, unlabelled)
-        cell.fingerprint = fingerprint(policies[0].saved, options, first_config)
+        first_files = index.details["first_env_files"]
+        if first_files.get(entry.name) == TAKEN_AS_THEY_ARE:
+            first_files[entry.name] = env_files_digest(policies[0].saved, options)
+        firsts = index.details["first_env_config"], first_files.get(entry.name, "")
+        cell.fingerprint = fingerprint(policies[0].saved, options, *firsts)
     except BadInput as error:
-        cell.result = cell.failure(str(error))
+        cell.result, cell.unreadable = cell.failure(str(error)), error
         return cell
+    code = policies[0].saved.named_code()
+    named = [options.env or code.env, code.models, code.distributions, code.classes]
+    cell.needs = str([type(policies[0].saved), plain(named), plain(policies[0].saved.env_config)])
     cell.file = folder / f"{entry.stem}-{cell.fingerprint}-{scenario.name}.json"
     cell.policies = [plain(each.policy) for each in policies]
     with contextlib.suppress(BadInput):

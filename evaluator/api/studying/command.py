@@ -7,25 +7,31 @@ from typing import Any
 
 from evaluator.api import planning
 from evaluator.api.keywords import takes_options
-from evaluator.api.measuring import listed, measure, require_baseline
+from evaluator.api.measuring import as_findings, listed, measure, require_baseline
 from evaluator.api.outputs import check_outputs
-from evaluator.api.policies import expanded
+from evaluator.api.policies import expanded, pooling_notes
 from evaluator.api.studying import folder as files
 from evaluator.api.studying.cells import Cell, by_command, entries, open_cell
 from evaluator.api.studying.conclusion import conclude
 from evaluator.api.studying.joining import part_of
 from evaluator.api.studying.progress import StudyProgress
 from evaluator.checkpoint.plain import plain
-from evaluator.messages.errors import BadInput, Interrupted, NoGpu, RlevalError
+from evaluator.messages.errors import BadInput, Interrupted, NoGpu, RlevalError, SetupFault
+from evaluator.messages.secrets import without_secrets
 from evaluator.options.declarations import FEWEST_CHECKED_EPISODES, GATES, Options
 from evaluator.options.reading import read_options
-from evaluator.options.scenario_table import find_scenario, studied
+from evaluator.options.scenario_table import SCENARIOS, find_scenario
 from evaluator.options.types import PathLike
 from evaluator.result.model import Result
+from evaluator.result.saving import check_replaceable
 from evaluator.scenarios.scenario import Scenario
+from evaluator.sources.job import Subject
+from evaluator.system.own_files import check_ending
 
 #: So many checkpoints take turns at once. That bounds the memory, and what Ctrl-C loses.
 MOST_AT_ONCE = 12
+#: Unasked, each policy plays so many episodes for its return, if they do not take too long.
+STUDY_EPISODES = 30
 
 
 @takes_options
@@ -35,46 +41,66 @@ def study(checkpoints: PathLike | Sequence[PathLike], out: PathLike, **options: 
     Raises RunFailed, with the result, after the last cell if a cell or a gate failed.
     """
     given = read_options("study", options)
-    folder = Path(out)
+    folder = Path(out).expanduser()
     scenarios = _possible(given)
     chosen = _chosen(scenarios, given)
-    scenarios = _with_one_return(scenarios, chosen[0])
+    scenarios = _shared_out(scenarios, chosen[0])
     named = listed(checkpoints)
     paths = expanded(named)
     if not paths:
         raise BadInput("No checkpoint is given.", "Name one.")
     require_baseline(given, len(paths))
     files.refuse_inside_checkpoints(folder, paths)
+    check_ending(folder, "--out", "")
     every = entries(paths, given)
     with files.held(folder):
         check_outputs(given, paths)
-        index = files.open_index(folder, named, given)
-        results = folder / files.RESULTS
-        first_config = index.details["first_env_config"]
+        opened, index = files.open_folder(folder, named, given)
+        index.findings += as_findings(pooling_notes([entry.not_pooled for entry in every]))
         cells = [
-            open_cell(entry, scenario, own_options, results, first_config)
+            open_cell(entry, scenario, own_options, folder / files.RESULTS, index)
             for entry in every
             for scenario, own_options in scenarios.items()
         ]
         # What an earlier --only has finished stays in the report.
         cells = [cell for cell in cells if cell.scenario in chosen or cell.is_finished]
+        _check_cells(cells, scenarios)
+        files.refuse_other_machine(folder, cells)
+        opened.begin(index)
         try:
-            _fill(cells, scenarios, given.progress)
-        except KeyboardInterrupt as error:
+            try:
+                _fill(cells, scenarios, given.progress)
+            finally:
+                index.details["cells"] = [cell.summary() for cell in cells if cell.result]
+            return conclude(opened, index, cells, given)
+        except (KeyboardInterrupt, SetupFault) as error:
+            is_ctrl_c = isinstance(error, KeyboardInterrupt)
             stop = Interrupted("Interrupted. Run the same command again to resume.")
-            index.error = str(stop)
+            index.status, index.error = "partial", plain(str(stop if is_ctrl_c else error))
+            index.details["has_report"] = False
+            opened.keep_unfinished(index)
+            if not is_ctrl_c:
+                raise
             stop.result = index
             raise stop from error
-        finally:
-            index.details["cells"] = [cell.summary() for cell in cells if cell.result]
-            index.save(folder / files.INDEX)
-        return conclude(folder, index, cells, given)
+
+
+def _check_cells(cells: Sequence[Cell], options: Mapping[Scenario, Options]) -> None:
+    """Refuse now what would otherwise fail after other cells had been measured."""
+    if all(cell.unreadable for cell in cells) and (error := cells[0].unreadable):
+        raise error
+    for cell in cells:
+        if not cell.is_finished:
+            check_replaceable(cell.file)
+        if cell.result is None:
+            own = options[cell.scenario]
+            planning.refuse_open_cluster(planning.combinations(cell.scenario, own), own)
 
 
 def _possible(options: Options) -> dict[Scenario, Options]:
     """Each scenario that can run with the study's options, with those that it takes."""
     possible = {}
-    for name in studied():
+    for name in SCENARIOS:
         scenario: Scenario = find_scenario(name)
         if own_options := scenario.in_a_study(options):
             possible[scenario] = own_options
@@ -82,28 +108,28 @@ def _possible(options: Options) -> dict[Scenario, Options]:
 
 
 def _chosen(possible: Mapping[Scenario, Options], options: Options) -> list[Scenario]:
-    if apart := set(options.only or ()) - set(studied()):
-        raise BadInput(
-            f"A study cannot take {min(apart)}.",
-            f"Run `rleval {min(apart)}` by itself. It takes several checkpoints too.",
-        )
     if impossible := set(options.only or ()) - {scenario.name for scenario in possible}:
-        raise BadInput(
-            f"--only {min(impossible)} needs an env.", "Leave out --no-env and --observations."
-        )
+        lack, fix = find_scenario(min(impossible)).needs_in_a_study
+        raise BadInput(f"--only {min(impossible)} needs {lack}.", fix)
     chosen = [each for each in possible if not options.only or each.name in options.only]
     for scenario in chosen:  # a bad flag is refused before anything is written
         planning.combinations(scenario, possible[scenario])
     return chosen
 
 
-def _with_one_return(
-    scenarios: Mapping[Scenario, Options], first: Scenario
-) -> dict[Scenario, Options]:
-    """Only the first command plays the episodes for the return."""
+def _shared_out(scenarios: Mapping[Scenario, Options], first: Scenario) -> dict[Scenario, Options]:
+    """Only the first command plays the episodes for the return, and times a budget's action."""
     own = {scenario: each.without("group_by", "junit") for scenario, each in scenarios.items()}
     for_return = "return_episodes", "fail_if_return_drops"
-    return {key: each if key == first else each.without(*for_return) for key, each in own.items()}
+    own = {key: each if key == first else each.without(*for_return) for key, each in own.items()}
+    own = {
+        k: each if k == first or k.needs_budget else each.without("budget")
+        for k, each in own.items()
+    }
+    plays_env = first.subject is Subject.ALL_POLICIES and not own[first].without_env
+    if plays_env and not own[first].episodes:
+        own[first] = dataclasses.replace(own[first], usual_episodes=STUDY_EPISODES)
+    return own
 
 
 def _fill(cells: Sequence[Cell], options: Mapping[Scenario, Options], shows_progress: bool) -> None:
@@ -129,6 +155,8 @@ def _fill_command(cells: Sequence[Cell], options: Options, progress: StudyProgre
         new = [cell for cell in group if cell in missing]
         progress.begin(first.scenario.name, [cell.entry.label for cell in group], len(new))
         result, error = _measure(group, options, progress)
+        if isinstance(error, SetupFault) and _meets_all(cells):
+            raise error.changed(policy=None)
         if error:
             blamed = _blamed(error, group) or (new[0] if len(new) == 1 else None)
             if blamed is None:
@@ -143,6 +171,12 @@ def _fill_command(cells: Sequence[Cell], options: Options, progress: StudyProgre
             part.details["baseline"] = first.fingerprint
             _keep(cell, part, progress)
         progress.finish(len(new))
+
+
+def _meets_all(cells: Sequence[Cell]) -> bool:
+    """Checkpoints that name the same env and code all lack what one of them lacks."""
+    needs = {cell.needs for cell in cells if not cell.unreadable}
+    return len(needs) == 1 and not any(cell.is_finished for cell in cells)
 
 
 def _keep(cell: Cell, result: Result, progress: StudyProgress) -> None:
@@ -164,6 +198,7 @@ def _measure(
         if options.fail_if_return_drops is not None:
             episodes = options.return_episodes or FEWEST_CHECKED_EPISODES
             own = dataclasses.replace(own, return_episodes=episodes)
+    own = dataclasses.replace(own, usual_episodes=options.usual_episodes)
     try:
         return measure(scenario, paths, own, progress), None
     except NoGpu as error:
@@ -172,6 +207,7 @@ def _measure(
             return None, error
         # Without its GPU a cell fails, but keeps its CPU runs.
         on_cpu = options.for_command(scenario.name, device=["cpu"], precision=precisions)
+        on_cpu = dataclasses.replace(on_cpu, usual_episodes=options.usual_episodes)
         result, later_error = _measure(group, on_cpu, progress)
         if result and not later_error:
             cause = _text_for(_blamed(error, group) or group[0], error)
@@ -191,4 +227,4 @@ def _blamed(error: RlevalError, group: Sequence[Cell]) -> Cell | None:
 def _text_for(cell: Cell, error: RlevalError) -> str:
     """A cell's own file need not name the cell."""
     own = error.changed(policy=None) if error.policy == cell.entry.label else error
-    return str(plain(str(own)))
+    return str(plain(without_secrets(str(own))))

@@ -1,16 +1,15 @@
 """The end of a study: its overview, its gates, its reports and its exit."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from evaluator.analysis.checks.outcome import record_gates
 from evaluator.analysis.findings.registry import qualifies_figures, ranked
 from evaluator.analysis.findings.timings import BUSY_PERCENT
-from evaluator.analysis.groups import unbeaten
+from evaluator.analysis.ranking import beaten_and_not, returns_differ
 from evaluator.api.concluding import concluded
-from evaluator.api.studying import folder as files
 from evaluator.api.studying.cells import Cell, by_command
+from evaluator.api.studying.folder import Folder
 from evaluator.api.studying.joining import joined, part_of
 from evaluator.messages.errors import RunFailed
 from evaluator.options.declarations import JUDGED_BY, Options
@@ -19,13 +18,11 @@ from evaluator.result.model import Finding, Result, StudyParts
 from evaluator.result.names import measured, yardstick_of
 
 
-def conclude(folder: Path, index: Result, cells: Sequence[Cell], options: Options) -> Result:
+def conclude(folder: Folder, index: Result, cells: Sequence[Cell], options: Options) -> Result:
     """Completes study.json, and writes what people read."""
     index.status = "complete"
     gather(index, cells, options, reopened=False)
-    index.details["has_report"] = True
-    files.write_reports(folder, index)
-    index.save(folder / files.INDEX)
+    folder.finish(index)
     return concluded(index, options, RunFailed(index.error) if index.error else None)
 
 
@@ -35,7 +32,8 @@ def gather(index: Result, cells: Sequence[Cell], options: Options, reopened: boo
     parts: dict[Cell, Result] = {}
     for place, group in enumerate(by_command(cells)):
         earlier = [run for each in commands for run in each.runs]
-        commands.append(joined(group, options_for_command(options, place), earlier))
+        own = options_for_command(options, place, group[0].scenario.needs_budget)
+        commands.append(joined(group, own, earlier))
         parts |= {cell: _as_reported(cell, commands[-1]) for cell in group}
     if failed := sum(not cell.is_finished for cell in cells):
         index.status = "partial"
@@ -46,9 +44,12 @@ def gather(index: Result, cells: Sequence[Cell], options: Options, reopened: boo
     index.attach(StudyParts(commands, [parts[cell] for cell in cells], reopened))
 
 
-def options_for_command(options: Options, place: int) -> Options:
+def options_for_command(options: Options, place: int, needs_budget: bool = False) -> Options:
     """All commands have the same returns, and the first has the whole action."""
-    return options.without("fail_if_return_drops", "budget") if place else options
+    if place == 0:
+        return options
+    later = options.without("fail_if_return_drops")
+    return later if needs_budget else later.without("budget")
 
 
 def _as_reported(cell: Cell, whole: Result) -> Result:
@@ -63,7 +64,7 @@ def _as_reported(cell: Cell, whole: Result) -> Result:
 def summarize(index: Result, commands: Sequence[Result], options: Options) -> None:
     """The overview is of the first command that has runs. The checks and conclusion are of all."""
     index.options |= {name: options.given[name] for name in JUDGED_BY if name in options.given}
-    index.checks = [_named(check, each.command) for each in commands for check in each.checks]
+    index.checks = [named_check(check, each.command) for each in commands for check in each.checks]
     record_gates(index)
     timed = [result for result in commands if measured(result)]
     if not timed:
@@ -76,7 +77,8 @@ def summarize(index: Result, commands: Sequence[Result], options: Options) -> No
     index.groups = headline.groups
     index.machine = headline.machine
     index.details["measured"] = headline.command
-    index.details["unbeaten"] = unbeaten(headline)
+    index.details["beaten"], index.details["unbeaten"] = beaten_and_not(headline)
+    index.details["returns_differ"] = returns_differ(headline)
     index.details["conclusion"] = [
         sentence for result in timed for sentence in yardstick_of(result).in_conclusion(result)
     ]
@@ -84,8 +86,8 @@ def summarize(index: Result, commands: Sequence[Result], options: Options) -> No
     index.findings = ranked([*_qualifications(timed), *own])
 
 
-def _named(check: Check, command: str) -> Check:
-    if check.kind != "slowdown":
+def named_check(check: Check, command: str) -> Check:
+    if check.kind not in ("slowdown", "budget"):
         return check
     own = {"subject": f"{check.subject} in {command}", "reason": f"in {command}, {check.reason}"}
     return check.model_copy(update=own)

@@ -5,13 +5,15 @@ import contextlib
 import hashlib
 import importlib.util
 import json
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from evaluator.checkpoint.plain import is_exact, plain
+from evaluator.checkpoint.plain import as_json, fits_json, has_secrets
 from evaluator.messages.errors import BadInput
+from evaluator.messages.secrets import slow_digest
 from evaluator.options.declarations import Options
 from evaluator.sources import caller
 from evaluator.sources.saved import Saved
@@ -22,11 +24,41 @@ LIBRARIES = {"ray", "torch", "gymnasium", "ale_py", "numpy", *sys.stdlib_module_
 CODE_SUFFIXES = (".py", ".so", ".pyd")
 
 
-def config_digest(config: dict[str, Any] | None) -> str:
-    digest = hashlib.sha256(json.dumps(plain(config or {}), sort_keys=True).encode())
-    if not is_exact(config):
+def settings_digest(config: dict[str, Any] | None) -> str:
+    digest = hashlib.sha256(json.dumps(as_json(config or {}), sort_keys=True).encode())
+    if not fits_json(config):
         digest.update(_pickled(caller.CallerCode(env_config=config or {})))
     return digest.hexdigest()
+
+
+def config_digest(config: dict[str, Any] | None) -> str:
+    """This one is saved, so it must not help to guess a password."""
+    digest = settings_digest(config)
+    return slow_digest(digest)[:16] if has_secrets(config) else digest
+
+
+def env_files_digest(saved: Saved, options: Options) -> str:
+    """Of the files that the env config names. Empty if there are none."""
+    files = sorted(set(_named_files(as_json(saved.env_config | (options.env_config or {})))))
+    return _with_files(hashlib.sha256(), files).hexdigest()[:16] if files else ""
+
+
+def _named_files(value: Any) -> Iterator[Path]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _named_files(item)
+    elif isinstance(value, str) and os.path.isfile(file := os.path.expanduser(value)):
+        yield Path(file)  # unlike Path's methods, those two take any text
+
+
+def _with_files(digest: "hashlib._Hash", files: Iterable[Path]) -> "hashlib._Hash":
+    for file in files:
+        try:
+            with file.open("rb") as opened:
+                hashlib.file_digest(opened, lambda: digest)
+        except OSError as error:
+            raise BadInput(f"Cannot read {file}: {error.strerror}.", "Check the path.") from error
+    return digest
 
 
 def _pickled(code: caller.CallerCode) -> bytes:
@@ -36,19 +68,18 @@ def _pickled(code: caller.CallerCode) -> bytes:
     return stable_pickle(code)
 
 
-def fingerprint(saved: Saved, options: Options, first_config: str | None = None) -> str:
+def fingerprint(
+    saved: Saved, options: Options, first_config: str | None = None, first_files: str = ""
+) -> str:
     """`options` are those of the cell's command. What is absent adds nothing to the digest, which
     keeps the file names of studies that are already finished."""
     digest = hashlib.sha256(saved.digest.encode())
     code = caller.collect(saved.named_code(), options.env, {})
     if _objects(code):
         digest.update(_pickled(code))  # a notebook's classes have no file, so they go by value
-    for file in dict.fromkeys(_files(saved, options, code)):
-        try:
-            with file.open("rb") as opened:
-                hashlib.file_digest(opened, lambda: digest)
-        except OSError as error:
-            raise BadInput(f"Cannot read {file}: {error.strerror}.", "Check the path.") from error
+    _with_files(digest, dict.fromkeys(_files(saved, options, code)))
+    if (env_files := env_files_digest(saved, options)) != first_files:
+        digest.update(env_files.encode() or b"none")
     digest.update((options.address or "").encode())
     if (config := config_digest(options.env_config)) != (first_config or config_digest(None)):
         digest.update(config.encode())

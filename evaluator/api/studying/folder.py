@@ -1,27 +1,27 @@
-"""A study's folder: who may use it, and the files that people read."""
+"""A study's folder: who may use it, with which flags, and when its report is replaced."""
 
 import contextlib
-import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evaluator.api.studying.fingerprint import config_digest
-from evaluator.checkpoint.plain import plain
+from evaluator.api.studying import reports
+from evaluator.api.studying.cells import TAKEN_AS_THEY_ARE, Cell
+from evaluator.api.studying.fingerprint import config_digest, settings_digest
+from evaluator.checkpoint.plain import as_json, plain
 from evaluator.messages.errors import BadInput
-from evaluator.options.declarations import DECLARATIONS, Effect, Options, flag
+from evaluator.options.declarations import Effect, Options
 from evaluator.options.types import PathLike
-from evaluator.report import render as formats
-from evaluator.report import side_by_side, views
-from evaluator.report.document import slug
-from evaluator.report.formats import latex
-from evaluator.report.view import OVERVIEW
+from evaluator.result.fields import MachineFacts
+from evaluator.result.machine import describe_machine
 from evaluator.result.model import Finding, Result
+from evaluator.result.saving import check_replaceable
 from evaluator.result.store import load
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import kind_of
-from evaluator.system.files import check_writable, refuse_if_open, refuse_inside, write_atomically
-from evaluator.system.os_differences import SHELL_KEEPS_QUOTES, as_typed
+from evaluator.system.files import cannot_write, check_writable, refuse_inside
+from evaluator.system.own_files import WrittenFiles, own_json, partial_name
 
 INDEX, LOCK, RESULTS = "study.json", ".lock", "results"
 
@@ -58,37 +58,92 @@ def held(folder: Path) -> Iterator[None]:
         ) from error
     try:
         yield
+    except OSError as error:  # such as a full disk
+        raise cannot_write(folder, error) from error
     finally:
         lock.release()
 
 
-def open_index(folder: Path, paths: Sequence[PathLike], options: Options) -> Result:
-    """Starts study.json anew, unless it has flags that would give other figures.
+@dataclass
+class Folder:
+    """A finished report stays until a better one is ready. Unfinished work goes beside it."""
+
+    path: Path
+    #: The study.json that was there.
+    earlier: Result | None
+    command: dict[str, str]
+
+    def begin(self, index: Result) -> None:
+        if not (self.earlier and has_report(self.earlier)):
+            index.save(self.path / INDEX)
+            WrittenFiles(self.path).write(self.command)
+        (self.path / RESULTS).mkdir(exist_ok=True)
+
+    def keep_unfinished(self, index: Result) -> None:
+        is_beside = self.earlier and has_report(self.earlier)
+        index.save(partial_name(self.path / INDEX) if is_beside else self.path / INDEX)
+
+    def finish(self, index: Result) -> None:
+        index.details["has_report"] = True
+        if index.status == "partial" and self._has_better_than(index):
+            index.details["report"] = reports.PARTIAL_REPORT
+            reports.write_partial_report(self.path, index)
+            self.keep_unfinished(index)
+        else:
+            reports.write_reports(self.path, index, self.command)
+            index.save(self.path / INDEX)
+
+    def _has_better_than(self, index: Result) -> bool:
+        def finished(result: Result) -> int:
+            return sum(row["status"] == "complete" for row in result.details["cells"])
+
+        if not (self.earlier and has_report(self.earlier)):
+            return False
+        return self.earlier.status == "complete" or finished(self.earlier) > finished(index)
+
+
+def has_report(index: Result) -> bool:
+    return index.details.get("has_report", index.status == "complete")
+
+
+def open_folder(folder: Path, paths: Sequence[PathLike], options: Options) -> tuple[Folder, Result]:
+    """Also gives the new study.json. Refuses flags that would give other figures than it has.
 
     The env config may differ. Like the user's code, it is part of each cell's fingerprint.
     """
     settings = plain(options.with_effect(Effect.RECORDED, Effect.IN_RUNS))
     earlier = load(folder / INDEX) if (folder / INDEX).exists() else None
     may_differ = {"env_config": None, "accept": None}
-    if earlier and earlier.options | may_differ != settings | may_differ:
-        raise BadInput(
-            f"{folder} holds a study with other flags.",
-            f"Resume it with the command in {folder / 'command.txt'}, or give another --out.",
-        )
+    if earlier and plain(earlier.options) | may_differ != settings | may_differ:
+        if _has_finished_cells(folder):
+            raise BadInput(
+                f"{folder} holds a study with other flags.",
+                f"Resume it with the command in {folder / reports.COMMAND}, or give another --out.",
+            )
+        earlier = None
     check_writable(folder / INDEX, "--out")
-    refuse_if_open(_reports_in(folder))
+    for file in (folder / INDEX, partial_name(folder / INDEX)):
+        check_replaceable(file)
+    if earlier and "first_env_files" not in earlier.details:
+        reports.adopt_unrecorded(folder, folder / INDEX)
+    reports.check_reports(folder)
     index = Result(command="study", status="partial", options=settings)
     index.details = {"folder": plain(str(folder)), "cells": [], "has_report": False}
     _note_first_config(index, earlier, options.env_config)
-    index.save(folder / INDEX)
-    (folder / RESULTS).mkdir(exist_ok=True)
-    write_atomically(folder / "command.txt", plain(_command(paths, folder, options)) + "\n")
-    return index
+    _note_first_files(index, earlier)
+    return Folder(folder, earlier, reports.command_files(paths, folder, options)), index
 
 
-def _reports_in(folder: Path) -> list[Path]:
-    patterns = ("results.csv", "report.html", "tables/*", "figures/*")
-    return [file for pattern in patterns for file in folder.glob(pattern)]
+def _has_finished_cells(folder: Path) -> bool:
+    saved = (own_json(file, "schema") for file in folder.glob(f"{RESULTS}/*.json"))
+    return any(fields is None or fields.get("status") == "complete" for fields in saved)
+
+
+def _note_first_files(index: Result, earlier: Result | None) -> None:
+    rows = earlier.details["cells"] if earlier else []
+    unknown = {row["checkpoint"]: TAKEN_AS_THEY_ARE for row in rows}
+    saved = earlier.details.get("first_env_files", unknown) if earlier else {}
+    index.details["first_env_files"] = dict(saved)
 
 
 def _note_first_config(index: Result, earlier: Result | None, config: Any) -> None:
@@ -96,9 +151,10 @@ def _note_first_config(index: Result, earlier: Result | None, config: Any) -> No
     releases left it out of them, and did not record which it was unless it was short."""
     digest = config_digest(config)
     if earlier and "first_env_config" in earlier.details:
-        digest = earlier.details["first_env_config"]
-    elif earlier and (saved := earlier.options.get("env_config")) != plain(config):
-        if _may_abbreviate(saved, plain(config)):
+        if earlier.details["first_env_config"] != settings_digest(config):
+            digest = earlier.details["first_env_config"]
+    elif earlier and (saved := earlier.options.get("env_config")) != as_json(config):
+        if _may_abbreviate(saved, as_json(config)):
             message = (
                 "The release that began this study did not save all of its env config, so its "
                 "results are taken to be of this one. If they are of another, give another --out."
@@ -117,54 +173,23 @@ def _may_abbreviate(saved: Any, whole: Any) -> bool:
     return bool(saved == whole or (saved == "..." and isinstance(whole, dict | list)))
 
 
-def _command(paths: Sequence[PathLike], folder: Path, options: Options) -> str:
-    words = ["rleval", "study", *map(str, paths), "--out", str(folder)]
-    for name, value in options.given.items():
-        if DECLARATIONS[name].help is None:
-            continue
-        if DECLARATIONS[name].type.repeatable:
-            words += [word for entry in value for word in (flag(name), entry)]
-        elif value is True:
-            words.append(flag(name))
-        elif callable(value):  # from Python, where the env may be a class or a function
-            words += [flag(name), f"{value.__module__}:{getattr(value, '__name__', 'env')}"]
-        elif isinstance(value, list):
-            words += [flag(name), ",".join(map(str, value))]
-        elif isinstance(value, dict):
-            words += [flag(name), _as_argument(json.dumps(plain(value)), folder / f"{name}.json")]
-        else:
-            words += [flag(name), str(value)]
-    return as_typed(words)
+def refuse_other_machine(folder: Path, cells: Sequence[Cell]) -> None:
+    """Times from two machines, or from two versions of a library, do not belong in one table."""
+    finished = [cell.result for cell in cells if cell.result and cell.is_finished]
+    if not finished or all(cell.result for cell in cells):
+        return
+    now = _what_shapes_times(describe_machine())
+    for result in finished:
+        for name, then in _what_shapes_times(result.machine).items():
+            if now.get(name, then) != then:
+                raise BadInput(
+                    f"{folder} was measured with {name} {then}, and this is {name} {now[name]}, "
+                    "so new measurements would not compare with the others.",
+                    "Give another --out. `rleval compare` sets two studies against each other.",
+                )
 
 
-def _as_argument(json_text: str, file: Path) -> str:
-    if SHELL_KEEPS_QUOTES:
-        return json_text
-    write_atomically(file, json_text)
-    return f"@{file}"
-
-
-def write_reports(folder: Path, index: Result) -> None:
-    from evaluator.report.plots.figures import save_figures  # matplotlib is slow to import
-
-    refuse_if_open(_reports_in(folder))  # every cell is saved, so the next run only writes these
-    assert index.study_parts
-    commands, cells, _ = index.study_parts
-    write_atomically(folder / "results.csv", formats.render(cells, "csv"))
-    write_atomically(folder / "report.html", formats.render([index], "html"))
-    (folder / "tables").mkdir(exist_ok=True)
-    for name, text in _tables(index, commands):
-        write_atomically(folder / "tables" / f"{name}.tex", text)
-    save_figures([index], folder / "figures")
-
-
-def _tables(index: Result, commands: Sequence[Result]) -> Iterator[tuple[str, str]]:
-    """Each command's tables in one file, and each table in a file named like its label."""
-    for table in side_by_side.opening_tables(index):
-        yield table.name, "\n".join(latex.to_floats(table, views.context(index), table.name))
-    for result in commands:
-        yield result.command, formats.render([result], "latex")
-        for table in views.body(result):
-            name = f"{result.command}-{slug(table.name)}"
-            if table.name not in OVERVIEW:
-                yield name, "\n".join(latex.to_floats(table, views.context(result), name))
+def _what_shapes_times(machine: MachineFacts) -> dict[str, Any]:
+    facts = {"CPU": machine.get("cpu"), "cores": machine.get("cores"), "system": machine.get("os")}
+    libraries = {k: v for k, v in machine.get("versions", {}).items() if k != "rleval"}
+    return {name: value for name, value in (facts | libraries).items() if value}

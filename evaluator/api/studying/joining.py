@@ -9,6 +9,7 @@ from evaluator.analysis.pairing import Gap
 from evaluator.analysis.policies import set_against_first, without_figure
 from evaluator.analysis.returns import use_return_episodes
 from evaluator.api.studying.cells import Cell
+from evaluator.checkpoint.plain import plain
 from evaluator.options.declarations import GATES, Options
 from evaluator.result.comparing import Comparison
 from evaluator.result.fields import MachineFacts
@@ -87,6 +88,7 @@ def _relabelled(result: Result, cell: Cell) -> Result:
     own.checkpoint = own.checkpoints[0]
     for run in own.runs:
         run.label = labels.get(run.label, cell.labels[0])
+        run.env_settings = plain(run.env_settings)  # earlier releases saved secrets
     return own
 
 

@@ -1,6 +1,7 @@
 """Fit a table to the width of a terminal or a page, losing nothing."""
 
 import math
+import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +13,8 @@ from evaluator.report.document import WITH_INTERVAL, Table
 
 #: A text column is not wrapped to fewer characters.
 NARROWEST = 16
+#: To textwrap it is a space, and no printable cell has one.
+SOFT_BREAK = "\t"
 
 
 class Room(NamedTuple):
@@ -86,9 +89,19 @@ def _wrapped(table: Table, space: Room) -> Table:
         widths[widest] -= 1
     rows = []
     for row in table.rows:
-        cells = [
-            textwrap.wrap(cell, most) if len(cell) > most else [cell]
-            for cell, most in zip(row, widths, strict=True)
-        ]
+        cells = list(map(_lines, row, widths))
         rows += [list(line) for line in zip_longest(*cells, fillvalue="")]
     return replace(table, rows=rows)
+
+
+def _lines(cell: str, width: int) -> list[str]:
+    """A name made of settings breaks after a comma."""
+    if len(cell) <= width:
+        return [cell]
+    lines = textwrap.wrap(
+        re.sub(r",(?=\w+=)", f",{SOFT_BREAK}", cell),
+        width,
+        expand_tabs=False,
+        replace_whitespace=False,
+    )
+    return [line.replace(SOFT_BREAK, "") for line in lines]

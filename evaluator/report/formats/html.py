@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
 
 from evaluator.messages.text import printable
-from evaluator.report import answers, side_by_side, views
+from evaluator.report import answers, methods, side_by_side, views
 from evaluator.report.document import (
     WITH_INTERVAL,
     Answer,
@@ -17,7 +17,7 @@ from evaluator.report.document import (
 )
 from evaluator.report.view import OVERVIEW
 from evaluator.result.model import Finding, Result
-from evaluator.result.names import measured, policy_labels
+from evaluator.result.names import measured, measuring_command, policy_labels
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff;
@@ -38,16 +38,6 @@ td span { white-space: nowrap }
 """
 #: A text with more characters may be broken anywhere, so that its table fits the page.
 LONG_TEXT = 24
-METHOD = (
-    "Every nanosecond of a run's wall time is booked to one phase. An action is preprocess, "
-    "forward and postprocess together. Start-up, export, compilation, warm-up and each env's "
-    "first reset are left out. All runs of a command play the same seeds, and take turns. "
-    "Brackets and bars are 95% t-intervals: on the logarithm of the per-repeat figures; for a "
-    "ratio within one command, of paired turns; for a return, over its n episodes; for a "
-    "group, over its members. "
-    "An interval that spans more than a factor of 10 is left out. "
-    "Outliers (over 10 times the median) are counted and kept."
-)
 
 
 def _text(text: str) -> str:
@@ -97,6 +87,8 @@ def _figures(result: Result, wanted: Callable[[str], bool]) -> Iterator[str]:
         data = base64.b64encode(plots.image(figure, "png"))
         source = f"data:image/png;base64,{data.decode()}"
         yield f'<h3>{caption}</h3>\n<img alt="{caption}" src="{source}">'
+        if name in OVERVIEW:
+            yield f'<p class="note">{_text(methods.overview_caption(result))}</p>'
 
 
 def _conclusion(results: Sequence[Result]) -> Iterator[Block]:
@@ -136,9 +128,12 @@ def _overview(summary: Result, doubts: Sequence[Finding]) -> Iterator[str]:
     yield from _figures(summary, lambda name: name in OVERVIEW and name != "overview")
 
 
-def _method(results: Sequence[Result]) -> Iterable[Block]:
+def _method(wholes: Sequence[Result], results: Sequence[Result]) -> Iterable[Block]:
     yield Heading("Method and machine")
-    yield Paragraph(METHOD)
+    texts = (
+        text for each in wholes if measuring_command(each) for text in methods.paragraphs(each)
+    )
+    yield from map(Paragraph, dict.fromkeys(texts))
     seen = []
     for result in results:
         machine = result.machine
@@ -174,7 +169,7 @@ def to_html(results: Sequence[Result]) -> str:
         earlier = said.setdefault(result.checkpoint.get("name"), list(doubts))
         parts += _section(result, summary is None, earlier)
         earlier += result.findings
-    parts += map(_html, _method(results))
+    parts += map(_html, _method([first] if first else results, results))
     page = "\n".join(
         [
             '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',

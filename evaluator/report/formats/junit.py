@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from evaluator.analysis.checks.outcome import title_of
 from evaluator.messages.text import printable
 from evaluator.result.model import Result
+from evaluator.system.own_files import sealed_xml
 
 TAGS = {"failed": "failure", "cannot judge": "error"}
 
@@ -15,11 +16,7 @@ def to_junit(results: Sequence[Result]) -> bytes:
     root.extend(map(_suite, results))
     _count(root)
     indent(root)
-    return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
-
-
-def is_own_junit(data: bytes) -> bool:
-    return b'<testsuites name="rleval"' in data[:100]
+    return sealed_xml(bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n")
 
 
 def _suite(result: Result) -> Element:

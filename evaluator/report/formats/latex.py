@@ -128,3 +128,18 @@ def to_latex(blocks: Sequence[Block]) -> str:
         texts = block.items if isinstance(block, Bullets) else [block.text]
         lines += [f"% {_escaped(text)}" for text in texts]
     return "\n".join(lines) + "\n"
+
+
+def to_prose(paragraphs: Sequence[str]) -> str:
+    texts = (re.sub(r"(?<=[\d)]) us\b", r"~$\\mu$s", _escaped(each)) for each in paragraphs if each)
+    return "\n\n".join(texts).replace("--", "-{}-") + "\n"
+
+
+def to_figure(file: str, caption: str, label: str) -> str:
+    """It needs the package graphicx."""
+    lines = [r"\begin{figure}[htbp]", r"\centering"]
+    lines += [
+        rf"\includegraphics[width=\linewidth,height=0.8\textheight,keepaspectratio]{{{file}}}"
+    ]
+    lines += [rf"\caption{{{_escaped(caption)}}}", rf"\label{{fig:{label}}}", r"\end{figure}"]
+    return "\n".join(lines) + "\n"

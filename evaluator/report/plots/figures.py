@@ -4,7 +4,6 @@ import contextlib
 import io
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,6 @@ from evaluator.report.views import view_of
 from evaluator.result.histogram import GROWTH
 from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
 from evaluator.result.names import measured, policy_labels
-from evaluator.system.files import write_atomically
 
 #: Given a plot's name: whether to draw it.
 Wanted = Callable[[str], bool]
@@ -219,9 +217,9 @@ def image(figure: Figure, kind: str) -> bytes:
     return stream.getvalue()
 
 
-def save_figures(results: Sequence[Result], folder: Path) -> None:
+def figure_files(results: Sequence[Result]) -> dict[str, bytes]:
     """Of a study: its overview, each command's checkpoints together, and each cell alone."""
-    folder.mkdir(parents=True, exist_ok=True)
+    files = {}
     used: set[str] = set()
     for result, wanted in _with_their_parts(results):
         name = "" if len(policy_labels(result)) > 1 else result.checkpoint.get("name", "")
@@ -230,7 +228,8 @@ def save_figures(results: Sequence[Result], folder: Path) -> None:
         used.add(stem)
         for plot, figure in figures(result, wanted).items():
             for kind in ("pdf", "png"):
-                write_atomically(folder / f"{stem}-{plot}.{kind}", image(figure, kind))
+                files[f"{stem}-{plot}.{kind}"] = image(figure, kind)
+    return files
 
 
 def _with_their_parts(results: Sequence[Result]) -> Iterator[tuple[Result, Wanted]]:

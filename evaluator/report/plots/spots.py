@@ -12,10 +12,7 @@ from evaluator.result.model import Result, Run
 
 
 class Spread(NamedTuple):
-    """A mean with the ends of its bar: a policy's 95% interval, or the span of a group's members.
-
-    A few members give an interval so wide that it would flatten all else. The tables have it.
-    """
+    """A mean with the ends of its bar, which is the interval that the tables show."""
 
     value: float
     ends: tuple[float, float]
@@ -50,10 +47,8 @@ def _spot(group: Group, result: Result) -> Spot | None:
     def spread(mean: Interval | None, own: list[Interval | None]) -> Spread | None:
         if mean is None:
             return None
-        if not result.groups:
-            return Spread(mean.value, bar(mean.value, mean), [])
-        values = [each.value for each in own if each] or [mean.value]
-        return Spread(mean.value, (min(values), max(values)), values)
+        values = [each.value for each in own if each and result.groups]
+        return Spread(mean.value, bar(mean.value, mean), values)
 
     time = spread(group.time_us, [paired_time(run, result) for run in runs])
     earned = spread(group.mean_return, [run.mean_return for run in runs])
@@ -81,5 +76,12 @@ def mark(axes: Any, spread: Spread, place: float, colour: str, is_upright: bool)
 def explain_groups(axes: Any, result: Result) -> None:
     """Adds to the legend what the small dots are."""
     if result.groups:
-        style = {"color": "grey", "marker": "o", "ms": 2.5, "mfc": "white", "mew": 0.7, "lw": 0.9}
+        style = {
+            "color": "grey",
+            "marker": "o",
+            "ms": 2.5,
+            "mfc": "white",
+            "mew": 0.7,
+            "ls": "none",
+        }
         axes.plot([], [], **style, label="a group's members")

@@ -15,8 +15,9 @@ from evaluator.envs.factory import EnvFactory
 from evaluator.envs.spaces import check_fit, from_gym, misfit
 from evaluator.inputs.array_names import leaves
 from evaluator.inputs.env_choice import EnvChoice, SavedEnv
-from evaluator.messages.errors import BadInput
+from evaluator.messages.errors import BadInput, SetupFault
 from evaluator.messages.notes import Note
+from evaluator.messages.secrets import with_home
 from evaluator.options.types import json_advice
 from evaluator.sources.bundle.format import Bundle
 from evaluator.sources.bundle.samples import BundleSamples
@@ -34,12 +35,12 @@ class BundleEnvChoice(EnvChoice):
         job = loading.job
         manifest = saved.manifest
         if lacking := [key for key in saved.inexact_settings if key not in job.env_config]:
-            raise BadInput(
+            raise SetupFault(
                 f"The bundle's manifest does not hold the value of the env setting {lacking[0]}.",
                 f"Give it, {json_advice('--env-config', lacking[0], '...')}.",
             )
         self._saved_settings = manifest["env_settings"]
-        config = _env_config(self._saved_settings)
+        config = with_home(_env_config(self._saved_settings))
         super().__init__(
             SavedEnv("bundle", manifest["env"], config, manifest.get("horizon"), _image(observed)),
             UserCode(job.imports, job.trust, owner="bundle"),

@@ -8,10 +8,19 @@ from evaluator.messages.errors import BadInput
 from evaluator.result.fields import Manifest
 from evaluator.sources.bundle import format as bundle
 from evaluator.system.files import refuse_if_open
+from evaluator.system.own_files import (
+    CHECKSUM,
+    check_ending,
+    holds_data,
+    not_own,
+    own_json,
+    sealed_json,
+)
 
 
 def draft_for(folder: Path) -> tempfile.TemporaryDirectory[str]:
     """A place to write the bundle first, on the same disk."""
+    check_ending(folder, "--out", "")
     try:
         if folder.exists() and any(folder.iterdir()):
             try:
@@ -20,6 +29,7 @@ def draft_for(folder: Path) -> tempfile.TemporaryDirectory[str]:
                 raise BadInput(
                     f"--out {folder} holds other files.", "Give a new or empty folder, or a bundle."
                 ) from None
+            _own_files(folder)
         folder.resolve().parent.mkdir(parents=True, exist_ok=True)
         place = folder if folder.exists() else folder.parent
         return tempfile.TemporaryDirectory(prefix=".rleval-", dir=place.resolve())
@@ -29,7 +39,19 @@ def draft_for(folder: Path) -> tempfile.TemporaryDirectory[str]:
         ) from error
 
 
+def _own_files(folder: Path) -> list[str]:
+    """Those of the earlier bundle. Refuses it if any was changed."""
+    earlier = bundle.open_bundle(folder)
+    for name in earlier.faults:
+        if holds_data(folder / name):
+            raise not_own(folder / name)
+    if not own_json(folder / bundle.MANIFEST, "bundle_format"):
+        raise not_own(folder / bundle.MANIFEST)
+    return [name for name in bundle.FILES if earlier.lists(name)]
+
+
 def write_manifest(draft: Path, manifest: Manifest) -> None:
+    manifest["checksum"] = sealed_json(manifest)[CHECKSUM]
     text = json.dumps(manifest, indent=1) + "\n"
     if len(text) > bundle.MAX_MANIFEST_BYTES:
         raise BadInput(
@@ -42,13 +64,10 @@ def write_manifest(draft: Path, manifest: Manifest) -> None:
 def move_in(draft: Path, folder: Path, manifest: Manifest) -> None:
     """An earlier bundle's files go, even those that have no successor. Any other file stays."""
     written = list(manifest["sha256"])
-    earlier = bundle.open_bundle(folder) if bundle.is_bundle(folder) else None
-    owned = [name for name in bundle.FILES if earlier and earlier.lists(name)]
-    if others := [name for name in written if name not in owned and (folder / name).exists()]:
-        raise BadInput(
-            f"{folder / others[0]} is not the earlier bundle's, and would be replaced.",
-            "Move it away, or give --out another folder.",
-        )
+    owned = _own_files(folder) if bundle.is_bundle(folder) else []
+    for name in written:
+        if name not in owned and holds_data(folder / name):
+            raise not_own(folder / name)
     refuse_if_open(folder / name for name in (*owned, bundle.MANIFEST))
     folder.mkdir(exist_ok=True)
     for name in (*written, bundle.MANIFEST):

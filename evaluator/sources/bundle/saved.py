@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from evaluator.checkpoint.locate import locate
 from evaluator.messages.codes import Doubt, code_of
@@ -85,6 +85,10 @@ class SavedBundle(Saved):
 
     def load(self, loading: Loading) -> BundleSource:
         return BundleSource(self.bundle, loading, self.must_calibrate(loading.runtime.target))
+
+    @property
+    def env_config(self) -> dict[str, Any]:
+        return self.bundle.manifest["env_settings"]
 
     def named_code(self) -> NamedCode:
         return NamedCode(env=self.bundle.manifest["env"])

@@ -37,6 +37,7 @@ from evaluator.sources.bundle.selftest_steps import expected_steps
 from evaluator.sources.bundle.spaces_json import space_to_json
 from evaluator.sources.bundle.torch_program import load_program
 from evaluator.sources.source import Origin
+from evaluator.system.files import cannot_write
 from evaluator.version import __version__
 
 #: The agreement is that of batch size 1. Some steps at another size prove that it is free.
@@ -77,11 +78,14 @@ class BundleWriter:
         manifest = self._manifest(checkpoint, warnings)
         write_manifest(folder, manifest)
         for name, data in self._files.items():
-            (folder / name).write_bytes(data)
+            try:
+                (folder / name).write_bytes(data)
+            except OSError as error:
+                raise cannot_write(folder.parent / name, error) from error
         if inexact := manifest["inexact_settings"]:
             message = (
-                f"JSON cannot hold the env config's {', '.join(inexact)}, so the manifest only "
-                "names it. To play the bundle in its env, give it with --env-config."
+                f"The manifest only names the env config's {', '.join(inexact)}, since it holds no "
+                "secrets and no objects. To play the bundle in its env, give it with --env-config."
             )
             warnings.append(Note("env-config", message))
         return bundle.Written(manifest, warnings + self._notes)

@@ -46,6 +46,7 @@ def summary(checkpoint: Checkpoint) -> PolicyFacts:
             "api_stack": checkpoint.api_stack,
             "layout": checkpoint.saved_as,
             "ray_version": checkpoint.ray_version,
+            "training_iteration": checkpoint.iteration,
             "framework": "tensorflow"
             if any(policy.from_tensorflow for policy in checkpoint.policies.values())
             else "torch",

@@ -86,6 +86,11 @@ class SavedCheckpoint(Saved):
     def training_config(self) -> dict[str, Any]:
         return self.checkpoint.config
 
+    @property
+    def weight_shapes(self) -> list[tuple[int, ...]]:
+        policies = self.checkpoint.policies.values()
+        return sorted(array.shape for policy in policies for array in policy.weights.values())
+
     def named_code(self) -> NamedCode:
         checkpoint = self.checkpoint
         policies = checkpoint.policies.values()

@@ -12,7 +12,7 @@ from evaluator.backends.backend import Engines, Model
 from evaluator.backends.engine import Target
 from evaluator.backends.torch.engine import WeightCopies
 from evaluator.checkpoint import evaluation
-from evaluator.checkpoint.plain import is_exact, plain
+from evaluator.checkpoint.plain import keys_not_kept, plain
 from evaluator.checkpoint.spec import Checkpoint
 from evaluator.checkpoint.stubs import label
 from evaluator.checkpoint.training_config import callback_names
@@ -284,5 +284,5 @@ def _named_env(checkpoint: Checkpoint) -> EnvDescription | None:
     if not checkpoint.env:
         return None
     config = checkpoint.env_config
-    inexact = [plain(str(key)) for key, value in config.items() if not is_exact(value)]
+    inexact = keys_not_kept(config)
     return EnvDescription(plain(label(checkpoint.env)), plain(config), inexact_settings=inexact)

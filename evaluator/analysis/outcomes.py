@@ -112,14 +112,16 @@ def never_given(result: Result) -> list[str]:
     ]
 
 
-@rule("info-missing", MEASURING)
+@rule("info-missing", MEASURING, each=True)
 def info_missing(result: Result) -> Iterator[Found]:
-    for name, run in named_runs(result):
+    first_runs = {run.label: (name, run) for name, run in reversed(named_runs(result))}
+    for name, run in reversed(first_runs.values()):
         infos = [each.info for each in outcomes_of(run)]
         for key in dict.fromkeys(key for info in infos for key in info if key not in run.info):
             having = sum(key in info for info in infos)
             yield Found(
-                f"Only {having:,} of the {len(infos):,} episodes of {name} end with a number under "
-                f"{key!r} in their info, so it has no mean. Make the env set it at every ending.",
+                f"Only {having:,} of the {len(infos):,} episodes of {name} end with a finite "
+                f"number under {key!r} in their info, so it has no mean. Make the env give one at "
+                "every ending.",
                 episodes=having,
             )

@@ -18,7 +18,7 @@ def numbers_in(info: Any, depth: int = DEEPEST) -> dict[str, float]:
     """An entry of an inner dict is named OUTER.INNER. True counts as 1."""
     found = {}
     for key, value in info.items() if isinstance(info, Mapping) else ():
-        if isinstance(value, np.ndarray) and value.size == 1:
+        if hasattr(value, "item") and math.prod(getattr(value, "shape", [0])) == 1:  # or a tensor
             value = value.item()
         if isinstance(value, int | float | np.bool_ | np.integer | np.floating):
             if math.isfinite(value):
@@ -33,8 +33,8 @@ def numbers_of_agents(
 ) -> dict[str, dict[str, float]]:
     """By each name that can be asked for, the figures that it stands for.
 
-    `infos` has each agent's last. An entry that the agents have is their mean, and with several
-    policies also that of each policy's agents, as POLICY.KEY.
+    `infos` has each agent's from its last step. An entry that the agents have is their mean, and
+    with several policies also that of each policy's agents, as POLICY.KEY.
     """
     teams = defaultdict(list)
     for agent in agents:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from evaluator.measure.agent import Step
+from evaluator.measure.timed_env import cut_off, is_over
 
 #: Episodes, each a list of steps from its reset on.
 Tape = list[list[Step]]
@@ -57,19 +58,22 @@ class ReplayEnv:
     def step(self, action: Any) -> Step:
         self._at += 1
         observation, reward, terminated, truncated, info = self._episode[self._at]
-        if self._at == len(self._episode) - 1:
-            truncated = {**truncated, "__all__": True} if isinstance(truncated, dict) else True
-        return _copied(observation), reward, terminated, truncated, copy.copy(info)
+        step = _copied(observation), reward, terminated, truncated, copy.copy(info)
+        if self._at < len(self._episode) - 1 or is_over(terminated, truncated):
+            return step
+        before = self._episode[self._at - 1][0]
+        movers = action if isinstance(truncated, dict) else ()
+        return cut_off(step, {agent: _copied(before[agent]) for agent in movers if agent in before})
 
 
 def random_tape(synthetic_env: Any, seed: int) -> Tape:
     """Drawn beforehand, since drawing between the calls would cool the caches as an env does."""
     tape = Tape()
     taping = TapingEnv(synthetic_env, tape)
-    is_over = True
+    has_ended = True
     for _ in range(TAPE_STEPS):
-        if is_over:
+        if has_ended:
             taping.reset(seed + len(tape))
         _, _, terminated, truncated, _ = taping.step(None)
-        is_over = terminated or truncated
+        has_ended = terminated or truncated
     return tape

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from evaluator.measure.agent import Step
 from evaluator.measure.env_batch import Row
 from evaluator.measure.heartbeat import ENV, EPISODE, PHASE, RESET, STEP, phase_byte
 from evaluator.measure.infos import numbers_in, numbers_of_agents
@@ -243,12 +244,13 @@ class TimedMultiAgentEnv(TimedEnv):
     def _seeded_reset(self) -> tuple[Any, Any]:
         result = super()._seeded_reset()
         self._earned = dict.fromkeys(result[0], 0.0)
-        #: Each agent's last, since one can leave before the episode ends.
-        self._infos: dict[Any, Any] = {}
+        #: The last info of each agent that has left. Others' from earlier steps are out of date.
+        self._left: dict[Any, Any] = {}
+        self._observations = result[0]
         return result
 
     def _offered(self, info: Any) -> dict[str, dict[str, float]]:
-        return numbers_of_agents(self._infos, self._earned, self._policy_of)
+        return numbers_of_agents(self._left | info, self._earned, self._policy_of)
 
     def _policy_returns(self) -> dict[str, float]:
         returns: dict[str, float] = defaultdict(float)
@@ -273,14 +275,29 @@ class TimedMultiAgentEnv(TimedEnv):
         for agent, reward in rewards.items():
             self._reward += float(reward)
             earned[agent] = earned.get(agent, 0.0) + float(reward)
-        self._infos.update(infos)
+        for agent in infos:
+            if terminated.get(agent) or truncated.get(agent):
+                self._left[agent] = infos[agent]
+        seen, self._observations = self._observations, observations
+        result = observations, rewards, terminated, truncated, infos
         if self.steps <= self._keep_until:
             self._keep(action)
         check_observation(observations, self._sizes)
         done = is_over(terminated, truncated)
         if (done or self.steps >= self._look_at) and self._milestone(action, done, infos):
-            truncated = {**truncated, "__all__": True}
-        return observations, rewards, terminated, truncated, infos
+            return cut_off(result, {agent: seen[agent] for agent in action if agent in seen})
+        return result
+
+
+def cut_off(step: Step, seen: Any) -> Step:
+    """The same step as its episode's last. `seen` has what the agents that moved had seen."""
+    observations, rewards, terminated, truncated, infos = step
+    if not isinstance(truncated, dict):
+        return observations, rewards, terminated, True, infos
+    # In a turn-based game, RLlib wants a last observation for the agent that has just moved.
+    moved = {agent: seen[agent] for agent in seen if agent not in observations}
+    rewards = dict.fromkeys(moved, 0.0) | rewards
+    return moved | observations, rewards, terminated, {**truncated, "__all__": True}, infos
 
 
 def is_over(terminated: Any, truncated: Any) -> bool:

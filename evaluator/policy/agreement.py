@@ -21,6 +21,8 @@ CHECK_STEPS = 200
 #: A lower precision needs more, to tell 97% agreement from 99%.
 LOW_PRECISION_STEPS = 1000
 OUTPUT_TOLERANCE = 1e-4
+#: For a network that computes in float16 itself: a few of its rounding steps.
+HALF_OUTPUT_TOLERANCE = 4e-3
 #: The share of its range by which a continuous action may differ and still count as the same.
 ACTION_TOLERANCE = 1e-3
 LOW_PRECISION_ACTION_TOLERANCE = 1e-2
@@ -75,15 +77,15 @@ class Tally:
         allowed = list(map(allowed_error, expected.outputs))
         self.max_abs_error = max(self.max_abs_error, *errors)
         self.beyond_tolerance |= bool(np.greater(errors, allowed).any())
-        if self._same_action(got.action, expected.action, shape.spans, target):
+        exact = target.precision == "fp32" and not _came_from_float16(expected.outputs[0])
+        if self._same_action(got.action, expected.action, shape.spans, exact):
             self.same += 1
         elif decide(shape.segments, expected.outputs[0])[1] <= 2 * allowed[0]:
             self.ties += 1
 
     def _same_action(
-        self, got: Sequence[Any], expected: Sequence[Any], spans: Sequence[Any], target: Target
+        self, got: Sequence[Any], expected: Sequence[Any], spans: Sequence[Any], exact: bool
     ) -> bool:
-        exact = target.precision == "fp32"
         same = True
         for mine, theirs, span in zip(got, expected, spans, strict=True):
             if np.asarray(theirs).dtype.kind == "f":
@@ -154,7 +156,15 @@ def largest_error(mine: np.ndarray, theirs: np.ndarray) -> float:
 
 def allowed_error(theirs: np.ndarray) -> float:
     """float32 has 7 digits, so the tolerance grows with outputs beyond 1."""
-    return OUTPUT_TOLERANCE * float(np.abs(theirs[theirs > -MASKED]).max(initial=1))
+    scores = theirs[theirs > -MASKED]
+    tolerance = HALF_OUTPUT_TOLERANCE if _came_from_float16(scores) else OUTPUT_TOLERANCE
+    return tolerance * float(np.abs(scores).max(initial=1))
+
+
+def _came_from_float16(outputs: np.ndarray) -> bool:
+    """Only one float32 in 8,192 is a float16 too. Whole numbers are no sign of it."""
+    with np.errstate(all="ignore"):
+        return bool((outputs.astype(np.float16) == outputs).all() and (outputs % 1).any())
 
 
 def action_range(values: Any, span: Any) -> np.ndarray:

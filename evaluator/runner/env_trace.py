@@ -3,12 +3,13 @@
 import copy
 import enum
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from evaluator.measure.heartbeat import ENV, PHASE, PROGRESS, RESET
+from evaluator.measure.infos import numbers_in
 from evaluator.runner.repeat import seed_libraries
 
 #: An env that answers alike so many times alone is taken to repeat itself.
@@ -31,7 +32,8 @@ class EnvCall(NamedTuple):
 class TracedEnv:
     """Plays in place of an env, and keeps its calls."""
 
-    def __init__(self) -> None:
+    def __init__(self, info_keys: Collection[str] = ()) -> None:
+        self._info_keys = info_keys
         self._calls: list[EnvCall] = []
         self._env: Any = None
 
@@ -51,7 +53,7 @@ class TracedEnv:
     def _call(self, given: Any, is_reset: bool) -> Any:
         kept = copy.deepcopy(given)
         result = _answer(self._env, len(self._calls), given, is_reset)
-        self._calls.append(EnvCall(kept, is_reset, _digest(result)))
+        self._calls.append(EnvCall(kept, is_reset, _digest(result, self._info_keys)))
         return result
 
     def alone(self, env: Any, cells: memoryview) -> Alone:
@@ -69,7 +71,8 @@ class TracedEnv:
         for number, call in enumerate(self._calls):
             cells[PHASE] = RESET if call.is_reset else ENV
             cells[PROGRESS] += 1
-            answer = _digest(_answer(env, number, copy.deepcopy(call.given), call.is_reset))
+            result = _answer(env, number, copy.deepcopy(call.given), call.is_reset)
+            answer = _digest(result, self._info_keys)
             if answer != call.answer:
                 return number, answer
         return None
@@ -80,9 +83,11 @@ def _answer(env: Any, number: int, given: Any, is_reset: bool) -> Any:
     return env.reset(seed=given) if is_reset else env.step(given)
 
 
-def _digest(result: Any) -> bytes:
-    """Of all but the info, which may hold the time of day."""
-    return hashlib.sha256(b"".join(_as_bytes(result[:-1]))).digest()
+def _digest(result: Any, info_keys: Collection[str]) -> bytes:
+    """Of the info, only the entries that are reported count. Others may hold the time of day."""
+    numbers = numbers_in(result[-1])
+    reported = {k: v for k, v in numbers.items() if {k, k.partition(".")[2]} & {*info_keys}}
+    return hashlib.sha256(b"".join(_as_bytes([*result[:-1], reported]))).digest()
 
 
 def _as_bytes(value: Any) -> Iterator[bytes]:

@@ -146,7 +146,7 @@ class Worker:
                     work.unpaced(), episodes=None, steps=None, seconds=None
                 )
                 ledger = Ledger(endless, self._heartbeat.cells)
-                traced = TracedEnv()
+                traced = TracedEnv(work.info_keys)
                 ledger.around_first_env = traced.around
                 self._traces[key] = traced, RepeatInPlay(self._built[key].loop, ledger)
             self._traces[key][1].take(Turn(batches), None)

@@ -9,7 +9,7 @@ from helpers import CORPUS, TESTS, open_worker, play
 from evaluator.backends.engine import Target
 from evaluator.messages.errors import RlevalError, RunFailed
 from evaluator.policy.acting import GraphAgent
-from evaluator.policy.agreement import ActionShape, Outcome, Tally, check_agent
+from evaluator.policy.agreement import ActionShape, Outcome, Tally, allowed_error, check_agent
 from evaluator.policy.segments import Segment, decide
 
 FAULTS = TESTS / "cases/faults"
@@ -105,3 +105,11 @@ def test_the_commonest_action_need_not_be_the_middle_one():
         outcome = Outcome([np.eye(3)[action]], [np.array(action)])
         tally.add(outcome, outcome, shape, Target("onnx"))
     assert tally.report(Target("onnx"), "env").commonest_action == 0.45
+
+
+@pytest.mark.parametrize(
+    ("outputs", "allowed"),
+    [(np.float16([0.3, -0.7]), 4e-3), (np.float32([0.3, -0.7]), 1e-4), ([0, 1], 1e-4)],
+)
+def test_a_network_that_computes_in_float16_may_differ_by_its_rounding(outputs, allowed):
+    assert allowed_error(np.float32(outputs)) == allowed

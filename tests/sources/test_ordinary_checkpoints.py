@@ -152,3 +152,25 @@ def test_a_dict_that_is_not_sorted_runs_without_its_env(tmp_path):
         )
         assert worker.build().agreement.actions == 1
         assert [note.code for note in worker.notes] == ["synthetic-inputs"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "words", [["latency"], ["throughput", "--workers", 0, "--envs-per-worker", 1]]
+)
+def test_a_turn_based_game_is_replayed_and_cut_and_has_no_stale_win_rate(words, monkeypatch):
+    monkeypatch.setattr("evaluator.measure.replay.TAPE_STEPS", 7)
+    game = [*words, ACTING / "new_scripted_opponent", "--import", SIMULATORS, "--repeats", 2]
+    game += ["--env", "simulators:DuelInTurns", "--map", "hero=main", "--map", "foe=random"]
+    result = invoke_json(*game, "--episodes", 4, "--info", "hero.won")
+    assert [run["mean_return"]["value"] for run in result["runs"]] == [30.5] * 2
+    assert "info" not in result["runs"][0] and "info-missing" in codes(result)
+    result = invoke_json(*game, "--episodes", 2, "--max-episode-steps", 9)
+    assert [run["mean_return"]["value"] for run in result["runs"]] == [9] * 2
+
+
+@pytest.mark.slow
+def test_envs_that_disturb_only_each_others_success_are_kept_apart():
+    flags = ["--import", SIMULATORS, "--env", "simulators:SharedScore", "--episodes", 8]
+    result = invoke_json("throughput", ACTING / "new_shared_simulator", *flags, "--workers", 0)
+    assert [run["info"]["success"]["value"] for run in result["runs"]] == [1, 1]

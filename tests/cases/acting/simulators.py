@@ -197,3 +197,33 @@ register_env("duel", Duel)
 register_env("many-poles", poles)
 if "ToyPolesInBatches-v0" not in gym.registry:
     gym.register("ToyPolesInBatches-v0", vector_entry_point=SlowPoles)
+
+
+class DuelInTurns(Duel):
+    """Only the agent whose turn comes gets an observation and an info. Whoever moves last wins."""
+
+    def reset(self, *, seed=None, options=None):
+        self.t, self.length = 0, 30 + seed % 2
+        return {"hero": waves(0)}, {}
+
+    def step(self, actions):
+        self.t += 1
+        (mover,), is_over = actions, self.t == self.length
+        waiting = "foe" if mover == "hero" else "hero"
+        infos = {mover: {"won": True}} if is_over else {waiting: {"won": False}}
+        return {waiting: waves(self.t)}, {mover: 1.0}, {"__all__": is_over}, {}, infos
+
+
+class SharedScore(Crossing):
+    """Only its info shows that all envs of a process share a counter."""
+
+    steps_of_all = 0
+
+    def reset(self, *, seed=None, options=None):
+        SharedScore.steps_of_all = self.own_steps = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        SharedScore.steps_of_all += 1
+        self.own_steps += 1
+        return *super().step(action)[:4], {"success": self.own_steps == SharedScore.steps_of_all}

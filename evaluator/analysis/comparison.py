@@ -124,9 +124,20 @@ def _names(base: Result, new: Result) -> list[str]:
 
 
 def _counterparts(base: Result, new: Result) -> list[tuple[Candidate, Candidate]]:
-    """Policies pair by label. If the results share none, their checkpoints pair in order."""
-    shared = [(a, b) for a in by_label(base) for b in by_label(new) if a.label == b.label]
-    return shared or list(zip(candidates(base), candidates(new), strict=False))
+    """Policies pair by label, or else by their files. The rest pair in order, if any can."""
+    if shared := [(a, b) for a in by_label(base) for b in by_label(new) if a.label == b.label]:
+        return shared
+    before, after = candidates(base), candidates(new)
+    same = []
+    for first in list(before):
+        digest = checkpoint_of(first.runs[0], base).get("sha256")
+        copies = (b for b in after if checkpoint_of(b.runs[0], new).get("sha256") == digest)
+        if digest and (second := next(copies, None)):
+            same.append((first, second))
+            before.remove(first)
+            after.remove(second)
+    is_unclear = same and len(before) != len(after)
+    return same if is_unclear else [*same, *zip(before, after, strict=False)]
 
 
 def _pairs(base: Result, new: Result) -> list[tuple[Run, Run]]:

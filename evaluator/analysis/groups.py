@@ -32,6 +32,7 @@ from evaluator.result.names import (
     places_by_key,
     runs_of,
 )
+from evaluator.result.settings import Settings, differing_keys, identity
 
 #: Replicates differ if their returns lie apart by this share of the larger one's size.
 REPLICATES_APART = 0.25
@@ -75,16 +76,26 @@ def _group(places: list[int], result: Result) -> Group:
     runs = [result.runs[place] for place in places]
     first, *others = (checkpoint_of(run, result).get("settings", {}) for run in runs)
     info, policy_returns = means_of(runs) if _returns(runs) else ({}, {})
+    mean_return = _mean_return(runs)
+    if mean_return and _share_a_trial([first, *others]):
+        mean_return.low = mean_return.high = None
     return Group(
         label=_group_label(runs[0], result),
         runs=places,
         n=len(runs),
         settings={k: v for k, v in first.items() if all(each.get(k) == v for each in others)},
         time_us=_mean_time(_times(runs, result)),
-        mean_return=_mean_return(runs),
+        mean_return=mean_return,
         info=info,
         policy_returns={name: _if_enough(mean, runs) for name, mean in policy_returns.items()},
     )
+
+
+def _share_a_trial(settings: Sequence[Settings]) -> bool:
+    """Checkpoints of one training run are no independent draws, so they give no interval."""
+    keys = [key for key in differing_keys(settings) if key != "iteration"]
+    trials = {identity(own, keys) for own in settings}
+    return "iteration" in differing_keys(settings) and len(trials) < len(settings)
 
 
 def _times(runs: Sequence[Run], result: Result) -> list[Interval]:
@@ -228,8 +239,8 @@ def groups_or_singles(result: Result) -> list[Group]:
 
 @rule("replicates-differ", MEASURING)
 def replicates_differ(result: Result) -> Iterator[Found]:
-    for group in result.groups:
-        returns = _returns(members(group, result)) or [0]
+    by_group = [(_returns(members(group, result)) or [0], group) for group in result.groups]
+    for returns, group in sorted(by_group, key=lambda each: min(each[0]) - max(each[0])):
         lowest, highest = min(returns), max(returns)
         if highest - lowest > REPLICATES_APART * max(abs(lowest), abs(highest)):
             yield Found(

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evaluator.analysis.checks.outcome import failure_of
+from evaluator.checkpoint.plain import plain
 from evaluator.messages.errors import Interrupted, RlevalError, RunFailed
+from evaluator.messages.secrets import without_secrets
 from evaluator.options.declarations import Options
 from evaluator.options.types import PathLike
 from evaluator.report.formats.junit import to_junit
@@ -33,7 +35,9 @@ def void_junit(file: PathLike, command: str, error: RlevalError) -> None:
     """After bad input. CI would publish an earlier report in that file as this command's."""
     with contextlib.suppress(OSError, RlevalError):
         if Path(file).is_file() and is_own_xml(Path(file)):
-            refused = Result(command=command, status="partial", error=error.cause)
+            refused = Result(
+                command=command, status="partial", error=plain(without_secrets(error.cause))
+            )
             write_atomically(Path(file), to_junit([refused]))
 
 

@@ -14,7 +14,14 @@ from evaluator.runner.sample_file import check_sample_file
 from evaluator.sources.job import Subject
 from evaluator.sources.saved import kind_of
 from evaluator.system.files import check_writable
-from evaluator.system.own_files import check_ending, claimed, holds_data, is_own_xml, not_own
+from evaluator.system.own_files import (
+    check_ending,
+    claimed,
+    holds_data,
+    is_own_xml,
+    not_own,
+    own_json,
+)
 from evaluator.user_code import imports
 
 #: The options that name a file to write.
@@ -71,6 +78,10 @@ def _check_contents(file: Path, flag: str) -> None:
         check_sample_file(file)
     elif flag == "--out":
         check_replaceable(file)
+        for index in (file, file.parent.parent / "study.json"):
+            is_in_study = index is file or (file.parent.name == "results" and file.exists())
+            if is_in_study and (own_json(index, "schema") or {}).get("command") == "study":
+                raise BadInput(f"--out {file} is part of a study.", "Give another file name.")
     elif holds_data(file) and not is_own_xml(file):
         raise not_own(file)
 

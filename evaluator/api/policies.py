@@ -181,8 +181,8 @@ def _trial_names(trials: Sequence[tuple[Trial, Settings]]) -> list[str] | None:
     numbered = [f"trial {trial.number}" for trial, _ in trials]
     for labels in (
         [settings_label(own, varied) for own in settings],
-        numbered,
         [settings_label(own, telling_keys(settings)) for own in settings],
+        numbered,
     ):
         if len(set(labels)) == len(labels) and max(map(len, labels)) <= LONGEST_LABEL:
             return labels

@@ -1,5 +1,6 @@
 """The trials that a command's policies are from, and the settings in which they differ."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +9,15 @@ from typing import Any, NamedTuple
 
 from evaluator.checkpoint.locate import NUMBERED
 from evaluator.checkpoint.plain import plain
-from evaluator.checkpoint.stubs import Call, Ref, fields_of, is_embedded, is_rllib, label
+from evaluator.checkpoint.stubs import (
+    Call,
+    Ref,
+    fields_of,
+    is_embedded,
+    is_rllib,
+    label,
+    short_name,
+)
 from evaluator.sources.saved import Saved
 
 #: Tune names a trial's folder ALGORITHM_ENV_ID_NUMBER_setting=value,..._date_time.
@@ -22,6 +31,8 @@ CLOSED_OBJECTS = ("gymnasium", "gym", "numpy", "torch")
 #: A setting's place in a nested config.
 KeyPath = tuple[str, ...]
 DEEPEST_SETTING = 12
+#: Among those of a pickled code object: its bytecode, constants and names.
+BYTECODE_ARGUMENTS = slice(6, 9)
 
 
 class Trial(NamedTuple):
@@ -97,13 +108,30 @@ def _opened(value: Any, inside: tuple[int, ...] = ()) -> Any:
     if id(value) in inside or len(inside) > DEEPEST_SETTING:
         return None
     inside = (*inside, id(value))
-    if isinstance(value, Call) and isinstance(value.target, Ref) and not is_embedded(value):
+    if isinstance(value, Call) and isinstance(value.target, Ref):
         is_closed = value.target.module.partition(".")[0] in CLOSED_OBJECTS
-        if not is_closed and (fields := fields_of(value)):
+        if not (is_closed or is_embedded(value)) and (fields := fields_of(value)):
             value = fields if is_rllib(value.target) else {"type": label(value)} | fields
+        elif not is_closed and (contents := _contents(value, inside)):
+            digest = hashlib.sha256(repr(plain(contents)).encode()).hexdigest()
+            return f"{short_name(value)} {digest[:6]}"
     if isinstance(value, dict):
         return {key: _opened(item, inside) for key, item in value.items()}
     return [_opened(item, inside) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _contents(value: Call, inside: tuple[int, ...]) -> Any:
+    """What tells two functions, or two objects without fields, apart. Not where they were made."""
+    if not is_embedded(value):
+        return _opened([value.args, value.state], inside) if value.args or value.state else None
+    code = next(iter(value.args), None)
+    if not isinstance(code, Call):  # a class, whose pickle differs from process to process
+        return None
+    bytecode, *names_and_constants = code.args[BYTECODE_ARGUMENTS] or [None]
+    state = value.finisher[1] if value.finisher else None
+    slots = fields_of(state[-1]) if isinstance(state, tuple) and state else {}
+    captured = [slots.get("__defaults__"), slots.get("__closure__")]
+    return _opened([repr(bytecode), names_and_constants, captured], inside)
 
 
 def _leaves(config: dict[str, Any], above: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
@@ -125,11 +153,13 @@ def _among_trials(
     def differs(column: dict[int, Any]) -> bool:
         return len(set(map(repr, column.values()))) > 1
 
-    found: dict[str, dict[int, Any]] = {}
-    for path in dict.fromkeys(path for config in configs.values() for path in config):
-        column = {place: config.get(path) for place, config in configs.items()}
-        if differs(column) and found.setdefault(path[-1], column) != column:
-            found[".".join(path)] = column
+    paths = dict.fromkeys(path for config in configs.values() for path in config)
+    columns = {path: {place: own.get(path) for place, own in configs.items()} for path in paths}
+    columns = {path: column for path, column in columns.items() if differs(column)}
+    found = {}
+    for path, column in columns.items():
+        is_clear = all(own == column for other, own in columns.items() if other[-1] == path[-1])
+        found[path[-1] if is_clear else ".".join(path)] = column
     varied = dict.fromkeys(key for trial in trials.values() for key in trial.varied)
     first = {}
     for key in varied:

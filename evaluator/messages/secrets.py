@@ -13,9 +13,21 @@ _WORDS = (
 SECRET_KEY = re.compile(rf"(?:.*_)?(?:{_WORDS})s?_?\d*")
 #: In language envs, these are words of a vocabulary, or counts of them.
 HARMLESS_KEY = re.compile(r"(?:.*_)?(?:pad|[be]os|start|end|stop|unk|mask|cls|sep)_token|.*tokens")
-IN_URL = re.compile(r"(?<=://)[^/\s?#<]+(?=@)")
-#: As in a URL's query, a connection string or a command line.
-ASSIGNED = re.compile(r"(?<![\w-])([\w-]+)=([^\s&;,'\"<=?]+)")
+#: These are as often no secret, as in `obs_key` or `second_pass`. Their value decides.
+DOUBTFUL_KEY = re.compile(r"(?:.*_)?(?:key|sig|signature|webhook(?:_url)?)")
+SHORT_KEY = re.compile(r"(?:.*_)?(?:pass|pw)")
+PLAIN_NAME = re.compile(r".{0,7}|[a-z]+(?:[_./][a-z]+|_?\d{1,2})*")
+#: A URL's user and password, which may hold a slash. Or the same without a scheme, as for ssh.
+CREDENTIALS = re.compile(
+    r"(?<=://)(?:[^/\s?#<]+|[\w.%-]*:(?!\d+/)[^\s@<]+)(?=@)|(?<!\S)[\w.-]+:[^\s@</]+(?=@\w)"
+)
+#: A key and its value, as in a URL's query, a command line, JSON text or an HTTP header.
+ASSIGNED = [
+    re.compile(r"(?<![\w-])([\w-]+)=([^\s&;,'\"<=?]+)"),
+    re.compile(r"(?<!\S)--([\w-]+) +([^\s<-]\S*)"),
+    re.compile(r'"([\w-]+)": *"([^"<]+)(?=")'),
+    re.compile(r"(?i)\b(authorization|x-[\w-]+): *((?:bearer |basic )?[^\s<'\"]+)"),
+]
 MARKER = re.compile(r"<secret [0-9a-f]{4}>")
 #: A shorter value would be found in text that has nothing to do with it.
 SHORTEST_TRACKED = 6
@@ -29,7 +41,12 @@ def is_secret(key: Any, value: Any) -> bool:
     if isinstance(value, str) and not value:
         return False
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", key).lower()
-    return bool(SECRET_KEY.fullmatch(words)) and not HARMLESS_KEY.fullmatch(words)
+    if SECRET_KEY.fullmatch(words):
+        return not HARMLESS_KEY.fullmatch(words)
+    if not isinstance(value, str):
+        return False
+    is_doubtful = DOUBTFUL_KEY.fullmatch(words) and not PLAIN_NAME.fullmatch(value)
+    return bool(is_doubtful or SHORT_KEY.fullmatch(words))
 
 
 @functools.cache
@@ -59,15 +76,26 @@ def shareable(value: Any) -> Any:
     if isinstance(value, dict):
         return {k: _marker(v) if is_secret(k, v) else shareable(v) for k, v in value.items()}
     if isinstance(value, list):
-        return list(map(shareable, value))
+        flags = [
+            item if isinstance(item, str) and re.fullmatch(r"--[\w-]+", item) else None
+            for item in value
+        ]
+        return [
+            _marker(item) if is_secret(before, item) and not own else shareable(item)
+            for before, own, item in zip([None, *flags], flags, value, strict=False)
+        ]
     return _with_tilde(_without_credentials(value)) if isinstance(value, str) else value
 
 
 def _without_credentials(text: str) -> str:
     def assigned(match: re.Match[str]) -> str:
-        return f"{match[1]}={_marker(match[2])}" if is_secret(*match.groups()) else match[0]
+        lead = match[0].removesuffix(match[2])
+        return lead + _marker(match[2]) if is_secret(*match.groups()) else match[0]
 
-    return ASSIGNED.sub(assigned, IN_URL.sub(lambda match: _marker(match[0]), text))
+    text = CREDENTIALS.sub(lambda match: _marker(match[0]), text)
+    for pattern in ASSIGNED:
+        text = pattern.sub(assigned, text)
+    return text
 
 
 def without_secrets(message: str) -> str:

@@ -7,6 +7,7 @@ from evaluator.analysis.checks.outcome import by_kind, sentence_of
 from evaluator.analysis.doubts import codes_of, is_open
 from evaluator.analysis.pairing import candidates
 from evaluator.messages.codes import Doubt
+from evaluator.options.declarations import Options
 from evaluator.report.numbers import times
 from evaluator.report.side_by_side import first_policy, group_comparisons, judged_figure
 from evaluator.result.comparing import Comparison
@@ -93,7 +94,7 @@ def _why_no_verdict(each: Comparison, result: Result) -> str:
     """Where the interval alone would seem to give one."""
     if each.verdict != "inconclusive" or not (each.low and each.high) or each.low <= 1 <= each.high:
         return ""
-    percent = result.options.get("min_effect", 0)
+    percent = result.options.get("min_effect", Options.min_effect)
     if each.low <= 1 + percent / 100 and each.high >= 1 / (1 + percent / 100):
         return f", and a verdict needs over {percent:g}% (--min-effect)"
     if each.machine_explains:

@@ -59,6 +59,10 @@ def _returns(result: Result) -> str:
     if len({run.env for run in runs}) > 1:
         return "The policies play different envs, so their returns do not compare."
     sentences = []
+    if any(finding.code == "policies-differ" for finding in result.findings):
+        sentences.append(
+            "The policies' env settings differ, which can change the return by itself."
+        )
     if lacking := [name for name in rows if name not in means]:
         sentences.append(f"The return of {_listed(lacking, 'and')} is withheld.")
     sentences.append(_range_of(means, result.details.get("returns_differ", False), bool(lacking)))

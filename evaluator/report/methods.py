@@ -82,6 +82,8 @@ def _work(result: Result) -> str:
     runs = measured(result)
     setups = list(dict.fromkeys(run_names(runs, without=["label"])))
     work = yardstick_of(result).work(runs)
+    if budget := result.options.get("budget"):
+        work += f". The budget was {budget}"
     return (
         f"For {result.command}, the figure is the {judged_figure(result)}, with {_and(setups)}. "
         f"{work}."

@@ -7,11 +7,14 @@ from typing import Any
 Settings = Mapping[str, Any]
 #: A label or a table names up to this many settings, even if fewer would tell its rows apart.
 MOST_SETTINGS = 3
+#: In characters.
+LONGEST_LIST = 40
 
 
 def short(value: Any) -> str:
     if isinstance(value, list):
-        return "x".join(map(short, value)) or "[]"
+        text = "x".join(map(short, value)) or "[]"
+        return text if len(text) <= LONGEST_LIST else f"{text[:LONGEST_LIST]}..."
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 

@@ -31,6 +31,8 @@ class Yardstick:
     unit = "steps"
     #: Whether the action's mean and p99 stand beside the headline figure.
     has_tail = True
+    #: Whether it measures within a budget, and does not only judge by one.
+    needs_budget = False
 
     @property
     def speed(self) -> str:

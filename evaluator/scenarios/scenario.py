@@ -45,8 +45,6 @@ class Scenario(Yardstick):
     backends: ClassVar[tuple[str, ...]] = ("rllib", "onnx")
     #: Whether `episode_loop` is the timed loop, so that a whole episode can count in the ratios.
     times_whole_episode: ClassVar[bool] = True
-    #: Whether it measures within a budget, and does not only judge by one.
-    needs_budget: ClassVar[bool] = False
     #: If `in_a_study` can give None: what the study then lacks, and how to give it that.
     needs_in_a_study: ClassVar[tuple[str, str]] = (
         "an env",

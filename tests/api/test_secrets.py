@@ -34,8 +34,13 @@ def test_a_secret_is_hidden_wherever_it_lies_in_a_config():
     rng = random.Random(0)
     keys = ["api_key", "apiKey", "API-KEY", "token", "hf_token", "db.password", "client_secret"]
     texts = ["https://me:{}@host/a", "wss://host/a?b=1&access_token={}", "user=me;Password={};"]
-    for _ in range(200):
-        config = rng.choice([{rng.choice(keys): SECRET}, rng.choice(texts).format(SECRET)])
+    keys += ["db_pass", "wandb_key", "OPENAI_KEY", "slack_webhook"]
+    texts += ["mongodb://me:{}/b#c@host", "me:{}@host:22", "https://host/?key={}", "sim --token {}"]
+    texts += ["Authorization: Bearer {}", '{{"token": "{}"}}']
+    for _ in range(300):
+        config = rng.choice(
+            [{rng.choice(keys): SECRET}, rng.choice(texts).format(SECRET), ["--password", SECRET]]
+        )
         for _ in range(rng.randint(0, 3)):
             config = rng.choice([[1, config], {"server": config}, (config,)])
         shown = str(plain(config))
@@ -45,6 +50,12 @@ def test_a_secret_is_hidden_wherever_it_lies_in_a_config():
 def test_other_settings_stay_as_they_are():
     config = {"max_tokens": 5, "pad_token": "<p>", "key": "left", "use_auth": False, "token": None}
     config |= {"url": "https://host/a?level=2", "author": "me@host"}
+    config |= {
+        "obs_key": "observation_0",
+        "n_pass": 2,
+        "args": ["--auth", "--fast", "--level", "3"],
+    }
+    config |= {"page": "http://host:80/a@b"}
     assert plain(config) == config
 
 
@@ -100,3 +111,12 @@ def test_a_ray_without_tokens_starts_no_cluster_unasked(command, calls, tmp_path
     invoke(*words, "--workers", 1, "--accept", "open-cluster")
     invoke(command, PPO, "--out", tmp_path / "alone", "--workers", 0)
     assert calls
+
+
+def test_an_error_in_a_junit_file_has_no_home_folder(calls, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "their-name"))
+    flags = ["--budget", "p50=1s", "--junit", junit := tmp_path / "j.xml"]
+    invoke("latency", PPO, *flags)
+    invoke("latency", tmp_path / "their-name/typo", *flags, code=2)
+    assert "typo" in junit.read_text() and "their-name" not in junit.read_text()

@@ -173,3 +173,27 @@ def test_the_chapter_has_this_studys_method_and_compiles_from_its_folder(calls, 
         command = ["pdflatex", "-halt-on-error", "chapter.tex"]
         log = subprocess.run(command, cwd=out, check=True, capture_output=True).stdout
         assert not re.search(b"Overfull|too large", log)
+
+
+def test_studies_with_other_labels_pair_by_their_checkpoints(calls, no_figures, tmp_path):
+    evaluator.study([PPO, DQN], tmp_path / "a", only="latency", label="a,b")
+    evaluator.study([OLD, DQN, PPO], tmp_path / "b", only="latency", label="x,y,z")
+    found = evaluator.compare(tmp_path / "a", tmp_path / "b").comparisons
+    assert [(each.base, each.new) for each in found] == [("a onnx", "z onnx"), ("b onnx", "y onnx")]
+
+
+def test_a_study_under_a_budget_opens_and_resumes(calls, no_figures, tmp_path):
+    for flags in ({}, {"repeats": 5}):
+        evaluator.study([DQN, PPO], tmp_path, only="latency", budget="p50=1ms", **flags)
+    assert len(calls) == 1 and evaluator.load(tmp_path).status == "complete"
+    with pytest.raises(BadInput, match="differs in repeats"):
+        evaluator.study([DQN, PPO], tmp_path, only="latency", budget="p50=1ms", repeats=6)
+    for file in (tmp_path / "study.json", min(tmp_path.glob("results/*"))):
+        assert "part of a study" in invoke("latency", PPO, "--out", file, code=2).stderr
+
+
+def test_checkpoints_of_one_trial_that_the_user_pools_give_no_interval(tmp_path):
+    trials = [({"lr": 1, "seed": s, "iteration": n}, 100, n) for s in (1, 2) for n in (1, 2, 3)]
+    experiment(trials).save(file := tmp_path / "r.json")
+    group = evaluator.load(file, group_by="lr").groups[0]
+    assert (group.n, group.mean_return.value, group.mean_return.low) == (6, 2, None)

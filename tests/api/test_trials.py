@@ -1,13 +1,16 @@
 """Which settings differ among Tune's trials, and which trials are replicates."""
 
+import functools
 import itertools
 import random
 from pathlib import Path
 from types import SimpleNamespace
 
+import cloudpickle
 import pytest
 
 from evaluator.api.policies import Named, as_labelled, described
+from evaluator.checkpoint import unpickle
 from evaluator.checkpoint.stubs import Call, Ref
 from evaluator.options.reading import read_options
 
@@ -162,3 +165,29 @@ def test_trials_keep_their_names_beside_another_checkpoint():
     trials = grid(lambda size, seed: {"_model_config": in_object(size), "seed": seed})
     labels = [each.label for each in described([Named(other.saved.path, other.saved), *trials], ())]
     assert labels[:2] == ["baseline", "fcnet_hiddens=16,seed=1"]
+
+
+def test_two_settings_with_the_same_last_key_are_told_apart():
+    rates = list(itertools.product((1, 2), (0.01, 0.001)))
+    configs = [{"env_config": {"lr": a}, "lr": b} for a, b in rates]
+    named = described([trial(n, "lr=1", config) for n, config in enumerate(configs)], ())
+    assert [(each.settings["env_config.lr"], each.settings["lr"]) for each in named] == rates
+    assert not any(each.group for each in named)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: (lambda x: x * 2) if n == 2 else (lambda x: x * 3),
+        lambda n: lambda x: x * n,
+        lambda n: functools.partial(pow, exp=n),
+    ],
+    ids=["code", "closure", "partial"],
+)
+def test_functions_in_a_config_are_settings_too(make):
+    configs = [{"shape": unpickle.loads(cloudpickle.dumps(make(n)))} for n in (2, 3, 2, 3)]
+    named = described(
+        [trial(n, f"seed={n}", own | {"seed": n}) for n, own in enumerate(configs)], ()
+    )
+    groups = [each.group for each in named]
+    assert groups[:2] == groups[2:] and len(set(groups)) == 2

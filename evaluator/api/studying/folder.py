@@ -11,7 +11,7 @@ from evaluator.api.studying.cells import TAKEN_AS_THEY_ARE, Cell
 from evaluator.api.studying.fingerprint import config_digest, settings_digest
 from evaluator.checkpoint.plain import as_json, plain
 from evaluator.messages.errors import BadInput
-from evaluator.options.declarations import Effect, Options
+from evaluator.options.declarations import DECLARATIONS, Effect, Options, flag
 from evaluator.options.types import PathLike
 from evaluator.result.fields import MachineFacts
 from evaluator.result.machine import describe_machine
@@ -113,11 +113,10 @@ def open_folder(folder: Path, paths: Sequence[PathLike], options: Options) -> tu
     """
     settings = plain(options.with_effect(Effect.RECORDED, Effect.IN_RUNS))
     earlier = load(folder / INDEX) if (folder / INDEX).exists() else None
-    may_differ = {"env_config": None, "accept": None}
-    if earlier and plain(earlier.options) | may_differ != settings | may_differ:
+    if earlier and (changed := _changed_flags(plain(earlier.options), settings)):
         if _has_finished_cells(folder):
             raise BadInput(
-                f"{folder} holds a study with other flags.",
+                f"{folder} holds a study with other flags: it differs in {', '.join(changed)}.",
                 f"Resume it with the command in {folder / reports.COMMAND}, or give another --out.",
             )
         earlier = None
@@ -132,6 +131,14 @@ def open_folder(folder: Path, paths: Sequence[PathLike], options: Options) -> tu
     _note_first_config(index, earlier, options.env_config)
     _note_first_files(index, earlier)
     return Folder(folder, earlier, reports.command_files(paths, folder, options)), index
+
+
+def _changed_flags(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Spelling a default out is no change."""
+    defaults = {name: plain(each.default) for name, each in DECLARATIONS.items()}
+    before, now = defaults | before, defaults | now
+    names = [name for name in before | now if name not in ("env_config", "accept")]
+    return [flag(name) for name in names if before.get(name) != now.get(name)]
 
 
 def _has_finished_cells(folder: Path) -> bool:

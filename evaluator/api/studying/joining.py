@@ -29,6 +29,7 @@ def part_of(whole: Result, cell: Cell) -> Result:
     own = {"runs": [whole.runs[i] for i in places], "comparisons": comparisons, "groups": []}
     part = whole.model_copy(update=own | {"checkpoint": facts[0], "checkpoints": facts})
     part.details = {}
+    part.best = places.index(whole.best) if whole.best in places else None
     part.checks = []  # they are the study's
     part.options = {name: value for name, value in whole.options.items() if name not in GATES}
     part.findings = findings_for(part)

@@ -223,7 +223,9 @@ def figure_files(results: Sequence[Result]) -> dict[str, bytes]:
     used: set[str] = set()
     for result, wanted in _with_their_parts(results):
         name = "" if len(policy_labels(result)) > 1 else result.checkpoint.get("name", "")
-        stem = f"{slug(name)}-{slug(result.command)}".strip("-")
+        iteration = result.checkpoint.get("settings", {}).get("iteration") if name else None
+        own = slug(name) if iteration is None else f"{slug(name)}-iteration-{iteration}"
+        stem = f"{own}-{slug(result.command)}".strip("-")
         stem = f"{stem}-{len(used) + 1}" if stem in used else stem
         used.add(stem)
         for plot, figure in figures(result, wanted).items():

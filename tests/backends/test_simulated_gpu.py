@@ -56,6 +56,7 @@ def engines_of(network, backend="torch", precision="fp32"):
 class Network(torch.nn.Module):
     def __init__(self, finish=lambda y: y):
         super().__init__()
+        torch.manual_seed(0)
         self.layer, self.norm, self.finish = torch.nn.Linear(4, 3), torch.nn.LayerNorm(3), finish
 
     def forward(self, x):

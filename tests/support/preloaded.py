@@ -1,6 +1,7 @@
 """What the fork server imports, once for all the workers that the tests start."""
 
 import importlib
+import os
 
 from evaluator.system.quick_import import without_collecting
 
@@ -23,6 +24,9 @@ MODULES = [
     "torch.onnx",
     "tests.support.quick_stack",
 ]
+
+# Ray keeps what it finds here at its import, and this is from whichever test came first.
+os.environ.pop("CUDA_VISIBLE_DEVICES", None)
 
 with without_collecting():
     for name in MODULES:

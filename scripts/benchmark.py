@@ -19,6 +19,7 @@ from benchmarks import (
     deployment,
     footprint,
     pairing,
+    repeatability,
     scaling,
     speed,
 )
@@ -26,6 +27,7 @@ from benchmarks import (
 from evaluator.result.machine import describe_machine
 
 SECTIONS = {
+    "repeatability": repeatability.figures,
     "policies": pairing.policies,
     "unpinned": pairing.unpinned,
     "within": pairing.within,

@@ -19,7 +19,6 @@ from benchmarks import (
     deployment,
     footprint,
     pairing,
-    repeatability,
     scaling,
     speed,
 )
@@ -27,7 +26,6 @@ from benchmarks import (
 from evaluator.result.machine import describe_machine
 
 SECTIONS = {
-    "repeatability": repeatability.figures,
     "policies": pairing.policies,
     "unpinned": pairing.unpinned,
     "within": pairing.within,

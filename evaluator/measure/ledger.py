@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from evaluator.measure import heartbeat
-from evaluator.measure.samples import Samples, Stretch, TurnTimes, Work, thinned
+from evaluator.measure.samples import Samples, Stretch, Work, thinned
 from evaluator.result.model import ACTION_PHASES
 
 FLUSH_NS = 250_000_000
@@ -93,12 +93,12 @@ class Ledger:
             self._paused_at = self.clock()
 
     def pause(self) -> None:
-        """End a turn, and keep its action times."""
+        """End a turn, and keep its median action time."""
         self.stop_clock()
         self._fold()
         actions = np.concatenate(self._turn_actions or [np.empty(0)])
         if actions.size:
-            self.samples.turns.append(TurnTimes.of(actions))
+            self.samples.turn_p50_ns.append(float(np.median(actions)))
         self._turn_actions.clear()
 
     @property

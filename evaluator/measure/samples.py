@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evaluator.measure.probe import Best, Reading
 from evaluator.options.types import Limit
 from evaluator.result.estimates import ReturnEpisodes
 from evaluator.result.histogram import Histogram
@@ -103,36 +102,6 @@ def thinned(series: list[Stretch], limit: int) -> list[Stretch]:
     return series
 
 
-#: The turns that stand for a run must come from all of so many parts of its repeats.
-PARTS_OF_REPEAT = 4
-#: So many evenly spaced quantiles stand for a turn's action times. The middle one is the median.
-QUANTILES = 9
-
-
-def part_of_repeat(turn: int, turns: float) -> int:
-    return min(int(PARTS_OF_REPEAT * turn / turns), PARTS_OF_REPEAT - 1)
-
-
-class TurnTimes(NamedTuple):
-    """The action times of one short turn, in nanoseconds."""
-
-    calls: int
-    quantiles: list[float]
-    #: The median of the replay's timed calls, or 0.
-    alone: float = 0
-
-    @classmethod
-    def of(cls, actions: np.ndarray) -> "TurnTimes":
-        ranks = (np.arange(QUANTILES) + 0.5) / QUANTILES * (actions.size - 1)
-        return cls(
-            actions.size, np.interp(ranks, np.arange(actions.size), np.sort(actions)).tolist()
-        )
-
-    @property
-    def median(self) -> float:
-        return self.quantiles[QUANTILES // 2]
-
-
 @dataclass
 class Samples:
     """What one worker measured in one repeat."""
@@ -151,9 +120,8 @@ class Samples:
     info_offered: set[str] = field(default_factory=set)
     #: Of all episodes that ended, listed or not: their returns' sum, and sum of squares.
     ended_returns: tuple[float, float] = (0.0, 0.0)
-    turns: list[TurnTimes] = field(default_factory=list)
-    #: Where the machine was probed: the readings before and after each turn.
-    readings: list[tuple[Reading, Reading]] = field(default_factory=list)
+    #: Each short turn's median action time.
+    turn_p50_ns: list[float] = field(default_factory=list)
     finished_episodes: int = 0
     capped_episodes: int = 0
     total_reward: float = 0.0
@@ -246,8 +214,6 @@ class RunLog:
     info_offered: set[str] = field(default_factory=set)
     #: So many short turns share a copy of the network. None without short turns.
     turns_per_block: int | None = None
-    #: Where the machine was probed: the best that it did in the whole command.
-    best_probe: Best | None = None
     loads: LoadLog | None = None
     nodes: list[str] = field(default_factory=list)
     settled: bool = True

@@ -19,14 +19,12 @@ class Limits(NamedTuple):
     least_seconds: float = 0.3
     most_seconds: float = 3.0
     steps: int = 5_000
-    #: For a quiet moment, in a whole command.
-    wait_seconds: float = 6.0
 
 
 def limits() -> Limits:
-    """Tests shorten the warm-up and the waiting through RLEVAL_WARMUP_SECONDS."""
+    """Tests shorten the warm-up through RLEVAL_WARMUP_SECONDS."""
     seconds = float(os.environ.get("RLEVAL_WARMUP_SECONDS") or 0)
-    return Limits(seconds, seconds, wait_seconds=seconds) if seconds else Limits()
+    return Limits(seconds, seconds) if seconds else Limits()
 
 
 class Settling:

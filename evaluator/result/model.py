@@ -18,7 +18,6 @@ from evaluator.result.estimates import (
     ReturnChange,
     ReturnEpisodes,
     Speedup,
-    Undisturbed,
     left_out_if_empty,
 )
 from evaluator.result.fields import (
@@ -92,7 +91,7 @@ class Repeat(Record):
     steps: Count
     wall_s: Amount
     steps_per_s: Amount
-    #: Over all of its calls: the action's p50, or for throughput the time per step.
+    #: The figure that speedups and `compare` use: action p50, or for throughput the time per step.
     time_us: Amount
     seconds: dict[str, float]
     #: The time that a fixed workload took just before, which shows the machine's own speed.
@@ -101,8 +100,6 @@ class Repeat(Record):
     #: The action's mean and percentiles, and its median in each short turn.
     action_us: dict[str, Amount] = {}
     turns_us: list[Amount] = []
-    #: For each of those turns: the slower of the probes around it, over the probe's best.
-    disturbance: list[Amount] = left_out_if_empty([])
     #: Where there is a deadline: the same figures from the moment that each action was due.
     response_us: dict[str, Amount] = left_out_if_empty({})
     #: By `action` and `response`, where the calls are too few for a p99 that can stand alone.
@@ -237,11 +234,6 @@ class Run(Record):
     #: None where too few episodes ended to know how long they are.
     episodes_per_s: float | None = 0
     seconds: dict[str, Amount] = Field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
-    #: The one time that sentences, tables and plots show. Earlier releases lack it.
-    time_us: Interval | None = None
-    #: Of its turns. None where the turns are not chosen.
-    undisturbed_share: Amount | None = None
-    undisturbed: Undisturbed | None = left_out_if_empty(None)
     latency_us: dict[str, Latency] = {}
     intervals: dict[str, Interval] = {}
     episodes: list[Episode] = []
@@ -286,7 +278,6 @@ class Run(Record):
     turns_per_block: Count | None = None
     #: The median action time in each short turn of the whole episode.
     episode_turns_us: list[Amount] = []
-    episode_disturbance: list[Amount] = left_out_if_empty([])
     #: Whether the network could not be renewed, so that all blocks share one copy.
     one_copy: bool = False
     #: Whether it kept to the core that the runs share. None unless it is one local CPU thread.
@@ -305,10 +296,6 @@ class Run(Record):
     def matches(self, other: "Run", apart_from: Collection[str] = ()) -> bool:
         """Whether both have the same settings, those named excepted. The policy is no setting."""
         return all(getattr(self, k) == getattr(other, k) for k in RUN_KEYS if k not in apart_from)
-
-    def shares_process(self, other: "Run") -> bool:
-        """Of two runs of one command. Each backend and device has a process of its own."""
-        return self.matches(other, LAYOUT_KEYS) and bool(self.workers) == bool(other.workers)
 
     def must_play_like(self, other: "Run") -> bool:
         """Whether the two are to choose the same actions, if both are greedy and at fp32."""

@@ -14,7 +14,7 @@ from evaluator.runner.schedule import ChooseRepeat, Pace, balanced, repeats
 from evaluator.runner.session import Session
 from evaluator.runner.spec import RunSpec
 from evaluator.runner.worker import Worker
-from evaluator.system.cores import free_cores
+from evaluator.system.cores import quietest_core
 
 
 class LoadTests:
@@ -50,7 +50,7 @@ class LoadTests:
         self._in_turns(LoadSearch.conclude, repeat + 1)
 
     def _in_turns(self, part: Callable[[LoadSearch], Schedules], first_round: int) -> None:
-        core = next(iter(free_cores()), None)
+        core = quietest_core()
         playing = {run: part(search) for run, search in self._searches.items()}
         last: dict[RunSpec, Samples] = {}
         for number in count(first_round):

@@ -47,19 +47,15 @@ class Replay:
         self._ledger.turn_batches = calls
         self._play(None)
 
-    def book(self, warming: int, alone: Histogram) -> float:
+    def book(self, warming: int, alone: Histogram) -> None:
         """Enter the calls just made. A warming call counts only if it stalled, and only for the
-        maximum: among the few timed calls, it would make stalls look frequent.
-
-        Returns the median of the timed calls, or 0."""
+        maximum: among the few timed calls, it would make stalls look frequent."""
         actions = self._ledger.take_actions()
         cold = actions[:warming]
         warm = actions[warming:]
         alone.add(warm)
-        median = float(np.median(warm)) if warm.size else 0
-        if median and cold.max(initial=0) > STALL_FACTOR * median + STALL_NS:
+        if warm.size and cold.max(initial=0) > STALL_FACTOR * np.median(warm) + STALL_NS:
             alone.max_ns = max(alone.max_ns, int(cold.max()))
-        return median
 
 
 class RepeatInPlay:
@@ -85,15 +81,13 @@ class RepeatInPlay:
         for put, state in self._generators:
             put(state)
         ledger.return_to(self._position)
-        faults, earlier_turns = page_faults(), len(ledger.samples.turns)
+        faults = page_faults()
         self._play(turn.start_at)
         ledger.pause()
         ledger.samples.page_faults += page_faults() - faults
         self._leave()
         if replay:
-            alone = replay.book(turn.warming, ledger.samples.histograms["action_alone"])
-            if len(turns := ledger.samples.turns) > earlier_turns:
-                turns[-1] = turns[-1]._replace(alone=alone)
+            replay.book(turn.warming, ledger.samples.histograms["action_alone"])
         return ledger.open_slots <= 0
 
 

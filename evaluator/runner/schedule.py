@@ -29,8 +29,6 @@ TURN_SECONDS = 0.03
 #: It grows, up to LONGEST_TURN_SECONDS, until the fastest run's turn lasts this long.
 SHORTEST_TURN_SECONDS = 0.005
 LONGEST_TURN_SECONDS = 0.08
-#: A run that has no rival plays a long repeat in this many turns, which keeps its result small.
-MOST_TURNS_ALONE = 500
 #: The turns of a whole episode are this many times as long, since it has so many of them.
 EPISODE_TURN_FACTOR = 2
 #: On Ray workers, a turn is a slice of time. It is this long, since each costs a round trip.
@@ -96,7 +94,6 @@ class Schedule:
         self._paces = paces
         self._work = plan.jobs[0].work
         self._on_workers = any(run.workers for run in paces)
-        self._may_probe = all(r.setup.scenario and r.setup.scenario.chooses_turns for r in paces)
         self._turn_steps = self._choose_turn_steps()
         self.choose_steps(seconds_timed=0)
 
@@ -137,24 +134,10 @@ class Schedule:
         """If not, a run plays each repeat in one turn."""
         return self._turn_steps is not None
 
-    @property
-    def is_probed(self) -> bool:
-        """Whether the machine is probed between the turns."""
-        return self._may_probe and self.has_short_turns
-
-    def may_pin(self, run: RunSpec) -> bool:
-        return self._paces[run].may_pin
-
-    def turns_in_repeat(self, run: RunSpec) -> float:
-        """Infinite where only the episodes decide that."""
-        steps, batches = self.work(run).steps, self.turn(run, 0, None).batches
-        return math.ceil(steps / batches) if steps and batches else math.inf
-
     def _choose_turn_steps(self) -> int | None:
         """The steps of a short turn, or None if each repeat is to be played in one turn."""
         runs = list(self._paces)
-        is_alone = len(runs) == 1 and not self._may_probe
-        if is_alone or self._work.seconds or self._plan.closes_envs:
+        if len(runs) == 1 or self._work.seconds or self._plan.closes_envs:
             return None
         if self._work.rate_hz:
             return None  # a pause would break a paced loop's rhythm
@@ -173,8 +156,6 @@ class Schedule:
                 pace.steps_per_s * _cold_turn_seconds(run, TURN_SECONDS)
                 for run, pace in self._paces.items()
             )
-        if len(runs) == 1:
-            steps = max(steps, (self._work.steps or 0) / MOST_TURNS_ALONE)
         return self._even(max(steps, MIN_TURN_BATCHES * max(run.slots for run in runs)))
 
     def _step_seconds(self, run: RunSpec) -> float:
@@ -217,11 +198,10 @@ class Schedule:
             alone = min(math.ceil(ALONE_SHARE * calls), MOST_ALONE_CALLS)
         # Only a replay can warm a fresh copy's caches outside the clock.
         renews_often = run.setup.backend.renews_each_turn and pace.has_replay
-        has_rival = len(self._paces) > 1
         turn = Turn(
             batches=batches,
             is_first=number == 0,
-            renews=has_rival and number > 0 and (renews_often or number % TURNS_PER_BLOCK == 0),
+            renews=number > 0 and (renews_often or number % TURNS_PER_BLOCK == 0),
             warming=self._warming(run) if batches or alone else 0,
             alone=alone,
             core=core if pace.may_pin else None,

@@ -2,19 +2,16 @@
 
 import contextlib
 import dataclasses
-import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from evaluator.measure import warmup
-from evaluator.measure.probe import Reading
-from evaluator.measure.samples import Samples, Work, part_of_repeat
+from evaluator.measure.samples import Samples, Work
 from evaluator.messages.errors import RlevalError
 from evaluator.runner.load_tests import LoadTests
-from evaluator.runner.lookout import LAST_TURNS, Lookout
 from evaluator.runner.requests import Request, request
 from evaluator.runner.return_episodes import ChooseEpisodes, play_return_episodes
 from evaluator.runner.sample_file import SampleFile
@@ -22,10 +19,7 @@ from evaluator.runner.schedule import TURNS_PER_BLOCK, ChooseRepeat, Pace, Sched
 from evaluator.runner.session import Session
 from evaluator.runner.spec import RunSpec
 from evaluator.runner.worker import Worker
-from evaluator.system.cores import free_cores
-
-#: Of --max-seconds, at most this share goes to waiting for a quiet moment.
-WAITING_SHARE = 0.15
+from evaluator.system.cores import quietest_core
 
 
 class Measurement:
@@ -37,7 +31,6 @@ class Measurement:
         self._progress = session.progress
         self._options = options = session.plan.options
         self._samples = SampleFile(Path(options.samples)) if options.samples else None
-        self._lookout: Lookout | None = None
         runs = session.plan.runs
         self._progress.parts = 1 + sum(1 + options.repeats + run.whole_episode for run in runs)
 
@@ -68,8 +61,6 @@ class Measurement:
     def _play(self, paces: Mapping[RunSpec, Pace], next_repeat: ChooseRepeat, start: float) -> None:
         schedule = Schedule(self._session.plan, paces)
         schedule.refuse_endless_steps()
-        if schedule.is_probed:
-            self._lookout = Lookout(self._seconds_to_wait())
         with_episode = [run for run in self._logs if run.whole_episode]
         if schedule.has_short_turns and all(map(_times_whole_episode, self._logs)):
             schedule.choose_steps(seconds_timed=self._episodes_in_turns(schedule))
@@ -87,15 +78,6 @@ class Measurement:
             self._repeat(schedule, repeat, runs)
         for run in with_episode:
             self._whole_episode(run)
-        if self._lookout:
-            self._lookout.remember()
-
-    def _seconds_to_wait(self) -> float:
-        """A deadline must hold on the machine as it is, so nothing is avoided under one."""
-        if self._options.budget or self._options.deadline_ms:
-            return 0
-        share = WAITING_SHARE * (self._options.max_seconds or math.inf)
-        return min(warmup.limits().wait_seconds, share)
 
     def _warm_up(self, run: RunSpec) -> Pace:
         log = self._logs[run]
@@ -144,11 +126,7 @@ class Measurement:
         keep: Callable[[RunSpec, list[Samples]], None],
     ) -> None:
         """Until each run has played its work. `repeat` is None for the whole episodes."""
-        cores = [] if all(run.workers for run in works) else free_cores()
-        lookout = self._lookout if schedule.is_probed else None
-        if lookout:
-            lookout.begin(cores)
-        readings: dict[RunSpec, list[tuple[Reading, Reading]]] = defaultdict(list)
+        core = None if all(run.workers for run in works) else quietest_core()
         spool = self._samples is not None and repeat is not None
         make_turn = schedule.episode_turn if repeat is None else schedule.turn
         done = dict.fromkeys(works, 0.0)
@@ -172,25 +150,15 @@ class Measurement:
             for run in schedule.order(done, repeat or 0):
                 if run not in armed:
                     arm([run])
-                if lookout:
-                    may_pin = schedule.may_pin(run)
-                    part, is_late = self._place(schedule, run, repeat, turns[run])
-                    waits = is_late and part is not None and lookout.lacks_quiet(part)
-                    starts_round = all(turns[each] == turns[run] for each in done)
-                    before = lookout.before_turn(may_pin, starts_round, waits)
-                core = lookout.core if lookout else next(iter(cores), None)
                 turn = make_turn(run, turns[run], core)
                 turns[run] += 1
                 self._session.groups[run.setup].play(run.key, turn, run.processes)
                 replies = self._session.wait(run)
-                if lookout:
-                    readings[run].append((before, lookout.after_turn(run, part, before, may_pin)))
                 if steps := [reply for reply in replies if not isinstance(reply, Samples)]:
                     done[run] = min(steps) / run.size / (works[run].steps or 1)
                     continue
                 armed.remove(run)
                 del done[run]
-                replies[0].readings = readings[run]
                 keep(run, replies)
                 self._progress.advance()
         except (RlevalError, KeyboardInterrupt):
@@ -198,22 +166,6 @@ class Measurement:
             for run in armed:
                 self._rescue(run)
             raise
-        finally:
-            for log in self._logs.values():
-                log.best_probe = self._lookout.best if self._lookout else None
-
-    def _place(
-        self, schedule: Schedule, run: RunSpec, repeat: int | None, turn: int
-    ) -> tuple[int | None, bool]:
-        """A turn's part of its repeat, and whether so few follow that they must be quiet ones."""
-        if repeat is None:
-            return None, False
-        played = self._logs[run].repeats
-        turns = max(len(played[-1][0].turns), 1) if played else schedule.turns_in_repeat(run)
-        repeats_left = self._options.repeats - repeat
-        return part_of_repeat(
-            turn, turns
-        ), repeats_left <= 1 or repeats_left * turns - turn <= LAST_TURNS
 
     def _rescue(self, run: RunSpec) -> None:
         with contextlib.suppress(RlevalError):

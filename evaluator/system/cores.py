@@ -26,17 +26,14 @@ def can_pin() -> bool:
     return allow_cores(allowed_cores())
 
 
-def free_cores() -> list[int]:
-    """The least busy ones, in an order by chance that keeps two rlevals apart.
-
-    Empty where the system cannot pin.
-    """
+def quietest_core() -> int | None:
+    """None where the system cannot pin. Among equals, chance keeps two rlevals apart."""
     if not can_pin():
-        return []
+        return None
     loads = dict(enumerate(psutil.cpu_percent(interval=0.04, percpu=True)))
     allowed = {core: loads.get(core, 0) for core in allowed_cores()}
     free = [core for core, load in allowed.items() if load <= min(allowed.values()) + SAME_LOAD]
-    return random.SystemRandom().sample(free, len(free))
+    return random.SystemRandom().choice(free)
 
 
 @contextlib.contextmanager

@@ -63,7 +63,7 @@ def test_the_books_are_those_of_an_uninterrupted_repeat(work):
     assert (split.ns, split.wall_ns, split.episodes) == (whole.ns, whole.wall_ns, whole.episodes)
     assert split.histograms["action"] == whole.histograms["action"], "no cold call counts"
     assert spools[0].getvalue() == spools[1].getvalue()
-    assert {turn.median for turn in split.turns} == {28 * US}
+    assert set(split.turn_p50_ns) == {28 * US}
     assert split.histograms["action_alone"].max_ns == 28 * US
 
 
@@ -188,7 +188,7 @@ def test_slices_of_time_play_the_same_work_with_the_same_books():
 
 @pytest.mark.skipif(not cores.can_pin(), reason="the system cannot pin")
 def test_a_pin_lasts_one_turn():
-    before, core = allowed_cores(), next(iter(cores.free_cores()), None)
+    before, core = allowed_cores(), cores.quietest_core()
     with cores.pinned(core):
         assert allowed_cores() == {core}
     assert allowed_cores() == before

@@ -19,6 +19,7 @@ from benchmarks import (
     deployment,
     footprint,
     pairing,
+    repeatability,
     scaling,
     speed,
 )
@@ -26,6 +27,7 @@ from benchmarks import (
 from evaluator.result.machine import describe_machine
 
 SECTIONS = {
+    "repeatability": repeatability.figures,
     "policies": pairing.policies,
     "unpinned": pairing.unpinned,
     "within": pairing.within,
@@ -44,6 +46,7 @@ SECTIONS = {
     "growth": footprint.growth,
     "timers": accuracy.timer_cost,
     "compare": calibration.figures,
+    "compare-disturbed": calibration.beside_a_neighbour,
 }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from evaluator.analysis.checks.rule import outcome_of
 from evaluator.analysis.ratios import by_repeat
-from evaluator.analysis.stats import RISK, mean_of
+from evaluator.analysis.stats import RISK, mean_over_time
 from evaluator.messages.figures import figure
 from evaluator.options.types import Limit
 from evaluator.result.histogram import Histogram
@@ -104,7 +104,7 @@ def _bounds(run: Run, statistic: str, risk: float, together: int) -> tuple[float
     if statistic == "max":
         low = slowest
     elif (overall := getattr(latency, statistic)) and len(by_repeat(run, name, statistic)) > 1:
-        logs = mean_of(np.log(by_repeat(run, name, statistic)))
+        logs = mean_over_time(np.log(by_repeat(run, name, statistic)))
         low = overall / math.exp(min(logs.margin(risk), 100))
         high = overall * math.exp(min(logs.margin(risk / SKEW[statistic]), 100))
     elif times and statistic != "mean":

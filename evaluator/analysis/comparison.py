@@ -69,8 +69,12 @@ def _add_comparisons(
         pair = both.runs[first], both.runs[second]
         machine = _machine_ratio(*pair) if same_cpu else None
         own = names[first], names[second]
-        if each := compare_runs(pair, own, separate_ratio, options, _explained(*pair, machine)):
+        if each := compare_runs(pair, own, separate_ratio, options):
             each.machine_ratio = machine
+            each.machine_explains = _explained(*pair, machine)
+            if pair[0].undisturbed and pair[1].undisturbed:
+                probes = pair[1].undisturbed.probe_us / pair[0].undisturbed.probe_us
+                each.probe_ratio = probes if same_cpu else 1
             each.base_run, each.new_run = first, second
             both.comparisons.append(each)
         else:
@@ -174,10 +178,10 @@ def _machine_ratio(before: Run, after: Run) -> float | None:
     return median(times[1]) / median(times[0])
 
 
-def _explained(before: Run, after: Run, machine: float | None) -> float:
-    """The ratio that the machine's change of speed could have caused by itself."""
+def _explained(before: Run, after: Run, machine: float | None) -> float | None:
+    """The ratio that the machine's change of speed could have caused in figures of all calls."""
     if machine is None or not (before.figures() and after.figures()):
-        return 1.0
+        return None
     # The fastest and slowest readings are left out: one odd reading may not have hit any repeat.
     first, second = (sorted(_workload_times(run))[1:-1] for run in (before, after))
     if not (first and second):

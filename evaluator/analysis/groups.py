@@ -18,7 +18,7 @@ from evaluator.analysis.stats import (
     log_interval,
     mean_interval,
 )
-from evaluator.analysis.times import metric_of, paired_time
+from evaluator.analysis.times import compared_time, metric_of
 from evaluator.analysis.verdicts import compared, ratios_in
 from evaluator.result.comparing import Comparison, Group
 from evaluator.result.estimates import Interval, MeanReturn
@@ -100,7 +100,7 @@ def _share_a_trial(settings: Sequence[Settings]) -> bool:
 
 def _times(runs: Sequence[Run], result: Result) -> list[Interval]:
     """Empty unless all have one."""
-    times = [time for run in runs if (time := paired_time(run, result))]
+    times = [time for run in runs if (time := compared_time(run, result))]
     return times if len(times) == len(runs) else []
 
 
@@ -160,8 +160,9 @@ def _comparison(base: Group, new: Group, names: Sequence[str], result: Result) -
             del ratios[metric]
     if metric_of(result) not in ratios:
         return None
-    machine = of_first.machine_explains or 1
-    comparison = compared(names, base.time_us.value, ratios, metric_of(result), machine)
+    comparison = compared(names, base.time_us.value, ratios, metric_of(result))
+    comparison.machine_explains = of_first.machine_explains
+    comparison.probe_ratio = of_first.probe_ratio
     comparison.return_change = return_change(*sides)
     add_changes(comparison, *sides)
     return comparison
@@ -173,6 +174,8 @@ def _fitting_time(run: Run, metric: str, result: Result) -> float:
     if (comparison := comparison_of(run, result)) and (pair := runs_of(comparison, result)):
         ratio = ratios_in(comparison, result).get(metric)
         run, factor = pair[0], ratio.value if ratio else 0
+    if run.undisturbed and metric == "p50":
+        return factor * run.undisturbed.action.value
     return factor * geometric_mean(times) if (times := figures(run, metric)) else 0
 
 
@@ -223,7 +226,7 @@ def singles(result: Result) -> list[Group]:
             runs=[place],
             n=1,
             settings=checkpoint_of(run, result).get("settings", {}),
-            time_us=paired_time(run, result),
+            time_us=compared_time(run, result),
             mean_return=run.mean_return,
             info=run.info,
             policy_returns=run.policy_returns,

@@ -17,13 +17,15 @@ from evaluator.analysis.outcomes import add_outcomes
 from evaluator.analysis.pairing import Gap, candidates
 from evaluator.analysis.policies import compare_policies
 from evaluator.analysis.returns import add_return_changes
+from evaluator.analysis.times import add_times
 from evaluator.analysis.verdicts import add_verdicts, least_effect
 from evaluator.messages.codes import DOUBTS
 from evaluator.options.declarations import JUDGED_BY, Options
+from evaluator.options.scenario_table import SCENARIOS
 from evaluator.options.types import read_limits
 from evaluator.result.checks import Check, Kind
 from evaluator.result.model import Result
-from evaluator.result.names import checkpoint_of
+from evaluator.result.names import by_policy, checkpoint_of, yardstick_of
 
 #: Fills in a result's comparisons, and returns the runs that it could not compare.
 PairUp = Callable[[Result, Options], Sequence[Gap]]
@@ -46,6 +48,10 @@ def judge(
     if len(result.checkpoints) > 1 and result.runs:
         result.options["min_effect"] = least_effect(options)
         gaps += pair_up(result, options)
+    if result.command in SCENARIOS:
+        add_times(result)
+        for runs in by_policy(result.runs) if result.comparisons else ():
+            yardstick_of(result).relate(runs)  # their times have changed
 
     notes = notes_in(result)
     result.findings = [*findings_for(result, only=DOUBTS), *notes]

@@ -4,26 +4,36 @@ import math
 from collections.abc import Iterator, Sequence
 
 from evaluator.analysis.findings.registry import MEASURING, Found, rule
+from evaluator.analysis.ratios import process_scatter
+from evaluator.analysis.stats import COMMAND_SCATTER, MOST_FREEDOM, t_quantile
+from evaluator.analysis.times import shown_time
 from evaluator.messages.text import counted
 from evaluator.options.declarations import DECLARATIONS, USUAL_MAX_SECONDS
 from evaluator.result.model import Result
-from evaluator.result.names import measured, yardstick_of
+from evaluator.result.names import by_policy, measured
 
 
 def reach(result: Result) -> float:
     """How far the widest interval reaches from its estimate, as a share. Infinite without one.
 
-    It is of the ratios, or if the result has none, of its runs' headline figures.
+    It is of the ratios, or if the result has none, of its runs' times. The part that comes from
+    how processes differ is left out, since no repeat can narrow it.
     """
     runs = measured(result)
-    speedups = [each for run in runs for each in (run.speedup, run.speedup_like_for_like) if each]
-    ratios = [(each.ratio, each.low, each.high) for each in speedups]
-    ratios += [(each.ratio, each.low, each.high) for each in result.comparisons]
-    headlines = [
-        (value, interval.low, interval.high) if interval else (value, None, None)
-        for value, interval in map(yardstick_of(result).headline, runs)
-    ]
-    return widest(ratios or headlines)
+    reaches = [widest([(each.ratio, each.low, each.high)]) for each in result.comparisons]
+    for first, *others in by_policy(runs):
+        for run in others:
+            for gain in filter(None, (run.speedup, run.speedup_like_for_like)):
+                own = widest([(gain.ratio, gain.low, gain.high)])
+                reaches.append(_without(process_scatter(first, run), own))
+    times = [shown_time(run, result) for run in runs]
+    of_times = [_without(COMMAND_SCATTER, widest([(t.value, t.low, t.high)])) for t in times]
+    return max(reaches or of_times, default=math.inf)
+
+
+def _without(scatter: float, share: float) -> float:
+    fixed = t_quantile(MOST_FREEDOM) * scatter
+    return math.expm1(math.sqrt(max(math.log1p(share) ** 2 - fixed**2, 0)))
 
 
 def widest(estimates: Sequence[tuple[float, float | None, float | None]]) -> float:

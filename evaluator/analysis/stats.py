@@ -15,6 +15,13 @@ RISK = 0.025
 FEW_VALUES = 5
 #: An interval whose ends lie further apart than this says nothing, so it is left out.
 WIDEST_INTERVAL = 10
+#: Successive figures count as at most this many independent ones.
+STRETCHES = 8
+MOST_FREEDOM = 1000
+#: Measured standard deviations of the logarithm of a time (docs/benchmarks.md). The same work
+#: differs from one process to the next, and all processes from one command to the next.
+PROCESS_SCATTER = 0.012
+COMMAND_SCATTER = math.hypot(PROCESS_SCATTER, 0.012)
 #: A trend needs this many points, this much order (Kendall's tau), and to be still under way.
 TREND_POINTS, TREND_ORDER, TREND_SHARE = 8, 0.7, 0.2
 
@@ -23,6 +30,13 @@ def t_quantile(freedom: float, risk: float = RISK) -> float:
     from scipy.special import stdtrit  # slow to import, and `inspect` has no use for it
 
     return float(stdtrit(freedom, 1 - risk))
+
+
+def _freedom_of(quantile: float) -> float:
+    """The inverse of `t_quantile`."""
+    from scipy.special import stdtridf
+
+    return min(max(float(stdtridf(1 - RISK, quantile)), 1), MOST_FREEDOM)
 
 
 class Mean(NamedTuple):
@@ -34,6 +48,15 @@ class Mean(NamedTuple):
 
     def margin(self, risk: float = RISK) -> float:
         return math.inf if self.error is None else t_quantile(self.freedom, risk) * self.error
+
+    def plus_scatter(self, scatter: float) -> "Mean":
+        """With a further standard deviation that is known, and that more values cannot narrow."""
+        if self.error is None or not scatter:
+            return self
+        error = math.hypot(self.error, scatter)
+        # The margins add as the errors do. Satterthwaite's freedom could make the sum the narrower.
+        margin = math.hypot(self.margin(), t_quantile(MOST_FREEDOM) * scatter)
+        return Mean(self.value, error, _freedom_of(margin / error))
 
     def interval(self, risk: float = RISK) -> Interval:
         if self.error is None:
@@ -47,6 +70,20 @@ def mean_of(values: Values) -> Mean:
     if len(values) < 2:
         return Mean(mean)
     return Mean(mean, float(np.std(values, ddof=1)) / math.sqrt(len(values)), len(values) - 1)
+
+
+def mean_over_time(values: Values) -> Mean:
+    """Of successive figures, which a machine's slow changes make alike.
+
+    Many of them are not worth much more than a few, so the error is that of a few long stretches.
+    """
+    mean = mean_of(values)
+    if len(values) <= STRETCHES:
+        return mean
+    stretches = mean_of([np.mean(each) for each in np.array_split(np.asarray(values), STRETCHES)])
+    return (
+        stretches._replace(value=mean.value) if (stretches.error or 0) > (mean.error or 0) else mean
+    )
 
 
 def mean_interval(values: Values) -> Interval:
@@ -72,6 +109,12 @@ def log_interval(values: Values) -> Interval:
     return around(math.exp(logs.value), logs.margin())
 
 
+def time_interval(values: Values) -> Interval:
+    """Of a run's repeats. It is meant to hold for the next command too."""
+    logs = mean_over_time(np.log(values)).plus_scatter(COMMAND_SCATTER)
+    return around(math.exp(logs.value), logs.margin())
+
+
 def half_width(low: float | None, high: float | None) -> float:
     """Of an interval, on the logarithm. Infinite if there is none."""
     return math.log(high / low) / 2 if low and high and 0 < low <= high else math.inf
@@ -83,16 +126,15 @@ def around(value: float, half_log: float) -> Interval:
     return Interval(value=value, low=value / math.exp(half_log), high=value * math.exp(half_log))
 
 
-def difference(base: Values, new: Values) -> Mean:
-    """New minus base mean, by Welch's method."""
-    first, second = mean_of(base), mean_of(new)
-    value = second.value - first.value
-    if first.error is None or second.error is None:
+def difference(base: Mean, new: Mean) -> Mean:
+    """New minus base, by Welch's method."""
+    value = new.value - base.value
+    if base.error is None or new.error is None:
         return Mean(value)
-    variances = first.error**2, second.error**2
-    freedom = min(first.freedom, second.freedom)
-    if any(variances) and (len(base) == len(new) or min(len(base), len(new)) >= FEW_VALUES):
-        parts = variances[0] ** 2 / first.freedom + variances[1] ** 2 / second.freedom
+    variances = base.error**2, new.error**2
+    freedom = min(base.freedom, new.freedom)
+    if any(variances) and (base.freedom == new.freedom or freedom + 1 >= FEW_VALUES):
+        parts = variances[0] ** 2 / base.freedom + variances[1] ** 2 / new.freedom
         freedom = max(sum(variances) ** 2 / parts, freedom) if parts else freedom
     return Mean(value, math.sqrt(sum(variances)), freedom)
 
@@ -100,7 +142,7 @@ def difference(base: Values, new: Values) -> Mean:
 def group_difference(base: Values, new: Values) -> Mean:
     """The same, but a single member is taken to scatter as those of the other group do."""
     fewer, more = sorted((base, new), key=len)
-    mean = difference(base, new)
+    mean = difference(mean_of(base), mean_of(new))
     if len(fewer) == 1 and (error := mean_of(more).error) is not None:
         return Mean(mean.value, error * math.sqrt(len(more) + 1), len(more) - 1)
     return mean

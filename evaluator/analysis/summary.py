@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from evaluator.analysis.episodes import add_episodes
-from evaluator.analysis.stats import log_interval
+from evaluator.analysis.stats import time_interval
+from evaluator.analysis.undisturbed import add_undisturbed, undisturbed_turns_us
 from evaluator.measure.samples import RunLog, Samples, Stretch, thinned
 from evaluator.result.estimates import Interval
 from evaluator.result.histogram import Histogram
@@ -40,7 +41,7 @@ def summarize(log: RunLog, yardstick: Yardstick) -> Run:
     histograms = _merged(every)
     run.distributions = {k: h for k, h in histograms.items() if isinstance(k, str)}
     run.latency_us = {name: latency_of(h) for name, h in run.distributions.items()}
-    run.repeats = [_repeat(parts, yardstick) for parts in repeats]
+    run.repeats = [_repeat(parts, yardstick, log.best_probe_ns) for parts in repeats]
     run.steps = sum(part.steps for part in every)
     run.discarded_steps = sum(part.discarded_steps for part in every)
     run.wall_s = sum(repeat.wall_s for repeat in run.repeats)
@@ -56,6 +57,10 @@ def summarize(log: RunLog, yardstick: Yardstick) -> Run:
     run.turns_per_block = log.turns_per_block
     if log.whole_episode:
         run.episode_turns_us = yardstick.turns_us(log.whole_episode.turn_p50_ns)
+        run.episode_undisturbed_turns_us = undisturbed_turns_us(
+            log.whole_episode, log.best_probe_ns
+        )
+    add_undisturbed(run, log)
     action = histograms["action"]
     run.outliers = action.count_above(OUTLIER_FACTOR * action.percentile(50))
     run.page_faults = sum(part.page_faults for part in every)
@@ -125,7 +130,7 @@ def _wall_ns(parts: Sequence[Samples]) -> int:
     return max(part.wall_ns for part in parts)
 
 
-def _repeat(parts: Sequence[Samples], yardstick: Yardstick) -> Repeat:
+def _repeat(parts: Sequence[Samples], yardstick: Yardstick, best_probe_ns: float | None) -> Repeat:
     wall_ns = _wall_ns(parts)
     steps = sum(part.steps for part in parts)
     ledgers = [_seconds(part, wall_ns) for part in parts]
@@ -144,6 +149,7 @@ def _repeat(parts: Sequence[Samples], yardstick: Yardstick) -> Repeat:
             if name in histograms and histograms[name].n < ENOUGH["p99"]
         },
         turns_us=yardstick.turns_us(parts[0].turn_p50_ns),
+        undisturbed_turns_us=undisturbed_turns_us(parts[0], best_probe_ns),
         seconds={phase: sum(ledger[phase] for ledger in ledgers) for phase in PHASES},
         reference_us=parts[0].fixed_workload_ns and parts[0].fixed_workload_ns / 1e3,
         complete=all(part.complete for part in parts),
@@ -165,7 +171,7 @@ def _intervals(repeats: Sequence[Sequence[Samples]], run: Run) -> dict[str, Inte
             for statistic in STATISTICS:
                 figures[f"{name}_{statistic}_us"].append(getattr(latency, statistic))
                 overall[f"{name}_{statistic}_us"] = getattr(run.latency_us[name], statistic)
-    intervals = {name: log_interval(each) for name, each in sorted(figures.items()) if all(each)}
+    intervals = {name: time_interval(each) for name, each in sorted(figures.items()) if all(each)}
     # The figure over all repeats together is no mean of theirs, and can lie beyond its interval.
     for name, interval in intervals.items():
         if interval.low and interval.high:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
 
 from evaluator.analysis.findings.registry import COMPARE, MEASURING, Found, rule
-from evaluator.analysis.ratios import as_interval, bounds, figures
+from evaluator.analysis.ratios import as_interval, bounds, figures, has_undisturbed_times
 from evaluator.analysis.stats import RISK, half_width, t_quantile
 from evaluator.analysis.times import metric_of
 from evaluator.options.declarations import DECLARATIONS, Options
@@ -32,23 +32,24 @@ def compare_runs(
     names: Sequence[str],
     ratio_of: RatioOf,
     options: Options,
-    machine: float = 1,
 ) -> Comparison | None:
-    """`machine` is the ratio that the machine's own change of speed could have caused."""
     first = options.metrics[0]
     metrics = dict.fromkeys([*options.metrics, *TAIL_METRICS])
     ratios = {metric: ratio for metric in metrics if (ratio := ratio_of(*pair, metric))}
     if first not in ratios:
         return None
-    comparison = compared(names, geometric_mean(figures(pair[0], first)), ratios, first, machine)
+    base_us = geometric_mean(figures(pair[0], first))
+    if pair[0].undisturbed and has_undisturbed_times(*pair, first):
+        base_us = pair[0].undisturbed.action.value
+    comparison = compared(names, base_us, ratios, first)
     if tail := ratios.get("p99"):
         comparison.p99_ratio = tail.value
-        comparison.p99_low = bounds(tail, machine=machine)[0] or None
+        comparison.p99_low = bounds(tail)[0] or None
     return comparison
 
 
 def compared(
-    names: Sequence[str], base_us: float, ratios: dict[str, Ratio], shown: str, machine: float = 1
+    names: Sequence[str], base_us: float, ratios: dict[str, Ratio], shown: str
 ) -> Comparison:
     """`shown` is the metric of its own fields. `add_verdicts` gives it its verdict."""
     ratio = as_interval(ratios[shown])
@@ -62,7 +63,6 @@ def compared(
         high=ratio.high,
         too_wide=ratio.too_wide,
         verdict="inconclusive",
-        machine_explains=None if machine == 1 else machine,
         by_metric=ratios,
     )
 
@@ -77,6 +77,13 @@ def ratios_in(comparison: Comparison, result: Result) -> dict[str, Ratio]:
     return {metric_of(result): ratio}
 
 
+def machine_change(comparison: Comparison, metric: str) -> float | None:
+    """The ratio that the machine could have caused by itself, between two commands."""
+    if metric == "p50" and comparison.probe_ratio:
+        return comparison.probe_ratio
+    return comparison.machine_explains
+
+
 def add_verdicts(comparisons: Sequence[Comparison], result: Result) -> None:
     """The whole interval must lie beyond --min-effect, also with the machine's change taken out.
 
@@ -86,7 +93,9 @@ def add_verdicts(comparisons: Sequence[Comparison], result: Result) -> None:
     for each in comparisons:
         each.verdict = "inconclusive"
         if ratio := ratios_in(each, result).get(metric_of(result)):
-            low, high = bounds(ratio, RISK / len(comparisons), each.machine_explains)
+            low, high = bounds(
+                ratio, RISK / len(comparisons), machine_change(each, metric_of(result))
+            )
             if low > effect:
                 each.verdict = "slower"
             elif high < 1 / effect:
@@ -107,7 +116,7 @@ def tail_grew(result: Result) -> Iterator[Found]:
     for each in result.comparisons:
         expected = max(1, each.ratio) if each.verdict == "slower" else 1
         if tail := each.by_metric.get("p99"):
-            low, _ = bounds(tail, RISK / len(result.comparisons), each.machine_explains)
+            low, _ = bounds(tail, RISK / len(result.comparisons), machine_change(each, "p99"))
             if low > TAIL_FACTOR * expected:
                 is_judged = "p99" in result.options.get("metric", "")
                 yield Found(

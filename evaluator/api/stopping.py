@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from evaluator.analysis.checks.rule import LOOK_FACTOR
 from evaluator.analysis.precision import reach, widest
+from evaluator.measure import warmup
 from evaluator.options.declarations import (
     FEWEST_CHECKED_EPISODES,
     FIRST_LOOK_EPISODES,
@@ -22,6 +23,8 @@ LOOK_AGAIN = 1.1
 ON_WORKERS_WITHIN = 0.05
 #: With any of these flags, the user has said how much to measure.
 AMOUNTS = {"steps", "episodes", "repeats", "within"}
+#: Repeats are added for this long at most while a run lacks undisturbed calls.
+WAITING_SECONDS = 6
 #: Of the time for added work, this share is kept for the episodes of a gate on the return.
 EPISODES_SHARE = 0.5
 #: The episodes grow by at most this factor at a time, since their time is only an estimate.
@@ -55,6 +58,9 @@ class StoppingRule:
             self._checks_go_on or AMOUNTS & options.given.keys()
         )
         self._may_add = bool(options.within) or self._checks_go_on or self._goes_on_unasked
+        waits = "repeats" not in options.given and not warmup.shortened_seconds()
+        self._waiting_seconds = WAITING_SECONDS if waits else 0
+        self._waiting_end: float | None = None
         #: The runs that still add repeats, where not all do.
         self._places: set[int] | None = None
         self._is_shown = is_shown
@@ -73,6 +79,8 @@ class StoppingRule:
             limit *= 1 - EPISODES_SHARE
         if played and seconds + last_seconds > limit:
             return None
+        if is_added and self._waits(seconds, last_seconds):
+            return NextRepeat(f"repeat {played + 1}, waiting for a quiet moment")
         if is_added and not self._may_add:
             return None
         if played >= self._next_look or played == self._next_check:
@@ -85,6 +93,14 @@ class StoppingRule:
         if math.isfinite(self._reached):
             status += f", within {self._reached:.1%}"
         return NextRepeat(status, self._places)
+
+    def _waits(self, seconds: float, last_seconds: float) -> bool:
+        """It waits by playing on, so that the tails meet slow spells as often as ever."""
+        if self._waiting_end is None:
+            self._waiting_end = seconds + self._waiting_seconds
+        if self._may_add or seconds + last_seconds / 2 >= self._waiting_end:
+            return False
+        return any(run.undisturbed and run.undisturbed.wants_more for run in self._look().runs)
 
     def _look(self) -> Result:
         result = self._so_far()

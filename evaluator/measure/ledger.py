@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 
 from evaluator.measure import heartbeat
+from evaluator.measure.probe import PROBE_EVERY_NS, Probe, Reading
 from evaluator.measure.samples import Samples, Stretch, Work, thinned
 from evaluator.result.model import ACTION_PHASES
 
@@ -60,7 +61,12 @@ class Ledger:
         self._turn_actions: list[np.ndarray] = []
         self.started_at: int | None = None
         self._paused_at: int | None = None
-        self.next_flush = self._start = 0
+        #: When the loop is to call `flush`. With a probe, that is more often than it folds.
+        self.next_flush = 0
+        self._next_fold = self._start = 0
+        self.probe: Probe | None = None
+        #: The probe's, for the calls that are not folded yet.
+        self.readings: list[Reading] = []
         #: Added to the time on the clock, for resets that belong to the work or do not.
         self._correction_ns = 0
         self._flushed = (0, tuple(self.samples.ns.values()))
@@ -76,17 +82,20 @@ class Ledger:
 
         After `pause`, the clock goes on as if there had been none.
         """
+        if self.probe:
+            self.probe.read(self.clock())
+            self.readings = list(self.probe.history)
         if self._paused_at is not None:
             now = self.clock()
             self._start += now - self._paused_at
             self._paused_at = None
-            self.next_flush = self._next_flush(now)
+            self._plan_fold(now)
             return
         self._start = self.started_at = self.clock() if at is None else at
         if at is not None:
             self.wait_until(at)
             self.samples.ns["idle"] = self.clock() - at
-        self.next_flush = self._next_flush(self._start)
+        self._plan_fold(self._start)
 
     def stop_clock(self) -> None:
         if self._paused_at is None:
@@ -95,6 +104,8 @@ class Ledger:
     def pause(self) -> None:
         """End a turn, and keep its median action time."""
         self.stop_clock()
+        if self.probe:
+            self.readings.append(self.probe.read(self.clock()))
         self._fold()
         actions = np.concatenate(self._turn_actions or [np.empty(0)])
         if actions.size:
@@ -112,11 +123,11 @@ class Ledger:
         for cell in (heartbeat.EPISODE, heartbeat.STEP):
             self.cells[cell] = position[cell]
 
-    def take_actions(self) -> np.ndarray:
-        """For a ledger that keeps no books: the action times since the last call."""
+    def take_stamps(self) -> np.ndarray:
+        """For a ledger that keeps no books: a row for each batch since the last call."""
         stamps = np.array(self.stamps, np.int64).reshape(-1, 4)
         self._clear()
-        return stamps[:, 3] - stamps[:, 0]
+        return stamps
 
     def _clear(self) -> None:
         for pending in (self.stamps, self.env_ns, self.env_marks, *self.extra_ns.values()):
@@ -181,12 +192,21 @@ class Ledger:
             self.extra_ns[policy, phase].append(spent)
 
     def flush(self) -> None:
+        if self.probe:
+            now = self.clock()
+            self.readings.append(self.probe.read(now))
+            self._correction_ns -= self.clock() - now
+            if now < self._next_fold:
+                # The loops compare it with the end of an action, so it counts from the last one's.
+                last = self.stamps[-1] if self.stamps else now
+                self.next_flush = min(last + PROBE_EVERY_NS, self._next_fold)
+                return
         actions = self._fold()
         self.cells[heartbeat.PROGRESS] += 1
         now = self.clock()
         if self.on_flush(actions) or now >= self._time_limit():
             self.open_slots = 0
-        self.next_flush = self._next_flush(now)
+        self._plan_fold(now)
 
     def close(self, complete: bool = True) -> Samples:
         if self.started_at is not None:
@@ -205,11 +225,13 @@ class Ledger:
     def _time_limit(self) -> float:
         return self._start + (self.work.seconds or np.inf) * 1e9
 
-    def _next_flush(self, now: int) -> int:
+    def _plan_fold(self, now: int) -> None:
         moment = min(now + self.flush_ns, self._time_limit())
         if self.turn_end_ns is not None:  # so the loops need no other look at the clock
             moment = min(moment, self._start + self.turn_end_ns)
-        return int(moment)
+        self.next_flush = self._next_fold = int(moment)
+        if self.probe:
+            self.next_flush = min(now + PROBE_EVERY_NS, self._next_fold)
 
     def _fold(self) -> np.ndarray:
         samples = self.samples
@@ -222,6 +244,10 @@ class Ledger:
             samples.histograms[key].add(np.array(values, np.int64))
         if self.turn_batches is not None:
             self._turn_actions.append(actions)
+        if self.probe:
+            samples.rated.add(stamps, self.readings, turn=len(samples.turn_p50_ns))
+            samples.best_probe_ns = self.probe.best_ns
+            self.readings = list(self.probe.history)
         rows = self._rows(stamps, np.diff(stamps), env) if self.spool else None
         self._clear()
         samples.ns["other"] += samples.wall_ns - sum(samples.ns.values())

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evaluator.measure.probe import RatedCalls
 from evaluator.options.types import Limit
 from evaluator.result.estimates import ReturnEpisodes
 from evaluator.result.histogram import Histogram
@@ -61,6 +62,8 @@ class Work:
     deadline_ms: float | None = None
     #: For a server. Without one, it takes full batches back to back.
     load: Load | None = None
+    #: Whether the machine is probed between the steps.
+    is_probed: bool = False
 
     def unpaced(self) -> "Work":
         return replace(self, rate_hz=None, deadline_ms=None)
@@ -122,6 +125,10 @@ class Samples:
     ended_returns: tuple[float, float] = (0.0, 0.0)
     #: Each short turn's median action time.
     turn_p50_ns: list[float] = field(default_factory=list)
+    #: Where the machine was probed: the calls in the loop and alone, and the probe's best time.
+    rated: RatedCalls = field(default_factory=RatedCalls)
+    rated_alone: RatedCalls = field(default_factory=RatedCalls)
+    best_probe_ns: float = np.inf
     finished_episodes: int = 0
     capped_episodes: int = 0
     total_reward: float = 0.0
@@ -214,6 +221,8 @@ class RunLog:
     info_offered: set[str] = field(default_factory=set)
     #: So many short turns share a copy of the network. None without short turns.
     turns_per_block: int | None = None
+    #: Where the machine was probed: the best time known for it.
+    best_probe_ns: float | None = None
     loads: LoadLog | None = None
     nodes: list[str] = field(default_factory=list)
     settled: bool = True

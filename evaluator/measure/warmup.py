@@ -21,9 +21,13 @@ class Limits(NamedTuple):
     steps: int = 5_000
 
 
+def shortened_seconds() -> float:
+    """Tests shorten the warm-up. Then no command waits for a quiet moment either."""
+    return float(os.environ.get("RLEVAL_WARMUP_SECONDS") or 0)
+
+
 def limits() -> Limits:
-    """Tests shorten the warm-up through RLEVAL_WARMUP_SECONDS."""
-    seconds = float(os.environ.get("RLEVAL_WARMUP_SECONDS") or 0)
+    seconds = shortened_seconds()
     return Limits(seconds, seconds) if seconds else Limits()
 
 

@@ -79,7 +79,7 @@ CODES = {
         *("wait-too-long", "state-not-kept", "not-played", "log-disagrees", "untested-ray"),
         *("two-onnxruntimes", "not-pinned", "on-battery", "tracemalloc", "noisy-machine"),
         *("page-faults", "seeded-resets", "outliers", "warmup-unsettled", "no-ratio"),
-        *("envs-apart", "info-missing"),
+        *("envs-apart", "info-missing", "no-quiet-moment"),
     ),
     **_plain(
         Severity.CHOICE,

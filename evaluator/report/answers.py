@@ -6,13 +6,16 @@ from evaluator.analysis.checks.budget import choices
 from evaluator.analysis.checks.outcome import by_kind, sentence_of
 from evaluator.analysis.doubts import codes_of, is_open
 from evaluator.analysis.pairing import candidates
+from evaluator.analysis.times import differs_over_all_calls, metric_of, shown_time
+from evaluator.analysis.verdicts import machine_change
 from evaluator.messages.codes import Doubt
+from evaluator.messages.figures import figure
 from evaluator.options.declarations import Options
 from evaluator.report.numbers import times
 from evaluator.report.side_by_side import first_policy, group_comparisons, judged_figure
 from evaluator.result.comparing import Comparison
 from evaluator.result.model import Result, Run
-from evaluator.result.names import measured, name_together, yardstick_of
+from evaluator.result.names import measured, name_among, name_together, yardstick_of
 
 RELATIONS = {
     "slower": "slower than",
@@ -31,7 +34,26 @@ def answer(result: Result) -> list[str]:
     if result.comparisons:
         sentences = [policy_changes(result), *sentences]
     outcome = checks(result) + _choice(result)
-    return sentences[:1] + (outcome or sentences[1:2]) + falls(result)[:1]
+    return sentences[:1] + (outcome or sentences[1:2]) + falls(result)[:1] + disturbance(result)
+
+
+def disturbance(result: Result) -> list[str]:
+    """Where the times are not what a deadline meets, or not what an idle machine gives."""
+    runs = measured(result)
+    if any(run.undisturbed and not run.undisturbed.is_enough for run in runs):
+        return [
+            "The machine had almost no quiet moment, so the times may be too high, and their "
+            "intervals reach further down."
+        ]
+    slowed = [run for run in runs if differs_over_all_calls(run)]
+    if not slowed:
+        return []
+    run = min(slowed, key=lambda each: shown_time(each, result).value)
+    return [
+        f"The times are of the machine's quiet moments: with its slow spells, which a deadline "
+        f"meets too, {name_among(run, runs)} takes {figure(run.latency_us['action'].p50)} us "
+        f"and not {figure(shown_time(run, result).value)}."
+    ]
 
 
 def checks(result: Result) -> list[str]:
@@ -97,7 +119,7 @@ def _why_no_verdict(each: Comparison, result: Result) -> str:
     percent = result.options.get("min_effect", Options.min_effect)
     if each.low <= 1 + percent / 100 and each.high >= 1 / (1 + percent / 100):
         return f", and a verdict needs over {percent:g}% (--min-effect)"
-    if each.machine_explains:
+    if machine_change(each, metric_of(result)) not in (None, 1):
         return ", but the machine's own speed changed too"
     return ", which can be chance among so many comparisons"
 

@@ -6,6 +6,8 @@ from typing import TypeVar
 
 from evaluator.analysis.findings.agreement import is_one_sided
 from evaluator.analysis.groups import FEWEST_FOR_INTERVAL
+from evaluator.analysis.ratios import as_time
+from evaluator.analysis.times import differs_over_all_calls, shown_time
 from evaluator.messages.figures import figure
 from evaluator.messages.text import counted
 from evaluator.report.document import Remark, Table
@@ -58,6 +60,21 @@ def statistic(name: str, which: str, interval: bool = True) -> Column:
         return with_interval(getattr(run.latency_us[name], which), estimate)
 
     return cell
+
+
+def time(result: Result) -> Column:
+    def cell(run: Run) -> str:
+        shown = shown_time(run, result)
+        return with_interval(shown.value, shown)
+
+    return cell
+
+
+def time_alone(run: Run) -> str:
+    if run.undisturbed and run.undisturbed.alone:
+        alone = as_time(run.undisturbed.alone)
+        return with_interval(alone.value, alone)
+    return statistic("action_alone", "p50")(run)
 
 
 def distribution(name: str) -> dict[str, Column]:
@@ -178,6 +195,16 @@ def episodes_each(result: Result) -> str:
         return source
     fewest = f"{min(counts):,} to " if min(counts) < max(counts) else ""
     return f"Each policy's return is from {fewest}{counted(max(counts), 'episode')}."
+
+
+def time_notes(result: Result) -> list[Remark]:
+    """For a table that has a run's time beside figures of all its calls."""
+    notes = tail_notes(result)
+    if any(differs_over_all_calls(run) for run in measured(result)):
+        notes.append(
+            Remark("The p50 is of the undisturbed calls. The other times count every call.")
+        )
+    return notes
 
 
 def return_notes(result: Result) -> list[Remark]:

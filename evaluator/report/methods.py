@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from statistics import mean
 from typing import Any
 
 from evaluator.analysis.findings.registry import qualifies_figures
@@ -99,6 +100,13 @@ def _timing(commands: Sequence[Result]) -> str:
     ]
     if any(len(measured(each)) > 1 for each in commands):
         said.append("The runs took turns, so that a change in the machine's speed meets all.")
+    shares = [run.undisturbed_share or 0 for c in commands for run in c.runs if run.undisturbed]
+    if shares:
+        said.append(
+            "Fixed work was timed every millisecond, and the median times of latency and forward "
+            "are from the calls before which it found the machine undisturbed: "
+            f"{mean(shares):.0%} of them. All other figures count every call."
+        )
     if any(run.env for run in measured(first)):
         seed = first.options.get("seed", 0)
         said.append(f"Episode i was reset with seed {f'{seed} + ' if seed else ''}i.")
@@ -108,7 +116,8 @@ def _timing(commands: Sequence[Result]) -> str:
 def _statistics(result: Result) -> list[str]:
     said = [
         "Brackets and bars are 95% confidence intervals, from Student's t. That of a time is over "
-        "the logarithms of its repeats."
+        "the logarithms of successive stretches of its measurement, and allows for how one process "
+        "differs from the next."
     ]
     if result.comparisons or any(run.speedup for run in result.runs):
         said.append("That of a ratio is over the paired turns of its two runs.")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evaluator.analysis.groups import groups_or_singles, members
-from evaluator.analysis.times import own_time
+from evaluator.analysis.times import compared_time, metric_of
 from evaluator.report.view import (
     Row,
     beside_return,
@@ -216,14 +216,16 @@ def _judgement(run: Run, result: Result) -> Row:
 def _time_and_return(run: Run, result: Result) -> Row:
     """The quotient of two policies' `time_us` is their `ratio`."""
     comparison = comparison_of(run, result)
-    own = own_time(run, result)
+    time = (metric_of(result) == "p50" and run.time_us) or compared_time(run, result)
     return {
-        "time_us": comparison.new_us if comparison else own and own.value,
+        "time_us": comparison.new_us if comparison else time and time.value,
         **_return_change(comparison),
         **interval_columns("precision_return_change", run.return_change),
         **interval_columns("evaluation_s", run.intervals.get("evaluation_s")),
         **beside_return(run.info, run.policy_returns),
         **beside_return(run.info_change, {}, "_precision_change"),
+        **_fields(time, "time_us_", "low", "high"),
+        "undisturbed_share": run.undisturbed_share,
     }
 
 

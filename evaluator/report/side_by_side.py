@@ -240,7 +240,7 @@ def across(results: Sequence[Result]) -> list[Table]:
             [
                 checkpoint(run, result),
                 name,
-                statistic("action", "p50")(run),
+                (columns.time(result) if run.undisturbed else statistic("action", "p50"))(run),
                 columns.steps_per_s(run),
             ]
             for result in same

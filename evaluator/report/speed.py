@@ -7,11 +7,11 @@ from evaluator.analysis.findings.agreement import LOW_AGREEMENT
 from evaluator.analysis.groups import singles
 from evaluator.analysis.ranking import close_rivals
 from evaluator.analysis.ratios import speedup
-from evaluator.analysis.times import paired_headline
+from evaluator.analysis.times import shown_time
 from evaluator.messages.figures import figure
 from evaluator.messages.text import counted
 from evaluator.report import columns
-from evaluator.report.numbers import ends, times, with_interval
+from evaluator.report.numbers import ends, times
 from evaluator.result.estimates import Speedup
 from evaluator.result.model import LAYOUT_KEYS, Result, Run
 from evaluator.result.names import (
@@ -34,8 +34,7 @@ AMOUNTS = {
 
 
 def time_per_call(run: Run, result: Result) -> str:
-    time = with_interval(*paired_headline(run, result))
-    return f"takes {time} us per {yardstick_of(result).call} (p50)"
+    return f"takes {columns.time(result)(run)} us per {yardstick_of(result).call} (p50)"
 
 
 def of_the_best(best: Run, its_figure: str, rivals: Sequence[Run], result: Result) -> str:
@@ -53,7 +52,11 @@ def of_the_best(best: Run, its_figure: str, rivals: Sequence[Run], result: Resul
         sentence = f"{rank}, {name_among(best, runs)}, {its_figure}"
     elif others := [run for run in rivals if run is not best]:
         # The first run is the one to beat. If that is the best, the runner-up is.
-        other = min(others, key=_best_repeat_us) if rivals[0] is best else rivals[0]
+        other = (
+            min(others, key=lambda run: shown_time(run, result).value)
+            if rivals[0] is best
+            else rivals[0]
+        )
         if gain := _gain(other, best, runs):
             sentence += f", which is {times(gain)} as fast as {name_among(other, runs)}"
             sentence += _doubt(gain)
@@ -66,10 +69,6 @@ def _gain(base: Run, new: Run, runs: Sequence[Run]) -> Speedup | None:
     """The saved speedup where there is one, so that the tables show the same figure."""
     first = next(run for run in runs if run.label == new.label)
     return new.speedup if base is first and new.speedup else speedup(base, new)
-
-
-def _best_repeat_us(run: Run) -> float:
-    return min(run.figures(), default=run.latency_us["action"].p50)
 
 
 def _doubt(gain: Speedup) -> str:

@@ -22,8 +22,8 @@ BUDGET_WORDS = {True: "met", False: "missed", None: "unknown"}
 def action(result: Result) -> Table:
     runs = measured(result)
     shown = {
-        "p50": statistic("action", "p50"),
-        "p50 alone": statistic("action_alone", "p50"),
+        "p50": columns.time(result),
+        "p50 alone": columns.time_alone,
         "mean": statistic("action", "mean", interval=False),
         "p99": statistic("action", "p99", interval=False),
         "speedup": lambda run: times(run.speedup),
@@ -36,7 +36,7 @@ def action(result: Result) -> Table:
         del shown["p50 alone"]
     if len(policy_labels(result)) > 1:
         del shown["mean"]  # the labels take its room
-    return table_of(title, runs, shown, columns.tail_notes(result))
+    return table_of(title, runs, shown, columns.time_notes(result))
 
 
 def _has_own_alone(result: Result) -> bool:
@@ -46,7 +46,7 @@ def _has_own_alone(result: Result) -> bool:
 
 
 def distribution(result: Result) -> Table:
-    title = f"The distribution of the time per {yardstick_of(result).call} (us)"
+    title = f"The distribution of the time per {yardstick_of(result).call}, over all calls (us)"
     shown = columns.distribution("action")
     notes = columns.tail_notes(result)
     return table_of(title, measured(result), shown, notes)
@@ -54,7 +54,7 @@ def distribution(result: Result) -> Table:
 
 def alone(result: Result) -> Table:
     return table_of(
-        "The action alone, replayed back to back (us)",
+        "The action alone, replayed back to back, over all calls (us)",
         measured(result) if _has_own_alone(result) else [],
         columns.distribution("action_alone"),
         columns.tail_notes(result, "action_alone"),
@@ -196,7 +196,7 @@ def workers(result: Result) -> Table:
 
 def forward(result: Result) -> Table:
     shown: dict[str, Column] = {
-        "p50": statistic("action", "p50"),
+        "p50": columns.time(result),
         "p99": statistic("action", "p99", interval=False),
         "observations/s": lambda run: figure(run.steps_per_s),
         "speedup": lambda run: times(run.speedup_like_for_like),
@@ -206,7 +206,7 @@ def forward(result: Result) -> Table:
     title = "Time per batch (us), with any copies to and from the device"
     if any(run.speedup_like_for_like for run in runs):
         title += "; speedup over the first run of the same batch size"
-    return table_of(title, runs, shown, columns.tail_notes(result))
+    return table_of(title, runs, shown, columns.time_notes(result))
 
 
 def parts(result: Result) -> Table:

@@ -31,6 +31,8 @@ class Comparison(Record):
     machine_ratio: float | None = None
     #: The ratio that the machine's own change of speed could have caused.
     machine_explains: float | None = None
+    #: It takes that one's place for undisturbed times: new over base of the probe's time.
+    probe_ratio: float | None = left_out_if_empty(None)
     p99_ratio: float | None = None
     p99_low: float | None = None
     #: By statistic, the ratios that checks judge. Earlier releases lack them.

@@ -80,6 +80,9 @@ class Ratio(Record):
     freedom: Annotated[float, Field(ge=1)] = 1
     #: A factor by which it may be off as a whole. Its interval also holds the value without it.
     bias: Annotated[float, Field(gt=0, le=1e18)] = 1
+    #: Factors by which a disturbed machine may have raised it, or lowered it.
+    too_high_by: Annotated[float, Field(ge=1, le=1e18)] = left_out_if_empty(1)
+    too_low_by: Annotated[float, Field(ge=1, le=1e18)] = left_out_if_empty(1)
 
 
 class Speedup(Record):
@@ -88,3 +91,20 @@ class Speedup(Record):
     high: Amount | None = None
     #: Whether the ends are left out because they lie too far apart.
     too_wide: bool = left_out_if_empty(False)
+
+
+class Undisturbed(Record):
+    """What a run took while nothing else slowed the machine."""
+
+    #: The median action, in microseconds. It has the form of a ratio for the sake of its interval.
+    action: Ratio
+    #: The same with no env between the actions. None on an idle machine, where all calls count.
+    alone: Ratio | None = None
+    #: Whether there were enough such calls. If not, the least disturbed ones stand in.
+    is_enough: bool
+    #: Whether they are from so few moments that it is worth waiting for more.
+    wants_more: bool = left_out_if_empty(False)
+    #: The factor by which disturbances may have raised the median of all calls.
+    slowing: Annotated[float, Field(ge=1, le=1e18)] = 1
+    #: The probe's undisturbed time. Two results with the same one are of equally fast machines.
+    probe_us: Annotated[float, Field(gt=0, le=1e18)]

@@ -18,6 +18,7 @@ from evaluator.result.estimates import (
     ReturnChange,
     ReturnEpisodes,
     Speedup,
+    Undisturbed,
     left_out_if_empty,
 )
 from evaluator.result.fields import (
@@ -91,7 +92,7 @@ class Repeat(Record):
     steps: Count
     wall_s: Amount
     steps_per_s: Amount
-    #: The figure that speedups and `compare` use: action p50, or for throughput the time per step.
+    #: Over all of its calls: the action's p50, or for throughput the time per step.
     time_us: Amount
     seconds: dict[str, float]
     #: The time that a fixed workload took just before, which shows the machine's own speed.
@@ -100,6 +101,8 @@ class Repeat(Record):
     #: The action's mean and percentiles, and its median in each short turn.
     action_us: dict[str, Amount] = {}
     turns_us: list[Amount] = []
+    #: For each of those turns: the median of its undisturbed calls, or 0 if it has too few.
+    undisturbed_turns_us: list[Amount] = left_out_if_empty([])
     #: Where there is a deadline: the same figures from the moment that each action was due.
     response_us: dict[str, Amount] = left_out_if_empty({})
     #: By `action` and `response`, where the calls are too few for a p99 that can stand alone.
@@ -234,6 +237,11 @@ class Run(Record):
     #: None where too few episodes ended to know how long they are.
     episodes_per_s: float | None = 0
     seconds: dict[str, Amount] = Field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
+    #: The one time that sentences, tables and plots show. Earlier releases lack it.
+    time_us: Interval | None = None
+    #: Of its calls. None where the machine was not probed.
+    undisturbed_share: Amount | None = None
+    undisturbed: Undisturbed | None = left_out_if_empty(None)
     latency_us: dict[str, Latency] = {}
     intervals: dict[str, Interval] = {}
     episodes: list[Episode] = []
@@ -278,6 +286,7 @@ class Run(Record):
     turns_per_block: Count | None = None
     #: The median action time in each short turn of the whole episode.
     episode_turns_us: list[Amount] = []
+    episode_undisturbed_turns_us: list[Amount] = left_out_if_empty([])
     #: Whether the network could not be renewed, so that all blocks share one copy.
     one_copy: bool = False
     #: Whether it kept to the core that the runs share. None unless it is one local CPU thread.
@@ -296,6 +305,10 @@ class Run(Record):
     def matches(self, other: "Run", apart_from: Collection[str] = ()) -> bool:
         """Whether both have the same settings, those named excepted. The policy is no setting."""
         return all(getattr(self, k) == getattr(other, k) for k in RUN_KEYS if k not in apart_from)
+
+    def shares_process(self, other: "Run") -> bool:
+        """Of two runs of one command. Each backend and device has a process of its own."""
+        return self.matches(other, LAYOUT_KEYS) and bool(self.workers) == bool(other.workers)
 
     def must_play_like(self, other: "Run") -> bool:
         """Whether the two are to choose the same actions, if both are greedy and at fp32."""

@@ -39,12 +39,9 @@ class Yardstick:
         """What a speedup is of, for a sentence about a GPU."""
         return f"the speed of one {self.call}, with the copies to and from the GPU"
 
-    def headline(self, run: Run) -> Estimate:
-        return Estimate(run.latency_us["action"].p50, run.intervals.get("action_p50_us"))
-
     def headline_us(self, run: Run) -> Estimate:
-        """The headline figure as a time."""
-        return self.headline(run)
+        """The headline figure over all calls, as a time."""
+        return Estimate(run.latency_us["action"].p50, run.intervals.get("action_p50_us"))
 
     def repeat_us(self, wall_us_per_step: float, action: Latency) -> float:
         """The headline figure of one repeat, as a time. Speedups and ratios are made of these."""
@@ -57,6 +54,9 @@ class Yardstick:
     def compared_time(self, metric: str) -> str:
         """What a ratio between two policies is of, under this --metric."""
         return f"{metric} time per {self.call}"
+
+    def relate(self, runs: Sequence[Run]) -> None:
+        """Set one policy's runs against each other."""
 
     def cost(self, run: Run, budgeted_us: float) -> float:
         """Of the runs that meet a budget, the one with the lowest cost is chosen."""

@@ -9,7 +9,8 @@ import numpy as np
 
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import Loop, Play
-from evaluator.result.histogram import Histogram
+from evaluator.measure.probe import Probe
+from evaluator.measure.samples import Samples
 from evaluator.system.os_differences import page_faults
 
 #: A warming call this many times the median, and this much longer, is a stall and not a cold cache.
@@ -39,18 +40,23 @@ class Replay:
     """The run's action path on recorded observations, with an agent and a state of its own."""
 
     def __init__(self, loop: Loop, ledger: Ledger) -> None:
-        ledger.flush_ns = 10**18  # `take_actions` empties it instead
+        ledger.flush_ns = 10**18  # `take_stamps` empties it instead
         self._ledger = ledger
         self._play = loop(ledger)
 
-    def run(self, calls: int) -> None:
+    def run(self, calls: int, probe: Probe | None = None) -> None:
         self._ledger.turn_batches = calls
+        self._ledger.probe = probe
         self._play(None)
 
-    def book(self, warming: int, alone: Histogram) -> None:
+    def book(self, warming: int, samples: Samples) -> None:
         """Enter the calls just made. A warming call counts only if it stalled, and only for the
         maximum: among the few timed calls, it would make stalls look frequent."""
-        actions = self._ledger.take_actions()
+        stamps = self._ledger.take_stamps()
+        if self._ledger.probe:
+            samples.rated_alone.add(stamps[warming:], self._ledger.readings, turn=0)
+        alone = samples.histograms["action_alone"]
+        actions = stamps[:, -1] - stamps[:, 0]
         cold = actions[:warming]
         warm = actions[warming:]
         alone.add(warm)
@@ -76,8 +82,10 @@ class RepeatInPlay:
         ledger = self.ledger
         ledger.turn_batches = turn.batches
         ledger.turn_end_ns = turn.ns and ledger.samples.wall_ns + turn.ns
+        if ledger.probe:
+            ledger.probe.resume(ledger.clock())
         if replay:
-            replay.run(turn.warming + turn.alone)
+            replay.run(turn.warming + turn.alone, ledger.probe)
         for put, state in self._generators:
             put(state)
         ledger.return_to(self._position)
@@ -87,7 +95,7 @@ class RepeatInPlay:
         ledger.samples.page_faults += page_faults() - faults
         self._leave()
         if replay:
-            replay.book(turn.warming, ledger.samples.histograms["action_alone"])
+            replay.book(turn.warming, ledger.samples)
         return ledger.open_slots <= 0
 
 

@@ -30,7 +30,7 @@ TURN_SECONDS = 0.03
 SHORTEST_TURN_SECONDS = 0.005
 LONGEST_TURN_SECONDS = 0.08
 #: The turns of a whole episode are this many times as long, since it has so many of them.
-EPISODE_TURN_FACTOR = 2
+EPISODE_TURN_FACTOR = 4
 #: On Ray workers, a turn is a slice of time. It is this long, since each costs a round trip.
 SLICE_SECONDS = 0.05
 #: A sampler of RLlib's loses about 4 ms to cold caches in each turn, so its turns last this long.
@@ -92,7 +92,14 @@ class Schedule:
     def __init__(self, plan: Plan, paces: Mapping[RunSpec, Pace]) -> None:
         self._plan = plan
         self._paces = paces
-        self._work = plan.jobs[0].work
+        work = plan.jobs[0].work
+        #: A run with more threads or with a GPU could disturb the probe itself, or be disturbed
+        #: where it does not look. The others are set against it, so then no run is probed.
+        self.is_probed = not work.deadline_ms and all(
+            pace.may_pin and run.setup.scenario and run.setup.scenario.has_typical_time
+            for run, pace in paces.items()
+        )
+        self._work = dataclasses.replace(work, is_probed=self.is_probed)
         self._on_workers = any(run.workers for run in paces)
         self._turn_steps = self._choose_turn_steps()
         self.choose_steps(seconds_timed=0)

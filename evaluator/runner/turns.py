@@ -11,6 +11,7 @@ from pathlib import Path
 from evaluator.measure import warmup
 from evaluator.measure.samples import Samples, Work
 from evaluator.messages.errors import RlevalError
+from evaluator.runner.best_probe import BestProbe
 from evaluator.runner.load_tests import LoadTests
 from evaluator.runner.requests import Request, request
 from evaluator.runner.return_episodes import ChooseEpisodes, play_return_episodes
@@ -31,6 +32,7 @@ class Measurement:
         self._progress = session.progress
         self._options = options = session.plan.options
         self._samples = SampleFile(Path(options.samples)) if options.samples else None
+        self._best_probe = BestProbe()
         runs = session.plan.runs
         self._progress.parts = 1 + sum(1 + options.repeats + run.whole_episode for run in runs)
 
@@ -61,6 +63,8 @@ class Measurement:
     def _play(self, paces: Mapping[RunSpec, Pace], next_repeat: ChooseRepeat, start: float) -> None:
         schedule = Schedule(self._session.plan, paces)
         schedule.refuse_endless_steps()
+        for log in self._logs.values():
+            log.work = dataclasses.replace(log.work, is_probed=schedule.is_probed)
         with_episode = [run for run in self._logs if run.whole_episode]
         if schedule.has_short_turns and all(map(_times_whole_episode, self._logs)):
             schedule.choose_steps(seconds_timed=self._episodes_in_turns(schedule))
@@ -78,6 +82,7 @@ class Measurement:
             self._repeat(schedule, repeat, runs)
         for run in with_episode:
             self._whole_episode(run)
+        self._best_probe.remember()
 
     def _warm_up(self, run: RunSpec) -> Pace:
         log = self._logs[run]
@@ -160,6 +165,9 @@ class Measurement:
                 armed.remove(run)
                 del done[run]
                 keep(run, replies)
+                self._best_probe.see(replies[0].best_probe_ns)
+                for log in self._logs.values():
+                    log.best_probe_ns = self._best_probe.ns
                 self._progress.advance()
         except (RlevalError, KeyboardInterrupt):
             self._session.close_workers()

@@ -17,12 +17,12 @@ from evaluator.measure.heartbeat import MEASURING, TRACING, WARMING
 from evaluator.measure.ledger import Ledger
 from evaluator.measure.loops import Loop
 from evaluator.measure.observations import EnvFault
+from evaluator.measure.probe import Probe
 from evaluator.measure.replay import Tape
 from evaluator.measure.samples import Samples, Work
 from evaluator.messages.errors import SEE_TRACEBACK, RlevalError, RunFailed, summarize
 from evaluator.messages.notes import Note
 from evaluator.pipeline.steps import Built, Pipeline
-from evaluator.result.histogram import Histogram
 from evaluator.result.model import Run
 from evaluator.runner.crash_log import CrashLog, Stopped
 from evaluator.runner.env_trace import Alone, TracedEnv
@@ -75,6 +75,7 @@ class Worker:
         self._ended: dict[LoopKey, Samples] = {}
         self._traces: dict[LoopKey, tuple[TracedEnv, RepeatInPlay]] = {}
         self._episode_loops: dict[LoopKey, Loop | None] = {}
+        self._probe: Probe | None = None
         self._copies_bytes = 0
         self._has_subprocesses = False
 
@@ -186,7 +187,7 @@ class Worker:
                 endless = Ledger(Work(envs=work.envs), ledger.cells)
                 replay = Replay(built.replayer.replaying(tape), endless)
                 replay.run(min(warmup.BLOCK_CALLS, samples.histograms["action"].n))
-                replay.book(0, Histogram())
+                replay.book(0, Samples())
                 self._replays[key] = replay
         settled = settling.settled or samples.steps >= limits.steps * work.envs
         return warmup.Warmed(samples, settled, may_pin, key in self._replays, built.times_replay)
@@ -199,6 +200,8 @@ class Worker:
         self._ended.pop(key, None)
         ledger.spool = log.open_spool(key) if spool else None
         ledger.on_flush = lambda _: log.snapshot(key, ledger.samples)
+        if work.is_probed:
+            ledger.probe = self._probe = self._probe or Probe()
         with self._heartbeat.stage(MEASURING):
             if renews:
                 self._renew(self._built[key])

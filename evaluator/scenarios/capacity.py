@@ -98,11 +98,6 @@ class CapacityScenario(Scenario):
         repeats = [[each.samples] for each in schedules]
         return summary.summarize(dataclasses.replace(log, repeats=repeats), self)
 
-    def headline(self, run: Run) -> Estimate:
-        if rate := run.intervals.get("requests_per_s"):
-            return Estimate(rate.value, rate)
-        return self.headline_us(run)
-
     def headline_us(self, run: Run) -> Estimate:
         if rate := run.intervals.get("requests_per_s"):
             time = rate.as_time_us()

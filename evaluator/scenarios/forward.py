@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from evaluator.analysis.ratios import speedup
-from evaluator.analysis.times import paired_headline
+from evaluator.analysis.times import shown_time
 from evaluator.backends.backend import Backend
 from evaluator.measure.loops import Loop
 from evaluator.messages.errors import Unsupported
@@ -25,6 +25,7 @@ class ForwardScenario(Scenario):
     subject = Subject.NETWORK
     backends = ("torch", "onnx")
     times_whole_episode = False
+    has_typical_time = True
     call = "forward pass"
     unit = "observations"
 
@@ -74,7 +75,7 @@ class ForwardScenario(Scenario):
         # The time of a batch compares only with that of another batch of the same size.
         smallest = min(run.batch_size for run in runs)
         rivals = [run for run in runs if run.batch_size == smallest]
-        best = min(rivals, key=lambda run: paired_headline(run, result).value)
+        best = min(rivals, key=lambda run: shown_time(run, result).value)
         more = speed.whether_more_helped(best, rivals)
         if len(rivals) < len(runs):
             most = max(runs, key=lambda run: run.steps_per_s)

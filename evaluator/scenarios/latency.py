@@ -1,7 +1,7 @@
 """`rleval latency`: one env, one action at a time."""
 
 from evaluator.analysis.findings.bottleneck import bottleneck
-from evaluator.analysis.times import paired_headline
+from evaluator.analysis.times import shown_time, time_alone
 from evaluator.measure.samples import RunLog
 from evaluator.messages.figures import figure
 from evaluator.options.declarations import Options
@@ -16,6 +16,7 @@ from evaluator.scenarios.scenario import Layout, Scenario
 
 class LatencyScenario(Scenario):
     name = "latency"
+    has_typical_time = True
 
     def layouts(self, options: Options) -> list[Layout]:
         if options.steps or options.episodes:
@@ -38,14 +39,14 @@ class LatencyScenario(Scenario):
 
     def answer(self, result: Result) -> list[str]:
         runs = measured(result)
-        best = min(runs, key=lambda run: paired_headline(run, result).value)
+        best = min(runs, key=lambda run: shown_time(run, result).value)
         sentences = [speed.of_the_best(best, speed.time_per_call(best, result), runs, result)]
         action = best.latency_us["action"]
         alone = best.latency_us.get("action_alone", action)
         if helped := speed.whether_more_helped(best, runs):
             sentences.append(" ".join(helped))
-        elif alone != action:
-            sentences.append(f"With no env between the actions, one takes {figure(alone.p50)} us.")
+        elif alone != action and (alone_us := time_alone(best)):
+            sentences.append(f"With no env between the actions, one takes {figure(alone_us)} us.")
         return sentences
 
     def in_conclusion(self, result: Result) -> list[str]:

@@ -10,6 +10,7 @@ from evaluator.analysis import summary
 from evaluator.analysis.episodes import add_timed_agreement
 from evaluator.analysis.load_search import LoadSearch
 from evaluator.analysis.ratios import speedup
+from evaluator.analysis.times import typical_time
 from evaluator.backends.backend import Backend, find_backend
 from evaluator.measure.loops import Loop
 from evaluator.measure.samples import RunLog
@@ -45,6 +46,8 @@ class Scenario(Yardstick):
     backends: ClassVar[tuple[str, ...]] = ("rllib", "onnx")
     #: Whether `episode_loop` is the timed loop, so that a whole episode can count in the ratios.
     times_whole_episode: ClassVar[bool] = True
+    #: Whether its figure is a typical time, which comes from the calls that were undisturbed.
+    has_typical_time: ClassVar[bool] = False
     #: If `in_a_study` can give None: what the study then lacks, and how to give it that.
     needs_in_a_study: ClassVar[tuple[str, str]] = (
         "an env",
@@ -87,7 +90,6 @@ class Scenario(Yardstick):
         return summary.summarize(log, self)
 
     def relate(self, runs: Sequence[Run]) -> None:
-        """Set one policy's runs against each other."""
         for run in runs[1:]:
             run.speedup = speedup(runs[0], run)
 
@@ -105,6 +107,7 @@ def summarize_runs(measured: Sequence[tuple[Scenario, RunLog]]) -> list[Run]:
     groups: dict[tuple[Scenario, str], list[tuple[Run, RunLog]]] = defaultdict(list)
     for scenario, log in measured:
         run = scenario.summarize(log)
+        run.time_us = typical_time(run, scenario)
         runs.append(run)
         groups[scenario, run.label].append((run, log))
     for (scenario, _), group in groups.items():

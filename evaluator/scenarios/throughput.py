@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evaluator.analysis import summary
 from evaluator.analysis.findings.bottleneck import bottleneck
 from evaluator.analysis.ratios import speedup
-from evaluator.analysis.stats import log_interval
+from evaluator.analysis.stats import time_interval
 from evaluator.measure.samples import RunLog
 from evaluator.messages.text import counted
 from evaluator.options.declarations import Options
@@ -58,16 +58,13 @@ class ThroughputScenario(Scenario):
             run.bottleneck = bottleneck(run)
         seconds = [repeat.wall_s for repeat in run.repeats if repeat.complete]
         if log.work.episodes and seconds:
-            run.intervals["evaluation_s"] = log_interval(seconds)
+            run.intervals["evaluation_s"] = time_interval(seconds)
         return run
 
     def relate(self, runs: Sequence[Run]) -> None:
         super().relate(runs)
         for run in runs:
             _add_scaling(run, [each for each in runs if each.matches(run, apart_from=LAYOUT_KEYS)])
-
-    def headline(self, run: Run) -> Estimate:
-        return Estimate(run.steps_per_s, run.intervals.get("steps_per_s"))
 
     def headline_us(self, run: Run) -> Estimate:
         rate = run.intervals.get("steps_per_s") or Interval(value=0)

@@ -199,6 +199,15 @@ def page_faults() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
+def waiting_clock() -> Callable[[], int]:
+    """Gives the nanoseconds that this thread has waited for a core so far. Only Linux tells."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            file = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+            return lambda: int(os.pread(file, 64, 0).split()[1])
+    return lambda: 0
+
+
 # Files
 
 #: Ray puts its sockets in the scratch folder, and a socket's path can have about 100 bytes.

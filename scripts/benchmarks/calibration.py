@@ -6,6 +6,7 @@ from statistics import median
 
 import evaluator
 from benchmarks.common import KNOWN, KNOWN_CODE, Figure, planted
+from benchmarks.repeatability import neighbour
 
 COMPARISONS, SLOWDOWN = 40, 0.2
 #: By workload: the fixed wait in its network, in microseconds, and the steps in a repeat.
@@ -18,11 +19,16 @@ def figures() -> Iterator[Figure]:
         yield from _calibrate(name, fixed_us, steps)
 
 
+def beside_a_neighbour() -> Iterator[Figure]:
+    with neighbour():
+        yield from _calibrate("computation only", *WORKLOADS["computation only"])
+
+
 def _calibrate(name: str, fixed_us: float, steps: int) -> Iterator[Figure]:
     """Plain and slowed invocations alternate. Each is compared with the plain one before it."""
     plain, slowed = [_invoke(fixed_us, steps)], []
     for _ in range(COMPARISONS):
-        usual_us = median(figure for result in plain for figure in result.runs[0].figures())
+        usual_us = median(result.runs[0].time_us.value for result in plain)
         slowed.append(_invoke(fixed_us + SLOWDOWN * usual_us, steps))
         plain.append(_invoke(fixed_us, steps))
     false = sum(_verdict(*pair) != "inconclusive" for pair in pairwise(plain))

@@ -5,6 +5,7 @@ import re
 
 import fakes
 import pytest
+import spells
 from helpers import TESTS
 from made_results import experiment, judged, with_returns
 
@@ -193,6 +194,7 @@ CASES = {
     ),
     "memory-growth": (leaking, "MB"),
     "noisy-machine": (lambda: result(agent=costs(*[20] * 100, *[48] * 100)), "100% longer"),
+    "no-quiet-moment": (lambda: spells.measure(spells.always), "0% of the calls"),
     "page-faults": (lambda: changed(result(), page_faults=30_000), "100 page faults"),
     "seeded-resets": (lambda: result(env={"reset_us": 500}), "36%"),
     "low-agreement": (lambda: rounded(0.9), "90.0% of 1000"),

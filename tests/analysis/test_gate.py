@@ -78,7 +78,7 @@ def test_the_gate_passes_only_what_is_paired_and_within_the_limit(seed, costs, t
     for policy in ids:
         for backend in ("onnx", "torch"):
             us = rng.uniform(20, 500)
-            factors.append(factor := rng.choice([0.5, 1.0, 1.05] * 3 + [1.15, 2.0]))
+            factors.append(factor := rng.choice([0.5, 1.0, 1.03] * 3 + [1.2, 2.0]))
             for path, typical in ((base, us), (new, us * factor)):
                 repeats = [typical * rng.uniform(0.995, 1.005) for _ in range(4)]
                 costs[path.name, policy, backend] = repeats

@@ -1,5 +1,7 @@
 """Intervals, verdicts and findings, on seeded synthetic data."""
 
+import math
+
 import fakes
 import numpy as np
 import pytest
@@ -8,7 +10,14 @@ from scipy import signal, stats
 
 import evaluator
 from evaluator.analysis.findings.apply import findings_for
-from evaluator.analysis.stats import difference, log_interval, steady_rise
+from evaluator.analysis.stats import (
+    Mean,
+    difference,
+    log_interval,
+    mean_of,
+    steady_rise,
+    time_interval,
+)
 from evaluator.cli import main
 from evaluator.measure.samples import Work
 from evaluator.report.numbers import with_interval
@@ -41,7 +50,7 @@ def test_verdicts_are_calibrated_on_correlated_data():
     rng = np.random.default_rng(0)
     same = [(invocation(rng), invocation(rng)) for _ in range(200)]
     assert sum(verdict(*pair) != "inconclusive" for pair in same) <= 10
-    assert sum(verdict(*pair, min_effect=0) != "inconclusive" for pair in same) > 25
+    assert sum(verdict(*pair, min_effect=0) != "inconclusive" for pair in same) <= 20
     assert (
         sum(verdict(invocation(rng), invocation(rng, 1.2)) == "slower" for _ in range(200)) >= 190
     )
@@ -53,10 +62,20 @@ def test_the_interval_covers_the_truth_95_times_in_100():
     assert 930 <= sum(i.low <= 50 <= i.high for i in intervals) <= 970
 
 
+def test_many_repeats_on_a_slowly_changing_machine_give_no_falsely_narrow_interval():
+    rng = np.random.default_rng(2)
+    wandering = signal.lfilter([1], [1, -0.9], rng.normal(0, 0.1, (400, 300)))[:, 100:]
+    held = {
+        interval: np.mean([(i := interval(np.exp(logs))).low <= 1 <= i.high for logs in wandering])
+        for interval in (log_interval, time_interval)
+    }
+    assert held[log_interval] < 0.5 and held[time_interval] > 0.88
+
+
 def test_the_ratio_has_welchs_interval():
     base, new = [10, 11, 12, 10.5], [13, 17, 14, 15]
     theirs = stats.ttest_ind(np.log(new), np.log(base), equal_var=False).confidence_interval()
-    mine = difference(np.log(base), np.log(new)).interval()
+    mine = difference(mean_of(np.log(base)), mean_of(np.log(new))).interval()
     assert [mine.low, mine.high] == pytest.approx(list(theirs))
 
 
@@ -98,7 +117,7 @@ def test_two_single_runs_pair_and_their_differences_are_listed():
         (saved([120, 121, 119]), ["--fail-if-slower", "10"], 1, "slower"),
         (saved([90, 160, 120]), ["--fail-if-slower", "10"], 1, "cannot judge"),
         (saved([80, 130, 105]), ["--fail-if-slower", "10"], 1, "cannot judge"),
-        (saved([104, 106, 105]), ["--fail-if-slower", "10%"], 0, ""),
+        (saved([102, 104, 103]), ["--fail-if-slower", "10%"], 0, ""),
         (saved([120]), ["--fail-if-slower", "10"], 1, "cannot judge"),
         (saved([100, 101], command="forward"), [], 2, "one command"),
         (saved([100, 101], env="B-v0"), [], 2, "different envs"),
@@ -169,3 +188,11 @@ def test_a_trend_is_neither_noise_nor_a_jump_nor_a_plateau():
 def test_findings_follow_the_evidence(settings, wanted):
     result = fakes.result(fakes.log(**{"env": {"reset_us": 0}, **settings}), options={"steps": 1})
     assert {finding.code for finding in findings_for(result)} == wanted
+
+
+@pytest.mark.parametrize("freedom", [1, 2, 4, 30])
+def test_a_further_scatter_never_narrows_an_interval(freedom):
+    for error in (0, 0.001, 0.01, 0.1):
+        mean = Mean(0, error, freedom)
+        wider = mean.plus_scatter(0.01).margin()
+        assert wider == pytest.approx(math.hypot(mean.margin(), 0.0196), rel=0.01)

@@ -18,7 +18,7 @@ class Squad(Scenario):
         return policy_loop(pipeline, size)
 
     def answer(self, result):
-        return [f"A squad waits {self.headline(result.runs[0]).value:.0f} us for its actions."]
+        return [f"A squad waits {self.headline_us(result.runs[0]).value:.0f} us for its actions."]
 
     def view(self):
         shown = [side_by_side.comparisons, tables.distribution, tables.phases]

@@ -14,7 +14,7 @@ from evaluator.analysis.doubts import doubts_about
 from evaluator.analysis.groups import Match, matches
 from evaluator.analysis.ratios import bounds
 from evaluator.analysis.stats import WIDEST_INTERVAL
-from evaluator.analysis.verdicts import TAIL_METRICS, no_figure, ratios_in
+from evaluator.analysis.verdicts import TAIL_METRICS, machine_change, no_figure, ratios_in
 from evaluator.messages.codes import Doubt
 from evaluator.messages.figures import figure, percent_down, percent_up
 from evaluator.options.declarations import Options
@@ -60,7 +60,7 @@ def _check(
     base, new = match.names
     check = Check(kind="slowdown", subject=new, metric=metric, outcome="cannot judge", reason="")
     ratio = ratios_in(match.comparison, result).get(metric)
-    machine = match.comparison.machine_explains
+    machine = machine_change(match.comparison, metric)
     if ratio is None or ratio.error is None:
         check.reason = f"{new} has too few repeats for an interval of its {metric}"
         if ratio is None:

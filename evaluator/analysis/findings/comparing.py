@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from statistics import median
 
 from evaluator.analysis.findings.registry import COMPARE, Found, rule
+from evaluator.analysis.times import metric_of
 from evaluator.result.model import Result
 
 
 @rule("machine-speed-changed", COMPARE)
 def machine_speed_changed(result: Result) -> Iterator[Found]:
-    ratios = [c.machine_ratio for c in result.comparisons if c.machine_ratio]
+    is_typical = metric_of(result) == "p50"
+    changes = [(is_typical and c.probe_ratio) or c.machine_ratio for c in result.comparisons]
+    ratios = list(filter(None, changes))
     effect = 1 + result.options.get("min_effect", 0) / 100
     if ratios and not 1 / effect <= median(ratios) <= effect:
         yield Found(

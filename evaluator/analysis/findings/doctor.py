@@ -12,6 +12,7 @@ from evaluator.analysis.findings.registry import (
     rule,
 )
 from evaluator.analysis.stats import log_interval
+from evaluator.analysis.times import shown_time
 from evaluator.checkpoint.training_config import envs_per_runner, number
 from evaluator.result.model import Finding, Result, Run
 
@@ -122,7 +123,7 @@ def callback_cost(result: Result) -> Iterator[Found]:
 def faster_backend(result: Result) -> Iterator[Found]:
     for (_, rllib), (_, lean) in pairwise(named_runs(result)):
         if lean.speedup and (lean.speedup.low or 0) > 1.5:
-            lean_us, rllib_us = (run.latency_us["action"].p50 for run in (lean, rllib))
+            lean_us, rllib_us = (shown_time(run, result).value for run in (lean, rllib))
             yield Found(
                 f"The same actions take {lean_us:,.0f} us on {lean.backend} and {rllib_us:,.0f} us "
                 "in RLlib. `rleval export` writes that policy.",

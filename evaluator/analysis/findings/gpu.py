@@ -50,7 +50,7 @@ def _best_pairs(runs: Sequence[Run]) -> list[tuple[Run, Run]]:
     for size in sorted({run.batch_size for run in runs}):
         ranked = sorted(
             (run for run in runs if run.batch_size == size),
-            key=lambda run: geometric_mean(run.figures()),
+            key=lambda run: run.time_us.value if run.time_us else geometric_mean(run.figures()),
         )
         cpus = [run for run in ranked if run.device == "cpu"]
         gpus = [run for run in ranked if run.device != "cpu"]

@@ -107,7 +107,8 @@ def memory_growth(result: Result) -> Iterator[Found]:
 
 @rule("noisy-machine")
 def noisy_machine(result: Result) -> Iterator[Found]:
-    by_run = [run.figures() for _, run in named_runs(result)]
+    """Of figures that count every call. Undisturbed times have `no-quiet-moment` instead."""
+    by_run = [run.figures() for _, run in named_runs(result) if not run.undisturbed]
     spreads = [max(times) / min(times) for times in by_run if times]
     busy = result.machine.get("busy_percent", 0)
     signs = []
@@ -120,6 +121,20 @@ def noisy_machine(result: Result) -> Iterator[Found]:
         signs.append(f"The CPUs were {busy:.0f}% busy before the start.")
     if signs:
         yield Found(f"{' '.join(signs)} {fix}.", spread=max(spreads), busy_percent=busy)
+
+
+@rule("no-quiet-moment")
+def no_quiet_moment(result: Result) -> Iterator[Found]:
+    lacking = [
+        run for _, run in named_runs(result) if run.undisturbed and not run.undisturbed.is_enough
+    ]
+    if lacking:
+        share = min(run.undisturbed_share or 0 for run in lacking)
+        yield Found(
+            f"Only {share:.0%} of the calls were undisturbed, so the least disturbed ones stand "
+            "in. Close other programs, measure again later, or raise --repeats.",
+            undisturbed_share=share,
+        )
 
 
 @rule("page-faults")

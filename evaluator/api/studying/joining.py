@@ -7,11 +7,14 @@ from evaluator.analysis.findings.registry import notes_in
 from evaluator.analysis.judging import judge
 from evaluator.analysis.pairing import Gap
 from evaluator.analysis.policies import set_against_first, without_figure
+from evaluator.analysis.ratios import has_undisturbed_times, separate_ratio
 from evaluator.analysis.returns import use_return_episodes
+from evaluator.analysis.verdicts import compare_runs
 from evaluator.api.studying.cells import Cell
 from evaluator.checkpoint.plain import plain
 from evaluator.options.declarations import GATES, Options
 from evaluator.result.comparing import Comparison
+from evaluator.result.estimates import Ratio
 from evaluator.result.fields import MachineFacts
 from evaluator.result.model import Finding, Result, Run
 from evaluator.result.names import measured, policy_name
@@ -116,6 +119,8 @@ class SavedRatios:
     def compare(self, base: Run, new: Run) -> Comparison | Gap:
         cell = next(cell for cell in self._usable if new.label in cell.labels)
         if not self._took_turns(cell, base):
+            if has_undisturbed_times(base, new, self._options.metrics[0]):
+                return self._from_times(base, new)
             self.lacking[cell] = None
             label = cell.entry.label
             return Gap(label, f"{label} has no ratio", "See the finding [no-ratio].")
@@ -124,6 +129,17 @@ class SavedRatios:
             if each.new_run is not None and result.runs[each.new_run] is new:
                 return each.model_copy()
         return without_figure(new.label, self._options)
+
+    def _from_times(self, base: Run, new: Run) -> Comparison:
+        """Undisturbed times compare across moments. The tail does not, so it is left out."""
+
+        def typical_only(first: Run, second: Run, metric: str) -> Ratio | None:
+            return separate_ratio(first, second) if metric == "p50" else None
+
+        comparison = compare_runs((base, new), [base.label, new.label], typical_only, self._options)
+        assert comparison and base.undisturbed and new.undisturbed
+        comparison.probe_ratio = new.undisturbed.probe_us / base.undisturbed.probe_us
+        return comparison
 
     def _took_turns(self, cell: Cell, base: Run) -> bool:
         assert cell.result

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evaluator.analysis.times import shown_time
 from evaluator.report import profile
 from evaluator.report.capacity import limits_of, servers
 from evaluator.report.columns import per_step_us
@@ -95,10 +96,10 @@ def _curves(axes: Any, result: Result, along: str, rate: bool) -> list[Any]:
     for runs, style in families(measured(result), without=[along]):
         runs.sort(key=lambda run: getattr(run, along))
         x = [getattr(run, along) for run in runs]
-        y = [run.steps_per_s if rate else run.latency_us["action"].p50 for run in runs]
+        y = [run.steps_per_s if rate else shown_time(run, result).value for run in runs]
         lines += axes.plot(x, y, **style, ms=4.5)
         for place, value, run in zip(x, y, runs, strict=True):
-            interval = run.intervals.get("steps_per_s" if rate else "action_p50_us")
+            interval = run.intervals.get("steps_per_s") if rate else shown_time(run, result)
             axes.vlines(place, *bar(value, interval), color=style["color"])
     return lines
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from evaluator.analysis.groups import groups_or_singles, members
-from evaluator.analysis.times import paired_time
+from evaluator.analysis.times import compared_time
 from evaluator.report.plots.drawing import bar, families
 from evaluator.report.side_by_side import judged_figure
 from evaluator.result.comparing import Group
@@ -50,7 +50,7 @@ def _spot(group: Group, result: Result) -> Spot | None:
         values = [each.value for each in own if each and result.groups]
         return Spread(mean.value, bar(mean.value, mean), values)
 
-    time = spread(group.time_us, [paired_time(run, result) for run in runs])
+    time = spread(group.time_us, [compared_time(run, result) for run in runs])
     earned = spread(group.mean_return, [run.mean_return for run in runs])
     is_cut = any(run.cut_episodes for run in runs)
     return Spot(group.label, group.settings, runs[0], time, earned, is_cut) if time else None

@@ -1,0 +1,162 @@
+"""Typical times come from the undisturbed calls, and a policy's own slowness stays in them."""
+
+import itertools
+import random
+
+import pytest
+from helpers import TESTS, codes, invoke_json
+from spells import always, measure, never, now_and_then
+
+import evaluator
+from evaluator.api.stopping import WAITING_SECONDS, StoppingRule
+from evaluator.options.reading import read_options
+
+TWO_BACKENDS = {("a", "rllib"): lambda call: 1000, ("a", "onnx"): lambda call: 100}
+
+
+def holds(time, truth):
+    return time.too_wide or time.low < truth < time.high
+
+
+def flat(result):
+    return " ".join(evaluator.render(result).split())
+
+
+def test_on_an_idle_machine_all_calls_count_and_nothing_changes():
+    rng = random.Random(0)
+    result = measure(never, {("a", "onnx"): lambda call: rng.lognormvariate(4, 0.3)})
+    (run,) = result.runs
+    assert run.undisturbed_share == 1 and "quiet" not in flat(result)
+    assert run.time_us.value == run.latency_us["action"].p50
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_slow_spells_change_neither_a_time_nor_a_ratio_and_the_deadline_sees_them(seed):
+    result = measure(now_and_then(seed), TWO_BACKENDS, budget="p90=150us")
+    rllib, onnx = result.runs
+    assert (rllib.time_us.value, onnx.time_us.value, onnx.speedup.ratio) == (1000, 100, 10)
+    assert onnx.speedup.high < 10.5 and 0.1 < onnx.undisturbed_share < 0.7
+    assert onnx.latency_us["action"].p90 == pytest.approx(180, rel=0.01) and not onnx.budget.met
+
+
+def test_the_answer_gives_both_times_where_they_differ():
+    text = flat(measure(lambda ms: 1.8 if ms % 110 > 35 else 1))
+    assert text.startswith("onnx takes 100 (") and "takes 180 us and not 100." in text
+
+
+def test_without_a_quiet_moment_the_intervals_reach_the_truth_and_the_answer_says_why():
+    result = measure(always, TWO_BACKENDS)
+    _, onnx = result.runs
+    assert onnx.time_us.low < 100 and onnx.speedup.low < 10 < onnx.speedup.high
+    assert "no quiet moment" in flat(result) and "no-quiet-moment" in codes(result)
+
+
+@pytest.mark.parametrize(
+    "is_slow",
+    [
+        lambda call: call % 3 == 0,
+        lambda call: call % 3 > 0,
+        lambda call: call % 288 < 96,
+        lambda call: call % 288 >= 96,
+    ],
+    ids=["every third step", "two of three steps", "the first third", "the last two thirds"],
+)
+def test_a_policys_own_slow_steps_read_as_on_an_idle_machine(is_slow):
+    costs = {("a", "onnx"): lambda call: 5000 if is_slow(call) else 100}
+    (idle,) = measure(never, costs).runs
+    assert idle.undisturbed_share == 1 and idle.latency_us["action"].p90 == pytest.approx(
+        5000, 0.01
+    )
+    assert idle.time_us.value == pytest.approx(idle.latency_us["action"].p50, rel=0.01)
+    runs = [measure(now_and_then(seed), costs).runs[0] for seed in range(12)]
+    assert all(holds(run.time_us, idle.time_us.value) for run in runs)
+    exact = [
+        run.time_us.value == pytest.approx(idle.time_us.value, 0.01)
+        for run in runs
+        if run.undisturbed.is_enough
+    ]
+    assert len(exact) >= 10 and all(exact)
+
+
+def test_a_policy_that_slows_over_time_keeps_its_time_and_its_finding():
+    costs = {("a", "onnx"): lambda call: 100 + call / 5}
+    idle = measure(never, costs)
+    truth = idle.runs[0].latency_us["action"].p50
+    assert idle.runs[0].time_us.value == pytest.approx(truth, rel=0.01) and "drift" in codes(idle)
+    times = [measure(now_and_then(seed), costs).runs[0].time_us for seed in range(20)]
+    assert sum(holds(time, truth) for time in times) >= 18
+
+
+def test_the_printed_times_give_every_printed_ratio():
+    rng = random.Random(1)
+    costs = {
+        key: lambda call, us=us: us * rng.lognormvariate(0, 0.1)
+        for key, us in zip(
+            itertools.product("ab", ("rllib", "onnx")), (900, 80, 1100, 170), strict=True
+        )
+    }
+    result = measure(now_and_then(1), costs)
+    a_rllib, a_onnx, b_rllib, b_onnx = [run.time_us.value for run in result.runs]
+    speedups = [run.speedup.ratio for run in result.runs[1::2]]
+    assert speedups == pytest.approx([a_rllib / a_onnx, b_rllib / b_onnx])
+    assert [c.ratio for c in result.comparisons] == pytest.approx(
+        [b_rllib / a_rllib, b_onnx / a_onnx]
+    )
+    assert result.to_dict()["runs"][3]["time_us"]["value"] == b_onnx
+    assert flat(result).count(f" {b_onnx:.0f} (") == 2, "in the overview, and among the latencies"
+
+
+def test_compare_sees_a_slowdown_through_spells_and_no_slowdown_in_them():
+    def verdict(before, after, us):
+        base, new = measure(before), measure(after, {("a", "onnx"): lambda call: us})
+        return evaluator.compare(base, new).comparisons[0].verdict
+
+    assert verdict(now_and_then(4), never, 120) == verdict(never, now_and_then(1), 120) == "slower"
+    assert verdict(never, now_and_then(2), 100) == verdict(never, always, 100) == "inconclusive"
+
+
+def test_a_call_that_outlasts_the_quiet_moments_is_not_called_undisturbed():
+    costs = {("a", "onnx"): lambda call: 30_000}
+    (run,) = measure(now_and_then(0, slow_ms=20, quiet_ms=10), costs, calls=12).runs
+    assert not run.undisturbed.is_enough and run.time_us.low < 30_000
+
+
+def test_the_quiet_moments_of_a_mostly_busy_machine_give_intervals_that_hold():
+    rng = random.Random(0)
+    costs = {
+        key: lambda call, of=of: of(call) * rng.lognormvariate(0, 0.05)
+        for key, of in TWO_BACKENDS.items()
+    }
+    held = 0
+    for seed in range(20):
+        rllib, onnx = measure(now_and_then(seed, slow_ms=200, quiet_ms=10), costs).runs
+        truths = (rllib.time_us, 1000), (onnx.time_us, 100), (onnx.speedup, 10)
+        held += sum(each.low < truth < each.high for each, truth in truths)
+    assert held >= 57
+
+
+@pytest.mark.parametrize(
+    ("slowness", "given", "repeats"),
+    [(never, {}, 5), (always, {}, 5 + WAITING_SECONDS), (always, {"repeats": 5}, 5)],
+)
+def test_it_plays_on_for_a_while_if_it_lacks_quiet_moments(slowness, given, repeats, monkeypatch):
+    monkeypatch.delenv("RLEVAL_WARMUP_SECONDS")
+    result = measure(slowness)
+    rule = StoppingRule(lambda: result, read_options("latency", given), False)
+    assert next(n for n in itertools.count() if not rule.next_repeat(n, n, 1)) == repeats
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "is_chosen"),
+    [
+        (["latency"], True),
+        (["forward", "--batch-size", 1, "--backend", "onnx"], True),
+        (["latency", "--rate", 2000], False),
+        (["throughput", "--workers", 0], False),
+    ],
+)
+def test_real_runs_have_a_time_and_only_unpaced_calls_are_chosen(words, is_chosen):
+    (run,) = invoke_json(*words, TESTS / "saved/bundle-1", "--steps", 400, "--repeats", 3)["runs"]
+    assert run["time_us"]["value"] > 0 and (run["undisturbed_share"] is not None) == is_chosen
+    assert run["steps"] == 1200

@@ -1,0 +1,78 @@
+"""A machine with slow spells, on a replaceable clock. rleval's own loop and probe play on it."""
+
+import bisect
+import itertools
+import random
+
+import fakes
+
+from evaluator.analysis.judging import judge
+from evaluator.measure.ledger import Ledger
+from evaluator.measure.loops import closed_loop
+from evaluator.measure.probe import Probe
+from evaluator.measure.samples import RunLog, Work
+from evaluator.measure.timed_env import TimedEnv
+from evaluator.options.reading import read_options
+from evaluator.options.scenario_table import find_scenario
+from evaluator.result.model import Run
+from evaluator.runner.repeat import RepeatInPlay, Turn
+
+BEST_NS = 2000
+SETTINGS = {"device": "cpu", "precision": "fp32", "threads": 1, "workers": 0, "env": "Fake-v0"}
+SETTINGS |= {"envs_per_worker": 1, "batch_size": 1}
+
+
+def never(ms):
+    return 1
+
+
+def always(ms):
+    return 1.8
+
+
+def now_and_then(seed, slow_ms=60, quiet_ms=50):
+    rng = random.Random(seed)
+    lengths = [rng.expovariate(1 / mean) for mean in (slow_ms, quiet_ms) * 2000]
+    changes = list(itertools.accumulate(lengths))
+    return lambda ms: 1 if bisect.bisect(changes, ms) % 2 else 1.8
+
+
+def measure(slowness, costs=None, repeats=5, turns=8, calls=36, **given):
+    """The judged result. `costs` has, by label and backend, the microseconds of each call.
+
+    A spell slows `rllib` more than the others.
+    """
+    costs = costs or {("a", "onnx"): lambda call: 100}
+    work, clock = Work(steps=turns * calls), fakes.Clock()
+    clock.ns = 0
+    probe = Probe(lambda: BEST_NS * slowness(clock() / 1e6), lambda: 0)
+    logs, agents = {}, {}
+    for (label, backend), cost in costs.items():
+        log = RunLog(Run(label=label, backend=backend, **SETTINGS), work, nodes=["local"])
+        log.scenario, log.best_probe_ns, log.turns_per_block = find_scenario("latency"), BEST_NS, 4
+        logs[label, backend] = log
+
+        def forward(cost=cost, power=1.4 if backend == "rllib" else 1, count=itertools.count()):  # noqa: B008
+            return cost(next(count)) * slowness(clock() / 1e6) ** power
+
+        agents[label, backend] = {"pre": 0, "post": 0, "observe": 0, "forward": forward}
+    for _ in range(repeats):
+        playing = {key: _armed(work, agent, clock, probe) for key, agent in agents.items()}
+        while playing:
+            for key, repeat in list(playing.items()):
+                if repeat.take(Turn(calls), None):
+                    logs[key].repeats.append([playing.pop(key).ledger.close()])
+    result = fakes.result(*logs.values())
+    result.checkpoints = [{"label": label} for label in dict.fromkeys(label for label, _ in costs)]
+    judge(result, read_options("latency", given))
+    return result
+
+
+def _armed(work, agent, clock, probe):
+    def loop(ledger):
+        TimedEnv(fakes.Env(clock, step_us=500, reset_us=0), ledger, 0)
+        return closed_loop(fakes.FixedAgent(clock, **agent), ledger)
+
+    ledger = Ledger(work, clock=clock)
+    ledger.probe = probe
+    return RepeatInPlay(loop, ledger)

@@ -38,8 +38,8 @@ def compare_results(base: Result, new: Result, options: Options) -> Result:
     partial = [side for side, r in (("base", base), ("new", new)) if r.status == "partial"]
     both.details = {
         "measured": base.command,
-        "base": base.checkpoint.get("name"),
-        "new": new.checkpoint.get("name"),
+        "base": checkpoint_of(pairs[0][0], base).get("name"),
+        "new": checkpoint_of(pairs[0][1], new).get("name"),
         "partial": partial,
         "differences": _differences(base, new, pairs[0]),
     }
@@ -198,10 +198,11 @@ def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[Diffe
     def facts(result: Result, run: Run) -> dict[str, Any]:
         versions = result.machine.get("versions")
         groups: dict[str, Mapping[str, Any]] = {
-            "checkpoint": {k: v for k, v in result.checkpoint.items() if k not in NAMING},
+            "checkpoint": {k: v for k, v in checkpoint_of(run, result).items() if k not in NAMING},
             "machine": {k: result.machine.get(k) for k in ("cpu", "cores", "os", "gpu")},
             "power": {"from battery": result.machine.get("on_battery") or None},
             "version": versions if isinstance(versions, dict) else {},
+            "p50": {"of undisturbed calls": bool(run.undisturbed)},
             "env": run.env_settings,
             "option": result.options,
         }

@@ -28,6 +28,9 @@ FEWEST_ROUNDS = 16
 FEWEST_IN_BLOCK, FEWEST_BLOCKS = 3, 5
 #: As measured, a disturbance changes a ratio by up to this power of what it does to a time.
 UNLIKE = 0.7
+#: The rounds' ratio must lie within the first factor of the whole work's interval. That counts as
+#: reaching no further than the second.
+SAME_RATIO, FURTHEST_RATIO = 1.1, 1.5
 
 
 def figures(run: Run, metric: str = "p50") -> list[float]:
@@ -93,21 +96,64 @@ def paired_ratio(base: Run, new: Run, metric: str = "p50") -> Ratio | None:
     of_repeats = [after / before for before, after in pairs]
     if not of_repeats:
         return None
-    undisturbed, every = _rounds(base, new) if metric == "p50" else ([], [])
-    has_enough = len(undisturbed) >= max(min(FEWEST_ROUNDS, len(every) / 2), 2)
-    rounds = undisturbed if has_enough else every
-    logs = mean_over_time(_by_block(rounds) if rounds else np.log(of_repeats))
-    logs = (
-        logs.plus_scatter(process_scatter(base, new)) if len(of_repeats) > 1 else Mean(logs.value)
-    )
-    ratio = ratio_from(logs, _ratio_of_cores(base, new) * _rough_bias(base, new, metric, logs))
-    if has_enough or metric != "p50" or not _were_disturbed(base, new):
+    if len(of_repeats) == 1:
+        whole = Mean(math.log(of_repeats[0]))
+    else:
+        whole = mean_over_time(np.log(of_repeats)).plus_scatter(process_scatter(base, new))
+    ratio = ratio_from(whole, _ratio_of_cores(base, new))
+    if metric != "p50":
+        return _as_quotient(ratio, *(_pooled(run, metric) for run in (base, new)))
+    if _were_disturbed(base, new):
+        ratio = _ratio_of_times(base, new, math.sqrt(2) * PROCESS_SCATTER)
+    of_rounds = _ratio_of_rounds(base, new)
+    if of_rounds is None or not _bears_out(ratio, of_rounds.value, base, new):
         return ratio
-    # Work that differs more in its time may differ more in how it suffers.
-    slowing = max(run.undisturbed.slowing for run in (base, new) if run.undisturbed)
-    ratio.too_high_by = ratio.too_low_by = slowing ** min(abs(logs.value), UNLIKE)
-    of_times = _ratio_of_times(base, new, math.sqrt(2) * PROCESS_SCATTER)
-    return min(of_times, ratio, key=lambda each: half_width(*bounds(each))) if every else of_times
+    if ratio.error is None:
+        return Ratio(value=of_rounds.value)
+    is_stand_in = of_rounds.too_high_by > 1
+    is_wider = half_width(*bounds(of_rounds)) > half_width(*bounds(ratio))
+    return ratio if is_stand_in and is_wider else of_rounds
+
+
+def _ratio_of_rounds(base: Run, new: Run) -> Ratio | None:
+    """None without short turns."""
+    undisturbed, every = _rounds(base, new)
+    if not every:
+        return None
+    has_enough = len(undisturbed) >= max(min(FEWEST_ROUNDS, len(every) / 2), 2)
+    logs = mean_over_time(_by_block(undisturbed if has_enough else every))
+    ratio = ratio_from(logs.plus_scatter(process_scatter(base, new)), _ratio_of_cores(base, new))
+    if not has_enough and _were_disturbed(base, new):
+        # Work that differs more in its time may differ more in how it suffers.
+        slowing = max(run.undisturbed.slowing for run in (base, new) if run.undisturbed)
+        ratio.too_high_by = ratio.too_low_by = slowing ** min(abs(logs.value), UNLIKE)
+    return ratio
+
+
+def _bears_out(of_whole_work: Ratio, of_rounds: float, *runs: Run) -> bool:
+    """Where steps differ in cost, the typical ratio of two turns is not that of the medians."""
+    times = [run.undisturbed.action for run in runs if run.undisturbed]
+    if any(time.too_low_by > SAME_RATIO for time in times):
+        return False  # a median lies at the edge between two kinds of step
+    low, high = bounds(of_whole_work)
+    value = of_whole_work.value
+    low, high = max(low, value / FURTHEST_RATIO), min(high, value * FURTHEST_RATIO)
+    return low / SAME_RATIO <= of_rounds <= high * SAME_RATIO
+
+
+def _pooled(run: Run, metric: str) -> float | None:
+    return getattr(run.latency_us.get("action"), metric, None)
+
+
+def _as_quotient(ratio: Ratio, before: float | None, after: float | None) -> Ratio:
+    """Of the two figures that tables show. Its interval also holds what it was.
+
+    Short repeats can each miss a tail that all of them together show.
+    """
+    if not (before and after):
+        return ratio
+    value = after / before
+    return ratio.model_copy(update={"value": value, "bias": ratio.bias * value / ratio.value})
 
 
 def _were_disturbed(*runs: Run) -> bool:
@@ -118,15 +164,6 @@ def _were_disturbed(*runs: Run) -> bool:
 def process_scatter(base: Run, new: Run) -> float:
     """Of the logarithm of their ratio in one command."""
     return 0 if base.shares_process(new) else math.sqrt(2) * PROCESS_SCATTER
-
-
-def _rough_bias(base: Run, new: Run, metric: str, logs: Mean) -> float:
-    """Short repeats can each miss a tail that all of them together show."""
-    before, after = (getattr(run.latency_us.get("action"), "p99", None) for run in (base, new))
-    is_rough = any(repeat.rough_p99_us for repeat in (*base.repeats, *new.repeats))
-    if not (metric == "p99" and is_rough and before and after):
-        return 1
-    return float(math.exp(logs.value) * before / after)
 
 
 def on_separate_cores(base: Run, new: Run) -> bool:
@@ -221,19 +258,30 @@ def has_undisturbed_times(base: Run, new: Run, metric: str) -> bool:
 
 def separate_ratio(base: Run, new: Run, metric: str = "p50") -> Ratio | None:
     """New over base time, for runs of two commands."""
+    scatter = math.sqrt(2) * COMMAND_SCATTER
     if has_undisturbed_times(base, new, metric):
-        return _ratio_of_times(base, new, math.sqrt(2) * COMMAND_SCATTER)
-    sides = figures(base, metric), figures(new, metric)
-    if not all(sides):
+        ratio = _ratio_of_times(base, new, scatter)
+    elif all(sides := (figures(base, metric), figures(new, metric))):
+        logs = difference(*(mean_over_time(np.log(each)) for each in sides))
+        ratio = ratio_from(logs.plus_scatter(scatter))
+    else:
         return None
-    logs = difference(*(mean_over_time(np.log(each)) for each in sides))
-    logs = logs.plus_scatter(math.sqrt(2) * COMMAND_SCATTER)
-    return ratio_from(logs, _rough_bias(base, new, metric, logs))
+    return _as_quotient(ratio, *compared_figures(base, new, metric))
+
+
+def compared_figures(base: Run, new: Run, metric: str) -> tuple[float | None, float | None]:
+    """As their own commands printed them, unless only one of the two counted every call."""
+    if metric != "p50" or bool(base.undisturbed) != bool(new.undisturbed):
+        return _pooled(base, metric), _pooled(new, metric)
+    if base.time_us and new.time_us:
+        return base.time_us.value, new.time_us.value
+    return None, None
 
 
 def _ratio_of_times(base: Run, new: Run, scatter: float) -> Ratio:
     assert base.undisturbed and new.undisturbed
     times = base.undisturbed.action, new.undisturbed.action
     ratio = ratio_from(difference(*map(_logs, times)).plus_scatter(scatter))
-    ratio.too_low_by, ratio.too_high_by = (each.too_high_by for each in times)
+    ratio.too_low_by = times[0].too_high_by * times[1].too_low_by
+    ratio.too_high_by = times[1].too_high_by * times[0].too_low_by
     return ratio

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
 
 from evaluator.analysis.findings.registry import COMPARE, MEASURING, Found, rule
-from evaluator.analysis.ratios import as_interval, bounds, figures, has_undisturbed_times
+from evaluator.analysis.ratios import as_interval, bounds, compared_figures, figures
 from evaluator.analysis.stats import RISK, half_width, t_quantile
 from evaluator.analysis.times import metric_of
 from evaluator.options.declarations import DECLARATIONS, Options
@@ -38,9 +38,7 @@ def compare_runs(
     ratios = {metric: ratio for metric in metrics if (ratio := ratio_of(*pair, metric))}
     if first not in ratios:
         return None
-    base_us = geometric_mean(figures(pair[0], first))
-    if pair[0].undisturbed and has_undisturbed_times(*pair, first):
-        base_us = pair[0].undisturbed.action.value
+    base_us = compared_figures(*pair, first)[0] or geometric_mean(figures(pair[0], first))
     comparison = compared(names, base_us, ratios, first)
     if tail := ratios.get("p99"):
         comparison.p99_ratio = tail.value

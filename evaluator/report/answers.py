@@ -48,11 +48,16 @@ def disturbance(result: Result) -> list[str]:
     slowed = [run for run in runs if differs_over_all_calls(run)]
     if not slowed:
         return []
-    run = min(slowed, key=lambda each: shown_time(each, result).value)
+    fastest = min(slowed, key=lambda run: shown_time(run, result).value)
+    most = max(slowed, key=lambda run: run.latency_us["action"].p50 / shown_time(run, result).value)
+    both = [
+        f"{name_among(run, runs)} takes {figure(run.latency_us['action'].p50)} us "
+        f"and not {figure(shown_time(run, result).value)}"
+        for run in ([fastest] if most is fastest else [fastest, most])
+    ]
     return [
-        f"The times are of the machine's quiet moments: with its slow spells, which a deadline "
-        f"meets too, {name_among(run, runs)} takes {figure(run.latency_us['action'].p50)} us "
-        f"and not {figure(shown_time(run, result).value)}."
+        "The times are of the machine's quiet moments: with its slow spells, which a deadline "
+        f"meets too, {', and '.join(both)}."
     ]
 
 

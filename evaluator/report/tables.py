@@ -98,7 +98,7 @@ def budget(result: Result) -> Table:
                 ]
             )
     what = "time from due time to action" if judged == "response" else "action"
-    title = f"The {what} against the budget, by each estimate's upper bound (us)"
+    title = f"The {what} against the budget, over all calls, by each estimate's upper bound (us)"
     headers = ["run", "figure", "limit", "estimate", "at most", "budget", "choose"]
     return Table(title, headers, rows, 2)
 

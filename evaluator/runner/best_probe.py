@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from evaluator.analysis.undisturbed import UNDISTURBED
+from evaluator.analysis.chosen_calls import UNDISTURBED
 from evaluator.messages.errors import RlevalError
 from evaluator.system.files import cache_folder, write_atomically
 

@@ -221,7 +221,7 @@ CASES = {
     "tail-grew": (lambda: compared(long_log(), long_log(agent=costs(*[20] * 19, 90))), "3.5x"),
     "too-few-repeats": (lambda: compared(log(), log(repeats=1)), "no interval"),
     "partial-result": (lambda: compared(log(), log(), status="partial"), "partial"),
-    "unmatched-runs": (lambda: compared(log(), log(), log(threads=2)), "1 runs"),
+    "unmatched-runs": (lambda: compared(log(), log(), log(threads=2)), "for 1 run."),
     "machine-speed-changed": (lambda: compared(at_speed(50), at_speed(80)), "1.60x"),
     "gpu-verdict": (
         lambda: result(log("forward", agent=SLOW), log("forward", device="cuda")),

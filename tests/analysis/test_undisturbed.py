@@ -160,3 +160,38 @@ def test_real_runs_have_a_time_and_only_unpaced_calls_are_chosen(words, is_chose
     (run,) = invoke_json(*words, TESTS / "saved/bundle-1", "--steps", 400, "--repeats", 3)["runs"]
     assert run["time_us"]["value"] > 0 and (run["undisturbed_share"] is not None) == is_chosen
     assert run["steps"] == 1200
+
+
+def deep_from(share, period=288):
+    """An early-exit network in an episode that gets harder."""
+    return lambda call: 300 if call % period >= (1 - share) * period else 35
+
+
+@pytest.mark.parametrize(("share", "period"), [(0.56, 288), (0.44, 288), (0.56, 123), (0.65, 100)])
+def test_few_quiet_moments_do_not_change_the_mix_of_cheap_and_costly_steps(share, period):
+    costs = {("a", "onnx"): lambda call: deep_from(share, period)(call % 288)}
+    truth = measure(never, costs).runs[0].time_us.value
+    for seed in range(8):
+        (run,) = measure(now_and_then(seed, slow_ms=150, quiet_ms=25), costs).runs
+        assert holds(run.time_us, truth) and truth / 1.02 < run.time_us.value < truth * 1.9
+
+
+@pytest.mark.parametrize("slowness", [never, now_and_then(0), now_and_then(1, 150, 25)])
+@pytest.mark.parametrize("shares", [(0.46, 0.54), (0.3, 0.65)])
+def test_a_ratio_is_that_of_the_medians_though_most_turns_cost_alike(slowness, shares):
+    costs = {(label, "onnx"): deep_from(share) for label, share in zip("ab", shares, strict=True)}
+    result = measure(slowness, costs, fail_if_slower=50)
+    assert [run.time_us.value for run in result.runs] == pytest.approx([35, 300], rel=0.02)
+    assert result.checks[0].outcome != "passed"
+
+
+def test_compare_shows_the_times_and_names_that_the_results_did():
+    rng = random.Random(2)
+    costs = {(label, "onnx"): lambda call: rng.lognormvariate(4, 0.2) for label in "ab"}
+    base = measure(now_and_then(1), {("b", "onnx"): costs["b", "onnx"]})
+    new = measure(now_and_then(2), costs)
+    new.checkpoints[1] |= {"name": "second"}
+    result = evaluator.compare(base, new)
+    (each,) = result.comparisons
+    times = base.runs[0].time_us.value, new.runs[1].time_us.value
+    assert (each.base_us, each.new_us) == pytest.approx(times) and result.details["new"] == "second"

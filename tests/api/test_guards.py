@@ -87,7 +87,7 @@ def test_a_missing_run_fails_the_gate():
 
 def test_a_tail_that_grew_is_a_finding():
     result = evaluator.compare(FAULTS / "gate/tail_base.json", FAULTS / "gate/tail_new.json")
-    assert codes(result)[0] == "tail-grew" and "5.8x" in result.findings[0].message
+    assert codes(result)[0] == "tail-grew" and "5.7x" in result.findings[0].message
 
 
 def test_an_output_never_replaces_an_input_or_a_log(tmp_path, monkeypatch):

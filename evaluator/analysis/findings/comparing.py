@@ -5,6 +5,7 @@ from statistics import median
 
 from evaluator.analysis.findings.registry import COMPARE, Found, rule
 from evaluator.analysis.times import metric_of
+from evaluator.messages.text import counted
 from evaluator.result.model import Result
 
 
@@ -32,4 +33,4 @@ def partial_result(result: Result) -> Iterator[Found]:
 @rule("unmatched-runs", COMPARE)
 def unmatched_runs(result: Result) -> Iterator[Found]:
     if unmatched := result.details.get("unmatched"):
-        yield Found(f"{unmatched} runs have no measured match in the other file.")
+        yield Found(f"The other file has no measured match for {counted(unmatched, 'run')}.")

@@ -22,6 +22,8 @@ from evaluator.options.declarations import MAX_LISTED_EPISODES
 SMALL_ARRAY = 32
 #: A worker keeps this many actions of a repeat, for the check that all backends played alike.
 KEPT_ACTIONS = 20_000
+#: Of actions with many numbers, fewer are kept. Else their memory would look like a leak's.
+KEPT_NUMBERS = 50_000
 #: The names in infos are collected up to this many, for a message.
 MOST_OFFERED = 30
 #: Given an agent's id, the policy that plays it.
@@ -71,6 +73,8 @@ class TimedEnv:
         if self.multi_agent and not by_agent:  # it may be one agent's space, or all of theirs
             self._sizes = None
         self._taken: dict[int, list[Any]] = {}
+        self._most_kept = KEPT_ACTIONS
+        self._keep: Callable[[Any], None] = self._keep_first
 
         start = self._clock()
         self._first: tuple[Any, Any] | None = self._seeded_reset()
@@ -133,6 +137,13 @@ class TimedEnv:
             return (*result[:3], True, result[4]) if capped else result
         return result
 
+    def _keep_first(self, action: Any) -> None:
+        """An episode's first action shows how many fit."""
+        self._most_kept = min(KEPT_ACTIONS, KEPT_NUMBERS // max(len(_numbers(action)), 1))
+        self._keep_until = self._most_kept // self.work.envs - self._earlier_steps
+        self._keep = self._taken.setdefault(self.index, []).append
+        self._keep(action)
+
     def kept_actions(self) -> dict[int, np.ndarray]:
         """Call once the clock has stopped. Rows that agents' absence shortens end in zeros."""
         kept = {}
@@ -169,9 +180,9 @@ class TimedEnv:
         self._action_ns_before = self.ledger.action_ns
         self._actions: list[Any] | None = [] if self.work.record_actions else None
         self._look_at = self._next_milestone()
-        self._keep_until = KEPT_ACTIONS // self.work.envs - self._earlier_steps
+        self._keep_until = self._most_kept // self.work.envs - self._earlier_steps
         if self.work.keep_actions and self._counting and self._keep_until > 0:
-            self._keep = self._taken.setdefault(self.index, []).append
+            self._keep = self._keep_first
         else:
             self._keep_until = 0
         return result

@@ -16,8 +16,13 @@ from evaluator.measure.probe import SPANS_NS, RatedCalls
 UNDISTURBED = 1.3
 #: A call's calm is the number of SPANS_NS before it that were undisturbed.
 FULL_CALM = len(SPANS_NS)
+#: It has one more if they were all within this factor. Such calls are taken where there are
+#: enough, since a light program on the same core slows a network as much as it does the probe.
+CLEAR, CLEAR_CALM = 1.2, FULL_CALM + 1
+#: On an idle machine, the usual reading is this far above the best.
+USUAL_READING = 1.1
 #: As measured, by its calm from 1 on: the factor by which a call may still be slowed.
-STILL_SLOWED = (1.3, 1.1, 1)
+STILL_SLOWED = (1.3, 1.1, 1, 1)
 #: Without any calm, that factor is up to this power of what the disturbance does to the probe.
 SENSITIVITY = 1.5
 #: Steps can differ in cost, so a repeat has this many parts, each with its own chosen calls.
@@ -26,8 +31,8 @@ PARTS = 4
 FEWEST_CALLS = 8
 #: Calls that begin within this time of each other meet the machine in the same state.
 MOMENT_NS = 50_000_000
-#: Calls from fewer moments are too few.
-FEWEST_MOMENTS = 4
+#: Calls from fewer moments are too few. The clear ones need more, since there are good others.
+FEWEST_MOMENTS, FEWEST_CLEAR_MOMENTS = 4, 8
 #: Steps count as costing the same within this factor.
 SAME_COST = 1.15
 #: Steps whose costs lie over this factor apart are sorted into parts by their cost.
@@ -55,7 +60,7 @@ class Calls(NamedTuple):
 
     @property
     def share(self) -> float:
-        return float(np.mean(self.calm == FULL_CALM))
+        return float(np.mean(self.calm >= FULL_CALM))
 
     @property
     def moments(self) -> int:
@@ -67,7 +72,7 @@ def calls_of(rated: RatedCalls, best_ns: float, repeat: int) -> Calls:
     before = calls["before"] / best_ns
     return Calls(
         ns=np.maximum(calls["ns"].astype(float), 1),
-        calm=(before <= UNDISTURBED).sum(axis=1),
+        calm=(before <= UNDISTURBED).sum(axis=1) + (before[:, -1] <= CLEAR),
         before=before[:, 0],
         after=calls["after"] / best_ns,
         repeat=np.full(len(calls), repeat),
@@ -101,40 +106,46 @@ def _by_place(calls: Calls, costs: np.ndarray) -> np.ndarray:
     return calls.part * (max(medians) > SAME_COST * min(medians))
 
 
-def _with_episode(chosen: Calls, weights: np.ndarray, episode: Calls) -> tuple[Calls, np.ndarray]:
+def _with_episode(
+    chosen: Calls, weights: np.ndarray, episode: Calls, calmest: int
+) -> tuple[Calls, np.ndarray]:
     """Its later steps are other steps, so they count only if they cost about the same."""
-    extra = episode.where(episode.calm == FULL_CALM)
+    has_plenty = episode.where(episode.calm >= calmest).moments >= FEWEST_CLEAR_MOMENTS
+    calm = calmest if has_plenty or chosen.calm.min() >= calmest else FULL_CALM
+    extra = episode.where(episode.calm >= calm)
     if len(extra.ns) < FEWEST_CALLS:
         return chosen, weights
     low, high = quantile(chosen.ns / still_slowed(chosen), weights), quantile(chosen.ns, weights)
     if not low / SAME_COST < np.median(extra.ns) < high * SAME_COST:
         return chosen, weights
-    weights = weights * max(np.sum(chosen.calm == FULL_CALM), 1) / weights.sum()
+    weights = weights * max(np.sum(chosen.calm >= calm), 1) / weights.sum()
     return joined([extra, chosen]), np.append(np.ones(len(extra.ns)), weights)
 
 
-def _chosen(calls: Calls) -> Calls:
+def _chosen(calls: Calls, calmest: int) -> Calls:
     """In each part the calmest calls. All of its calls stand in if none of them was calm."""
     is_chosen = np.zeros(len(calls.ns), bool)
     for part in np.unique(calls.part):
         own = calls.part == part
-        fewest = min(FEWEST_CALLS, own.sum() / 4)
-        levels = [own & (calls.calm >= calm) for calm in range(FULL_CALM, 0, -1)]
-        plenty = (each for each in levels if each.sum() >= fewest and _is_spread(calls, each, own))
-        is_chosen |= next(plenty, levels[-1] if levels[-1].any() else own)
+        levels = {calm: own & (calls.calm >= calm) for calm in range(calmest, 0, -1)}
+        plenty = (each for calm, each in levels.items() if _are_plenty(calls, each, own, calm))
+        is_chosen |= next(plenty, levels[1] if levels[1].any() else own)
     return calls.where(is_chosen)
 
 
-def _is_spread(calls: Calls, some: np.ndarray, among: np.ndarray) -> bool:
-    """Each part needs its share of FEWEST_MOMENTS."""
-    wanted = min(FEWEST_MOMENTS * among.mean(), calls.where(among).moments / 2)
-    return bool(calls.where(some).moments >= wanted)
+def _are_plenty(calls: Calls, some: np.ndarray, among: np.ndarray, calm: int) -> bool:
+    """Each part needs its share of the moments."""
+    moments = FEWEST_CLEAR_MOMENTS if calm == CLEAR_CALM else FEWEST_MOMENTS
+    wanted = min(moments * among.mean(), calls.where(among).moments / 2)
+    is_spread = calls.where(some).moments >= wanted
+    return bool(is_spread and some.sum() >= min(FEWEST_CALLS, among.sum() / 4))
 
 
 def still_slowed(calls: Calls) -> np.ndarray:
     """The factor by which each may be too slow."""
     after_calm = np.array(STILL_SLOWED)[np.maximum(calls.calm - 1, 0)]
-    return np.where(calls.calm > 0, after_calm, calls.before**SENSITIVITY)
+    lightly = np.where(calls.before > CLEAR, calls.before / USUAL_READING, 1)
+    return np.where(calls.calm > 0, np.maximum(after_calm, lightly), calls.before**SENSITIVITY)
 
 
 def _weights(chosen: Calls, every: Calls) -> np.ndarray:
@@ -155,14 +166,16 @@ def quantile(values: np.ndarray, weights: np.ndarray, share: float = 0.5) -> flo
     return float(values[order][np.searchsorted(reached, reached[-1] * share)])
 
 
-def choose(repeats: Calls, episode: Calls) -> tuple[Calls, np.ndarray, bool]:
+def choose(
+    repeats: Calls, episode: Calls, calmest: int = CLEAR_CALM
+) -> tuple[Calls, np.ndarray, bool]:
     """The calls that stand for all, their weights, and whether the steps differ much in cost."""
     costs = _rough_costs(repeats)
     low, high = np.percentile(costs, [10, 90])
     is_uneven = bool(high > UNEVEN * low)
     repeats = repeats._replace(part=_by_cost(costs) if is_uneven else _by_place(repeats, costs))
-    chosen = _chosen(repeats)
+    chosen = _chosen(repeats, calmest)
     weights = _weights(chosen, repeats)
     if not is_uneven:
-        chosen, weights = _with_episode(chosen, weights, episode)
+        chosen, weights = _with_episode(chosen, weights, episode, calmest)
     return chosen, weights, is_uneven

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evaluator.analysis.chosen_calls import (
+    CLEAR_CALM,
     FEWEST_MOMENTS,
     FULL_CALM,
     SENSITIVITY,
@@ -23,8 +24,8 @@ from evaluator.measure.samples import RunLog, Samples
 from evaluator.result.estimates import Ratio, Undisturbed
 from evaluator.result.model import Run
 
-#: With this share of undisturbed calls the machine is idle, and all calls count.
-IDLE_SHARE = 0.9
+#: With these shares of undisturbed and of clear calls the machine is idle, and all calls count.
+IDLE_SHARE, IDLE_CLEAR_SHARE = 0.9, 0.7
 #: With undisturbed calls from so many moments, more repeats would add little.
 WANTED_MOMENTS = 16
 #: A time that may be too high by more than this factor is not that of an idle machine.
@@ -32,10 +33,13 @@ CLOSE_ENOUGH = 1.11
 #: The share of the calls that such sorting may misplace. Near the median, that can move it far.
 MISPLACED = 0.03
 #: The probe cannot see others fill the shared cache, which slows a large network even in quiet
-#: moments. As measured, commands on a busy machine then scatter by this share of the gap between
-#: the median and the lower quartile of their calls, up to the second number.
-BUSY_SCATTER, MOST_BUSY_SCATTER = 0.7, 0.08
-#: A turn has an undisturbed time of its own if it has so many such calls.
+#: moments. The moments then differ from each other. This share of them is taken to be unharmed.
+FASTEST_MOMENTS = 0.1
+#: On an idle machine, the typical moment is up to so much slower than those.
+USUAL_GAP = 0.025
+#: As measured, commands scatter by this share of any further gap, up to the second number.
+BUSY_SCATTER, MOST_BUSY_SCATTER = 0.7, 0.1
+#: A turn or a moment has an undisturbed time of its own if it has so many such calls.
 FEWEST_IN_TURN = 3
 WHOLE_EPISODE = -1
 
@@ -76,8 +80,14 @@ def add_undisturbed(run: Run, log: RunLog) -> None:
     alone = joined([calls_of(each.rated_alone, best, n) for n, each in enumerate(finished)])
     episode = calls_of((log.whole_episode or Samples()).rated, best, WHOLE_EPISODE)
     run.undisturbed_share = repeats.share
-    is_idle = repeats.share >= IDLE_SHARE
-    action, is_enough, moments = _of_all_calls(run) if is_idle else _estimate(repeats, episode)
+    is_idle = (
+        repeats.share >= IDLE_SHARE and np.mean(repeats.calm == CLEAR_CALM) >= IDLE_CLEAR_SHARE
+    )
+    action, is_enough, moments = (
+        _of_all_calls(run, _unseen_scatter(repeats, episode))
+        if is_idle
+        else _estimate(repeats, episode)
+    )
     if len(finished) == 1:
         action.error = None
     quiet = repeats.before[repeats.calm > 0]
@@ -97,8 +107,24 @@ def possible_slowing(readings: np.ndarray) -> float:
     return float(typical**SENSITIVITY) if typical > UNDISTURBED else 1
 
 
-def _of_all_calls(run: Run) -> Typical:
-    logs = mean_over_time(np.log(run.figures()))
+def _unseen_scatter(repeats: Calls, episode: Calls) -> float:
+    """Of the time's logarithm from one command to the next, through what the probe cannot see."""
+    calls = choose(repeats, episode, FULL_CALM)[0]
+    # What the parts cost is the policy's own, and the same in the next command.
+    part = calls.part * (calls.repeat != WHOLE_EPISODE)
+    logs = np.log(calls.ns)
+    for own in (part == each for each in np.unique(part)):
+        logs[own] -= np.median(logs[own])
+    order = np.argsort(calls.moment, kind="stable")
+    moments = np.split(logs[order], np.flatnonzero(np.diff(calls.moment[order])) + 1)
+    medians = [np.median(each) for each in moments if len(each) >= FEWEST_IN_TURN]
+    gap = -float(np.quantile(medians if len(medians) >= FEWEST_MOMENTS else logs, FASTEST_MOMENTS))
+    further = math.sqrt(max(gap, USUAL_GAP) ** 2 - USUAL_GAP**2)
+    return min(BUSY_SCATTER * further, MOST_BUSY_SCATTER)
+
+
+def _of_all_calls(run: Run, scatter: float) -> Typical:
+    logs = mean_over_time(np.log(run.figures())).plus_scatter(scatter)
     time = Ratio(value=run.latency_us["action"].p50, error=logs.error, freedom=logs.freedom)
     return Typical(time, True, WANTED_MOMENTS)
 
@@ -114,14 +140,12 @@ def _estimate(repeats: Calls, episode: Calls) -> Typical:
     low = min(_lowest(chosen, weights), value)
     if chosen.where(chosen.calm > 0).moments < min(FEWEST_MOMENTS, repeats.moments / 2):
         low = min(low, value / STILL_SLOWED[0])
-    gap = math.log(value / min(quantile(chosen.ns, weights, 0.25), value))
-    scatter = min(BUSY_SCATTER * gap, MOST_BUSY_SCATTER) * (1 - repeats.share)
-    logs = _jackknife(chosen, weights).plus_scatter(scatter)
+    logs = _jackknife(chosen, weights).plus_scatter(_unseen_scatter(repeats, episode))
     time = Ratio(value=value / 1e3, error=logs.error, freedom=logs.freedom, too_high_by=value / low)
     if is_uneven:
         below, above = (quantile(chosen.ns, weights, 0.5 + by) for by in (-MISPLACED, MISPLACED))
         time.too_high_by, time.too_low_by = value / min(low, below), max(above / value, 1)
-    moments = chosen.where(chosen.calm == FULL_CALM).moments
+    moments = chosen.where(chosen.calm >= FULL_CALM).moments
     return Typical(time, value / low <= CLOSE_ENOUGH, moments)
 
 

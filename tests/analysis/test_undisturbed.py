@@ -39,6 +39,20 @@ def test_slow_spells_change_neither_a_time_nor_a_ratio_and_the_deadline_sees_the
     assert onnx.latency_us["action"].p90 == pytest.approx(180, rel=0.01) and not onnx.budget.met
 
 
+def test_a_light_disturbance_for_most_of_the_time_is_left_out_too():
+    (run,) = measure(lambda ms: 1.26 if ms % 150 > 45 else 1, repeats=10).runs
+    assert run.latency_us["action"].p50 == pytest.approx(126, rel=0.01)
+    assert run.time_us.value == 100
+
+
+def test_spells_that_the_probe_cannot_see_widen_the_interval():
+    def cost(call):
+        return 100 if call % 288 < 80 else 112
+
+    (steady,), (run,) = measure(never).runs, measure(never, {("a", "onnx"): cost}).runs
+    assert holds(run.time_us, 100) and not holds(steady.time_us, 95)
+
+
 def test_the_answer_gives_both_times_where_they_differ():
     text = flat(measure(lambda ms: 1.8 if ms % 110 > 35 else 1))
     assert text.startswith("onnx takes 100 (") and "takes 180 us and not 100." in text

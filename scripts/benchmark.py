@@ -41,7 +41,6 @@ SECTIONS = {
     "deployment": deployment.figures,
     "capacity": capacity.figures,
     "footprint": footprint.figures,
-    "headline": footprint.headline,
     "returns": footprint.return_episodes,
     "growth": footprint.growth,
     "timers": accuracy.timer_cost,

@@ -194,7 +194,7 @@ class Options:
         MEASURING,
         "Steps per repeat, over all workers.  [about 2 s on the slowest run]",
     )
-    repeats: int = _option(5, count(1), MEASURING, "Repeats of each run, interleaved.")
+    repeats: int = _option(5, count(1), MEASURING, "Repeats of each run. A busy machine adds some.")
     within: float | None = _option(
         None,
         types.percentage(above_zero=True),

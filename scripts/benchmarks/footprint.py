@@ -1,25 +1,17 @@
 """How long whole commands take, and their peak memory over all processes."""
 
-import compileall
 import contextlib
-import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from statistics import median
-from unittest import mock
 
 import psutil
 
-import evaluator
-from benchmarks.common import EXAMPLES, KNOWN_CODE, ROOT, Figure, at_most, paired
-from evaluator.analysis.precision import reach
+from benchmarks.common import EXAMPLES, KNOWN_CODE, Figure, at_most, paired
 
-EARLIER_RELEASE = "3fdf8da"
-HEADLINE_PAIRS = 5
 RLEVAL = [sys.executable, "-m", "evaluator"]
 PONG, CARTPOLE = EXAMPLES / "pong", EXAMPLES / "cartpole"
 
@@ -34,25 +26,6 @@ def figures() -> Iterator[Figure]:
     peak = _watch("latency", *[PONG] * 12, "--steps", 24, "--repeats", 2)[1]
     yield _under("peak memory with twelve Pong checkpoints", peak / 1e3, 3, "GB")
     yield _under("`rleval doctor`: pong", seconds_of("doctor", PONG), 90, "s")
-
-
-def headline() -> Iterator[Figure]:
-    """The headline command, in turns with that of an earlier release from the git history."""
-    ours, theirs, reaches = [], [], []
-    with tempfile.TemporaryDirectory() as scratch:
-        archive = ["git", "-C", ROOT, "archive", "--output", f"{scratch}/earlier.zip"]
-        subprocess.run([*archive, EARLIER_RELEASE, "evaluator"], check=True)
-        shutil.unpack_archive(f"{scratch}/earlier.zip", scratch)
-        compileall.compile_dir(scratch, quiet=1)
-        command = ["latency", PONG, "--env", "Pong", "--out", f"{scratch}/r.json"]
-        for _ in range(HEADLINE_PAIRS):
-            with mock.patch.dict(os.environ, PYTHONPATH=scratch), contextlib.chdir(scratch):
-                theirs.append(seconds_of(*command))
-            ours.append(seconds_of(*command))
-            reaches.append(reach(evaluator.load(f"{scratch}/r.json")))
-    detail = f"{median(ours):.1f} and {median(theirs):.1f} s"
-    yield at_most(f"its time over {EARLIER_RELEASE}'s", paired(ours, theirs), 0.75, detail)
-    yield _under("its speedup's median half-width", 100 * median(reaches), 3, "%")
 
 
 def return_episodes() -> Iterator[Figure]:

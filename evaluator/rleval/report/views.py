@@ -8,7 +8,16 @@ from rleval.analysis.stats import WIDEST_INTERVAL
 from rleval.checkpoint.plain import plain
 from rleval.messages.codes import code_of
 from rleval.options.scenario_table import SCENARIOS, find_scenario
-from rleval.report import answers, bundle, commands, conclusion, inspection, profile, tables
+from rleval.report import (
+    answers,
+    bundle,
+    commands,
+    conclusion,
+    inspection,
+    profile,
+    tables,
+    verification,
+)
 from rleval.report.document import Answer, Block, Bullets, Heading, Paragraph, Remark, Table
 from rleval.report.numbers import TOO_WIDE, ends
 from rleval.report.view import OVERVIEW_PLOTS, View
@@ -35,6 +44,9 @@ VIEWS = {
         rows=commands.compare_rows,
     ),
     "export": View(bundle.export_answer, bundle.export_tables),
+    "verify": View(
+        verification.answer, verification.tables, verification.setting, rows=verification.rows
+    ),
     "profile": View(
         profile.answer, profile.tables, profile.setting, plots=("parts",), rows=profile.rows
     ),

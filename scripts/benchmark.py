@@ -8,7 +8,7 @@ Prints a Markdown table per section, and exits 1 if a target is missed.
 import argparse
 import sys
 
-from rleval.system.offline import stay_offline
+from evaluator.system.offline import stay_offline
 
 stay_offline()
 
@@ -18,14 +18,13 @@ from benchmarks import (
     capacity,
     deployment,
     footprint,
-    loaded,
     pairing,
     repeatability,
     scaling,
     speed,
 )
 
-from rleval.result.machine import describe_machine
+from evaluator.result.machine import describe_machine
 
 SECTIONS = {
     "repeatability": repeatability.figures,
@@ -40,7 +39,6 @@ SECTIONS = {
     "stopwatch": accuracy.against_stopwatches,
     "scaling": scaling.figures,
     "deployment": deployment.figures,
-    "loaded": loaded.figures,
     "capacity": capacity.figures,
     "footprint": footprint.figures,
     "returns": footprint.return_episodes,

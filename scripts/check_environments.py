@@ -1,13 +1,12 @@
 """Build environments like those that users have, and run rleval in each.
 
-  oldest     Python 3.11, Ray 2.49 and the lower bounds of setup.cfg. It takes the torch of
+  oldest     Python 3.11, Ray 2.49 and the lower bounds of pyproject.toml. It takes the torch of
              constraints.txt, so point pip at a CPU build of that to save several GB.
   newest     Python 3.13, Ray 2.61, and the oldest torch as a CPU build. It needs micromamba.
   2.55.1     .venv with this Ray in place of its own. 2.55 means the last release of that line.
   every-ray  the same for each supported line of Ray, one after the other.
   wheel      an empty environment, and a wheel that was built in .venv.
   git        an empty environment, and the last commit through a git URL.
-  cpu        an empty environment with the extra `cpu` alone, where `load_policy` plays a bundle.
   boards     no Python: the exported C for aarch64 under qemu, and built for a Cortex-M4.
   windows    the last commit under Wine: the commands, the corpus and the quick tests.
   pins       nothing runs: the pins must have wheels for Windows, Apple silicon and Linux on Arm.
@@ -24,6 +23,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import tomllib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -31,9 +31,8 @@ from pathlib import Path
 from check_boards import check_boards
 from check_pins import check_pins
 from check_windows import Windows
-from requirements import added_by, plain_install
 
-from rleval.system.installation import NEWEST_RAY, OLDEST_RAY
+from evaluator.system.installation import NEWEST_RAY, OLDEST_RAY
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = Path(os.environ.get("ENVIRONMENTS") or ROOT / ".environments").resolve()
@@ -51,14 +50,6 @@ RLLIB_TESTS = [
 ]
 #: An older pydantic would name the JSON fields otherwise, without a word.
 SAVED_RESULTS_TEST = "tests/result/test_saved.py::test_a_result_opens_whole_and_renders"
-PLAY_BUNDLE = """
-import sys, numpy, rleval
-policy, steps = rleval.load_policy(sys.argv[1]), numpy.load(sys.argv[1] + "/samples.npz")
-for first, obs, reward, action in zip(*(steps[k] for k in ("first", "obs", "reward", "action"))):
-    if first:
-        policy.reset()
-    assert policy.act(obs, reward) == action
-"""
 
 
 def call(*command: object, folder: Path = ROOT) -> None:
@@ -99,14 +90,10 @@ class Environment:
         call(*pytest, *RLLIB_TESTS, *options)
 
     def rleval(self, *arguments: object, backends: tuple[str, ...] = ("rllib", "onnx")) -> None:
-        """Outside the checkout, and beside a user's own evaluator.py.
-
-        Every policy must run on each of these backends, and agree.
-        """
+        """Outside the checkout. Every policy must run on each of these backends, and agree."""
         with tempfile.TemporaryDirectory() as scratch:
             saved = Path(scratch, "result.json")
-            Path(scratch, "evaluator.py").write_text("raise SystemExit('not for rleval')")
-            command = [self.python, "-m", "rleval", *arguments, "--out", saved]
+            command = [self.python, "-P", "-m", "evaluator", *arguments, "--out", saved]
             call(*command, folder=Path(scratch))
             result = json.loads(saved.read_text())
         ran = {(run["label"], run["backend"]) for run in result["runs"] if run["steps"]}
@@ -125,7 +112,9 @@ class Environment:
 
 
 def lower_bounds() -> dict[str, str]:
-    lines = [*plain_install(), *added_by("all")]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    lines = [*project["dependencies"], *extras["cpu"], *extras["rllib"], *extras["atari"]]
     return dict(re.findall(r"^([\w-]+)>=([\d.]+)", "\n".join(lines), re.MULTILINE))
 
 
@@ -161,10 +150,6 @@ def build(environment: Environment) -> None:
             environment.create()
             # Older releases of pip take no URL without a host.
             environment.install(f"rleval[all] @ git+file://localhost{ROOT.as_posix()}")
-        case "cpu":
-            shutil.rmtree(environment.prefix, ignore_errors=True)
-            environment.create()
-            environment.install(f"{ROOT}[cpu]")
         case version:
             # The libraries of .venv come after its own, so pip adds only what this Ray changes.
             environment.create("--without-pip")
@@ -178,10 +163,6 @@ def build(environment: Environment) -> None:
 def run(environment: Environment) -> None:
     print(f"== {environment.name}: {' '.join(environment.stack())}", flush=True)
     pong = ROOT / "checkpoints/pong"
-    if environment.name == "cpu":
-        bundle = ROOT / "tests/saved/3fdf8da/bundle-lstm"
-        call(environment.python, "-P", "-c", PLAY_BUNDLE, bundle, folder=environment.prefix)
-        return
     if environment.name in ("wheel", "git"):
         environment.rleval("latency", pong, "--env", "Pong")
         environment.rleval("throughput", pong, "--workers", 2)
@@ -213,9 +194,7 @@ def chosen(names: list[str]) -> list[str]:
     groups = {"every-ray": EVERY_RAY, "both": ["oldest", "newest"]}
     expanded = [each for name in names or ["both"] for each in groups.get(name, [name])]
     for name in expanded:
-        if not re.fullmatch(
-            r"oldest|newest|wheel|git|cpu|boards|windows|pins|2\.\d+(\.\d+)?", name
-        ):
+        if not re.fullmatch(r"oldest|newest|wheel|git|boards|windows|pins|2\.\d+(\.\d+)?", name):
             sys.exit(f"There is no environment {name}. --help lists them.")
     return expanded
 

@@ -21,7 +21,6 @@ from benchmarks.common import EXAMPLES, ROOT, Figure, at_most
 
 INVOCATIONS, WITHOUT_NEIGHBOUR, TIMED_PAIRS = 20, 5, 3
 RELEASE = "f145f45"
-SOURCE = ROOT / "evaluator"
 COMMANDS = {"pong": [EXAMPLES / "pong", "--env", "Pong"], "cartpole": [EXAMPLES / "cartpole"]}
 
 
@@ -70,9 +69,8 @@ def _disturb(core: int, seed: float) -> None:
         time.sleep(max(change - time.monotonic(), 0))
 
 
-def _invoke(name: str, is_disturbed: bool, source: Path = SOURCE) -> Invocation:
-    package = "rleval" if source == SOURCE else "evaluator"  # as the release named it
-    words = ["-m", package, "latency", *map(str, COMMANDS[name]), "--format", "json"]
+def _invoke(name: str, is_disturbed: bool, source: Path = ROOT) -> Invocation:
+    words = ["-m", "evaluator", "latency", *map(str, COMMANDS[name]), "--format", "json"]
     with neighbour() if is_disturbed else contextlib.nullcontext():
         start = time.perf_counter()
         done = subprocess.run(
@@ -127,10 +125,7 @@ def _cost() -> Iterator[Figure]:
         _invoke("pong", False, Path(scratch))  # it fills that release's cache
         for is_disturbed, limit in ((True, 1.25), (False, 1)):
             pairs = [
-                [
-                    _invoke("pong", is_disturbed, source).seconds
-                    for source in (SOURCE, Path(scratch))
-                ]
+                [_invoke("pong", is_disturbed, source).seconds for source in (ROOT, Path(scratch))]
                 for _ in range(TIMED_PAIRS)
             ]
             now, then = (median(side) for side in zip(*pairs, strict=True))

@@ -9,15 +9,14 @@ import spells
 from helpers import TESTS
 from made_results import experiment, judged, with_returns
 
-import rleval
-from rleval.analysis.checks.budget import budget_checks
-from rleval.analysis.findings.apply import findings_for
-from rleval.analysis.findings.exports import ABOUT_EXPORTS
-from rleval.analysis.findings.registry import RULES
-from rleval.measure.samples import Work
-from rleval.messages.codes import CODES, DOUBTS
-from rleval.options.types import read_limits
-from rleval.result.model import RUN_KEYS, Agreement, Skipped
+import evaluator
+from evaluator.analysis.checks.budget import budget_checks
+from evaluator.analysis.findings.apply import findings_for
+from evaluator.analysis.findings.registry import RULES
+from evaluator.measure.samples import Work
+from evaluator.messages.codes import CODES, DOUBTS
+from evaluator.options.types import read_limits
+from evaluator.result.model import RUN_KEYS, Agreement, Skipped
 
 QUIET = {"reset_us": 0}
 ENDLESS = QUIET | {"lengths": (10**9,)}
@@ -49,11 +48,6 @@ def on(machine, **fields):
 
 def beside(versions):
     return on({"versions": versions})
-
-
-def verified(outcome):
-    facts = {"label": "own.onnx", "verified": {"outcome": outcome, "reason": "it is so"}}
-    return result().model_copy(update={"checkpoints": [facts]})
 
 
 def leaking():
@@ -99,7 +93,7 @@ def at_speed(workload_us):
 
 
 def compared(base, *new, **fields):
-    return rleval.compare(fakes.result(base), fakes.result(*new, **fields))
+    return evaluator.compare(fakes.result(base), fakes.result(*new, **fields))
 
 
 def earning(before, after):
@@ -178,7 +172,6 @@ CASES = {
     "endless-episode": (cut_short, "cut at 25 steps"),
     "cut-return": (lambda: cut_short(env_has_time_limit=True), "not that of a whole episode"),
     "one-action": (lambda: rounded(1, commonest_action=1), "100% of the 1,000 steps"),
-    **{code: (lambda code=code: verified(code), "it is so.") for code in ABOUT_EXPORTS},
     "falls-behind": (
         lambda: result(work=Work(steps=50, rate_hz=20_000, deadline_ms=50)),
         "cannot keep --rate 20000",

@@ -7,9 +7,9 @@ import pytest
 from helpers import TESTS, codes, invoke_json
 from spells import always, measure, never, now_and_then
 
-import rleval
-from rleval.api.stopping import WAITING_SECONDS, StoppingRule
-from rleval.options.reading import read_options
+import evaluator
+from evaluator.api.stopping import WAITING_SECONDS, StoppingRule
+from evaluator.options.reading import read_options
 
 TWO_BACKENDS = {("a", "rllib"): lambda call: 1000, ("a", "onnx"): lambda call: 100}
 
@@ -19,7 +19,7 @@ def holds(time, truth):
 
 
 def flat(result):
-    return " ".join(rleval.render(result).split())
+    return " ".join(evaluator.render(result).split())
 
 
 def test_on_an_idle_machine_all_calls_count_and_nothing_changes():
@@ -123,7 +123,7 @@ def test_the_printed_times_give_every_printed_ratio():
 def test_compare_sees_a_slowdown_through_spells_and_no_slowdown_in_them():
     def verdict(before, after, us):
         base, new = measure(before), measure(after, {("a", "onnx"): lambda call: us})
-        return rleval.compare(base, new).comparisons[0].verdict
+        return evaluator.compare(base, new).comparisons[0].verdict
 
     assert verdict(now_and_then(4), never, 120) == verdict(never, now_and_then(1), 120) == "slower"
     assert verdict(never, now_and_then(2), 100) == verdict(never, always, 100) == "inconclusive"
@@ -205,7 +205,7 @@ def test_compare_shows_the_times_and_names_that_the_results_did():
     base = measure(now_and_then(1), {("b", "onnx"): costs["b", "onnx"]})
     new = measure(now_and_then(2), costs)
     new.checkpoints[1] |= {"name": "second"}
-    result = rleval.compare(base, new)
+    result = evaluator.compare(base, new)
     (each,) = result.comparisons
     times = base.runs[0].time_us.value, new.runs[1].time_us.value
     assert (each.base_us, each.new_us) == pytest.approx(times) and result.details["new"] == "second"

@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 from helpers import TESTS, case_input, codes, invoke, invoke_json, open_worker
 
-import rleval
-from rleval.backends.c.controller import _meaning
-from rleval.backends.c.library import compiler
-from rleval.pipeline.export import export_bundle
+import evaluator
+from evaluator.backends.c.library import compiler
+from evaluator.pipeline.export import export_bundle
 
 pytestmark = pytest.mark.slow
 STRICT = [*compiler(), "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O2"]
@@ -58,7 +57,7 @@ def self_test(folder, *flags, code=0):
     done = subprocess.run([folder / PROGRAM], capture_output=True)
     assert done.returncode == code, done.stdout
     (folder / "board.json").write_bytes(done.stdout)
-    return rleval.load(folder / "board.json")
+    return evaluator.load(folder / "board.json")
 
 
 def assert_reproduces_the_samples(folder):
@@ -160,7 +159,7 @@ int main(void) { return LEG_WEIGHT_BYTES < 1 || test_arm() || test_leg(); }
 
 def test_two_prefixed_policies_run_in_one_program(tmp_path):
     path, options = case_input(LSTM)
-    rleval.export(path, tmp_path / "arm", c_prefix="arm", **options)
+    evaluator.export(path, tmp_path / "arm", c_prefix="arm", **options)
     export("new_action_mask", tmp_path / "leg", c_prefix="leg")
     for name in ("arm", "leg"):
         self_test_of = [
@@ -191,20 +190,3 @@ def test_a_prefix_must_be_a_name_in_c(prefix, tmp_path):
         "export", TESTS / "corpus" / LSTM, "--out", tmp_path, "--c-prefix", prefix, code=2
     )
     assert "cannot start a name in C" in done.stderr
-
-
-def test_the_header_says_which_key_each_field_holds(tmp_path):
-    header = (export("new_action_mask", tmp_path) / "policy.h").read_text()
-    keys = re.findall(r'float (observation_\d)\[5\]; /\* the key "(\w+)"', header)
-    assert keys == [("observation_0", "action_mask"), ("observation_1", "observations")]
-
-
-def test_no_key_can_end_its_comment():
-    meaning = _meaning("observation", "obs.a*/b??/\n\u00e9")
-    assert meaning.startswith('the key "a<2A><2F>b<3F><3F><2F><A><E9>"')
-
-
-def test_the_self_test_builds_after_a_header_that_includes_the_systems(tmp_path):
-    folder = export(FILTER, tmp_path)
-    (folder / "board.h").write_text('#include <stdio.h>\n#define SELFTEST_MACHINE "my board"\n')
-    assert self_test(folder, "-include", "board.h").machine["cpu"] == "my board"

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from ray.rllib.connectors import connector_v2
 
-from rleval.measure import warmup
+from evaluator.measure import warmup
 
 
 def _stack():

@@ -1,0 +1,1 @@
+import evaluator.__main__  # noqa: F401

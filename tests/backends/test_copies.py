@@ -41,7 +41,7 @@ def test_torchs_weights_move(backend):
     module = worker.source.rebuilt.stack.modules["default_policy"]
     weight = max(module.encoder.actor_encoder.parameters(), key=lambda each: each.numel())
     places = set()
-    for _ in range(6):
+    for _ in range(30):  # each copy takes the place of one that is drawn by chance
         renewing_at_every_third_step(worker, 2)
         places.add(weight.data_ptr())
     assert len(places) >= 4

@@ -166,16 +166,27 @@ def quantile(values: np.ndarray, weights: np.ndarray, share: float = 0.5) -> flo
     return float(values[order][np.searchsorted(reached, reached[-1] * share)])
 
 
-def choose(
-    repeats: Calls, episode: Calls, calmest: int = CLEAR_CALM
-) -> tuple[Calls, np.ndarray, bool]:
-    """The calls that stand for all, their weights, and whether the steps differ much in cost."""
+class SortedCalls(NamedTuple):
+    """A run's calls, with those of its repeats sorted into parts of like cost."""
+
+    repeats: Calls
+    episode: Calls
+    #: Whether the steps differ much in cost.
+    is_uneven: bool
+
+
+def sort_into_parts(repeats: Calls, episode: Calls) -> SortedCalls:
     costs = _rough_costs(repeats)
     low, high = np.percentile(costs, [10, 90])
     is_uneven = bool(high > UNEVEN * low)
-    repeats = repeats._replace(part=_by_cost(costs) if is_uneven else _by_place(repeats, costs))
-    chosen = _chosen(repeats, calmest)
-    weights = _weights(chosen, repeats)
-    if not is_uneven:
-        chosen, weights = _with_episode(chosen, weights, episode, calmest)
-    return chosen, weights, is_uneven
+    parts = _by_cost(costs) if is_uneven else _by_place(repeats, costs)
+    return SortedCalls(repeats._replace(part=parts), episode, is_uneven)
+
+
+def choose(calls: SortedCalls, calmest: int) -> tuple[Calls, np.ndarray]:
+    """The calls that stand for all, and their weights."""
+    chosen = _chosen(calls.repeats, calmest)
+    weights = _weights(chosen, calls.repeats)
+    if calls.is_uneven:
+        return chosen, weights
+    return _with_episode(chosen, weights, calls.episode, calmest)

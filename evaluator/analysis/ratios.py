@@ -19,7 +19,6 @@ from evaluator.analysis.stats import (
     mean_over_time,
     t_quantile,
 )
-from evaluator.analysis.undisturbed import IDLE_SHARE
 from evaluator.result.estimates import Interval, Ratio, Speedup
 from evaluator.result.model import Run
 
@@ -157,8 +156,8 @@ def _as_quotient(ratio: Ratio, before: float | None, after: float | None) -> Rat
 
 
 def _were_disturbed(*runs: Run) -> bool:
-    shares = [run.undisturbed_share for run in runs if run.undisturbed_share is not None]
-    return len(shares) == len(runs) and min(shares) < IDLE_SHARE
+    idle = [run.undisturbed.is_idle for run in runs if run.undisturbed]
+    return len(idle) == len(runs) and not all(idle)
 
 
 def process_scatter(base: Run, new: Run) -> float:

@@ -13,10 +13,12 @@ from evaluator.analysis.chosen_calls import (
     STILL_SLOWED,
     UNDISTURBED,
     Calls,
+    SortedCalls,
     calls_of,
     choose,
     joined,
     quantile,
+    sort_into_parts,
     still_slowed,
 )
 from evaluator.analysis.stats import STRETCHES, Mean, mean_over_time
@@ -80,25 +82,31 @@ def add_undisturbed(run: Run, log: RunLog) -> None:
     alone = joined([calls_of(each.rated_alone, best, n) for n, each in enumerate(finished)])
     episode = calls_of((log.whole_episode or Samples()).rated, best, WHOLE_EPISODE)
     run.undisturbed_share = repeats.share
-    is_idle = (
-        repeats.share >= IDLE_SHARE and np.mean(repeats.calm == CLEAR_CALM) >= IDLE_CLEAR_SHARE
-    )
-    action, is_enough, moments = (
-        _of_all_calls(run, _unseen_scatter(repeats, episode))
-        if is_idle
-        else _estimate(repeats, episode)
-    )
+    clear_share = float(np.mean(repeats.calm == CLEAR_CALM))
+    is_idle = repeats.share >= IDLE_SHARE and clear_share >= IDLE_CLEAR_SHARE
+    calls = sort_into_parts(repeats, episode)
+    action, is_enough, moments = _of_all_calls(run, calls) if is_idle else _estimate(calls)
     if len(finished) == 1:
         action.error = None
     quiet = repeats.before[repeats.calm > 0]
     run.undisturbed = Undisturbed(
         action=action,
         alone=None if is_idle or not len(alone.ns) else _alone(alone),
+        over_time_us=[] if is_idle else _over_time_us(repeats),
+        is_idle=is_idle,
         is_enough=is_enough,
         wants_more=not is_enough or moments < WANTED_MOMENTS,
         slowing=possible_slowing(repeats.before),
         probe_us=best * float(np.median(quiet) if len(quiet) else 1) / 1e3,
     )
+
+
+def _over_time_us(repeats: Calls) -> list[float]:
+    """The median of the calm calls in each quarter of each repeat, where it has enough."""
+    calm = repeats.where(repeats.calm >= FULL_CALM - 1)
+    starts = np.flatnonzero(np.diff(calm.repeat) | np.diff(calm.part)) + 1
+    quarters = [each for each in np.split(calm.ns, starts) if len(each) >= FEWEST_IN_TURN]
+    return [round(float(np.median(each))) / 1e3 for each in quarters]
 
 
 def possible_slowing(readings: np.ndarray) -> float:
@@ -107,9 +115,9 @@ def possible_slowing(readings: np.ndarray) -> float:
     return float(typical**SENSITIVITY) if typical > UNDISTURBED else 1
 
 
-def _unseen_scatter(repeats: Calls, episode: Calls) -> float:
+def _unseen_scatter(every: SortedCalls) -> float:
     """Of the time's logarithm from one command to the next, through what the probe cannot see."""
-    calls = choose(repeats, episode, FULL_CALM)[0]
+    calls = choose(every, FULL_CALM)[0]
     # What the parts cost is the policy's own, and the same in the next command.
     part = calls.part * (calls.repeat != WHOLE_EPISODE)
     logs = np.log(calls.ns)
@@ -123,26 +131,27 @@ def _unseen_scatter(repeats: Calls, episode: Calls) -> float:
     return min(BUSY_SCATTER * further, MOST_BUSY_SCATTER)
 
 
-def _of_all_calls(run: Run, scatter: float) -> Typical:
-    logs = mean_over_time(np.log(run.figures())).plus_scatter(scatter)
+def _of_all_calls(run: Run, calls: SortedCalls) -> Typical:
+    logs = mean_over_time(np.log(run.figures())).plus_scatter(_unseen_scatter(calls))
     time = Ratio(value=run.latency_us["action"].p50, error=logs.error, freedom=logs.freedom)
     return Typical(time, True, WANTED_MOMENTS)
 
 
 def _alone(calls: Calls) -> Ratio:
-    return _estimate(calls, calls.where(calls.ns < 0)).time
+    return _estimate(sort_into_parts(calls, calls.where(calls.ns < 0))).time
 
 
-def _estimate(repeats: Calls, episode: Calls) -> Typical:
-    chosen, weights, is_uneven = choose(repeats, episode)
+def _estimate(calls: SortedCalls) -> Typical:
+    repeats = calls.repeats
+    chosen, weights = choose(calls, CLEAR_CALM)
     # Nothing that disturbs a machine makes it faster.
     value = min(quantile(chosen.ns, weights), float(np.median(repeats.ns)))
     low = min(_lowest(chosen, weights), value)
     if chosen.where(chosen.calm > 0).moments < min(FEWEST_MOMENTS, repeats.moments / 2):
         low = min(low, value / STILL_SLOWED[0])
-    logs = _jackknife(chosen, weights).plus_scatter(_unseen_scatter(repeats, episode))
+    logs = _jackknife(chosen, weights).plus_scatter(_unseen_scatter(calls))
     time = Ratio(value=value / 1e3, error=logs.error, freedom=logs.freedom, too_high_by=value / low)
-    if is_uneven:
+    if calls.is_uneven:
         below, above = (quantile(chosen.ns, weights, 0.5 + by) for by in (-MISPLACED, MISPLACED))
         time.too_high_by, time.too_low_by = value / min(low, below), max(above / value, 1)
     moments = chosen.where(chosen.calm >= FULL_CALM).moments

@@ -15,6 +15,7 @@ from evaluator.options.declarations import FORMATS, declared_for, flag
 from evaluator.options.reading import where_else
 from evaluator.options.scenario_table import SCENARIOS
 from evaluator.system.files import cache_folder
+from evaluator.system.quick_import import without_collecting
 
 Command = Callable[..., None]
 
@@ -97,7 +98,12 @@ def command(folder: str | None = None) -> Callable[[Command], click.Command]:
 def add_scenario(name: str) -> None:
     @click.argument("policies", metavar="POLICY...", nargs=-1, required=True)
     def measure(output: Output, policies: tuple[str, ...], **options: Any) -> None:
-        run(lambda: getattr(evaluator, name)(policies, **options), output, policies)
+        def action() -> Any:
+            with without_collecting():
+                function = getattr(evaluator, name)
+            return function(policies, **options)
+
+        run(action, output, policies)
 
     measure.__name__ = name
     measure.__doc__ = SCENARIOS[name].summary

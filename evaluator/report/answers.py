@@ -34,10 +34,17 @@ def answer(result: Result) -> list[str]:
     if result.comparisons:
         sentences = [policy_changes(result), *sentences]
     outcome = checks(result) + _choice(result)
-    return sentences[:1] + (outcome or sentences[1:2]) + falls(result)[:1] + disturbance(result)
+    return sentences[:1] + (outcome or sentences[1:2]) + falls(result)[:1] + unsteadiness(result)
 
 
-def disturbance(result: Result) -> list[str]:
+def unsteadiness(result: Result) -> list[str]:
+    """Why one time does not tell the whole story, if it does not."""
+    drifts = any(each.code == "drift" and not each.harmless for each in result.findings)
+    drift = "The actions slow down as they go on, so a time depends on how long it was measured."
+    return [drift] * drifts + _disturbance(result)
+
+
+def _disturbance(result: Result) -> list[str]:
     """Where the times are not what a deadline meets, or not what an idle machine gives."""
     runs = measured(result)
     if any(run.undisturbed and not run.undisturbed.is_enough for run in runs):
@@ -123,7 +130,7 @@ def _why_no_verdict(each: Comparison, result: Result) -> str:
         return ""
     percent = result.options.get("min_effect", Options.min_effect)
     if each.low <= 1 + percent / 100 and each.high >= 1 / (1 + percent / 100):
-        return f", and a verdict needs over {percent:g}% (--min-effect)"
+        return f", and a verdict needs the whole interval beyond {percent:g}% (--min-effect)"
     if machine_change(each, metric_of(result)) not in (None, 1):
         return ", but the machine's own speed changed too"
     return ", which can be chance among so many comparisons"

@@ -38,7 +38,7 @@ def _settings(result: Result) -> str:
             sentences.append(f"For {name}, the {figure}.")
         if rivals:
             sentences.append(f"It is not shown to be faster than {_listed(rivals, 'or')}.")
-    return " ".join([*sentences, *answers.disturbance(result)])
+    return " ".join([*sentences, *answers.unsteadiness(result)])
 
 
 def _listed(names: Sequence[str], word: str) -> str:

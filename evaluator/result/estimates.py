@@ -98,8 +98,12 @@ class Undisturbed(Record):
 
     #: The median action, in microseconds. It has the form of a ratio for the sake of its interval.
     action: Ratio
-    #: The same with no env between the actions. None on an idle machine, where all calls count.
+    #: The same with no env between the actions. None on an idle machine.
     alone: Ratio | None = None
+    #: The action's median in successive stretches of the repeats. Empty on an idle machine.
+    over_time_us: list[Amount] = left_out_if_empty([])
+    #: Whether so few calls were disturbed that all of them count.
+    is_idle: bool = left_out_if_empty(False)
     #: Whether there were enough such calls. If not, the least disturbed ones stand in.
     is_enough: bool
     #: Whether they are from so few moments that it is worth waiting for more.

@@ -147,8 +147,8 @@ class Measurement:
 
         try:
             if schedule.has_short_turns:  # so that the turns of the first round are close in time
-                # The first resets count in a number of episodes, so each then has the machine.
-                resets_count = any(work.episodes for work in works.values())
+                # The first resets count in a repeat of episodes, so each then has the machine.
+                resets_count = repeat is not None and any(w.episodes for w in works.values())
                 together = [[run] for run in works] if resets_count else [list(works)]
                 for runs in together:
                     arm(runs)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.common import EXAMPLES, ROOT, Figure, at_most
 
-INVOCATIONS, WITHOUT_NEIGHBOUR, TIMED_PAIRS = 20, 5, 3
+INVOCATIONS, WITHOUT_NEIGHBOUR, TIMED_PAIRS = 20, 5, 6
 RELEASE = "f145f45"
 COMMANDS = {"pong": [EXAMPLES / "pong", "--env", "Pong"], "cartpole": [EXAMPLES / "cartpole"]}
 
@@ -124,11 +124,11 @@ def _cost() -> Iterator[Figure]:
         subprocess.run([sys.executable, "-m", "compileall", "-q", scratch], check=True)
         _invoke("pong", False, Path(scratch))  # it fills that release's cache
         for is_disturbed, limit in ((True, 1.25), (False, 1)):
-            pairs = [
-                [_invoke("pong", is_disturbed, source).seconds for source in (ROOT, Path(scratch))]
-                for _ in range(TIMED_PAIRS)
-            ]
-            now, then = (median(side) for side in zip(*pairs, strict=True))
+            then_source = Path(scratch)
+            seconds: dict[Path, list[float]] = {ROOT: [], then_source: []}
+            for source in [ROOT, then_source, then_source, ROOT] * (TIMED_PAIRS // 2):
+                seconds[source].append(_invoke("pong", is_disturbed, source).seconds)
+            now, then = map(median, seconds.values())
             where = "with" if is_disturbed else "without"
             label = f"the headline command's time over the last release's, {where} the neighbour"
             yield at_most(label, now / then, limit, f"{now:.1f} and {then:.1f} s")

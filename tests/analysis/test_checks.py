@@ -146,7 +146,9 @@ def test_a_tail_alone_fails_the_gate_too():
 
 
 def test_a_small_difference_says_why_it_gets_no_verdict():
-    assert "needs over 5% (--min-effect)" in opening(made(log(100), log(104, label="new")))
+    assert "whole interval beyond 5% (--min-effect)" in opening(
+        made(log(100), log(104, label="new"))
+    )
 
 
 @pytest.mark.parametrize(("oversleep_us", "forward_us"), [(200, 20), (0, 200)])

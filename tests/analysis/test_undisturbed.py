@@ -8,6 +8,7 @@ from helpers import TESTS, codes, invoke_json
 from spells import always, measure, never, now_and_then
 
 import evaluator
+from evaluator.analysis.ratios import paired_ratio
 from evaluator.api.stopping import WAITING_SECONDS, StoppingRule
 from evaluator.options.reading import read_options
 
@@ -43,6 +44,12 @@ def test_a_light_disturbance_for_most_of_the_time_is_left_out_too():
     (run,) = measure(lambda ms: 1.26 if ms % 150 > 45 else 1, repeats=10).runs
     assert run.latency_us["action"].p50 == pytest.approx(126, rel=0.01)
     assert run.time_us.value == 100
+
+
+def test_a_ratio_leaves_out_the_light_disturbance_that_its_times_leave_out():
+    rllib, onnx = measure(lambda ms: 1.26 if ms % 150 > 45 else 1, TWO_BACKENDS, repeats=10).runs
+    rllib.turns_per_block = onnx.turns_per_block = None  # as where a repeat is one turn
+    assert onnx.undisturbed_share == 1 and paired_ratio(onnx, rllib).value == pytest.approx(10)
 
 
 def test_spells_that_the_probe_cannot_see_widen_the_interval():
@@ -97,8 +104,15 @@ def test_a_policy_that_slows_over_time_keeps_its_time_and_its_finding():
     idle = measure(never, costs)
     truth = idle.runs[0].latency_us["action"].p50
     assert idle.runs[0].time_us.value == pytest.approx(truth, rel=0.01) and "drift" in codes(idle)
-    times = [measure(now_and_then(seed), costs).runs[0].time_us for seed in range(20)]
-    assert sum(holds(time, truth) for time in times) >= 18
+    results = [measure(now_and_then(seed), costs) for seed in range(20)]
+    assert sum(holds(each.runs[0].time_us, truth) for each in results) >= 18
+    assert sum("slow down as they go on" in flat(each) for each in results) >= 18
+
+
+@pytest.mark.parametrize("cost", [lambda call: 100, lambda call: 100 + call % 288])
+def test_neither_spells_nor_an_episode_that_gets_harder_are_a_drift(cost):
+    results = [measure(now_and_then(seed), {("a", "onnx"): cost}) for seed in range(10)]
+    assert not any("drift" in codes(each) for each in results)
 
 
 def test_the_printed_times_give_every_printed_ratio():

@@ -5,7 +5,7 @@ from itertools import accumulate
 from statistics import median
 
 from evaluator.analysis.findings.registry import MEASURING, Found, named_runs, rule
-from evaluator.analysis.stats import Rise, steady_rise
+from evaluator.analysis.stats import TREND_POINTS, Rise, steady_rise
 from evaluator.options.declarations import declared_for
 from evaluator.result.model import ACTION_PHASES, PHASES, Result, Run
 
@@ -79,6 +79,8 @@ def drift(result: Result) -> Iterator[Found]:
 def _rising_medians(run: Run) -> Rise | None:
     """On a busy machine, stalls hide a rise in the means. A server's repeats differ in load."""
     medians = [each.action_us["p50"] for each in run.repeats if "p50" in each.action_us]
+    if run.undisturbed and len(run.undisturbed.over_time_us) >= TREND_POINTS:
+        medians = run.undisturbed.over_time_us
     rise = None if run.capacity else steady_rise(range(len(medians)), medians)
     return rise if rise and rise.last >= DRIFT_FACTOR * rise.first else None
 

@@ -202,7 +202,7 @@ def _differences(base: Result, new: Result, pair: tuple[Run, Run]) -> list[Diffe
             "machine": {k: result.machine.get(k) for k in ("cpu", "cores", "os", "gpu")},
             "power": {"from battery": result.machine.get("on_battery") or None},
             "version": versions if isinstance(versions, dict) else {},
-            "p50": {"of undisturbed calls": bool(run.undisturbed)},
+            "p50": {"counts": "undisturbed calls" if run.undisturbed else "every call"},
             "env": run.env_settings,
             "option": result.options,
         }

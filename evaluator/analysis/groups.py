@@ -21,7 +21,7 @@ from evaluator.analysis.stats import (
 from evaluator.analysis.times import compared_time, metric_of
 from evaluator.analysis.verdicts import compared, ratios_in
 from evaluator.result.comparing import Comparison, Group
-from evaluator.result.estimates import Interval, MeanReturn
+from evaluator.result.estimates import Interval, MeanReturn, Ratio
 from evaluator.result.model import RUN_KEYS, Result, Run
 from evaluator.result.names import (
     checkpoint_of,
@@ -156,6 +156,7 @@ def _comparison(base: Group, new: Group, names: Sequence[str], result: Result) -
         before, after = ([_fitting_time(run, metric, result) for run in side] for side in sides)
         if all(before) and all(after):
             ratios[metric] = ratio_from(group_difference(np.log(before), np.log(after)))
+            _add_disturbance(ratios[metric], sides[1], metric, result)
         else:
             del ratios[metric]
     if metric_of(result) not in ratios:
@@ -166,6 +167,14 @@ def _comparison(base: Group, new: Group, names: Sequence[str], result: Result) -
     comparison.return_change = return_change(*sides)
     add_changes(comparison, *sides)
     return comparison
+
+
+def _add_disturbance(ratio: Ratio, runs: Sequence[Run], metric: str, result: Result) -> None:
+    """It met all members alike, so their scatter does not show it."""
+    comparisons = filter(None, (comparison_of(run, result) for run in runs))
+    if own := [found for each in comparisons if (found := ratios_in(each, result).get(metric))]:
+        ratio.too_high_by = max(geometric_mean(each.too_high_by for each in own), 1)
+        ratio.too_low_by = max(geometric_mean(each.too_low_by for each in own), 1)
 
 
 def _fitting_time(run: Run, metric: str, result: Result) -> float:

@@ -91,6 +91,14 @@ def _logs(ratio: Ratio) -> Mean:
 
 def paired_ratio(base: Run, new: Run, metric: str = "p50") -> Ratio | None:
     """New over base time. Each block or repeat is set against its neighbour in time."""
+    ratio = _paired_ratio(base, new, metric)
+    if ratio and not base.undisturbed and not base.shares_process(new):
+        # A disturbance does not cancel between, say, one thread and two.
+        ratio.too_low_by, ratio.too_high_by = (run.raised_by or 1 for run in (base, new))
+    return ratio
+
+
+def _paired_ratio(base: Run, new: Run, metric: str) -> Ratio | None:
     pairs = zip(figures(base, metric), figures(new, metric), strict=False)
     of_repeats = [after / before for before, after in pairs]
     if not of_repeats:
@@ -161,8 +169,15 @@ def _were_disturbed(*runs: Run) -> bool:
 
 
 def process_scatter(base: Run, new: Run) -> float:
-    """Of the logarithm of their ratio in one command."""
-    return 0 if base.shares_process(new) else math.sqrt(2) * PROCESS_SCATTER
+    """Of the logarithm of their ratio in one command.
+
+    In a shared process it cancels only as far as the two do the same work, which their times show.
+    """
+    unlike = 1.0
+    if base.shares_process(new):
+        before, after = (_pooled(run, "p50") for run in (base, new))
+        unlike = min(abs(math.log(after / before)), 1) if before and after else 0
+    return unlike * math.sqrt(2) * PROCESS_SCATTER
 
 
 def on_separate_cores(base: Run, new: Run) -> bool:
@@ -263,9 +278,19 @@ def separate_ratio(base: Run, new: Run, metric: str = "p50") -> Ratio | None:
     elif all(sides := (figures(base, metric), figures(new, metric))):
         logs = difference(*(mean_over_time(np.log(each)) for each in sides))
         ratio = ratio_from(logs.plus_scatter(scatter))
+        ratio.too_low_by, ratio.too_high_by = (raised_by(run, metric) for run in (base, new))
     else:
         return None
     return _as_quotient(ratio, *compared_figures(base, new, metric))
+
+
+def raised_by(run: Run, metric: str) -> float:
+    """The factor by which other programs may have raised a figure of all calls.
+
+    A slow call does not show whose fault it was, so all that lies above the median may be theirs.
+    """
+    figure, median = _pooled(run, metric), _pooled(run, "p50")
+    return run.raised_by * max(figure / median, 1) if run.raised_by and figure and median else 1
 
 
 def compared_figures(base: Run, new: Run, metric: str) -> tuple[float | None, float | None]:

@@ -25,7 +25,10 @@ def typical_time(run: Run, yardstick: Yardstick) -> Interval | None:
     """In microseconds, by the run's own calls: the undisturbed ones where those are known."""
     if run.undisturbed:
         return as_time(run.undisturbed.action)
-    return _with_value(*yardstick.headline_us(run)) if "action" in run.latency_us else None
+    time = _with_value(*yardstick.headline_us(run)) if "action" in run.latency_us else None
+    if time and time.low and run.raised_by:
+        time.low /= run.raised_by
+    return time
 
 
 def _with_value(value: float | None, interval: Interval | None) -> Interval | None:
@@ -81,6 +84,13 @@ def differs_over_all_calls(run: Run) -> bool:
     if run.undisturbed is None:
         return False
     return run.latency_us["action"].p50 > MUCH_SLOWER * run.undisturbed.action.value
+
+
+def may_be_much_too_high(run: Run) -> bool:
+    """Whether its time is not known to be that of an idle machine."""
+    if run.undisturbed:
+        return not run.undisturbed.is_enough
+    return (run.raised_by or 1) > CLOSE_ENOUGH
 
 
 def time_alone(run: Run) -> float | None:

@@ -1,6 +1,7 @@
 """A run's typical time and its interval, from its undisturbed calls."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -88,6 +89,8 @@ def add_undisturbed(run: Run, log: RunLog) -> None:
     action, is_enough, moments = _of_all_calls(run, calls) if is_idle else _estimate(calls)
     if len(finished) == 1:
         action.error = None
+    if not is_idle:
+        run.raised_by = max(run.latency_us["action"].p50 / action.value, 1) * action.too_high_by
     quiet = repeats.before[repeats.calm > 0]
     run.undisturbed = Undisturbed(
         action=action,
@@ -99,6 +102,21 @@ def add_undisturbed(run: Run, log: RunLog) -> None:
         slowing=possible_slowing(repeats.before),
         probe_us=best * float(np.median(quiet) if len(quiet) else 1) / 1e3,
     )
+
+
+def count_every_call(runs: Sequence[Run]) -> None:
+    """For a command in which only some runs were probed, since their times must compare.
+
+    What the probe found in those stands for all, since they took turns. A run that needs a second
+    core can be slowed as much again there.
+    """
+    raised_by = max((run.raised_by for run in runs if run.raised_by), default=None)
+    for run in runs:
+        run.raised_by = raised_by and (raised_by if run.undisturbed else raised_by**2)
+        run.undisturbed = run.undisturbed_share = None
+        run.episode_undisturbed_turns_us = []
+        for repeat in run.repeats:
+            repeat.undisturbed_turns_us = []
 
 
 def _over_time_us(repeats: Calls) -> list[float]:

@@ -117,8 +117,9 @@ def tail_grew(result: Result) -> Iterator[Found]:
             low, _ = bounds(tail, RISK / len(result.comparisons), machine_change(each, "p99"))
             if low > TAIL_FACTOR * expected:
                 is_judged = "p99" in result.options.get("metric", "")
+                base = "the base result" if each.base == each.new else each.base
                 yield Found(
-                    f"The p99 of {each.new} is {tail.value:.1f}x that of {each.base}, while the "
+                    f"The p99 of {each.new} is {tail.value:.1f}x that of {base}, while the "
                     f"{metric} is {each.ratio:.2f}x."
                     + ("" if is_judged else f" --metric {metric},p99 judges both."),
                     ratio=tail.value,

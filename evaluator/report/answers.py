@@ -6,7 +6,12 @@ from evaluator.analysis.checks.budget import choices
 from evaluator.analysis.checks.outcome import by_kind, sentence_of
 from evaluator.analysis.doubts import codes_of, is_open
 from evaluator.analysis.pairing import candidates
-from evaluator.analysis.times import differs_over_all_calls, metric_of, shown_time
+from evaluator.analysis.times import (
+    differs_over_all_calls,
+    may_be_much_too_high,
+    metric_of,
+    shown_time,
+)
 from evaluator.analysis.verdicts import machine_change
 from evaluator.messages.codes import Doubt
 from evaluator.messages.figures import figure
@@ -47,14 +52,24 @@ def unsteadiness(result: Result) -> list[str]:
 def _disturbance(result: Result) -> list[str]:
     """Where the times are not what a deadline meets, or not what an idle machine gives."""
     runs = measured(result)
-    if any(run.undisturbed and not run.undisturbed.is_enough for run in runs):
-        return [
-            "The machine had almost no quiet moment, so the times may be too high, and their "
-            "intervals reach further down."
-        ]
     slowed = [run for run in runs if differs_over_all_calls(run)]
+    if any(map(may_be_much_too_high, runs)):
+        why = "had almost no quiet moment" if runs[0].undisturbed else "was disturbed"
+        said = (
+            f"The machine {why}, so the times may be too high, and their intervals reach further "
+            "down."
+        )
+        return [said + (f" Over all calls, {_both_times(slowed, result)}." if slowed else "")]
     if not slowed:
         return []
+    return [
+        "The times are of the machine's quiet moments: with its slow spells, which a deadline "
+        f"meets too, {_both_times(slowed, result)}."
+    ]
+
+
+def _both_times(slowed: Sequence[Run], result: Result) -> str:
+    runs = measured(result)
     fastest = min(slowed, key=lambda run: shown_time(run, result).value)
     most = max(slowed, key=lambda run: run.latency_us["action"].p50 / shown_time(run, result).value)
     both = [
@@ -62,10 +77,7 @@ def _disturbance(result: Result) -> list[str]:
         f"and not {figure(shown_time(run, result).value)}"
         for run in ([fastest] if most is fastest else [fastest, most])
     ]
-    return [
-        "The times are of the machine's quiet moments: with its slow spells, which a deadline "
-        f"meets too, {', and '.join(both)}."
-    ]
+    return ", and ".join(both)
 
 
 def checks(result: Result) -> list[str]:

@@ -8,6 +8,7 @@ from evaluator.analysis.findings.agreement import is_one_sided
 from evaluator.analysis.groups import FEWEST_FOR_INTERVAL
 from evaluator.analysis.ratios import as_time
 from evaluator.analysis.times import differs_over_all_calls, shown_time
+from evaluator.analysis.undisturbed import IDLE_SHARE
 from evaluator.messages.figures import figure
 from evaluator.messages.text import counted
 from evaluator.report.document import Remark, Table
@@ -200,9 +201,13 @@ def episodes_each(result: Result) -> str:
 def time_notes(result: Result) -> list[Remark]:
     """For a table that has a run's time beside figures of all its calls."""
     notes = tail_notes(result)
-    if any(differs_over_all_calls(run) for run in measured(result)):
+    shares = [run.undisturbed_share or 0 for run in measured(result) if run.undisturbed]
+    if min(shares, default=1) < IDLE_SHARE or any(map(differs_over_all_calls, measured(result))):
         notes.append(
-            Remark("The p50 is of the undisturbed calls. The other times count every call.")
+            Remark(
+                "Other programs disturbed the machine. The p50 is of the least disturbed calls, "
+                "and the other figures count every call."
+            )
         )
     return notes
 

@@ -242,6 +242,9 @@ class Run(Record):
     #: Of its calls. None where the machine was not probed.
     undisturbed_share: Amount | None = None
     undisturbed: Undisturbed | None = left_out_if_empty(None)
+    #: The factor by which other programs may have raised the p50 of all calls. None if the machine
+    #: was idle, or not probed.
+    raised_by: Annotated[float, Field(ge=1, le=1e18)] | None = left_out_if_empty(None)
     latency_us: dict[str, Latency] = {}
     intervals: dict[str, Interval] = {}
     episodes: list[Episode] = []

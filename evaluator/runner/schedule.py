@@ -92,14 +92,7 @@ class Schedule:
     def __init__(self, plan: Plan, paces: Mapping[RunSpec, Pace]) -> None:
         self._plan = plan
         self._paces = paces
-        work = plan.jobs[0].work
-        #: A run with more threads or with a GPU could disturb the probe itself, or be disturbed
-        #: where it does not look. The others are set against it, so then no run is probed.
-        self.is_probed = not work.deadline_ms and all(
-            pace.may_pin and run.setup.scenario and run.setup.scenario.has_typical_time
-            for run, pace in paces.items()
-        )
-        self._work = dataclasses.replace(work, is_probed=self.is_probed)
+        self._work = plan.jobs[0].work
         self._on_workers = any(run.workers for run in paces)
         self._turn_steps = self._choose_turn_steps()
         self.choose_steps(seconds_timed=0)
@@ -184,14 +177,20 @@ class Schedule:
         least, most = WARMING_CALLS
         return min(max(math.ceil(WARMING_SECONDS / self._paces[run].action_s), least), most)
 
+    def is_probed(self, run: RunSpec) -> bool:
+        """More threads or a GPU's driver could disturb the probe, or be disturbed unseen."""
+        has_typical_time = run.setup.scenario and run.setup.scenario.has_typical_time
+        return bool(has_typical_time and self._paces[run].may_pin and not self._work.deadline_ms)
+
     def work(self, run: RunSpec) -> Work:
         """What each of the run's envs plays in a repeat."""
+        work = dataclasses.replace(self._work, is_probed=self.is_probed(run))
         if self._steps is None:
-            return self._work
+            return work
         calls = math.ceil(self._steps / run.slots)
         if not self._work.steps:
             calls = max(calls, self._plan.least_calls)
-        return dataclasses.replace(self._work, steps=calls)
+        return dataclasses.replace(work, steps=calls)
 
     def turn(self, run: RunSpec, number: int, core: int | None) -> Turn:
         pace = self._paces[run]

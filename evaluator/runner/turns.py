@@ -63,8 +63,8 @@ class Measurement:
     def _play(self, paces: Mapping[RunSpec, Pace], next_repeat: ChooseRepeat, start: float) -> None:
         schedule = Schedule(self._session.plan, paces)
         schedule.refuse_endless_steps()
-        for log in self._logs.values():
-            log.work = dataclasses.replace(log.work, is_probed=schedule.is_probed)
+        for run, log in self._logs.items():
+            log.work = dataclasses.replace(log.work, is_probed=schedule.is_probed(run))
         with_episode = [run for run in self._logs if run.whole_episode]
         if schedule.has_short_turns and all(map(_times_whole_episode, self._logs)):
             schedule.choose_steps(seconds_timed=self._episodes_in_turns(schedule))

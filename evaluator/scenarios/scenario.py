@@ -11,6 +11,7 @@ from evaluator.analysis.episodes import add_timed_agreement
 from evaluator.analysis.load_search import LoadSearch
 from evaluator.analysis.ratios import speedup
 from evaluator.analysis.times import typical_time
+from evaluator.analysis.undisturbed import count_every_call
 from evaluator.backends.backend import Backend, find_backend
 from evaluator.measure.loops import Loop
 from evaluator.measure.samples import RunLog
@@ -103,12 +104,12 @@ class Scenario(Yardstick):
 
 def summarize_runs(measured: Sequence[tuple[Scenario, RunLog]]) -> list[Run]:
     """Turn logs into runs. Each has its own scenario, since `rleval doctor` plays several."""
-    runs = []
+    runs = [scenario.summarize(log) for scenario, log in measured]
+    if len({log.work.is_probed for scenario, log in measured if scenario.has_typical_time}) > 1:
+        count_every_call(runs)
     groups: dict[tuple[Scenario, str], list[tuple[Run, RunLog]]] = defaultdict(list)
-    for scenario, log in measured:
-        run = scenario.summarize(log)
+    for run, (scenario, log) in zip(runs, measured, strict=True):
         run.time_us = typical_time(run, scenario)
-        runs.append(run)
         groups[scenario, run.label].append((run, log))
     for (scenario, _), group in groups.items():
         scenario.relate([run for run, _ in group])

@@ -223,3 +223,54 @@ def test_compare_shows_the_times_and_names_that_the_results_did():
     (each,) = result.comparisons
     times = base.runs[0].time_us.value, new.runs[1].time_us.value
     assert (each.base_us, each.new_us) == pytest.approx(times) and result.details["new"] == "second"
+
+
+def stalling(ms):
+    """Another program takes the core now and then."""
+    return 40 if ms % 45 < 2 else 1.8 if ms % 45 < 15 else 1
+
+
+def gate(base, new, **options):
+    try:
+        return evaluator.compare(base, new, fail_if_slower=10, **options).checks[0]
+    except evaluator.RunFailed as error:
+        return error.result.checks[0]
+
+
+def test_compare_blames_no_policy_for_the_tail_of_a_disturbed_machine():
+    idle, disturbed = measure(never), measure(stalling)
+    check = gate(idle, disturbed)
+    assert check.outcome == "cannot judge" and "other programs disturbed" in check.reason
+    assert gate(idle, disturbed, metric="p50").passed and gate(disturbed, idle).passed
+    own_stalls = measure(never, {("a", "onnx"): lambda call: 100 if call % 30 else 4000})
+    assert gate(idle, own_stalls).outcome == "failed"
+
+
+@pytest.mark.parametrize("metric", ["mean", "p99"])
+def test_a_disturbed_base_hides_no_slowdown(metric):
+    base, new = measure(stalling), measure(never, {("a", "onnx"): lambda call: 123})
+    assert gate(base, new, metric=metric).outcome == "cannot judge"
+    assert evaluator.compare(base, new, metric=metric).comparisons[0].verdict == "inconclusive"
+
+
+def test_a_budget_that_other_programs_may_have_broken_is_missed_and_says_so():
+    (tail,), (typical,) = (measure(stalling, budget=b).checks for b in ("p90=150us", "p90=90us"))
+    assert tail.outcome == typical.outcome == "failed"
+    assert "Other programs" in tail.fix and "Other programs" not in typical.fix
+    assert "Other programs disturbed the machine" in flat(measure(stalling))
+
+
+def test_beside_a_run_that_is_not_probed_the_intervals_reach_the_idle_times():
+    result = measure(always, TWO_BACKENDS, unprobed=["rllib"])
+    rllib, onnx = result.runs
+    assert onnx.undisturbed_share is None and onnx.time_us.value == pytest.approx(180, rel=0.01)
+    assert holds(onnx.time_us, 100) and "The machine was disturbed" in flat(result)
+    assert holds(rllib.time_us, 1000) and holds(onnx.speedup, 10)
+    assert "disturbed" not in flat(measure(never, TWO_BACKENDS, unprobed=["rllib"]))
+
+
+def test_a_ratio_of_unlike_policies_allows_for_the_next_process():
+    costs = {("a", "onnx"): lambda call: 100, ("b", "onnx"): lambda call: 430}
+    (unlike,) = measure(never, costs).comparisons
+    (alike,) = measure(never, costs | {("b", "onnx"): lambda call: 100}).comparisons
+    assert unlike.high > 1.02 * unlike.ratio and alike.high < 1.002

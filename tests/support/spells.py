@@ -37,17 +37,18 @@ def now_and_then(seed, slow_ms=60, quiet_ms=50):
     return lambda ms: 1 if bisect.bisect(changes, ms) % 2 else 1.8
 
 
-def measure(slowness, costs=None, repeats=5, turns=8, calls=36, **given):
+def measure(slowness, costs=None, repeats=5, turns=8, calls=36, unprobed=(), **given):
     """The judged result. `costs` has, by label and backend, the microseconds of each call.
 
     A spell slows `rllib` more than the others.
     """
     costs = costs or {("a", "onnx"): lambda call: 100}
-    work, clock = Work(steps=turns * calls), fakes.Clock()
+    clock = fakes.Clock()
     clock.ns = 0
     probe = Probe(lambda: BEST_NS * slowness(clock() / 1e6), lambda: 0)
     logs, agents = {}, {}
     for (label, backend), cost in costs.items():
+        work = Work(steps=turns * calls, is_probed=backend not in unprobed)
         log = RunLog(Run(label=label, backend=backend, **SETTINGS), work, nodes=["local"])
         log.scenario, log.best_probe_ns, log.turns_per_block = find_scenario("latency"), BEST_NS, 4
         logs[label, backend] = log
@@ -57,7 +58,9 @@ def measure(slowness, costs=None, repeats=5, turns=8, calls=36, **given):
 
         agents[label, backend] = {"pre": 0, "post": 0, "observe": 0, "forward": forward}
     for _ in range(repeats):
-        playing = {key: _armed(work, agent, clock, probe) for key, agent in agents.items()}
+        playing = {
+            key: _armed(logs[key].work, agent, clock, probe) for key, agent in agents.items()
+        }
         while playing:
             for key, repeat in list(playing.items()):
                 if repeat.take(Turn(calls), None):
@@ -74,5 +77,5 @@ def _armed(work, agent, clock, probe):
         return closed_loop(fakes.FixedAgent(clock, **agent), ledger)
 
     ledger = Ledger(work, clock=clock)
-    ledger.probe = probe
+    ledger.probe = probe if work.is_probed else None
     return RepeatInPlay(loop, ledger)

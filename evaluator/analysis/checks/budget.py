@@ -12,6 +12,7 @@ from evaluator.analysis.budget import (
 )
 from evaluator.analysis.checks.rule import more_repeats, risk_of_times, unless_times_are_in_doubt
 from evaluator.analysis.pairing import Candidate, candidates
+from evaluator.analysis.ratios import raised_by
 from evaluator.messages.figures import figure
 from evaluator.options.types import Limit
 from evaluator.result.checks import Check
@@ -147,8 +148,16 @@ def _explain_miss(check: Check, choice: Choice, budget: Budget, name: str, resul
         check.fix = "Lower --rate, or see in `rleval profile` what to shrink."
     elif all(woken_late(run, budget) for run in runs):
         check.fix = QUIETER_SYSTEM
+    elif budget.met is False and _may_be_the_machine(runs, budget):
+        check.fix = "Other programs disturbed the machine, so measure again on a quiet one."
     elif budget.met is False or runs[0].capacity:
         check.fix = yardstick_of(result).fix_for_budget(runs[0], result)
     if budget.met is None and not runs[0].capacity:
         check.fix = check.fix or more_repeats(result)
         check.lacks = "repeats"
+
+
+def _may_be_the_machine(runs: Sequence[Run], budget: Budget) -> bool:
+    statistic = budget.statistic
+    idle_us = sum(_estimate_us(run, statistic) / raised_by(run, statistic) for run in runs)
+    return any(run.raised_by for run in runs) and idle_us <= budget.limit_us

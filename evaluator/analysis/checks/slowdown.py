@@ -26,6 +26,8 @@ from evaluator.result.names import comparison_of, yardstick_of
 TAIL_LIMIT = 2
 #: More repeats narrow a group's interval only if a member's own error is this share of the group's.
 MEMBERS_SHARE = 0.3
+ONLY_TYPICAL = "If only the typical time matters, give --metric p50."
+IN_ONE_COMMAND = "Time both policies in one command, or measure both again on a quiet machine."
 
 
 def slowdown_checks(result: Result, options: Options) -> list[Check]:
@@ -42,10 +44,14 @@ def slowdown_checks(result: Result, options: Options) -> list[Check]:
         alarm_risk = risk / len(every) / len([*options.metrics, *guarded])
         own = [_check(match, name, allowed, risk, alarm_risk, result) for name in options.metrics]
         for name in guarded:
-            tail = _check(match, name, max(allowed, TAIL_LIMIT), risk, alarm_risk, result)
+            limit = max(allowed, TAIL_LIMIT)
+            tail = _check(match, name, limit, risk, alarm_risk, result)
             if tail.outcome == "failed" and own[0].outcome != "failed":
                 own[0] = tail
-                tail.fix = "If only the typical time matters, give --metric p50."
+                tail.fix = ONLY_TYPICAL
+            elif own[0].passed and _as_measured(match, name, alarm_risk, result)[0] > limit:
+                own[0] = tail
+                tail.fix += f" {ONLY_TYPICAL}"
         unlike = doubts_about(match.runs, result, Doubt.SAME_WORK)
         own = [in_doubt(check, unlike) for check in own]
         own = [unless_times_are_in_doubt(check, match.runs, result) for check in own]
@@ -75,10 +81,16 @@ def _check(
     if check.outcome != "cannot judge":
         what = yardstick_of(result).compared_time(metric)
         check.reason = f"{new} is {_relation(check, lowest, highest)} {base} ({what})"
-    elif machine and outcome_of(*bounds(ratio, risk), allowed) != "cannot judge":
+    elif machine and _is_settled(bounds(ratio, risk), allowed):
         change = "slower, which may explain" if machine > 1 else "faster, which may hide"
         check.reason = f"{new} ran on a machine that had become {change} a slowdown"
-        check.fix = "Time both policies in one command, or measure both again on a quiet machine."
+        check.fix = IN_ONE_COMMAND
+    elif metric != "p50" and _is_settled(_as_measured(match, metric, risk, result), allowed):
+        check.reason = (
+            f"the {metric} of {new} is {figure(ratio.value)} times that of {base}, but other "
+            "programs disturbed the machine, and may have caused or hidden a change"
+        )
+        check.fix = IN_ONE_COMMAND
     else:
         check.reason = (
             f"the {metric} of {new} may be anything from {figure(lowest)} to {figure(highest)} "
@@ -92,6 +104,18 @@ def _check(
             check.fix = more_repeats(result)
             check.lacks = "repeats"
     return check
+
+
+def _is_settled(ends: tuple[float, float], allowed: float) -> bool:
+    return outcome_of(*ends, allowed) != "cannot judge"
+
+
+def _as_measured(match: Match, metric: str, risk: float, result: Result) -> tuple[float, float]:
+    """The ratio's bounds, if other programs had no part in it."""
+    if (ratio := ratios_in(match.comparison, result).get(metric)) is None:
+        return 0, math.inf
+    bare = ratio.model_copy(update={"too_high_by": 1, "too_low_by": 1})
+    return bounds(bare, risk, machine_change(match.comparison, metric))
 
 
 def _relation(check: Check, lowest: float, highest: float) -> str:

@@ -133,8 +133,8 @@ def no_quiet_moment(result: Result) -> Iterator[Found]:
     if lacking:
         share = min(run.undisturbed_share or 0 for run in lacking)
         yield Found(
-            f"Only {share:.0%} of the calls were undisturbed, so the least disturbed ones stand "
-            "in. Close other programs, measure again later, or raise --repeats.",
+            f"Other programs disturbed {1 - share:.0%} of the calls, so the least disturbed ones "
+            "stand in. Close other programs, measure again later, or raise --repeats.",
             undisturbed_share=share,
         )
 
@@ -172,10 +172,10 @@ def outliers(result: Result) -> Iterator[Found]:
         action = run.latency_us["action"]
         could_matter = run.outliers * action.max > OUTLIER_SHARE * action.n * action.mean
         if could_matter and action.mean > SKEWED_MEAN * action.p50:
+            advice = "Other programs may be the cause." if run.raised_by else "Quote p50 and p99."
             yield Found(
                 f"{run.outliers:,} of {action.n:,} actions of {name} took over 10 times the "
-                f"median, up to {action.max:,.0f} us. They are kept, and raise the mean; quote p50 "
-                "and p99.",
+                f"median, up to {action.max:,.0f} us. They are kept, and raise the mean. {advice}",
                 count=run.outliers,
             )
 

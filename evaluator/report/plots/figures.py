@@ -68,8 +68,8 @@ def _distribution(figure: Figure, result: Result) -> None:
             line = style | {"marker": "", "lw": 1.2}
             body.step([times[0], *times], [0, *reached], where="post", **line)
             tail.step(times, 1 - reached + counts / counts.sum(), where="pre", **line)
-    body.set(xlabel="Action latency (µs)", ylabel="Share at least this fast")
-    tail.set(xlabel="Action latency (µs)", ylabel="Share this slow or slower")
+    body.set(xlabel="Action latency (µs)", ylabel="Share of all calls this fast or faster")
+    tail.set(xlabel="Action latency (µs)", ylabel="Share of all calls this slow or slower")
     for axes, which in ((body, "x"), (tail, "x"), (tail, "y")):
         logarithmic(axes, which)
     legend(figure, body)

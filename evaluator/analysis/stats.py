@@ -1,5 +1,6 @@
 """95% t-intervals. Steps are correlated, so the unit is the repeat, or for returns the episode."""
 
+import importlib
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,6 +25,11 @@ PROCESS_SCATTER = 0.012
 COMMAND_SCATTER = math.hypot(PROCESS_SCATTER, 0.012)
 #: A trend needs this many points, this much order (Kendall's tau), and to be still under way.
 TREND_POINTS, TREND_ORDER, TREND_SHARE = 8, 0.7, 0.2
+
+
+def import_statistics() -> None:
+    """It takes a quarter of a second, which a command can spend while it waits for its workers."""
+    importlib.import_module("scipy.special")
 
 
 def t_quantile(freedom: float, risk: float = RISK) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
+from evaluator.analysis.stats import import_statistics
 from evaluator.measure.samples import RunLog
 from evaluator.messages.errors import RlevalError, RunFailed, Unsupported
 from evaluator.messages.notes import Note
@@ -87,11 +88,14 @@ class Session:
 
     def build(self) -> None:
         """Export, compile and check every run. Those that cannot run move to `skipped`."""
-        self._prepare(Worker.build, lambda run: run.key)
+        self._prepare(Worker.build, lambda run: run.key, meanwhile=import_statistics)
         self.progress.advance()
 
     def _prepare(
-        self, step: Callable[[Worker, LoopKey, Run], Ready], shared: Callable[[RunSpec], object]
+        self,
+        step: Callable[[Worker, LoopKey, Run], Ready],
+        shared: Callable[[RunSpec], object],
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> None:
         """Each group takes the step once for all of its runs that have the same `shared`."""
         queues: dict[Setup, dict[object, list[RunSpec]]] = {}
@@ -108,6 +112,7 @@ class Session:
                 call = request(step, first.key, self.logs[first].run)
                 workers = max(run.processes for run in runs)
                 self.groups[first.setup].send([call] * workers, starting=True)
+            meanwhile()
             while waiting:
                 waiting = [runs for runs in waiting if not self._prepared(runs)]
 

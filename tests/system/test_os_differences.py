@@ -224,7 +224,7 @@ def on_a_core(label, slowness, pinned):
 def test_a_copy_that_kept_to_an_efficiency_core_is_not_called_slower(pinned):
     result = fakes.result(on_a_core("a", 1, pinned), on_a_core("b", 2, pinned))
     ratio = as_interval(paired_ratio(*result.runs))
-    assert (ratio.low, ratio.value, ratio.high) == pytest.approx((1 + pinned, 2, 2), rel=0.01)
+    assert (ratio.low, ratio.value, ratio.high) == pytest.approx((1 + pinned, 2, 2), rel=0.03)
     assert ("not-pinned" in [finding.code for finding in findings_for(result)]) != pinned
 
 

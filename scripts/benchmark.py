@@ -8,7 +8,7 @@ Prints a Markdown table per section, and exits 1 if a target is missed.
 import argparse
 import sys
 
-from evaluator.system.offline import stay_offline
+from rleval.system.offline import stay_offline
 
 stay_offline()
 
@@ -24,7 +24,7 @@ from benchmarks import (
     speed,
 )
 
-from evaluator.result.machine import describe_machine
+from rleval.result.machine import describe_machine
 
 SECTIONS = {
     "repeatability": repeatability.figures,

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import evaluator
+import rleval
 
 ROOT = Path(__file__).resolve().parents[1]
 #: By C prefix: a policy with a filter, and an LSTM.
@@ -42,10 +42,10 @@ def check_boards() -> None:
 def _check_in(folder: Path) -> None:
     for prefix, case in CASES.items():
         bundle = folder / prefix
-        evaluator.export(ROOT / "tests/corpus" / case / "checkpoint", bundle, c_prefix=prefix)
+        rleval.export(ROOT / "tests/corpus" / case / "checkpoint", bundle, c_prefix=prefix)
         _on_aarch64(bundle)
         _for_cortex_m4(bundle)
-    print(evaluator.compare(*(folder / prefix / "board.json" for prefix in CASES)))
+    print(rleval.compare(*(folder / prefix / "board.json" for prefix in CASES)))
     _both_in_one_program(folder)
 
 

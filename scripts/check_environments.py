@@ -1,6 +1,6 @@
 """Build environments like those that users have, and run rleval in each.
 
-  oldest     Python 3.11, Ray 2.49 and the lower bounds of pyproject.toml. It takes the torch of
+  oldest     Python 3.11, Ray 2.49 and the lower bounds of setup.cfg. It takes the torch of
              constraints.txt, so point pip at a CPU build of that to save several GB.
   newest     Python 3.13, Ray 2.61, and the oldest torch as a CPU build. It needs micromamba.
   2.55.1     .venv with this Ray in place of its own. 2.55 means the last release of that line.
@@ -23,7 +23,6 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import tomllib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -31,8 +30,9 @@ from pathlib import Path
 from check_boards import check_boards
 from check_pins import check_pins
 from check_windows import Windows
+from requirements import added_by, plain_install
 
-from evaluator.system.installation import NEWEST_RAY, OLDEST_RAY
+from rleval.system.installation import NEWEST_RAY, OLDEST_RAY
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = Path(os.environ.get("ENVIRONMENTS") or ROOT / ".environments").resolve()
@@ -93,7 +93,7 @@ class Environment:
         """Outside the checkout. Every policy must run on each of these backends, and agree."""
         with tempfile.TemporaryDirectory() as scratch:
             saved = Path(scratch, "result.json")
-            command = [self.python, "-P", "-m", "evaluator", *arguments, "--out", saved]
+            command = [self.python, "-P", "-m", "rleval", *arguments, "--out", saved]
             call(*command, folder=Path(scratch))
             result = json.loads(saved.read_text())
         ran = {(run["label"], run["backend"]) for run in result["runs"] if run["steps"]}
@@ -112,9 +112,7 @@ class Environment:
 
 
 def lower_bounds() -> dict[str, str]:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = project["optional-dependencies"]
-    lines = [*project["dependencies"], *extras["cpu"], *extras["rllib"], *extras["atari"]]
+    lines = [*plain_install(), *added_by("all")]
     return dict(re.findall(r"^([\w-]+)>=([\d.]+)", "\n".join(lines), re.MULTILINE))
 
 

@@ -64,7 +64,7 @@ class Windows:
         pip = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", self._wheels]
         pip += ["--platform", "win_amd64", "--python-version", "3.11", "--only-binary", ":all:"]
         subprocess.run([*pip, "--no-deps", *resolved(WINDOWS)], check=True)
-        subprocess.run([*pip, "hatchling", "editables"], check=True)
+        subprocess.run([*pip, "setuptools"], check=True)
 
     def run(self) -> None:
         try:

@@ -9,7 +9,7 @@ import tempfile
 import types
 from pathlib import Path
 
-from evaluator.system.offline import stay_offline
+from rleval.system.offline import stay_offline
 
 stay_offline()
 
@@ -27,7 +27,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack, wrap_deepmind
 from scrub import scrub
 
-from evaluator.runner.cluster import start_local_ray
+from rleval.runner.cluster import start_local_ray
 
 CHECKPOINTS = Path(__file__).resolve().parent.parent / "checkpoints"
 PONG = "ALE/Pong-v5"

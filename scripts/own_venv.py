@@ -20,7 +20,7 @@ IS_SUPPORTED = "import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 
 
 
 def ensure() -> None:
-    pins = b"".join((ROOT / name).read_bytes() for name in ("constraints.txt", "pyproject.toml"))
+    pins = b"".join((ROOT / name).read_bytes() for name in ("constraints.txt", "setup.cfg"))
     stamp = hashlib.sha256(os.fsencode(ROOT) + pins).hexdigest()
     if PYTHON.exists() and STAMP.exists() and STAMP.read_text() == stamp:
         return

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from evaluator.system.offline import stay_offline
-from evaluator.system.os_differences import STOP_SIGNALS
-from evaluator.system.quick_import import without_collecting
+from rleval.system.offline import stay_offline
+from rleval.system.os_differences import STOP_SIGNALS
+from rleval.system.quick_import import without_collecting
 
 CASES = os.path.join(os.path.dirname(__file__), "cases")
 stay_offline()
@@ -74,16 +74,16 @@ def short_check(request, monkeypatch):
     if not (
         request.node.get_closest_marker("whole_check") or request.node.get_closest_marker("gpu")
     ):
-        monkeypatch.setattr("evaluator.pipeline.steps.CHECK_STEPS", 50)
-        monkeypatch.setattr("evaluator.pipeline.export.BUNDLE_STEPS", 210)
+        monkeypatch.setattr("rleval.pipeline.steps.CHECK_STEPS", 50)
+        monkeypatch.setattr("rleval.pipeline.export.BUNDLE_STEPS", 210)
 
 
 @pytest.fixture(autouse=True)
 def short_confirmation(request, monkeypatch):
     """A capacity takes ten seconds to confirm, which only the tests of that need."""
     if not request.node.get_closest_marker("whole_confirmation"):
-        monkeypatch.setattr("evaluator.analysis.load_search.CONFIRM_SECONDS", 0.3)
-        monkeypatch.setattr("evaluator.analysis.load_search.LONGEST_SETTLING_SECONDS", 0.3)
+        monkeypatch.setattr("rleval.analysis.load_search.CONFIRM_SECONDS", 0.3)
+        monkeypatch.setattr("rleval.analysis.load_search.LONGEST_SETTLING_SECONDS", 0.3)
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def calls(monkeypatch):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing a study's figures takes longer than its measurements."""
-    monkeypatch.setattr("evaluator.report.plots.figures.figures", lambda *_: {})
+    monkeypatch.setattr("rleval.report.plots.figures.figures", lambda *_: {})
 
 
 def pytest_sessionfinish():

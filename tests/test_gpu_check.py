@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from helpers import TESTS
 
-import evaluator
+import rleval
 
 
 @pytest.fixture
@@ -69,5 +69,5 @@ def test_the_stopwatch_makes_a_few_calls_at_any_batch_size(script):
 @pytest.mark.slow
 def test_the_sweeps_network_is_a_bundle_that_forward_runs(script, tmp_path):
     importlib.import_module("atari").write_bundle(tmp_path / "atari")
-    runs = evaluator.forward(tmp_path / "atari", batch_size=2, steps=4, repeats=1).runs
+    runs = rleval.forward(tmp_path / "atari", batch_size=2, steps=4, repeats=1).runs
     assert [(run.backend, run.agreement.actions) for run in runs] == [("torch", 1), ("onnx", 1)]

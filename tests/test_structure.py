@@ -12,21 +12,21 @@ import grimp
 import pytest
 from helpers import EXAMPLES, TESTS, invoke
 
-import evaluator
-from evaluator.backends import BACKENDS
-from evaluator.backends.backend import Backend
-from evaluator.cli import commands, main
-from evaluator.options.declarations import DECLARATIONS, declared_for, flag
-from evaluator.options.scenario_table import SCENARIOS, ScenarioRow
-from evaluator.sources import SOURCES
+import rleval
+from rleval.backends import BACKENDS
+from rleval.backends.backend import Backend
+from rleval.cli import commands, main
+from rleval.options.declarations import DECLARATIONS, declared_for, flag
+from rleval.options.scenario_table import SCENARIOS, ScenarioRow
+from rleval.sources import SOURCES
 
-PACKAGE = Path(evaluator.__file__).parent
+PACKAGE = Path(rleval.__file__).parent
 MODULES = {f.relative_to(PACKAGE).as_posix(): f.read_text("utf-8") for f in PACKAGE.rglob("*.py")}
 
 
 def test_no_import_circle():
     """grimp also sees imports inside functions and under TYPE_CHECKING."""
-    graph = grimp.build_graph("evaluator", cache_dir=None)
+    graph = grimp.build_graph("rleval", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100
 
@@ -38,7 +38,7 @@ def test_no_import_circle():
 )
 def test_a_backend_is_one_module_and_one_table_row(command, layout, monkeypatch):
     monkeypatch.setitem(BACKENDS, "toy", "toy_backend:ToyBackend")
-    measure = getattr(evaluator, command)
+    measure = getattr(rleval, command)
     (run,) = measure(EXAMPLES / "cartpole", backend="toy", steps=24, repeats=1, **layout).runs
     assert (run.backend, run.steps, run.agreement.actions) == ("toy", 24, 1)
     assert run.latency_us["forward"].p50 >= 1000, "its own time, not another backend's"
@@ -47,20 +47,20 @@ def test_a_backend_is_one_module_and_one_table_row(command, layout, monkeypatch)
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 def test_a_source_is_one_module_and_one_table_row(tmp_path, monkeypatch):
-    monkeypatch.setattr("evaluator.sources.saved.SOURCES", ["toy_source:LinearFile", *SOURCES])
+    monkeypatch.setattr("rleval.sources.saved.SOURCES", ["toy_source:LinearFile", *SOURCES])
     small, large = tmp_path / "small.linear", tmp_path / "large.linear"
     small.write_text(str([[1, 2]] * 3))
     large.write_text(str([[1, 2]] * 5))
     work = {"steps": 24, "repeats": 2}
 
-    (run,) = evaluator.latency(small, no_env=True, **work).runs
+    (run,) = rleval.latency(small, no_env=True, **work).runs
     assert (run.backend, run.steps, run.model.parameters) == ("onnx", 48, 6)
-    runs = evaluator.forward(small, batch_size=[1, 4], **work).runs
+    runs = rleval.forward(small, batch_size=[1, 4], **work).runs
     assert [(run.batch_size, run.steps) for run in runs] == [(1, 48), (4, 48)]
     assert "small.linear is a policy that is saved as linear" in invoke("inspect", small).stdout
 
     def study():
-        result = evaluator.study([small, large], tmp_path / "study", no_env=True, **work)
+        result = rleval.study([small, large], tmp_path / "study", no_env=True, **work)
         assert result.status == "complete" and len(result.comparisons) == 1
         return {cell["file"] for cell in result.details["cells"]}
 
@@ -80,12 +80,12 @@ def test_a_scenario_is_one_module_and_one_table_row(tmp_path, monkeypatch):
 
     shown = invoke("squad", bundle, *work, "--budget", "p50=1s", "--out", file).stdout
     assert shown.startswith("A squad waits") and "the time per squad's actions" in shown
-    (run,) = evaluator.load(file).runs
+    (run,) = rleval.load(file).runs
     assert (run.batch_size, run.steps, run.budget.met, run.agreement.actions) == (4, 120, True, 1)
-    assert evaluator.compare(file, file).comparisons[0].ratio == pytest.approx(1)
+    assert rleval.compare(file, file).comparisons[0].ratio == pytest.approx(1)
     assert "Where the time goes" in invoke("report", file, "--format", "html").stdout
-    assert len(evaluator.squad(bundle, bundle, steps=40, repeats=2).comparisons) == 1
-    study = evaluator.study(bundle, tmp_path / "study", only="squad", steps=40, repeats=2)
+    assert len(rleval.squad(bundle, bundle, steps=40, repeats=2).comparisons) == 1
+    study = rleval.study(bundle, tmp_path / "study", only="squad", steps=40, repeats=2)
     assert [(c["command"], c["status"]) for c in study.details["cells"]] == [("squad", "complete")]
 
 
@@ -133,7 +133,7 @@ def test_a_half_written_backend_cannot_run():
 
 @pytest.mark.parametrize("name", [name for name in main.commands if declared_for(name)])
 def test_flags_keywords_and_help_follow_from_the_declarations(name):
-    function = evaluator.render if name == "report" else getattr(evaluator, name)
+    function = rleval.render if name == "report" else getattr(rleval, name)
     declared = declared_for(name)
     flags = {word for parameter in main.commands[name].params for word in parameter.opts}
     assert declared.keys() <= inspect.signature(function).parameters.keys()

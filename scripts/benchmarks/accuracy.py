@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-import evaluator
+import rleval
 from benchmarks import plain
 from benchmarks.common import (
     EXAMPLES,
@@ -25,15 +25,15 @@ from benchmarks.common import (
     planted,
     steady_heap,
 )
-from evaluator.backends.engine import Target
-from evaluator.backends.onnx.engine import OnnxEngine, open_session
-from evaluator.measure.agent import Agent
-from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import closed_loop, forward_loop
-from evaluator.measure.samples import Work
-from evaluator.measure.timed_env import TimedEnv
-from evaluator.sources.bundle.format import NETWORK_ONNX, open_bundle
-from evaluator.sources.bundle.samples import BundleSamples
+from rleval.backends.engine import Target
+from rleval.backends.onnx.engine import OnnxEngine, open_session
+from rleval.measure.agent import Agent
+from rleval.measure.ledger import Ledger
+from rleval.measure.loops import closed_loop, forward_loop
+from rleval.measure.samples import Work
+from rleval.measure.timed_env import TimedEnv
+from rleval.sources.bundle.format import NETWORK_ONNX, open_bundle
+from rleval.sources.bundle.samples import BundleSamples
 
 COST_US, TOLERANCE = 2000, 0.10
 ROUNDS = 21
@@ -64,7 +64,7 @@ def _phases_us(mode: str, phase: str | None) -> dict[str, dict[str, float]]:
     if mode == "throughput":
         options |= {"workers": 2, "envs_per_worker": 1}
     with planted(**{name: COST_US * (phase == name) for name in ("preprocess", "forward")}):
-        runs = getattr(evaluator, mode)(KNOWN, **options).runs
+        runs = getattr(rleval, mode)(KNOWN, **options).runs
     for run in runs:
         assert np.isclose(sum(run.seconds.values()), run.wall_s * max(1, run.workers))
     return {
@@ -89,7 +89,7 @@ def _rllib_as_it_is(name: str) -> Figure:
     stopwatch = plain.single_action_us if "old" in name else plain.connector_action_us
     with plain.restored(name) as algorithm, one_core(), steady_heap():
         ours, theirs = in_turns(
-            lambda: evaluator.latency(EXAMPLES / name, backend="rllib", steps=200, repeats=ROUNDS),
+            lambda: rleval.latency(EXAMPLES / name, backend="rllib", steps=200, repeats=ROUNDS),
             partial(stopwatch, algorithm, plain.make_env(name), 200),
         )
     ratio = paired(ours, theirs)
@@ -103,7 +103,7 @@ def _rllib_as_it_is(name: str) -> Figure:
 
 def _forward_as_it_is(name: str) -> Figure:
     with tempfile.TemporaryDirectory() as folder:
-        evaluator.export(EXAMPLES / name, folder)
+        rleval.export(EXAMPLES / name, folder)
         bundle = open_bundle(Path(folder))
         session = open_session(bundle.read(NETWORK_ONNX), Target("onnx"), 1)
         batches = BundleSamples(bundle).of_network().batches(1, 64)

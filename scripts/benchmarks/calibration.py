@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median
 
-import evaluator
+import rleval
 from benchmarks.common import KNOWN, KNOWN_CODE, Figure, planted
 from benchmarks.repeatability import neighbour
 
@@ -37,10 +37,10 @@ def _calibrate(name: str, fixed_us: float, steps: int) -> Iterator[Figure]:
     yield Figure(f"a 20% slowdown caught: {name}", f"{caught} of 40", "36 or more", caught >= 36)
 
 
-def _invoke(forward_us: float, steps: int) -> evaluator.Result:
+def _invoke(forward_us: float, steps: int) -> rleval.Result:
     with planted(forward=forward_us):
-        return evaluator.latency(KNOWN, imports=KNOWN_CODE, backend="rllib", steps=steps)
+        return rleval.latency(KNOWN, imports=KNOWN_CODE, backend="rllib", steps=steps)
 
 
-def _verdict(base: evaluator.Result, new: evaluator.Result) -> str:
-    return evaluator.compare(base, new).comparisons[0].verdict
+def _verdict(base: rleval.Result, new: rleval.Result) -> str:
+    return rleval.compare(base, new).comparisons[0].verdict

@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-import evaluator
+import rleval
 from benchmarks.common import EXAMPLES, Figure, at_least, at_most, one_core, paired
 from benchmarks.footprint import seconds_of
-from evaluator.backends import BACKENDS
-from evaluator.backends.engine import Engine, Target
-from evaluator.backends.onnx.backend import OnnxBackend
-from evaluator.backends.onnx.engine import OnnxEngine, open_session
-from evaluator.sources.bundle.format import POLICY, open_bundle
-from evaluator.sources.bundle.models import BundlePolicy
-from evaluator.sources.bundle.samples import BundleSamples
+from rleval.backends import BACKENDS
+from rleval.backends.engine import Engine, Target
+from rleval.backends.onnx.backend import OnnxBackend
+from rleval.backends.onnx.engine import OnnxEngine, open_session
+from rleval.sources.bundle.format import POLICY, open_bundle
+from rleval.sources.bundle.models import BundlePolicy
+from rleval.sources.bundle.samples import BundleSamples
 
 PLANTED_MS, PLANTED_BUDGET_MS, BUDGET_MS = 2, 20, 5
 PAIRS = 3
@@ -32,7 +32,7 @@ def figures() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         cartpole, pong = Path(scratch, "cartpole"), Path(scratch, "pong")
         for bundle in (cartpole, pong):
-            evaluator.export(EXAMPLES / bundle.name, bundle)
+            rleval.export(EXAMPLES / bundle.name, bundle)
         yield _planted(cartpole)
         yield _against_loadgen(pong)
         for largest, target in ((1, 2), (64, 1)):
@@ -46,7 +46,7 @@ def figures() -> Iterator[Figure]:
 
 
 def _capacity(bundle: Path, largest: int, budget_ms: float = BUDGET_MS, **options: Any) -> float:
-    result = evaluator.capacity(bundle, budget=f"p99={budget_ms}ms", batch_size=largest, **options)
+    result = rleval.capacity(bundle, budget=f"p99={budget_ms}ms", batch_size=largest, **options)
     return result.runs[0].capacity.requests_per_s.value
 
 

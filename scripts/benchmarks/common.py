@@ -12,8 +12,8 @@ from unittest import mock
 
 import psutil
 
-from evaluator import Result
-from evaluator.runner.progress import Progress
+from rleval import Result
+from rleval.runner.progress import Progress
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "checkpoints"

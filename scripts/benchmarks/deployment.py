@@ -8,10 +8,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-import evaluator
+import rleval
 from benchmarks import plain
 from benchmarks.common import EXAMPLES, Figure, at_least, both_us, one_core, paired, steady_heap
-from evaluator.envs import atari, fast_atari
+from rleval.envs import atari, fast_atari
 
 CARTPOLE, PONG = EXAMPLES / "cartpole", EXAMPLES / "pong"
 ENV_TURNS, STEPS_PER_TURN = 100, 25
@@ -27,7 +27,7 @@ def figures() -> Iterator[Figure]:
 
 def _c_latency() -> Iterator[Figure]:
     with one_core(), steady_heap():
-        result = evaluator.latency(CARTPOLE, backend="rllib,onnx,c", steps=500, repeats=11)
+        result = rleval.latency(CARTPOLE, backend="rllib,onnx,c", steps=500, repeats=11)
     *others, c = result.runs
     for other, target in zip(others, (60, 2), strict=True):
         times = other.figures(), c.figures()
@@ -37,7 +37,7 @@ def _c_latency() -> Iterator[Figure]:
 
 def _c_throughput() -> Figure:
     layout = {"workers": 2, "envs_per_worker": 16, "steps": 16_000, "repeats": 15}
-    rllib, c = evaluator.throughput(CARTPOLE, backend="rllib,c", **layout).runs
+    rllib, c = rleval.throughput(CARTPOLE, backend="rllib,c", **layout).runs
     detail = f"{c.steps_per_s:,.0f} and {rllib.steps_per_s:,.0f} steps/s"
     label = "steps/s at 2 workers x 16 envs, c over rllib: cartpole"
     return at_least(label, paired(rllib.figures(), c.figures()), 10, detail)
@@ -45,7 +45,7 @@ def _c_throughput() -> Figure:
 
 def _int8() -> Iterator[Figure]:
     with one_core(), steady_heap():
-        runs = evaluator.latency(PONG, precision="fp32,int8", steps=150, repeats=7).runs
+        runs = rleval.latency(PONG, precision="fp32,int8", steps=150, repeats=7).runs
     by_target = {(run.backend, run.precision): run for run in runs}
     rllib, int8 = by_target["rllib", "fp32"], by_target["onnx", "int8"]
     times = rllib.figures(), int8.figures()
@@ -82,7 +82,7 @@ def _step_us(env: Any, action: int) -> float:
 
 def _profile() -> Figure:
     with one_core():
-        details = evaluator.profile(PONG).details
+        details = rleval.profile(PONG).details
     layers, whole = sum(layer["us"] for layer in details["layers"]), details["forward_us"]
     measured = f"{layers / whole:.2f}x ({layers:,.0f} and {whole:,.0f} us)"
     label = "profile's layers, summed, over the unprofiled forward pass: pong"

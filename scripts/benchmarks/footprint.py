@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.common import EXAMPLES, KNOWN_CODE, Figure, at_most, paired
 
-RLEVAL = [sys.executable, "-m", "evaluator"]
+RLEVAL = [sys.executable, "-m", "rleval"]
 PONG, CARTPOLE = EXAMPLES / "pong", EXAMPLES / "cartpole"
 
 

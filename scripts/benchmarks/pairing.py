@@ -14,12 +14,12 @@ from unittest import mock
 
 import pandas
 
-import evaluator
+import rleval
 from benchmarks import slowed
 from benchmarks.common import EXAMPLES, Figure, at_most, paired
-from evaluator.backends import BACKENDS as EVERY_BACKEND
-from evaluator.result.comparing import Comparison
-from evaluator.runner.turns import Measurement
+from rleval.backends import BACKENDS as EVERY_BACKEND
+from rleval.result.comparing import Comparison
+from rleval.runner.turns import Measurement
 
 CARTPOLE = EXAMPLES / "cartpole"
 INVOCATIONS = 20
@@ -49,10 +49,10 @@ def unpinned() -> Iterator[Figure]:
     """A checkpoint against its copy, as on a system that cannot pin."""
     with (
         tempfile.TemporaryDirectory() as scratch,
-        mock.patch("evaluator.system.cores.allow_cores", return_value=False),
+        mock.patch("rleval.system.cores.allow_cores", return_value=False),
     ):
         copy = shutil.copytree(CARTPOLE, Path(scratch, "copy"))
-        invocations = [evaluator.latency(CARTPOLE, copy) for _ in range(INVOCATIONS)]
+        invocations = [rleval.latency(CARTPOLE, copy) for _ in range(INVOCATIONS)]
     assert all(run.pinned is False for each in invocations for run in each.runs)
     for position, backend in enumerate(("rllib", "onnx")):
         same = [each.comparisons[position] for each in invocations]
@@ -81,7 +81,7 @@ def workers() -> Iterator[Figure]:
     """`throughput` on two workers, against a copy."""
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(CARTPOLE, Path(scratch, "copy"))
-        invocations = [evaluator.throughput(CARTPOLE, copy, workers=2) for _ in range(INVOCATIONS)]
+        invocations = [rleval.throughput(CARTPOLE, copy, workers=2) for _ in range(INVOCATIONS)]
     for position, backend in enumerate(("rllib", "onnx")):
         same = [each.comparisons[position] for each in invocations]
         name = f"a copy on 2 workers, {backend}"
@@ -91,7 +91,7 @@ def workers() -> Iterator[Figure]:
         repeats = median(len(each.runs[position].repeats) for each in invocations)
         yield Figure(f"{name}: median number of repeats", f"{repeats:g}")
     with _every_other_repeat_without_a_pause():
-        runs = evaluator.throughput(CARTPOLE, workers=2, steps=16_000, repeats=40).runs
+        runs = rleval.throughput(CARTPOLE, workers=2, steps=16_000, repeats=40).runs
     for run in runs:
         ratio = paired(run.figures()[::2], run.figures()[1::2])
         label = f"steps/s in turns over uninterrupted: {run.backend}"
@@ -102,13 +102,13 @@ def processes() -> Iterator[Figure]:
     """One policy on one backend, in two processes that take turns as two backends do."""
     again = {f"{name}-again": EVERY_BACKEND[name] for name in BACKENDS}
     with tempfile.TemporaryDirectory() as bundle, mock.patch.dict(EVERY_BACKEND, again):
-        evaluator.export(CARTPOLE, bundle)
+        rleval.export(CARTPOLE, bundle)
         for name in BACKENDS:
             # A bundle starts sooner. Its backends are quicker too, so they get more steps.
             policy, steps = (CARTPOLE, 400) if name == "rllib" else (bundle, 6000)
             both = [name, f"{name}-again"]
             speedups = [
-                evaluator.latency(policy, backend=both, steps=steps).runs[1].speedup
+                rleval.latency(policy, backend=both, steps=steps).runs[1].speedup
                 for _ in range(PROCESS_PAIRS)
             ]
             error = math.sqrt(mean((each.ratio - 1) ** 2 for each in speedups))
@@ -155,12 +155,12 @@ def _slowed_copy(scratch: str) -> Path:
     return copy
 
 
-def _invoke(paths: list[Path], work: int, **options: Any) -> evaluator.Result:
+def _invoke(paths: list[Path], work: int, **options: Any) -> rleval.Result:
     with mock.patch.dict(os.environ, EXTRA_WORK=str(work)):
-        return evaluator.latency(paths, imports=slowed.__file__, **options)
+        return rleval.latency(paths, imports=slowed.__file__, **options)
 
 
-def _timed(paths: list[Path], work: int, **options: Any) -> tuple[evaluator.Result, float]:
+def _timed(paths: list[Path], work: int, **options: Any) -> tuple[rleval.Result, float]:
     start = time.perf_counter()
     result = _invoke(paths, work, backend="rllib", **options)
     return result, time.perf_counter() - start
@@ -186,7 +186,7 @@ def _every_other_repeat_without_a_pause() -> Any:
 def _cost_of_turns(name: str, steps: int, pairs: int) -> Iterator[Figure]:
     """Short repeats keep each pair close in time."""
     with _every_other_repeat_without_a_pause(), tempfile.NamedTemporaryFile() as samples:
-        evaluator.latency(EXAMPLES / name, steps=steps, repeats=2 * pairs, samples=samples.name)
+        rleval.latency(EXAMPLES / name, steps=steps, repeats=2 * pairs, samples=samples.name)
         table = pandas.read_csv(samples.name)
     for backend, rows in table.groupby("backend", sort=False):
         medians = rows.groupby("repeat").action_us.median().tolist()
@@ -199,7 +199,7 @@ def _cost_of_turns(name: str, steps: int, pairs: int) -> Iterator[Figure]:
 
 def _action_alone() -> Iterator[Figure]:
     env = f"{slowed.__name__}:free_then_waiting"
-    runs = evaluator.latency(CARTPOLE, CARTPOLE, imports=slowed.__file__, env=env, steps=400).runs
+    runs = rleval.latency(CARTPOLE, CARTPOLE, imports=slowed.__file__, env=env, steps=400).runs
     for free, waiting in zip(runs[:2], runs[2:], strict=True):
         alone, looped = (
             waiting.latency_us[name].p50 / free.latency_us[name].p50

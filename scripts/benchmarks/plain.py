@@ -20,7 +20,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack, wrap_deepmind
 
 from benchmarks.common import EXAMPLES
-from evaluator.runner.cluster import start_local_ray
+from rleval.runner.cluster import start_local_ray
 
 PONG = "ALE/Pong-v5"
 clock = time.perf_counter_ns

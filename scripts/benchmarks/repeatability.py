@@ -21,6 +21,7 @@ from benchmarks.common import EXAMPLES, ROOT, Figure, at_most
 
 INVOCATIONS, WITHOUT_NEIGHBOUR, TIMED_PAIRS = 20, 5, 6
 RELEASE = "f145f45"
+SOURCE = ROOT / "evaluator"
 COMMANDS = {"pong": [EXAMPLES / "pong", "--env", "Pong"], "cartpole": [EXAMPLES / "cartpole"]}
 
 
@@ -69,8 +70,9 @@ def _disturb(core: int, seed: float) -> None:
         time.sleep(max(change - time.monotonic(), 0))
 
 
-def _invoke(name: str, is_disturbed: bool, source: Path = ROOT) -> Invocation:
-    words = ["-m", "evaluator", "latency", *map(str, COMMANDS[name]), "--format", "json"]
+def _invoke(name: str, is_disturbed: bool, source: Path = SOURCE) -> Invocation:
+    package = "rleval" if source == SOURCE else "evaluator"  # as the release named it
+    words = ["-m", package, "latency", *map(str, COMMANDS[name]), "--format", "json"]
     with neighbour() if is_disturbed else contextlib.nullcontext():
         start = time.perf_counter()
         done = subprocess.run(
@@ -125,8 +127,8 @@ def _cost() -> Iterator[Figure]:
         _invoke("pong", False, Path(scratch))  # it fills that release's cache
         for is_disturbed, limit in ((True, 1.25), (False, 1)):
             then_source = Path(scratch)
-            seconds: dict[Path, list[float]] = {ROOT: [], then_source: []}
-            for source in [ROOT, then_source, then_source, ROOT] * (TIMED_PAIRS // 2):
+            seconds: dict[Path, list[float]] = {SOURCE: [], then_source: []}
+            for source in [SOURCE, then_source, then_source, SOURCE] * (TIMED_PAIRS // 2):
                 seconds[source].append(_invoke("pong", is_disturbed, source).seconds)
             now, then = map(median, seconds.values())
             where = "with" if is_disturbed else "without"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-import evaluator
+import rleval
 from benchmarks import plain
 from benchmarks.common import EXAMPLES, KNOWN, KNOWN_CODE, Figure, at_least, in_turns, paired
 
@@ -13,7 +13,7 @@ CASES = {"cartpole": (32_000, 8), "pong": (4_800, 1.4)}
 
 
 def figures() -> Iterator[Figure]:
-    runs = evaluator.throughput(
+    runs = rleval.throughput(
         KNOWN, imports=KNOWN_CODE, env_config={"step_us": 2000}, workers="1,2", steps=960
     ).runs
     for one, two in (runs[:2], runs[2:]):
@@ -26,11 +26,11 @@ def figures() -> Iterator[Figure]:
 def _against_rllib(name: str, steps: int, target: float) -> Iterator[Figure]:
     layout = {"workers": WORKERS, "envs_per_worker": ENVS, "steps": steps, "repeats": REPEATS}
     where = f"at {WORKERS} workers x {ENVS} envs"
-    rllib, onnx = (run.figures() for run in evaluator.throughput(EXAMPLES / name, **layout).runs)
+    rllib, onnx = (run.figures() for run in rleval.throughput(EXAMPLES / name, **layout).runs)
     yield _gain(f"steps/s {where}, onnx over rllib: {name}", onnx, rllib, target)
     with plain.restored(name) as algorithm:
         ours, theirs = in_turns(
-            lambda: evaluator.throughput(EXAMPLES / name, backend="rllib", **layout),
+            lambda: rleval.throughput(EXAMPLES / name, backend="rllib", **layout),
             plain.evaluation(algorithm, WORKERS, ENVS, steps),
         )
     yield _gain(f"steps/s {where}, rllib over `Algorithm.evaluate()`: {name}", ours, theirs, 0.85)

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import evaluator
+import rleval
 from benchmarks import plain
 from benchmarks.common import (
     EXAMPLES,
@@ -25,7 +25,7 @@ OVER_RLLIB = {"cartpole": 30, "pong": None, "pong-old-stack": 20}
 def figures() -> Iterator[Figure]:
     for name, target in OVER_RLLIB.items():
         with one_core(), steady_heap():
-            result = evaluator.latency(EXAMPLES / name, steps=300, repeats=21)
+            result = rleval.latency(EXAMPLES / name, steps=300, repeats=21)
         rllib, onnx = (run.figures() for run in result.runs)
         label = f"action p50, rllib over onnx: {name}"
         ratio, both = paired(rllib, onnx), both_us(rllib, onnx)
@@ -40,10 +40,10 @@ def figures() -> Iterator[Figure]:
 
 def _over_bare_call() -> Figure:
     with tempfile.TemporaryDirectory() as folder, one_core():
-        evaluator.export(EXAMPLES / "pong", folder)
+        rleval.export(EXAMPLES / "pong", folder)
         session, env = plain.onnx_session(Path(folder, "network.onnx")), plain.make_env("pong")
         ours, bare = in_turns(
-            lambda: evaluator.latency(EXAMPLES / "pong", backend="onnx", steps=300, repeats=21),
+            lambda: rleval.latency(EXAMPLES / "pong", backend="onnx", steps=300, repeats=21),
             lambda: plain.onnx_call_in_pong_us(session, env, 300),
         )
     label = "onnx action p50 over a bare `session.run` in the same env loop: pong"
@@ -53,7 +53,7 @@ def _over_bare_call() -> Figure:
 def _int8() -> Iterator[Figure]:
     pong, precisions = EXAMPLES / "pong", {"backend": "onnx", "precision": "fp32,int8"}
     with one_core():
-        runs = evaluator.forward(pong, batch_size=1, steps=1000, repeats=21, **precisions).runs
+        runs = rleval.forward(pong, batch_size=1, steps=1000, repeats=21, **precisions).runs
     fp32, int8 = (run.figures() for run in runs)
     label = "forward at batch 1, fp32 over int8 time: pong"
     yield at_least(label, paired(fp32, int8), 1.3, both_us(fp32, int8))
@@ -62,14 +62,14 @@ def _int8() -> Iterator[Figure]:
     measured = f"{agreement.actions:.1%} of {agreement.samples:,} steps"
     yield Figure("int8 action agreement: pong", measured, "97% or more", agreement.actions >= 0.97)
 
-    games = evaluator.throughput(
+    games = rleval.throughput(
         pong, workers=0, envs_per_worker=1, episodes=10, repeats=1, **precisions
     )
     for run in games.runs:
         assert run.mean_return
         label, mean = f"mean return over 10 games: pong, {run.precision}", run.mean_return.value
         yield Figure(label, f"{mean:.1f}", "above 0", mean > 0)
-    (run,) = evaluator.latency(EXAMPLES / "cartpole", backend="onnx", episodes=100, repeats=1).runs
+    (run,) = rleval.latency(EXAMPLES / "cartpole", backend="onnx", episodes=100, repeats=1).runs
     assert run.mean_return
     mean = run.mean_return.value
     yield Figure(

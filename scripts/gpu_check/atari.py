@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from evaluator.backends.engine import OUTPUTS, Port
-from evaluator.backends.torch.graph import NetworkGraph
-from evaluator.backends.torch.model import TorchModel
-from evaluator.sources.bundle import format as bundle
+from rleval.backends.engine import OUTPUTS, Port
+from rleval.backends.torch.graph import NetworkGraph
+from rleval.backends.torch.model import TorchModel
+from rleval.sources.bundle import format as bundle
 
 FRAMES = Port("input.0", (84, 84, 4), "uint8")
 ACTIONS, SAMPLES = 6, 64

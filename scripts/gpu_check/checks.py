@@ -19,9 +19,9 @@ AGREEMENT = {"fp32": 0.995, "tf32": 0.95, "fp16": 0.95}
 SWEEP_SIZES, SWEEP_STEPS = (1, 8, 64, 512), 4096
 PROBE = """
 import sys
-from evaluator import BadInput
-from evaluator.backends.backend import find_backend
-from evaluator.backends.engine import Target
+from rleval import BadInput
+from rleval.backends.backend import find_backend
+from rleval.backends.engine import Target
 
 target = Target(sys.argv[1], "cuda", sys.argv[2])
 try:
@@ -87,7 +87,7 @@ class Checks:
         file = self.out / f"{name}.json"
         file.unlink(missing_ok=True)
         given = [f"--{key.replace('_', '-')}={value}" for key, value in flags.items()]
-        self._python("-m", "evaluator", command, *policies, *given, "--verbose", f"--out={file}")
+        self._python("-m", "rleval", command, *policies, *given, "--verbose", f"--out={file}")
         return json.loads(file.read_text())
 
     def _forward(self, name: str, policies: Sequence[Path], **flags: object) -> dict[str, Any]:

@@ -120,7 +120,7 @@ def run(out: Path, minutes: float, scratch: Path) -> int:
     if problem := lacking():
         print(f"{problem}\nNo GPU was checked.", file=sys.stderr)
         return 2
-    paths = [str(ROOT), str(libraries), os.environ.get("PYTHONPATH")]
+    paths = [str(ROOT / "evaluator"), str(libraries), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     os.environ.update(ORT_DISABLE_TELEMETRY="1", RLEVAL_CACHE=str(scratch / "cache"))
     out.mkdir(parents=True, exist_ok=True)

@@ -12,15 +12,15 @@ from functools import partial
 import torch
 from atari import FRAMES, Atari
 
-from evaluator.backends.backend import find_backend
-from evaluator.backends.engine import Engine, Target
-from evaluator.backends.torch.engine import TorchEngine
-from evaluator.backends.torch.graph import NetworkGraph
-from evaluator.backends.torch.model import TorchModel
-from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import forward_loop
-from evaluator.measure.samples import Work
-from evaluator.result.model import ACTION_PHASES
+from rleval.backends.backend import find_backend
+from rleval.backends.engine import Engine, Target
+from rleval.backends.torch.engine import TorchEngine
+from rleval.backends.torch.graph import NetworkGraph
+from rleval.backends.torch.model import TorchModel
+from rleval.measure.ledger import Ledger
+from rleval.measure.loops import forward_loop
+from rleval.measure.samples import Work
+from rleval.result.model import ACTION_PHASES
 
 ROUNDS, CALLS = 9, 5
 #: Long beside the network, and on a CPU beside the wait for a busy core too.

@@ -14,17 +14,17 @@ from helpers import TESTS, codes, invoke, invoke_json
 from made_results import judged, log, made, with_returns
 from scipy import stats
 
-import evaluator
-from evaluator.analysis.stats import group_difference, lowest_mean
-from evaluator.measure.samples import Work
-from evaluator.result.model import Agreement, Finding
+import rleval
+from rleval.analysis.stats import group_difference, lowest_mean
+from rleval.measure.samples import Work
+from rleval.result.model import Agreement, Finding
 
 SAVED = TESTS / "saved/f145f45"
 TITLES = {"slowdown": "The gate at", "return": "The gate on the return", "budget": "The budget"}
 
 
 def opening(result):
-    return " ".join(evaluator.render(result).partition("\n\n")[0].split())
+    return " ".join(rleval.render(result).partition("\n\n")[0].split())
 
 
 def name_of(case):
@@ -156,7 +156,7 @@ def test_a_late_response_is_blamed_on_its_true_cause(oversleep_us, forward_us):
     work = Work(steps=50, rate_hz=500, deadline_ms=0.1)
     paced = fakes.log(work=work, agent={"forward": forward_us}, env={"oversleep_us": oversleep_us})
     result, failure = judged(paced, budget="p50=100us", rate=500)
-    text = " ".join(f"{evaluator.render(result, details=True)} {failure}".split())
+    text = " ".join(f"{rleval.render(result, details=True)} {failure}".split())
     assert ("wakes the loop late" in failure.cause) == ("shrink" not in text) == bool(oversleep_us)
     assert "a late one cost no return" in text
 
@@ -179,7 +179,7 @@ def test_a_saved_result_is_judged_by_a_budget(tmp_path):
     invoke("compare", new, old, "--budget", "p50=150us")
     (check,) = invoke_json("compare", old, new, "--budget", "p50=150us", code=1)["checks"]
     assert (check["subject"], check["outcome"]) == ("new", "failed")
-    assert evaluator.load(new, budget=["p50=1ms", "mean=1ms"]).checks[0].passed
+    assert rleval.load(new, budget=["p50=1ms", "mean=1ms"]).checks[0].passed
     invoke("report", SAVED / "study-returns", "--budget", "p50=0.01us", code=1)
 
 
@@ -196,13 +196,13 @@ def test_compare_carries_the_doubts_of_both_results():
     base, new = (made(with_returns(log(100, env_settings={"g": g}), [5] * 99)) for g in (9, 2))
     for other, code in (
         (new, "policies-differ"),
-        (evaluator.load(SAVED / "module-only.json"), "module-only"),
+        (rleval.load(SAVED / "module-only.json"), "module-only"),
     ):
         base.runs[0].env = other.runs[0].env
-        with pytest.raises(evaluator.RunFailed, match=code):
-            evaluator.compare(base, other, fail_if_return_drops=10)
+        with pytest.raises(rleval.RunFailed, match=code):
+            rleval.compare(base, other, fail_if_return_drops=10)
     base.runs[0].env = new.runs[0].env
-    assert evaluator.compare(base, new, fail_if_return_drops=10, accept="policies-differ").checks
+    assert rleval.compare(base, new, fail_if_return_drops=10, accept="policies-differ").checks
 
 
 def test_compare_sets_retrained_groups_against_each_other():
@@ -212,7 +212,7 @@ def test_compare_sets_retrained_groups_against_each_other():
         return made(*logs, facts=facts)
 
     base, new = trained([94, 100, 106] * 3, "a"), trained([106, 100, 94] * 3, "b")
-    (check,) = evaluator.compare(base, new, fail_if_return_drops=10).checks
+    (check,) = rleval.compare(base, new, fail_if_return_drops=10).checks
     assert "9 and 9 members" in check.reason
 
 
@@ -222,7 +222,7 @@ def test_an_earlier_releases_pass_stands_only_if_its_evidence_does():
             json.loads((SAVED / name).read_text())["details"]["return_gate"]["outcome"] == "passed"
         )
         assert "cannot judge" in invoke("report", SAVED / name, code=1).stderr
-    outcomes = {check.kind: check.outcome for check in evaluator.load(SAVED / "gates.json").checks}
+    outcomes = {check.kind: check.outcome for check in rleval.load(SAVED / "gates.json").checks}
     assert (outcomes["slowdown"], outcomes["budget"]) == ("passed", "passed")
     assert "may not hold" in invoke("report", SAVED / "capacity.json").stdout
 
@@ -230,10 +230,10 @@ def test_an_earlier_releases_pass_stands_only_if_its_evidence_does():
 def test_markdown_with_checks_fits_a_pull_request():
     logs = [log(100 + 3 * i, label=f"<b>{i}") for i in range(30)]
     result = made(*logs, fail_if_slower=50)
-    short = evaluator.render(result, "markdown")
+    short = rleval.render(result, "markdown")
     assert len(short.splitlines()) < 35 and len(short) < 3000 and "<b>" not in short
     assert short.count("| failed") == 10 and "19 more" in short
-    assert "Start-up" not in short and "Action latency" in evaluator.render(
+    assert "Start-up" not in short and "Action latency" in rleval.render(
         result, "markdown", details=True
     )
 

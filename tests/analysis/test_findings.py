@@ -9,14 +9,14 @@ import spells
 from helpers import TESTS
 from made_results import experiment, judged, with_returns
 
-import evaluator
-from evaluator.analysis.checks.budget import budget_checks
-from evaluator.analysis.findings.apply import findings_for
-from evaluator.analysis.findings.registry import RULES
-from evaluator.measure.samples import Work
-from evaluator.messages.codes import CODES, DOUBTS
-from evaluator.options.types import read_limits
-from evaluator.result.model import RUN_KEYS, Agreement, Skipped
+import rleval
+from rleval.analysis.checks.budget import budget_checks
+from rleval.analysis.findings.apply import findings_for
+from rleval.analysis.findings.registry import RULES
+from rleval.measure.samples import Work
+from rleval.messages.codes import CODES, DOUBTS
+from rleval.options.types import read_limits
+from rleval.result.model import RUN_KEYS, Agreement, Skipped
 
 QUIET = {"reset_us": 0}
 ENDLESS = QUIET | {"lengths": (10**9,)}
@@ -93,7 +93,7 @@ def at_speed(workload_us):
 
 
 def compared(base, *new, **fields):
-    return evaluator.compare(fakes.result(base), fakes.result(*new, **fields))
+    return rleval.compare(fakes.result(base), fakes.result(*new, **fields))
 
 
 def earning(before, after):

@@ -8,11 +8,11 @@ import pytest
 from helpers import CORPUS, TESTS, invoke
 from made_results import MACHINE, log
 
-import evaluator
-from evaluator import RunFailed
-from evaluator.api import measuring
-from evaluator.report.plots import figures as plots
-from evaluator.sources.rllib import saved
+import rleval
+from rleval import RunFailed
+from rleval.api import measuring
+from rleval.report.plots import figures as plots
+from rleval.sources.rllib import saved
 
 VERDICTS = TESTS / "cases/verdicts"
 BASE, NEW = CORPUS / "new_ppo_cartpole", CORPUS / "old_ppo_cartpole"
@@ -60,11 +60,11 @@ def judged(command):
 
 def three_ways(base, new, folder):
     flags = {"no_env": True, "fail_if_slower": LIMIT}
-    apart = [evaluator.latency(path, no_env=True) for path in (base, new)]
+    apart = [rleval.latency(path, no_env=True) for path in (base, new)]
     return [
-        judged(lambda: evaluator.latency(base, new, **flags)),
-        judged(lambda: evaluator.compare(*apart, fail_if_slower=LIMIT)),
-        judged(lambda: evaluator.study([base, new], folder, only="latency", **flags)),
+        judged(lambda: rleval.latency(base, new, **flags)),
+        judged(lambda: rleval.compare(*apart, fail_if_slower=LIMIT)),
+        judged(lambda: rleval.study([base, new], folder, only="latency", **flags)),
     ]
 
 
@@ -133,19 +133,19 @@ def test_a_budget_holds_for_all_of_a_checkpoints_policies_or_for_none(costs):
     costs[OLD_TEAM.name, "a_manager", "torch"] = [300, 301, 302]
     costs[OLD_TEAM.name, "b_worker", "torch"] = [20, 21, 22]
     with pytest.raises(RunFailed, match="summed over its policies, has a p50 of 323 us") as failure:
-        evaluator.latency(OLD_TEAM, no_env=True, budget="p50=100us")
+        rleval.latency(OLD_TEAM, no_env=True, budget="p50=100us")
     assert failure.value.result.best is None
-    assert evaluator.latency(OLD_TEAM, no_env=True, budget="p50=1ms").best == 0
+    assert rleval.latency(OLD_TEAM, no_env=True, budget="p50=1ms").best == 0
 
 
 def test_policies_that_each_meet_a_budget_are_judged_by_their_sum(costs):
     for policy in ("a_manager", "b_worker"):
         costs[OLD_TEAM.name, policy, "torch"] = [60, 60.1, 60.2]
     with pytest.raises(RunFailed, match="summed over its policies") as failure:
-        evaluator.latency(OLD_TEAM, no_env=True, budget="p50=100us")
+        rleval.latency(OLD_TEAM, no_env=True, budget="p50=100us")
     result = failure.value.result
     assert all(run.budget.met for run in result.runs) and result.best is None
-    assert evaluator.latency(OLD_TEAM, no_env=True, budget="p50=130us").checks[0].passed
+    assert rleval.latency(OLD_TEAM, no_env=True, budget="p50=130us").checks[0].passed
 
 
 def test_a_budget_must_be_met_by_each_later_policy_and_not_by_the_first(costs):
@@ -153,8 +153,8 @@ def test_a_budget_must_be_met_by_each_later_policy_and_not_by_the_first(costs):
     costs[NEW.name, None, "onnx"] = [107, 107.1, 107.2]
     flags = {"no_env": True, "budget": "p50=104us"}
     with pytest.raises(RunFailed, match="new onnx has a p50 of 10"):
-        evaluator.latency(BASE, NEW, label="old,new", **flags)
-    (check,) = evaluator.latency(NEW, BASE, label="old,new", **flags).checks
+        rleval.latency(BASE, NEW, label="old,new", **flags)
+    (check,) = rleval.latency(NEW, BASE, label="old,new", **flags).checks
     assert (check.kind, check.subject, check.outcome) == ("budget", "new", "passed")
 
 

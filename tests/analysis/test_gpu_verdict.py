@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import fakes
 import pytest
 
-from evaluator.analysis.findings.apply import findings_for
-from evaluator.backends.engine import Target
-from evaluator.backends.gpu import cuda_driver
-from evaluator.backends.gpu.facts import gpu_facts
-from evaluator.measure.samples import Work
-from evaluator.result.model import Agreement
+from rleval.analysis.findings.apply import findings_for
+from rleval.backends.engine import Target
+from rleval.backends.gpu import cuda_driver
+from rleval.backends.gpu.facts import gpu_facts
+from rleval.measure.samples import Work
+from rleval.result.model import Agreement
 
 
 def log(us, mode="forward", size=1, workers=0, **facts):

@@ -12,13 +12,13 @@ import pytest
 from helpers import codes
 from made_results import experiment, several
 
-import evaluator
-from evaluator import BadInput
-from evaluator.analysis.groups import add_groups
-from evaluator.analysis.ranking import beaten_and_not
-from evaluator.report import side_by_side
-from evaluator.report.formats.latex import to_floats
-from evaluator.report.plots import figures as plots
+import rleval
+from rleval import BadInput
+from rleval.analysis.groups import add_groups
+from rleval.analysis.ranking import beaten_and_not
+from rleval.report import side_by_side
+from rleval.report.formats.latex import to_floats
+from rleval.report.plots import figures as plots
 
 SIZES = {16: (100, 200), 64: (150, 500), 256: (400, 480)}
 
@@ -33,7 +33,7 @@ def sizes(seeds=3, **given):
 
 
 def flat(result, **options):
-    return " ".join(evaluator.render(result, **options).split())
+    return " ".join(rleval.render(result, **options).split())
 
 
 def test_each_group_has_its_members_mean_on_each_setup():
@@ -106,7 +106,7 @@ def test_a_setting_is_beaten_only_by_one_that_is_shown_to_be_faster_and_to_earn_
 
 def test_settings_and_groups_are_columns():
     result = sizes()
-    table = pd.read_csv(io.StringIO(evaluator.render(result, "csv")))
+    table = pd.read_csv(io.StringIO(rleval.render(result, "csv")))
     assert table.seed.tolist()[::6] == [0, 1, 2] and table.fcnet_hiddens[2] == "64x64"
     assert table.group[0] == "fcnet_hiddens=16x16"
     assert table.time_us[3] / table.time_us[1] == pytest.approx(table.ratio[3])
@@ -117,20 +117,20 @@ def test_settings_and_groups_are_columns():
 
 def test_a_settings_name_stays_text_and_takes_no_columns_place():
     result = experiment([({"=a": n, "steps": n, "seed": 0}, 100, 0) for n in (1, 2)])
-    table = pd.read_csv(io.StringIO(evaluator.render(result, "csv")))
+    table = pd.read_csv(io.StringIO(rleval.render(result, "csv")))
     assert table["'=a"].tolist() == table.setting_steps.tolist() == [1, 1, 2, 2]
     assert table.steps[0] == result.runs[0].steps
 
 
 def test_a_saved_result_is_grouped_anew(tmp_path):
     sizes().save(file := tmp_path / "r.json")
-    result = evaluator.load(file, group_by="seed")
+    result = rleval.load(file, group_by="seed")
     assert [group.label for group in result.groups[::2]] == ["seed=0", "seed=1", "seed=2"]
     assert result.to_dataframe("groups").seed.tolist()[::2] == [0, 1, 2]
-    assert not evaluator.load(file, group_by="seed,fcnet_hiddens").groups
-    assert "seed=1" in evaluator.render(evaluator.load(file), group_by=["seed"])
+    assert not rleval.load(file, group_by="seed,fcnet_hiddens").groups
+    assert "seed=1" in rleval.render(rleval.load(file), group_by=["seed"])
     with pytest.raises(BadInput, match=r"Choose from .*fcnet_hiddens, seed"):
-        evaluator.load(file, group_by="lr")
+        rleval.load(file, group_by="lr")
 
 
 @pytest.mark.parametrize("seeds", [1, 2, 3])

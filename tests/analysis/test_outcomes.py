@@ -10,10 +10,10 @@ import pytest
 from helpers import ACTING, SIMULATORS, codes, invoke
 from made_results import log, made
 
-from evaluator.analysis.stats import rate_interval
-from evaluator.measure.infos import numbers_in, numbers_of_agents
-from evaluator.result.estimates import ReturnEpisodes
-from evaluator.result.model import Finding
+from rleval.analysis.stats import rate_interval
+from rleval.measure.infos import numbers_in, numbers_of_agents
+from rleval.result.estimates import ReturnEpisodes
+from rleval.result.model import Finding
 
 REACHING = ("--import", SIMULATORS, "--env", "simulators:Reaching", "--env-config", '{"length": 5}')
 POLICY = ACTING / "new_shared_simulator"

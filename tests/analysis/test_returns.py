@@ -6,8 +6,8 @@ import pytest
 from helpers import CORPUS, EXAMPLES, TESTS, codes, invoke
 from made_results import judged, log, made, with_returns
 
-import evaluator
-from evaluator import RunFailed
+import rleval
+from rleval import RunFailed
 
 CARTPOLE, WEAKER = EXAMPLES / "cartpole", CORPUS / "new_ppo_cartpole"
 QUICK = {"steps": 40, "repeats": 2}
@@ -19,7 +19,7 @@ def pair(before, after, **given):
 
 
 def flat(result):
-    return " ".join(evaluator.render(result).split())
+    return " ".join(rleval.render(result).split())
 
 
 def test_pairing_by_seed_shows_a_fall_that_two_intervals_would_hide():
@@ -80,16 +80,16 @@ def test_a_lower_precision_is_set_against_fp32():
 def test_compare_gates_the_return_of_saved_results():
     base, new = (made(with_returns(log(100), each)) for each in ([500] * 20, [200, 201] * 10))
     with pytest.raises(RunFailed, match="a fall of at least") as failure:
-        evaluator.compare(base, new, fail_if_return_drops=10)
+        rleval.compare(base, new, fail_if_return_drops=10)
     assert "return-drops" in codes(failure.value.result)
-    assert evaluator.compare(new, base, fail_if_return_drops=10).to_dataframe().return_change[0] > 0
+    assert rleval.compare(new, base, fail_if_return_drops=10).to_dataframe().return_change[0] > 0
 
 
 @pytest.mark.slow
 def test_a_weaker_policy_fails_the_gate_and_a_copy_does_not(inline_workers):
     with pytest.raises(RunFailed, match="a fall of at least") as failure:
         flags = {"fail_if_return_drops": 10, "return_episodes": 60, **QUICK}
-        evaluator.latency(CARTPOLE, CARTPOLE, WEAKER, **flags)
+        rleval.latency(CARTPOLE, CARTPOLE, WEAKER, **flags)
     result = failure.value.result
     assert [check.outcome for check in result.checks] == ["passed", "failed"]
     (finding,) = [each for each in result.findings if each.code.startswith("return-")]
@@ -111,8 +111,8 @@ def test_a_weaker_policy_fails_the_gate_and_a_copy_does_not(inline_workers):
     ],
 )
 def test_every_command_plays_the_same_return_episodes(command, flags):
-    timed = evaluator.latency(TESTS / "saved/bundle-1", episodes=3, repeats=1, seed=7).runs[0]
-    result = getattr(evaluator, command)(WEAKER, return_episodes=3, seed=7, **QUICK, **flags)
+    timed = rleval.latency(TESTS / "saved/bundle-1", episodes=3, repeats=1, seed=7).runs[0]
+    result = getattr(rleval, command)(WEAKER, return_episodes=3, seed=7, **QUICK, **flags)
     for run in result.runs:
         assert run.return_episodes.returns == [each.return_ for each in timed.episodes]
     table = result.to_dataframe("episodes")
@@ -121,7 +121,7 @@ def test_every_command_plays_the_same_return_episodes(command, flags):
 
 @pytest.mark.slow
 def test_a_return_without_an_env_is_said_to_be_missing(inline_workers):
-    result = evaluator.forward(CORPUS / "new_bc", return_episodes=2, backend="onnx", **QUICK)
+    result = rleval.forward(CORPUS / "new_bc", return_episodes=2, backend="onnx", **QUICK)
     assert "no-return" in codes(result) and result.runs[0].mean_return is None
 
 
@@ -131,4 +131,4 @@ def test_latency_points_to_throughput_for_workers():
         in invoke("latency", "x", "--workers", 2, code=2).stderr
     )
     with pytest.raises(TypeError, match="rleval throughput"):
-        evaluator.latency("x", workers=2)
+        rleval.latency("x", workers=2)

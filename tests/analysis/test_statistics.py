@@ -8,9 +8,9 @@ import pytest
 from click.testing import CliRunner
 from scipy import signal, stats
 
-import evaluator
-from evaluator.analysis.findings.apply import findings_for
-from evaluator.analysis.stats import (
+import rleval
+from rleval.analysis.findings.apply import findings_for
+from rleval.analysis.stats import (
     Mean,
     difference,
     log_interval,
@@ -18,11 +18,11 @@ from evaluator.analysis.stats import (
     steady_rise,
     time_interval,
 )
-from evaluator.cli import main
-from evaluator.measure.samples import Work
-from evaluator.report.numbers import with_interval
-from evaluator.result.estimates import Interval
-from evaluator.result.model import Repeat, Result, Run
+from rleval.cli import main
+from rleval.measure.samples import Work
+from rleval.report.numbers import with_interval
+from rleval.result.estimates import Interval
+from rleval.result.model import Repeat, Result, Run
 
 
 def saved(times, reference=None, command="latency", **fields):
@@ -43,7 +43,7 @@ def invocation(rng, factor=1.0):
 
 
 def verdict(base, new, **options):
-    return evaluator.compare(base, new, **options).comparisons[0].verdict
+    return rleval.compare(base, new, **options).comparisons[0].verdict
 
 
 def test_verdicts_are_calibrated_on_correlated_data():
@@ -83,7 +83,7 @@ def test_a_slower_machine_is_no_verdict():
     base, times = saved([100, 101, 99], 50), [120, 121, 119]
     assert verdict(base, saved(times, 50)) == "slower"
     assert verdict(saved(times, 50), base) == "faster"
-    result = evaluator.compare(base, saved(times, 60))
+    result = rleval.compare(base, saved(times, 60))
     assert result.comparisons[0].verdict == "inconclusive"
     assert result.findings[0].code == "machine-speed-changed"
     assert verdict(base, saved([150, 165, 180], 75)) == "inconclusive", "the rest is within noise"
@@ -105,7 +105,7 @@ def test_a_run_that_does_not_feel_the_machines_speed_keeps_its_verdict():
 
 def test_two_single_runs_pair_and_their_differences_are_listed():
     new = saved([50, 51], device="cuda", env_settings={"frameskip": 1})
-    result = evaluator.compare(saved([100, 101]), new)
+    result = rleval.compare(saved([100, 101]), new)
     assert result.comparisons[0].ratio == pytest.approx(0.5, rel=0.01)
     assert result.details["differences"] == [{"what": "env frameskip", "base": None, "new": 1}]
 

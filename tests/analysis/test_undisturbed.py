@@ -7,10 +7,10 @@ import pytest
 from helpers import TESTS, codes, invoke_json
 from spells import always, measure, never, now_and_then
 
-import evaluator
-from evaluator.analysis.ratios import paired_ratio
-from evaluator.api.stopping import WAITING_SECONDS, StoppingRule
-from evaluator.options.reading import read_options
+import rleval
+from rleval.analysis.ratios import paired_ratio
+from rleval.api.stopping import WAITING_SECONDS, StoppingRule
+from rleval.options.reading import read_options
 
 TWO_BACKENDS = {("a", "rllib"): lambda call: 1000, ("a", "onnx"): lambda call: 100}
 
@@ -20,7 +20,7 @@ def holds(time, truth):
 
 
 def flat(result):
-    return " ".join(evaluator.render(result).split())
+    return " ".join(rleval.render(result).split())
 
 
 def test_on_an_idle_machine_all_calls_count_and_nothing_changes():
@@ -137,7 +137,7 @@ def test_the_printed_times_give_every_printed_ratio():
 def test_compare_sees_a_slowdown_through_spells_and_no_slowdown_in_them():
     def verdict(before, after, us):
         base, new = measure(before), measure(after, {("a", "onnx"): lambda call: us})
-        return evaluator.compare(base, new).comparisons[0].verdict
+        return rleval.compare(base, new).comparisons[0].verdict
 
     assert verdict(now_and_then(4), never, 120) == verdict(never, now_and_then(1), 120) == "slower"
     assert verdict(never, now_and_then(2), 100) == verdict(never, always, 100) == "inconclusive"
@@ -219,7 +219,7 @@ def test_compare_shows_the_times_and_names_that_the_results_did():
     base = measure(now_and_then(1), {("b", "onnx"): costs["b", "onnx"]})
     new = measure(now_and_then(2), costs)
     new.checkpoints[1] |= {"name": "second"}
-    result = evaluator.compare(base, new)
+    result = rleval.compare(base, new)
     (each,) = result.comparisons
     times = base.runs[0].time_us.value, new.runs[1].time_us.value
     assert (each.base_us, each.new_us) == pytest.approx(times) and result.details["new"] == "second"
@@ -232,8 +232,8 @@ def stalling(ms):
 
 def gate(base, new, **options):
     try:
-        return evaluator.compare(base, new, fail_if_slower=10, **options).checks[0]
-    except evaluator.RunFailed as error:
+        return rleval.compare(base, new, fail_if_slower=10, **options).checks[0]
+    except rleval.RunFailed as error:
         return error.result.checks[0]
 
 
@@ -250,7 +250,7 @@ def test_compare_blames_no_policy_for_the_tail_of_a_disturbed_machine():
 def test_a_disturbed_base_hides_no_slowdown(metric):
     base, new = measure(stalling), measure(never, {("a", "onnx"): lambda call: 123})
     assert gate(base, new, metric=metric).outcome == "cannot judge"
-    assert evaluator.compare(base, new, metric=metric).comparisons[0].verdict == "inconclusive"
+    assert rleval.compare(base, new, metric=metric).comparisons[0].verdict == "inconclusive"
 
 
 def test_a_budget_that_other_programs_may_have_broken_is_missed_and_says_so():

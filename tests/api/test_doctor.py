@@ -5,11 +5,11 @@ import shutil
 import pytest
 from helpers import CORPUS, KNOWN, TESTS, codes, invoke_json
 
-import evaluator
-from evaluator.analysis.findings.doctor import config_findings, driver_evaluation
-from evaluator.api import diagnose
-from evaluator.checkpoint.load import load_checkpoint
-from evaluator.checkpoint.training_log import find_log
+import rleval
+from rleval.analysis.findings.doctor import config_findings, driver_evaluation
+from rleval.api import diagnose
+from rleval.checkpoint.load import load_checkpoint
+from rleval.checkpoint.training_log import find_log
 
 LOGS = TESTS / "training-logs"
 CASES = TESTS / "cases/opening"
@@ -24,8 +24,8 @@ def short_battery(monkeypatch):
 @pytest.mark.parametrize("file", ["", "progress.csv"])
 @pytest.mark.parametrize("stack", ["old", "new"])
 def test_a_slowing_log_drifts_and_a_healthy_one_does_not(stack, file):
-    assert not FAULTS & set(codes(evaluator.doctor(LOGS / f"healthy_{stack}" / file)))
-    slowing = evaluator.doctor(LOGS / f"slowing_env_{stack}" / file)
+    assert not FAULTS & set(codes(rleval.doctor(LOGS / f"healthy_{stack}" / file)))
+    slowing = rleval.doctor(LOGS / f"slowing_env_{stack}" / file)
     assert FAULTS & set(codes(slowing)) == {"drift"}
     evidence = slowing.findings[0].evidence
     assert "env" in evidence["timer"] and evidence["last_ms"] > 1, "not the lifetime mean's 0.85"
@@ -35,8 +35,8 @@ def test_a_log_saved_by_a_spreadsheet_reads_the_same(tmp_path):
     text = (LOGS / "slowing_env_new/progress.csv").read_text().replace(",", ";").replace(".", ",")
     (tmp_path / "progress.csv").write_text(text, "utf-16", newline="\r\n")
     assert (
-        evaluator.doctor(tmp_path).findings
-        == evaluator.doctor(LOGS / "slowing_env_new/progress.csv").findings
+        rleval.doctor(tmp_path).findings
+        == rleval.doctor(LOGS / "slowing_env_new/progress.csv").findings
     )
 
 
@@ -51,7 +51,7 @@ def test_a_log_shows_callback_overhead_and_a_leak(tmp_path):
             "<class 'ray.rllib.algorithms.callbacks.MemoryTrackingCallbacks'>"
         )
     (tmp_path / "result.json").write_text("\n".join(map(json.dumps, rows)) + '\n{"half": ')
-    result = evaluator.doctor(tmp_path)
+    result = rleval.doctor(tmp_path)
     assert codes(result)[:2] == ["callback-overhead", "memory-growth"]
     assert "tracemalloc" in result.findings[0].message
 
@@ -65,8 +65,8 @@ def test_a_damaged_log_is_read_or_gives_a_named_error(name, tmp_path):
             data[rng.randrange(len(data))] = rng.randrange(256)
         (tmp_path / name).write_bytes(data)
         try:
-            read += bool(evaluator.render(evaluator.doctor(tmp_path)))
-        except evaluator.BadInput as error:
+            read += bool(rleval.render(rleval.doctor(tmp_path)))
+        except rleval.BadInput as error:
             assert name in str(error)
     assert read
 
@@ -120,42 +120,42 @@ def test_a_trial_gives_both_its_checkpoint_and_its_log(tmp_path, inline_workers)
         row["config"]["env"] = "CartPole-v1"
     (trial / "result.json").write_text("\n".join(map(json.dumps, rows)))
     shutil.copytree(CORPUS / "new_ppo_cartpole/checkpoint", trial / "checkpoint_000001")
-    result = evaluator.doctor(trial / "checkpoint_000001")
+    result = rleval.doctor(trial / "checkpoint_000001")
     assert FAULTS & set(codes(result)) == {"drift"} and len(result.runs) == 2
     assert "log-disagrees" in codes(result), "its env was slower than CartPole"
     assert " --" not in " ".join(finding.message for finding in result.findings)
 
 
 def test_the_log_is_read_even_if_the_checkpoint_cannot_run(inline_workers):
-    result = evaluator.doctor(CASES / "doctor-drops-log/trial")
+    result = rleval.doctor(CASES / "doctor-drops-log/trial")
     assert "not-played" in codes(result) and not result.runs
     assert [code for code in codes(result) if code.endswith("-bound")]
 
 
 def test_logs_of_ray_0_8_are_read_as_that():
     old = CASES / "doctor-misreads-old-log"
-    finding = evaluator.doctor(old / "processing_timer").findings[0]
+    finding = rleval.doctor(old / "processing_timer").findings[0]
     assert finding.code == "framework-bound" and "framework 83%" in finding.message
     assert "num_envs_per_env_runner=8 (it is 1)" in finding.message
-    assert codes(evaluator.doctor(old / "no_timers")) == ["no-timers"]
-    with pytest.raises(evaluator.BadInput, match="is empty"):
-        evaluator.doctor(old / "empty_log")
+    assert codes(rleval.doctor(old / "no_timers")) == ["no-timers"]
+    with pytest.raises(rleval.BadInput, match="is empty"):
+        rleval.doctor(old / "empty_log")
 
 
 def test_slow_learning_is_told_from_slow_sampling():
-    result = evaluator.doctor(CASES / "doctor-learner")
+    result = rleval.doctor(CASES / "doctor-learner")
     assert [code for code in codes(result) if code.endswith("-bound")] == ["learner-bound"]
     finding = result.findings[0]
     assert "iteration 6, when learning started" in finding.message
     assert finding.evidence["learning_s"] > 100 * finding.evidence["sampling_s"]
-    assert "iteration-time" in codes(evaluator.doctor(LOGS / "healthy_old"))
+    assert "iteration-time" in codes(rleval.doctor(LOGS / "healthy_old"))
 
 
 def test_what_more_runners_could_give_follows_from_the_share_of_sampling(tmp_path):
     timers = {"env_runner_sampling_timer": 0.43, "learner_update_timer": 0.59}
     rows = [{"training_iteration": i, "timers": timers, "config": {}} for i in range(1, 5)]
     (tmp_path / "result.json").write_text("\n".join(map(json.dumps, rows)))
-    message = evaluator.doctor(tmp_path).findings[0].message
+    message = rleval.doctor(tmp_path).findings[0].message
     assert "at most 1.7x as fast" in message and "will not help" not in message
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from helpers import CORPUS, EXAMPLES, TESTS, codes, invoke, only_on_linux, open_worker, play
 
-import evaluator
-from evaluator import RunFailed
-from evaluator.analysis.findings.apply import findings_for
-from evaluator.measure.samples import Work
+import rleval
+from rleval import RunFailed
+from rleval.analysis.findings.apply import findings_for
+from rleval.measure.samples import Work
 
 FAULTS, CARTPOLE = TESTS / "cases/faults", CORPUS / "new_ppo_cartpole/checkpoint"
 ODD = {"imports": FAULTS / "odd_env.py", "env": "odd_env:Odd"}
@@ -21,7 +21,7 @@ ODD = {"imports": FAULTS / "odd_env.py", "env": "odd_env:Odd"}
 def test_the_mean_return_spans_all_episodes(inline_workers):
     config = {"mode": "by_seed", "length": 1}
     flags = {"episodes": 25_000, "repeats": 1, "backend": "onnx", "env_config": config}
-    mean = evaluator.latency(CARTPOLE, **ODD, **flags).runs[0].mean_return
+    mean = rleval.latency(CARTPOLE, **ODD, **flags).runs[0].mean_return
     assert (mean.value, mean.n) == (0.6, 25_000)
     assert mean.high - mean.value == pytest.approx(1.96 * np.sqrt(0.24 / 25_000), rel=0.01)
 
@@ -52,7 +52,7 @@ def test_actions_that_differ_late_are_reported():
         made = fakes.log(work=Work(steps=600, keep_actions=True), backend=backend)
         for index in range(wrong_from, 60):
             made.repeats[0][0].actions[index] += 1
-        made.run.agreement = evaluator.load(FAULTS / "gate/base.json").runs[1].agreement
+        made.run.agreement = rleval.load(FAULTS / "gate/base.json").runs[1].agreement
         return made
 
     result = fakes.result(log("rllib", 60), log("onnx", 45), options={"steps": 1})
@@ -79,14 +79,14 @@ def test_a_gate_that_cannot_judge_fails(base, new, flags, code, message):
 
 
 def test_a_missing_run_fails_the_gate():
-    base, new = (evaluator.load(FAULTS / "gate/base.json") for _ in range(2))
+    base, new = (rleval.load(FAULTS / "gate/base.json") for _ in range(2))
     del new.runs[1]
     with pytest.raises(RunFailed, match="onnx is in only one result"):
-        evaluator.compare(base, new, fail_if_slower=10)
+        rleval.compare(base, new, fail_if_slower=10)
 
 
 def test_a_tail_that_grew_is_a_finding():
-    result = evaluator.compare(FAULTS / "gate/tail_base.json", FAULTS / "gate/tail_new.json")
+    result = rleval.compare(FAULTS / "gate/tail_base.json", FAULTS / "gate/tail_new.json")
     assert codes(result)[0] == "tail-grew" and "5.7x" in result.findings[0].message
 
 
@@ -125,7 +125,7 @@ def test_a_run_that_measured_nothing_leaves_an_earlier_result(tmp_path, inline_w
 @only_on_linux("it writes to /dev/full")
 def test_a_full_disk_under_samples_keeps_the_result(inline_workers):
     with pytest.raises(RunFailed, match="No space left") as failure:
-        evaluator.latency(CARTPOLE, backend="onnx", steps=50, samples="/dev/full")
+        rleval.latency(CARTPOLE, backend="onnx", steps=50, samples="/dev/full")
     assert failure.value.result.runs[0].steps == 50
 
 

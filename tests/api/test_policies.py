@@ -23,14 +23,14 @@ from helpers import (
     play,
 )
 
-import evaluator
-from evaluator import BadInput, RunFailed
-from evaluator.analysis.judging import judge
-from evaluator.api.policies import labels_for
-from evaluator.inputs.logged import read_logged
-from evaluator.measure.samples import Work
-from evaluator.options.reading import read_options
-from evaluator.result.model import Agreement
+import rleval
+from rleval import BadInput, RunFailed
+from rleval.analysis.judging import judge
+from rleval.api.policies import labels_for
+from rleval.inputs.logged import read_logged
+from rleval.measure.samples import Work
+from rleval.options.reading import read_options
+from rleval.result.model import Agreement
 
 pytestmark = pytest.mark.usefixtures("inline_workers")
 SMALL, OLD = CORPUS / "new_ppo_cartpole/checkpoint", CORPUS / "old_ppo_cartpole/checkpoint"
@@ -53,7 +53,7 @@ class Slow_Module(DefaultPPOTorchRLModule):
     [("latency", {}), ("throughput", {"workers": 0, "envs_per_worker": "1,4"}), ("forward", {})],
 )
 def test_each_later_policy_is_set_against_the_first(command, layout, tmp_path):
-    measure, samples = getattr(evaluator, command), tmp_path / "steps.csv"
+    measure, samples = getattr(rleval, command), tmp_path / "steps.csv"
     result = measure(SMALL, OLD, label="a,=b%", samples=samples, **QUICK, **layout)
     half = len(result.runs) // 2
     assert [run.label for run in result.runs] == ["a"] * half + ["=b%"] * half
@@ -76,8 +76,8 @@ def test_each_later_policy_is_set_against_the_first(command, layout, tmp_path):
 def test_turns_leave_the_episodes_as_they_are():
     flags = {"episodes": 3, "repeats": 1, "record_actions": True, "explore": True}
     lstm = CORPUS / "old_ppo_lstm"
-    together = evaluator.latency(lstm, lstm, **flags).runs
-    alone = [evaluator.latency(lstm, backend=name, **flags).runs[0] for name in ("rllib", "onnx")]
+    together = rleval.latency(lstm, lstm, **flags).runs
+    alone = [rleval.latency(lstm, backend=name, **flags).runs[0] for name in ("rllib", "onnx")]
     for run, single in zip(together, alone * 2, strict=True):
         assert [e.actions for e in run.episodes] == [e.actions for e in single.episodes]
         assert run.repeats[0].turns_us and not single.repeats[0].turns_us
@@ -91,25 +91,23 @@ def test_the_gate_fails_on_a_slower_policy(tmp_path):
     (tmp_path / "slow_code.py").write_text(SLOW_MODULE)
     flags = {"imports": [KNOWN[2], tmp_path / "slow_code.py"], "backend": "rllib", "steps": 60}
     with pytest.raises(RunFailed, match="slow rllib is at least") as failure:
-        evaluator.latency(KNOWN[0], slow, fail_if_slower=10, **flags)
+        rleval.latency(KNOWN[0], slow, fail_if_slower=10, **flags)
     result = failure.value.result
     assert (result.status, result.comparisons[0].verdict) == ("complete", "slower")
     assert result.runs[1].latency_us["action_alone"].p50 > 4000
     with pytest.raises(RunFailed, match="too few repeats"):
-        evaluator.latency(slow, KNOWN[0], fail_if_slower=10, repeats=1, **flags)
+        rleval.latency(slow, KNOWN[0], fail_if_slower=10, repeats=1, **flags)
 
 
 @pytest.mark.slow
 def test_an_experiment_stands_for_its_trials():
-    result = evaluator.forward(
-        CORPUS / "new_tune_experiment", backend="onnx", batch_size=1, **QUICK
-    )
+    result = rleval.forward(CORPUS / "new_tune_experiment", backend="onnx", batch_size=1, **QUICK)
     assert [run.label for run in result.runs] == ["lr=0.003", "lr=0.0001"]
 
 
 @pytest.mark.slow
 def test_different_envs_are_named():
-    result = evaluator.latency(SMALL, CORPUS / "old_dqn_frozenlake", backend="rllib", steps=20)
+    result = rleval.latency(SMALL, CORPUS / "old_dqn_frozenlake", backend="rllib", steps=20)
     (message,) = [f.message for f in result.findings if f.code == "policies-differ"]
     assert "CartPole-v1" in message and "FrozenLake" in message
 
@@ -146,12 +144,12 @@ def test_labels_are_short_and_distinct(paths, labels):
 )
 def test_what_cannot_work_is_refused(paths, options, message):
     with pytest.raises(BadInput, match=message):
-        evaluator.latency(paths, **options)
+        rleval.latency(paths, **options)
 
 
 @pytest.mark.slow
 def test_without_an_env_the_action_is_all_that_runs():
-    result = evaluator.latency(CORPUS / "new_ppo_pong", no_env=True, steps=30, repeats=2)
+    result = rleval.latency(CORPUS / "new_ppo_pong", no_env=True, steps=30, repeats=2)
     for run in result.runs:
         assert run.latency_us["action_alone"] == run.latency_us["action"]
         assert (run.env, run.episodes, run.bottleneck, run.seconds["env"]) == (None, [], None, 0)
@@ -164,7 +162,7 @@ def test_without_an_env_the_action_is_all_that_runs():
 @pytest.mark.slow
 def test_without_an_env_a_checkpoints_policies_are_timed_one_by_one():
     path, options = case_input("new_multi_agent")
-    result = evaluator.latency(path, no_env=True, steps=20, repeats=1, **options)
+    result = rleval.latency(path, no_env=True, steps=20, repeats=1, **options)
     assert [run.label for run in result.runs] == ["chaser", "chaser", "runner", "runner"]
 
 
@@ -181,7 +179,7 @@ def test_logged_observations_give_the_logged_actions(case, tmp_path):
     arrays = {f"obs.{k}": [o[k] for o in seen] for k in seen[0]} if nested else {"obs": seen}
     np.savez(tmp_path / "log.npz", **arrays)
     flags = {"observations": tmp_path / "log.npz", "episodes": 1, "record_actions": True}
-    for run in evaluator.latency(path, repeats=1, **flags, **options).runs:
+    for run in rleval.latency(path, repeats=1, **flags, **options).runs:
         assert_same_actions(run.episodes[0].actions, reference)
 
 

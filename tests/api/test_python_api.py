@@ -9,11 +9,10 @@ import gymnasium as gym
 import pytest
 from helpers import CORPUS, SUPPORT, TESTS, case_input, open_worker, play
 
-import evaluator
 import rleval
-from evaluator.api.held import as_path
-from evaluator.api.keywords import in_keywords
-from evaluator.api.policies import labels_for
+from rleval.api.held import as_path
+from rleval.api.keywords import in_keywords
+from rleval.api.policies import labels_for
 
 CARTPOLE = CORPUS / "new_ppo_cartpole/checkpoint"
 
@@ -29,9 +28,8 @@ def test_a_script_times_its_own_algorithm_and_env():
     )
 
 
-def test_both_names_list_the_same_functions():
-    assert "latency" in dir(evaluator) and set(evaluator.__all__) <= set(dir(rleval))
-    assert rleval.latency is evaluator.latency
+def test_the_package_lists_its_functions():
+    assert "latency" in dir(rleval) and all(hasattr(rleval, name) for name in rleval.__all__)
 
 
 def test_a_result_shows_itself():

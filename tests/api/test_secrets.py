@@ -8,9 +8,9 @@ import pytest
 from helpers import invoke, invoke_json, words_typed
 from made_studies import PPO
 
-import evaluator
-from evaluator.checkpoint.plain import plain
-from evaluator.system import installation
+import rleval
+from rleval.checkpoint.plain import plain
+from rleval.system import installation
 
 SECRET = "PLACEHOLDER-123"
 REMOTE = f"""
@@ -77,12 +77,12 @@ def test_a_secret_reaches_the_env_and_no_file(tmp_path, monkeypatch):
 
 def test_a_changed_secret_is_noticed(calls, tmp_path):
     for secret in (SECRET, SECRET, "another one"):
-        evaluator.study(PPO, tmp_path, only="latency", env_config={"db": {"password": secret}})
+        rleval.study(PPO, tmp_path, only="latency", env_config={"db": {"password": secret}})
     assert len(calls) == 2 and not holders(SECRET, tmp_path)
 
 
 def test_the_command_of_a_study_does_not_send_the_marker_as_the_secret(calls, tmp_path):
-    evaluator.study(PPO, tmp_path, only="latency", env_config={"token": SECRET})
+    rleval.study(PPO, tmp_path, only="latency", env_config={"token": SECRET})
     command = words_typed((tmp_path / "command.txt").read_text())[1:]
     assert "Put the value itself" in invoke(*command, code=2).stderr and len(calls) == 1
 
@@ -95,7 +95,7 @@ def test_the_home_folder_is_a_tilde_and_the_command_still_resumes(calls, tmp_pat
     (code := home / "their_env.py").touch()
     (data := home / "map.txt").touch()
     flags = {"only": "latency", "imports": code, "env_config": {"map": str(data)}}
-    evaluator.study(checkpoint, out := home / "study", **flags)
+    rleval.study(checkpoint, out := home / "study", **flags)
     assert not holders("their-name", out)
     invoke(*words_typed((out / "command.txt").read_text())[1:])
     assert len(calls) == 1

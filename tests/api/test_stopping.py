@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from helpers import TESTS, codes
 
-import evaluator
-from evaluator.analysis.judging import judge
-from evaluator.analysis.precision import reach
-from evaluator.api.stopping import StoppingRule
-from evaluator.options.reading import read_options
-from evaluator.result.model import Repeat
+import rleval
+from rleval.analysis.judging import judge
+from rleval.analysis.precision import reach
+from rleval.api.stopping import StoppingRule
+from rleval.options.reading import read_options
+from rleval.result.model import Repeat
 
 BUNDLE = TESTS / "saved/bundle-1"
 TWO = fakes.result(fakes.log(label="old"), fakes.log(label="new"))
@@ -99,7 +99,7 @@ def test_a_gate_adds_nothing_if_it_can_judge_or_has_its_repeats():
 
 @pytest.mark.slow
 def test_a_precision_out_of_reach_ends_with_a_finding():
-    result = evaluator.forward(BUNDLE, backend="onnx", batch_size=1, within=1e-6, max_seconds=1.5)
+    result = rleval.forward(BUNDLE, backend="onnx", batch_size=1, within=1e-6, max_seconds=1.5)
     (finding,) = (each for each in result.findings if each.code == "out-of-time")
     assert result.options["within"] == 1e-6 and result.runs[0].wall_s < 3
     assert finding.evidence["reached_percent"] in (None, pytest.approx(100 * reach(result)))
@@ -107,9 +107,9 @@ def test_a_precision_out_of_reach_ends_with_a_finding():
 
 @pytest.mark.slow
 def test_the_whole_episode_takes_turns_and_stays_in_the_table(monkeypatch):
-    monkeypatch.setattr("evaluator.runner.schedule.REPEAT_SECONDS", 0.02)
-    monkeypatch.setattr("evaluator.runner.schedule.SHORTEST_REPEAT_SECONDS", 0.02)
-    result = evaluator.latency(BUNDLE, BUNDLE, repeats=2)
+    monkeypatch.setattr("rleval.runner.schedule.REPEAT_SECONDS", 0.02)
+    monkeypatch.setattr("rleval.runner.schedule.SHORTEST_REPEAT_SECONDS", 0.02)
+    result = rleval.latency(BUNDLE, BUNDLE, repeats=2)
     old, new = result.runs
     assert old.episode_turns_us and len(old.episode_turns_us) == len(new.episode_turns_us)
     assert [(e.index, e.complete) for e in old.episodes] == [(0, True)]

@@ -5,8 +5,8 @@ import pytest
 import torch
 from helpers import CORPUS, TESTS, invoke, words_typed
 
-import evaluator
-from evaluator.api.studying import command as studies
+import rleval
+from rleval.api.studying import command as studies
 
 FLAGS = {"backend": "onnx", "workers": 0, "batch_size": "1,4", "steps": 64, "repeats": 2}
 
@@ -24,7 +24,7 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
 
     monkeypatch.setattr(studies, "measure", interrupt_the_second)
     with pytest.raises(KeyboardInterrupt):
-        evaluator.study([good, bad], out, **FLAGS)
+        rleval.study([good, bad], out, **FLAGS)
     (first,) = out.glob("results/new*")
     measured = first.read_bytes()
     monkeypatch.setattr(studies, "measure", measure)
@@ -44,21 +44,21 @@ def test_a_study_resumes_and_carries_on_past_a_failed_cell(tmp_path, monkeypatch
     assert "new-ppo-cartpole-forward-batch-size" in drawn
     assert "new-ppo-cartpole-throughput-scaling" not in drawn, "it would be a single point"
 
-    with pytest.raises(evaluator.BadInput, match="other flags"):
-        evaluator.study([good], out, **FLAGS | {"steps": 65})
+    with pytest.raises(rleval.BadInput, match="other flags"):
+        rleval.study([good], out, **FLAGS | {"steps": 65})
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 @pytest.mark.usefixtures("no_figures")
 def test_a_study_without_its_gpu_fails_but_keeps_the_cpu_runs(tmp_path):
-    with pytest.raises(evaluator.RunFailed) as failure:
-        evaluator.study(
+    with pytest.raises(rleval.RunFailed) as failure:
+        rleval.study(
             CORPUS / "new_ppo_cartpole", tmp_path, device="cpu,cuda", only="forward", **FLAGS
         )
     (cell,) = failure.value.result.details["cells"]
     assert cell["status"] == "failed" and "--device cuda" in cell["error"]
-    assert [run.device for run in evaluator.load(tmp_path / cell["file"]).runs] == ["cpu", "cpu"]
+    assert [run.device for run in rleval.load(tmp_path / cell["file"]).runs] == ["cpu", "cpu"]
 
 
 @pytest.mark.slow
@@ -66,11 +66,11 @@ def test_a_study_without_its_gpu_fails_but_keeps_the_cpu_runs(tmp_path):
 def test_so_does_one_beside_the_cpu_build_of_onnx_runtime(tmp_path, monkeypatch, inline_workers):
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
     flags = FLAGS | {"backend": "onnx", "device": "cpu,cuda", "only": "forward"}
-    with pytest.raises(evaluator.RunFailed) as failure:
-        evaluator.study(TESTS / "saved/bundle-1", tmp_path, **flags)
+    with pytest.raises(rleval.RunFailed) as failure:
+        rleval.study(TESTS / "saved/bundle-1", tmp_path, **flags)
     (cell,) = failure.value.result.details["cells"]
     assert "the CPU build" in cell["error"]
-    assert {run.device for run in evaluator.load(tmp_path / cell["file"]).runs} == {"cpu"}
+    assert {run.device for run in rleval.load(tmp_path / cell["file"]).runs} == {"cpu"}
 
 
 @pytest.mark.slow
@@ -80,5 +80,5 @@ def test_a_study_that_a_release_finished_still_resumes(tmp_path, monkeypatch):
     shutil.copytree(CORPUS / "new_ppo_cartpole/checkpoint", tmp_path / "cartpole")
     before = {file: file.read_bytes() for file in (out / "results").iterdir()}
     monkeypatch.setattr(studies, "measure", lambda *_: pytest.fail("measured again"))
-    assert evaluator.study(tmp_path / "cartpole", out, **FLAGS).status == "complete"
+    assert rleval.study(tmp_path / "cartpole", out, **FLAGS).status == "complete"
     assert {file: file.read_bytes() for file in (out / "results").iterdir()} == before

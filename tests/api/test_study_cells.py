@@ -1,10 +1,12 @@
 """What a study measures, keeps and refuses. Runs of exact cost stand in for the workers."""
 
+import hashlib
 import io
 import re
 import shutil
 import subprocess
 import sys
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -13,16 +15,18 @@ from helpers import CORPUS, TESTS, codes, invoke, link
 from made_results import MACHINE
 from made_studies import COSTS, DQN, OLD, PPO, replicated_experiment
 
-import evaluator
-from evaluator import BadInput, RunFailed
-from evaluator.api import measuring
-from evaluator.api.studying import command as studies
-from evaluator.api.studying import folder
-from evaluator.api.studying.fingerprint import fingerprint
-from evaluator.api.studying.progress import StudyProgress
-from evaluator.options.reading import read_options
-from evaluator.report import side_by_side
-from evaluator.sources.rllib.saved import SavedCheckpoint
+import rleval
+from rleval import BadInput, RunFailed
+from rleval.api import measuring
+from rleval.api.studying import command as studies
+from rleval.api.studying import folder
+from rleval.api.studying.fingerprint import fingerprint
+from rleval.api.studying.progress import StudyProgress
+from rleval.api.studying.stable_pickle import stable_pickle
+from rleval.options.reading import read_options
+from rleval.report import side_by_side
+from rleval.sources.caller import CallerCode
+from rleval.sources.rllib.saved import SavedCheckpoint
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -41,14 +45,14 @@ def ratios(result):
 
 
 def test_checkpoints_take_turns_and_each_keeps_its_own_file(calls, tmp_path):
-    result = evaluator.study([PPO, DQN, OLD], tmp_path, label="a,b,c")
+    result = rleval.study([PPO, DQN, OLD], tmp_path, label="a,b,c")
     assert calls == [(command, "a", "b", "c") for command in ("latency", "throughput", "forward")]
     assert ratios(result) == {"b onnx": 2, "c onnx": 0.5}
-    assert "All checkpoints" in evaluator.render(result)
-    assert evaluator.render(evaluator.load(tmp_path / "study.json")) == evaluator.render(result)
-    cells = [evaluator.load(tmp_path / cell["file"]) for cell in result.details["cells"]]
+    assert "All checkpoints" in rleval.render(result)
+    assert rleval.render(rleval.load(tmp_path / "study.json")) == rleval.render(result)
+    cells = [rleval.load(tmp_path / cell["file"]) for cell in result.details["cells"]]
     assert [{run.label for run in cell.runs} for cell in cells[::3]] == [{"a"}, {"b"}, {"c"}]
-    assert ["A note." in evaluator.render(cell) for cell in cells[::3]] == [False, False, True]
+    assert ["A note." in rleval.render(cell) for cell in cells[::3]] == [False, False, True]
     table = pd.read_csv(tmp_path / "results.csv").query("command == 'latency'")
     assert table.checkpoint.tolist() == list(COSTS)
     assert table.ratio.round(2).tolist()[1:] == [2, 0.5]
@@ -62,33 +66,33 @@ def test_checkpoints_take_turns_and_each_keeps_its_own_file(calls, tmp_path):
 
 
 def test_a_resume_measures_only_what_is_missing_beside_the_first(calls, tmp_path):
-    evaluator.study([PPO, DQN], tmp_path, only="latency", label="a,b")
+    rleval.study([PPO, DQN], tmp_path, only="latency", label="a,b")
     before = contents(tmp_path)
-    result = evaluator.study([PPO, DQN, OLD], tmp_path, only="latency", label="x,y,z")
+    result = rleval.study([PPO, DQN, OLD], tmp_path, only="latency", label="x,y,z")
     assert calls == [("latency", "a", "b"), ("latency", "x", "z")]
     assert ratios(result) == {"y onnx": 2, "z onnx": 0.5}
-    result = evaluator.study([PPO, DQN, OLD], tmp_path, only="forward", label="x,y,z")
+    result = rleval.study([PPO, DQN, OLD], tmp_path, only="forward", label="x,y,z")
     assert calls[2:] == [("forward", "x", "y", "z")] and len(result.details["cells"]) == 6
     assert before.items() <= contents(tmp_path).items()
 
 
 def test_times_from_different_moments_still_give_the_ratio_beside_them(calls, tmp_path):
-    evaluator.study([PPO], tmp_path, only="latency", label="a")
+    rleval.study([PPO], tmp_path, only="latency", label="a")
     calls.slowness = 0.4
-    result = evaluator.study([PPO, DQN], tmp_path, only="latency", label="a,b")
+    result = rleval.study([PPO, DQN], tmp_path, only="latency", label="a,b")
     assert result.runs[1].latency_us["action"].p50 < result.runs[0].latency_us["action"].p50
     table = side_by_side.overview(result)
     base, new = (float(row[table.headers.index("time (us)")].split()[0]) for row in table.rows)
     assert new / base == pytest.approx(2, rel=0.02) and ratios(result) == {"b onnx": 2}
     base, new = pd.read_csv(tmp_path / "results.csv").time_us
     assert new / base == pytest.approx(result.comparisons[0].ratio)
-    assert "The fastest is a onnx" in " ".join(evaluator.render(result).split())
+    assert "The fastest is a onnx" in " ".join(rleval.render(result).split())
 
 
 def test_one_command_plays_the_return_episodes_for_all(calls, tmp_path):
     for _ in range(2):
         with pytest.raises(RunFailed, match="a fall of at least") as failure:
-            evaluator.study([PPO, OLD], tmp_path, label="a,b", fail_if_return_drops=10)
+            rleval.study([PPO, OLD], tmp_path, label="a,b", fail_if_return_drops=10)
     assert calls.with_returns == ["latency"] and "return-drops" in codes(failure.value.result)
     assert pd.read_csv(tmp_path / "results.csv").mean_return.tolist() == [100] * 3 + [50] * 3
 
@@ -98,9 +102,9 @@ def test_the_conclusion_is_whole_in_the_terminal_and_in_the_report(calls, tmp_pa
     monkeypatch.setattr(
         measuring, "describe_machine", lambda: MACHINE | {"busy_percent": next(busy)}
     )
-    result = evaluator.study([PPO, DQN, OLD], tmp_path, label="a,b,c", return_episodes=20)
+    result = rleval.study([PPO, DQN, OLD], tmp_path, label="a,b,c", return_episodes=20)
     report = (tmp_path / "report.html").read_text().partition("rleval latency")[0]
-    for text in (" ".join(evaluator.render(result).split()), report):
+    for text in (" ".join(rleval.render(result).split()), report):
         assert "b onnx is slower than a onnx" in text and "Only one number of workers" in text
         assert "The return falls: c returns 50" in text and "CPUs were 100% busy" in text
     assert result.details["unbeaten"] == ["c", "a", "b"]
@@ -110,12 +114,12 @@ def test_the_conclusion_is_whole_in_the_terminal_and_in_the_report(calls, tmp_pa
 
 def test_a_study_is_reshaped_without_measuring_or_its_checkpoints(calls, replicated, tmp_path):
     out = tmp_path / "out"
-    ran = evaluator.study(replicated, out, return_episodes=3)
+    ran = rleval.study(replicated, out, return_episodes=3)
     assert [(group.label, group.n) for group in ran.groups] == [("lr=0.003", 2), ("lr=0.0001", 2)]
     shutil.rmtree(replicated)
     before = contents(out)
-    opened = evaluator.load(out)
-    assert evaluator.render(opened) == evaluator.render(ran) == invoke("report", out).stdout
+    opened = rleval.load(out)
+    assert rleval.render(opened) == rleval.render(ran) == invoke("report", out).stdout
     table = opened.to_dataframe()
     assert table.equals(ran.to_dataframe()) and len(table) == 12
     assert table.lr.tolist()[::3] == [0.003, 0.0001] * 2 and (table.action_p50_us > 0).all()
@@ -125,20 +129,20 @@ def test_a_study_is_reshaped_without_measuring_or_its_checkpoints(calls, replica
     assert set(pd.read_csv(io.StringIO(shown)).group) == {"algorithm=PPO"}
     assert "is also an input" in invoke("report", out, "--out", min(before), code=2).stderr
     assert contents(out) == before and len(calls) == 3
-    assert evaluator.render(ran, "csv").startswith("checkpoint,command,status,error,file,label\n")
+    assert rleval.render(ran, "csv").startswith("checkpoint,command,status,error,file,label\n")
 
 
 def test_a_folder_that_is_no_study_or_lacks_a_file_says_so(calls, tmp_path):
     with pytest.raises(BadInput, match="no study's"):
-        evaluator.load(tmp_path)
-    evaluator.study([PPO, DQN], tmp_path, only="latency")
+        rleval.load(tmp_path)
+    rleval.study([PPO, DQN], tmp_path, only="latency")
     min(contents(tmp_path)).unlink()
-    result = evaluator.load(tmp_path)
-    assert result.status == "partial" and "Cannot read" in evaluator.render(result)
+    result = rleval.load(tmp_path)
+    assert result.status == "partial" and "Cannot read" in rleval.render(result)
 
 
 def test_a_dict_names_its_policies_and_a_list_in_it_is_a_group(calls, tmp_path):
-    result = evaluator.study({"ppo": [PPO, OLD], "dqn, tuned": DQN}, tmp_path, only="latency")
+    result = rleval.study({"ppo": [PPO, OLD], "dqn, tuned": DQN}, tmp_path, only="latency")
     assert calls == [("latency", "ppo (1)", "ppo (2)", "dqn, tuned")]
     assert [(group.label, group.n) for group in result.groups] == [("ppo", 2), ("dqn, tuned", 1)]
 
@@ -152,26 +156,24 @@ def test_a_result_grid_stands_for_its_trials(calls, replicated):
 
     grid = tune.ResultGrid.__new__(tune.ResultGrid)
     grid._results = [trial(folder) for folder in sorted(replicated.iterdir(), reverse=True)]
-    assert [group.label for group in evaluator.latency(grid).groups] == ["lr=0.003", "lr=0.0001"]
+    assert [group.label for group in rleval.latency(grid).groups] == ["lr=0.003", "lr=0.0001"]
 
 
 def test_a_ratio_to_another_first_checkpoint_is_not_shown(calls, tmp_path):
-    evaluator.study([PPO, DQN], tmp_path, only="latency", fail_if_slower=150)
+    rleval.study([PPO, DQN], tmp_path, only="latency", fail_if_slower=150)
     with pytest.raises(RunFailed, match="cannot judge") as failure:
-        evaluator.study([OLD, DQN], tmp_path, only="latency", fail_if_slower=150)
+        rleval.study([OLD, DQN], tmp_path, only="latency", fail_if_slower=150)
     result = failure.value.result
     assert not result.comparisons and [finding.code for finding in result.findings] == ["no-ratio"]
-    assert "gate at 150% FAILED" in " ".join(evaluator.render(result).split())
+    assert "gate at 150% FAILED" in " ".join(rleval.render(result).split())
 
 
 def test_the_gate_fails_again_on_a_resume(calls, tmp_path):
     for _ in range(2):
         with pytest.raises(RunFailed, match="in forward, b onnx is at least") as failure:
-            evaluator.study([PPO, DQN], tmp_path, only="forward", label="a,b", fail_if_slower=10)
+            rleval.study([PPO, DQN], tmp_path, only="forward", label="a,b", fail_if_slower=10)
         assert failure.value.result.status == "complete"
-        assert "FAILED: in forward, b onnx" in " ".join(
-            evaluator.render(failure.value.result).split()
-        )
+        assert "FAILED: in forward, b onnx" in " ".join(rleval.render(failure.value.result).split())
     assert len(calls) == 1
 
 
@@ -180,7 +182,7 @@ def test_the_gate_fails_again_on_a_resume(calls, tmp_path):
 def test_one_bad_checkpoint_does_not_sink_the_others(bad, is_named, calls, tmp_path):
     calls.errors = {bad: RunFailed("It broke.").changed(policy=bad if is_named else None)}
     with pytest.raises(RunFailed, match="1 of 3 measurements") as failure:
-        evaluator.study([PPO, DQN, OLD], tmp_path, only="latency", label="a,b,c")
+        rleval.study([PPO, DQN, OLD], tmp_path, only="latency", label="a,b,c")
     result = failure.value.result
     errors = {cell["label"]: cell["error"] for cell in result.details["cells"]}
     assert errors == dict.fromkeys("abc") | {bad: "It broke."}
@@ -189,15 +191,15 @@ def test_one_bad_checkpoint_does_not_sink_the_others(bad, is_named, calls, tmp_p
 
 def test_many_checkpoints_are_measured_in_groups_that_share_the_first(calls, tmp_path, monkeypatch):
     monkeypatch.setattr(studies, "MOST_AT_ONCE", 2)
-    evaluator.study([PPO, DQN, OLD], tmp_path, only="latency", label="a,b,c")
+    rleval.study([PPO, DQN, OLD], tmp_path, only="latency", label="a,b,c")
     assert calls == [("latency", "a", "b"), ("latency", "a", "c")]
 
 
 def test_an_experiment_stands_for_its_trials_and_no_env_leaves_out_throughput(calls, tmp_path):
-    result = evaluator.study(CORPUS / "new_tune_experiment", tmp_path / "a", no_env=True)
+    result = rleval.study(CORPUS / "new_tune_experiment", tmp_path / "a", no_env=True)
     assert [call[0] for call in calls] == ["latency", "forward"] and len(result.checkpoints) > 1
     with pytest.raises(BadInput, match="needs an env"):
-        evaluator.study(PPO, tmp_path / "b", no_env=True, only="throughput")
+        rleval.study(PPO, tmp_path / "b", no_env=True, only="throughput")
 
 
 def test_a_cell_depends_on_all_that_shapes_it(tmp_path, monkeypatch):
@@ -233,7 +235,7 @@ def test_a_cell_depends_on_the_env_that_a_notebook_defines(calls, tmp_path):
         return lambda config: length
 
     for env in (short := maker(10), short, maker(20)):
-        evaluator.study(PPO, tmp_path, only="latency", env=env)
+        rleval.study(PPO, tmp_path, only="latency", env=env)
     assert len(calls) == 2 and "test_study_cells:<lambda>" in (tmp_path / "command.txt").read_text()
 
 
@@ -254,7 +256,7 @@ def test_out_never_lies_inside_a_checkpoint_or_a_bundle(calls, tmp_path):
     pairs = [(PPO, checkpoint), (alias, checkpoint), (checkpoint, alias), (bundle, bundle)]
     for given, out in pairs:
         with pytest.raises(BadInput, match="inside"):
-            evaluator.study([DQN, given], out / "study")
+            rleval.study([DQN, given], out / "study")
         assert not (out / "study").exists()
         if given is PPO:
             (checkpoint / "rllib_checkpoint.json").unlink()
@@ -270,11 +272,11 @@ def test_one_study_holds_a_folder_until_it_ends_or_crashes(calls, tmp_path):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
         with pytest.raises(BadInput, match="Another study is running"):
-            evaluator.study(PPO, tmp_path)
+            rleval.study(PPO, tmp_path)
         other.kill()
-    assert evaluator.study(PPO, tmp_path, only="latency").status == "complete"
+    assert rleval.study(PPO, tmp_path, only="latency").status == "complete"
     with folder.held(tmp_path), pytest.raises(BadInput, match="Another study is running"):
-        evaluator.study(PPO, tmp_path)
+        rleval.study(PPO, tmp_path)
 
 
 def test_progress_comes_as_plain_lines_with_the_time_left(capsys):
@@ -298,7 +300,7 @@ def test_progress_comes_as_plain_lines_with_the_time_left(capsys):
 def test_real_checkpoints_are_paired_and_one_that_cannot_run_is_named(tmp_path, inline_workers):
     paths, flags = [PPO, CORPUS / "new_bc", OLD], {"backend": "rllib", "steps": 20, "repeats": 2}
     with pytest.raises(RunFailed, match="1 of 3 measurements") as failure:
-        evaluator.study(paths, tmp_path, only="latency", **flags)
+        rleval.study(paths, tmp_path, only="latency", **flags)
     result = failure.value.result
     assert [cell["status"] for cell in result.details["cells"]] == [
         "complete",
@@ -307,3 +309,15 @@ def test_real_checkpoints_are_paired_and_one_that_cannot_run_is_named(tmp_path, 
     ]
     assert list(ratios(result)) == ["old_ppo_cartpole rllib"]
     assert "FAILED: new_bc: " in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("code", "digest"),
+    [
+        (CallerCode(Fraction), "703cfafe18d28e84"),
+        (CallerCode(env_config={"table": bytes(100_000), "gain": 1j}), "325872ffe2e30ffc"),
+    ],
+)
+def test_a_notebooks_code_has_the_digest_that_finished_studies_hold(code, digest):
+    """Those of 0.2.0, whose package had another name."""
+    assert hashlib.sha256(stable_pickle(code)).hexdigest().startswith(digest)

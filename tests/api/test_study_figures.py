@@ -11,19 +11,19 @@ from helpers import CORPUS, TESTS, codes, invoke, invoke_json
 from made_results import experiment
 from made_studies import DQN, OLD, PPO, replicated_experiment
 
-import evaluator
-from evaluator import BadInput
-from evaluator.api.studying import command as studies
-from evaluator.report import conclusion, side_by_side
-from evaluator.report.numbers import with_interval
-from evaluator.report.plots import figures as plots
-from evaluator.result.estimates import MeanReturn
+import rleval
+from rleval import BadInput
+from rleval.api.studying import command as studies
+from rleval.report import conclusion, side_by_side
+from rleval.report.numbers import with_interval
+from rleval.report.plots import figures as plots
+from rleval.result.estimates import MeanReturn
 
 QUICK = {"backend": "onnx", "steps": 20, "repeats": 2}
 
 
 def flat(result):
-    return " ".join(evaluator.render(result).split())
+    return " ".join(rleval.render(result).split())
 
 
 @pytest.mark.parametrize("tune_id", ["64019", "6401a"])
@@ -31,7 +31,7 @@ def test_any_id_of_tunes_gives_the_same_groups_in_study_and_inspect(
     tune_id, calls, no_figures, tmp_path
 ):
     trials = replicated_experiment(tmp_path / "trials", tune_id)
-    result = evaluator.study(trials, tmp_path / "out", only="latency")
+    result = rleval.study(trials, tmp_path / "out", only="latency")
     assert [(group.label, group.n) for group in result.groups] == [
         ("lr=0.003", 2),
         ("lr=0.0001", 2),
@@ -58,21 +58,21 @@ def test_settings_inside_a_model_config_object_make_groups(tmp_path, monkeypatch
                 str(tmp_path / "trials" / f"{name}{trial}" / "checkpoint_000000")
             )
             algorithm.stop()
-    groups = [each["group"] for each in evaluator.inspect(tmp_path / "trials").checkpoints]
+    groups = [each["group"] for each in rleval.inspect(tmp_path / "trials").checkpoints]
     assert sorted(groups) == ["fcnet_hiddens=4"] * 2 + ["fcnet_hiddens=8x8"] * 2
 
 
 def test_copies_of_a_trial_are_not_pooled_unless_the_user_asks(calls, no_figures, tmp_path):
     trial = min((CORPUS / "new_tune_experiment").glob("PPO_*"))
     copies = [shutil.copytree(trial, tmp_path / side / trial.name) for side in "ab"]
-    result = evaluator.study(copies, tmp_path / "out", only="latency")
+    result = rleval.study(copies, tmp_path / "out", only="latency")
     assert not result.groups and "not-replicates" in codes(result)
-    result = evaluator.study(copies, tmp_path / "out", only="latency", label="same,same")
+    result = rleval.study(copies, tmp_path / "out", only="latency", label="same,same")
     assert [group.n for group in result.groups] == [2] and "not-replicates" not in codes(result)
 
 
 def test_the_sentence_the_table_and_the_csv_show_one_time(calls, no_figures, tmp_path):
-    result = evaluator.study([PPO, DQN, OLD], tmp_path, only="latency", label="a,b,c")
+    result = rleval.study([PPO, DQN, OLD], tmp_path, only="latency", label="a,b,c")
     table = side_by_side.overview(result)
     shown = [row[table.headers.index("time (us)")] for row in table.rows]
     assert f"is {shown[2]} us" in flat(result)
@@ -108,7 +108,7 @@ def test_a_plots_bars_are_the_tables_intervals():
 def test_a_study_plays_enough_episodes_for_every_policy_and_says_how_many(
     tmp_path, inline_workers, no_figures
 ):
-    result = evaluator.study([TESTS / "saved/bundle-1"] * 2, tmp_path, only="latency", **QUICK)
+    result = rleval.study([TESTS / "saved/bundle-1"] * 2, tmp_path, only="latency", **QUICK)
     assert [run.mean_return.n for run in result.runs] == [studies.STUDY_EPISODES] * 2
     for name in ("overview", "methods"):
         assert "30 whole episodes" in (tmp_path / f"tables/{name}.tex").read_text()
@@ -125,8 +125,8 @@ def test_a_withheld_return_is_not_given_as_that_of_all():
 def test_episodes_that_the_steps_cut_off_do_not_lower_the_episode_rate(inline_workers):
     flags = {"workers": 0, "backend": "onnx", "repeats": 2, "steps": 3100}
     pendulum = CORPUS / "new_sac_pendulum"
-    assert evaluator.throughput(pendulum, **flags).runs[0].episodes_per_s is None
-    (run,) = evaluator.throughput(pendulum, return_episodes=2, **flags).runs
+    assert rleval.throughput(pendulum, **flags).runs[0].episodes_per_s is None
+    (run,) = rleval.throughput(pendulum, return_episodes=2, **flags).runs
     assert run.episodes_per_s == pytest.approx(run.steps_per_s / 200)
 
 
@@ -135,13 +135,13 @@ def test_an_env_that_no_cell_can_make_ends_the_study_at_once(tmp_path, monkeypat
     started, measure = [], studies.measure
     monkeypatch.setattr(studies, "measure", lambda *a: started.append(a) or measure(*a))
     with pytest.raises(BadInput, match="windy"):
-        evaluator.study(CORPUS / "new_tune_experiment", tmp_path, env="windy", **QUICK)
+        rleval.study(CORPUS / "new_tune_experiment", tmp_path, env="windy", **QUICK)
     assert len(started) == 1
 
 
 def test_two_studies_are_compared_command_by_command(calls, no_figures, tmp_path):
     for name, calls.slowness in (("before", 1), ("after", 1.5)):
-        evaluator.study([PPO, DQN], tmp_path / name, label="a,b")
+        rleval.study([PPO, DQN], tmp_path / name, label="a,b")
     words = ["compare", tmp_path / "before", tmp_path / "after"]
     found = invoke_json(*words)["comparisons"]
     assert [each["command"] for each in found[::2]] == ["latency", "throughput", "forward"]
@@ -157,7 +157,7 @@ def test_two_studies_are_compared_command_by_command(calls, no_figures, tmp_path
 @pytest.mark.slow
 def test_a_budget_adds_the_capacity_to_a_study(tmp_path, inline_workers, no_figures):
     flags = {"no_env": True, "batch_size": 1, "budget": "p50=50ms", "backend": "onnx", "repeats": 2}
-    result = evaluator.study(TESTS / "saved/bundle-1", tmp_path, max_seconds=3, **flags)
+    result = rleval.study(TESTS / "saved/bundle-1", tmp_path, max_seconds=3, **flags)
     assert [cell["command"] for cell in result.details["cells"]][-1] == "capacity"
     assert "Capacity: " in flat(result) and (tmp_path / "tables/capacity.tex").exists()
 
@@ -165,7 +165,7 @@ def test_a_budget_adds_the_capacity_to_a_study(tmp_path, inline_workers, no_figu
 @pytest.mark.slow
 def test_the_chapter_has_this_studys_method_and_compiles_from_its_folder(calls, tmp_path):
     trials = replicated_experiment(tmp_path / "trials")
-    evaluator.study(trials, out := tmp_path / "out", return_episodes=12, seed=7, only="latency")
+    rleval.study(trials, out := tmp_path / "out", return_episodes=12, seed=7, only="latency")
     methods = " ".join((out / "tables/methods.tex").read_text().split())
     for fact in ("Xeon", "16 cores", "seed 7 + i", "12 whole episodes", "2 groups of 2 members"):
         assert fact in methods and fact in (out / "report.html").read_text()
@@ -176,18 +176,18 @@ def test_the_chapter_has_this_studys_method_and_compiles_from_its_folder(calls, 
 
 
 def test_studies_with_other_labels_pair_by_their_checkpoints(calls, no_figures, tmp_path):
-    evaluator.study([PPO, DQN], tmp_path / "a", only="latency", label="a,b")
-    evaluator.study([OLD, DQN, PPO], tmp_path / "b", only="latency", label="x,y,z")
-    found = evaluator.compare(tmp_path / "a", tmp_path / "b").comparisons
+    rleval.study([PPO, DQN], tmp_path / "a", only="latency", label="a,b")
+    rleval.study([OLD, DQN, PPO], tmp_path / "b", only="latency", label="x,y,z")
+    found = rleval.compare(tmp_path / "a", tmp_path / "b").comparisons
     assert [(each.base, each.new) for each in found] == [("a onnx", "z onnx"), ("b onnx", "y onnx")]
 
 
 def test_a_study_under_a_budget_opens_and_resumes(calls, no_figures, tmp_path):
     for flags in ({}, {"repeats": 5}):
-        evaluator.study([DQN, PPO], tmp_path, only="latency", budget="p50=1ms", **flags)
-    assert len(calls) == 1 and evaluator.load(tmp_path).status == "complete"
+        rleval.study([DQN, PPO], tmp_path, only="latency", budget="p50=1ms", **flags)
+    assert len(calls) == 1 and rleval.load(tmp_path).status == "complete"
     with pytest.raises(BadInput, match="differs in repeats"):
-        evaluator.study([DQN, PPO], tmp_path, only="latency", budget="p50=1ms", repeats=6)
+        rleval.study([DQN, PPO], tmp_path, only="latency", budget="p50=1ms", repeats=6)
     for file in (tmp_path / "study.json", min(tmp_path.glob("results/*"))):
         assert "part of a study" in invoke("latency", PPO, "--out", file, code=2).stderr
 
@@ -195,5 +195,5 @@ def test_a_study_under_a_budget_opens_and_resumes(calls, no_figures, tmp_path):
 def test_checkpoints_of_one_trial_that_the_user_pools_give_no_interval(tmp_path):
     trials = [({"lr": 1, "seed": s, "iteration": n}, 100, n) for s in (1, 2) for n in (1, 2, 3)]
     experiment(trials).save(file := tmp_path / "r.json")
-    group = evaluator.load(file, group_by="lr").groups[0]
+    group = rleval.load(file, group_by="lr").groups[0]
     assert (group.n, group.mean_return.value, group.mean_return.low) == (6, 2, None)

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import cloudpickle
 import pytest
 
-from evaluator.api.policies import Named, as_labelled, described
-from evaluator.checkpoint import unpickle
-from evaluator.checkpoint.stubs import Call, Ref
-from evaluator.options.reading import read_options
+from rleval.api.policies import Named, as_labelled, described
+from rleval.checkpoint import unpickle
+from rleval.checkpoint.stubs import Call, Ref
+from rleval.options.reading import read_options
 
 
 def trial(number, varied, config, checkpoint="checkpoint_000000"):

@@ -11,10 +11,10 @@ from helpers import TESTS, invoke, only_on_linux
 from made_results import MACHINE, several
 from made_studies import DQN, OLD, PPO
 
-import evaluator
-from evaluator import BadInput, RunFailed
-from evaluator.api.studying import folder
-from evaluator.system.own_files import claimed
+import rleval
+from rleval import BadInput, RunFailed
+from rleval.api.studying import folder
+from rleval.system.own_files import claimed
 
 BUNDLE = TESTS / "saved/bundle-1"
 QUICK = ["latency", BUNDLE, "--no-env", "--steps", 20, "--repeats", 2]
@@ -51,7 +51,7 @@ def test_its_own_file_is_replaced_until_someone_edits_it(flag, name, tmp_path, i
 def test_a_result_that_a_release_saved_counts_as_its_own(tmp_path):
     file = shutil.copy(TESTS / "saved/f145f45/paced.json", tmp_path / "r.json")
     several().save(file)
-    assert len(evaluator.load(file).runs) == 6
+    assert len(rleval.load(file).runs) == 6
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_partial_result_goes_beside_a_complete_one_until_the_next_is_complete(
     several().save(file)
     complete = file.read_bytes()
     assert several().model_copy(update={"status": "partial"}).save(file) == beside
-    assert file.read_bytes() == complete and evaluator.load(beside).status == "partial"
+    assert file.read_bytes() == complete and rleval.load(beside).status == "partial"
     several().save(file)
     assert list(tmp_path.iterdir()) == [file]
 
@@ -93,7 +93,7 @@ def test_interrupted_samples_go_beside_complete_ones(tmp_path, inline_workers, m
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("evaluator.runner.turns.play_return_episodes", interrupt)
+    monkeypatch.setattr("rleval.runner.turns.play_return_episodes", interrupt)
     invoke(*QUICK, "--samples", file, code=130)
     assert file.read_bytes() == complete and len(pd.read_csv(tmp_path / "s.partial.csv")) == 40
 
@@ -108,41 +108,41 @@ def test_export_leaves_a_bundle_that_someone_edited(name, tmp_path):
 
 
 def test_a_rerun_that_finds_no_checkpoint_changes_nothing(calls, tmp_path):
-    evaluator.study([PPO, DQN], out := tmp_path / "out", only="latency")
+    rleval.study([PPO, DQN], out := tmp_path / "out", only="latency")
     before = files_in(out)
     with pytest.raises(BadInput, match="moved-a"):
-        evaluator.study([tmp_path / "moved-a", tmp_path / "moved-b"], out, only="latency")
+        rleval.study([tmp_path / "moved-a", tmp_path / "moved-b"], out, only="latency")
     assert files_in(out) == before
 
 
 def test_a_rerun_with_one_mistyped_path_reports_beside_the_finished_study(calls, tmp_path):
-    evaluator.study([PPO, DQN], out := tmp_path / "out", only="latency")
+    rleval.study([PPO, DQN], out := tmp_path / "out", only="latency")
     before = files_in(out)
     with pytest.raises(RunFailed, match="1 of 2"):
-        evaluator.study([PPO, tmp_path / "typo"], out, only="latency")
+        rleval.study([PPO, tmp_path / "typo"], out, only="latency")
     assert {file.name for file in dict(before.items() - files_in(out).items())} <= {".rleval-files"}
     assert "FAILED" in (out / "report.partial.html").read_text()
-    assert evaluator.load(out).status == "complete"
-    evaluator.study([PPO, DQN], out, only="latency")
+    assert rleval.load(out).status == "complete"
+    rleval.study([PPO, DQN], out, only="latency")
     assert not list(out.glob("*.partial.*")) and len(calls) == 1
 
 
 def test_after_a_rerun_no_table_is_of_the_earlier_study(calls, tmp_path):
-    evaluator.study([PPO, DQN, OLD], tmp_path, only="latency", label="gone,gone,kept")
+    rleval.study([PPO, DQN, OLD], tmp_path, only="latency", label="gone,gone,kept")
     (mine := tmp_path / "tables/mine.tex").write_text("my own")
     assert (tmp_path / "tables/members.tex").exists()
-    evaluator.study(OLD, tmp_path, only="latency")
+    rleval.study(OLD, tmp_path, only="latency")
     assert not [file for file in tmp_path.glob("tables/*.tex") if "gone" in file.read_text()]
     assert mine.read_text() == "my own"
 
 
 @pytest.mark.parametrize("name", ["tables/overview.tex", "report.html", "results.csv"])
 def test_an_edited_table_stops_a_study_before_it_measures(name, calls, tmp_path):
-    evaluator.study(PPO, tmp_path, only="latency")
+    rleval.study(PPO, tmp_path, only="latency")
     (file := tmp_path / name).write_bytes(file.read_bytes() + b"% my caption\n")
     before = files_in(tmp_path)
     with pytest.raises(BadInput, match=file.name):
-        evaluator.study([PPO, DQN], tmp_path, only="latency")
+        rleval.study([PPO, DQN], tmp_path, only="latency")
     assert files_in(tmp_path) == before and len(calls) == 1
 
 
@@ -150,18 +150,18 @@ def test_a_cell_is_measured_again_when_a_file_of_its_env_config_changes(calls, t
     data = tmp_path / "scale.txt"
     for text in ("1.0", "1.0", "0.1"):
         data.write_text(text)
-        evaluator.study(PPO, tmp_path / "out", only="latency", env_config={"a": [str(data)]})
+        rleval.study(PPO, tmp_path / "out", only="latency", env_config={"a": [str(data)]})
     assert len(calls) == 2
 
 
 @pytest.mark.parametrize("change", [{"cpu": "Another"}, {"versions": {"torch": "9.9"}}])
 def test_no_cell_is_added_beside_those_of_another_machine(change, calls, tmp_path, monkeypatch):
     monkeypatch.setitem(MACHINE, "versions", {"torch": "2.7"})
-    evaluator.study(PPO, tmp_path, only="latency")
+    rleval.study(PPO, tmp_path, only="latency")
     monkeypatch.setattr(folder, "describe_machine", lambda: MACHINE | change)
     with pytest.raises(BadInput, match="would not compare"):
-        evaluator.study([PPO, DQN], tmp_path, only="latency")
-    assert evaluator.study(PPO, tmp_path, only="latency").status == "complete" and len(calls) == 1
+        rleval.study([PPO, DQN], tmp_path, only="latency")
+    assert rleval.study(PPO, tmp_path, only="latency").status == "complete" and len(calls) == 1
 
 
 def test_a_full_disk_names_the_place(calls, tmp_path, monkeypatch):
@@ -189,7 +189,7 @@ def study_killed_at(moment, *arguments, **options):
 
     os.replace, os.unlink = deadly(os.replace), deadly(os.unlink)
     try:
-        evaluator.study(*arguments, **options)
+        rleval.study(*arguments, **options)
     finally:
         os._exit(0)
 
@@ -198,7 +198,7 @@ def study_killed_at(moment, *arguments, **options):
 @only_on_linux("it forks")
 def test_a_resumed_study_that_is_killed_at_any_moment_loses_nothing(calls, tmp_path):
     flags = {"only": "latency,forward"}
-    evaluator.study([PPO, DQN], finished := tmp_path / "finished", **flags)
+    rleval.study([PPO, DQN], finished := tmp_path / "finished", **flags)
     earlier = (finished / "report.html").read_text()
     for moment in range(100):
         out = shutil.copytree(finished, tmp_path / str(moment))
@@ -208,8 +208,8 @@ def test_a_resumed_study_that_is_killed_at_any_moment_loses_nothing(calls, tmp_p
         report = (out / "report.html").read_text()
         assert report == earlier or (OLD.name in report and report.endswith(earlier[-20:]))
         assert json.loads((out / "study.json").read_text())["status"] == "complete"
-        assert evaluator.load(out).comparisons
-        assert len(evaluator.study([PPO, DQN, OLD], out, **flags).comparisons) == 2
+        assert rleval.load(out).comparisons
+        assert len(rleval.study([PPO, DQN, OLD], out, **flags).comparisons) == 2
         if not was_killed:
             break
     assert 10 < moment < 99

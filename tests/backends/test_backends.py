@@ -16,12 +16,12 @@ from helpers import (
     play,
 )
 
-from evaluator import BadInput, RunFailed
-from evaluator.backends.onnx import export as onnx_export
-from evaluator.checkpoint.spec import ConnectorSpec
-from evaluator.checkpoint.stubs import Ref
-from evaluator.sources.rllib import saved
-from evaluator.system.os_differences import CXX_COMPILER
+from rleval import BadInput, RunFailed
+from rleval.backends.onnx import export as onnx_export
+from rleval.checkpoint.spec import ConnectorSpec
+from rleval.checkpoint.stubs import Ref
+from rleval.sources.rllib import saved
+from rleval.system.os_differences import CXX_COMPILER
 
 EXTRA = SUPPORT / "extra_code.py"
 

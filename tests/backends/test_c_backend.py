@@ -14,9 +14,9 @@ from helpers import (
     rleval_json,
 )
 
-from evaluator.backends.backend import find_backend
-from evaluator.backends.engine import Target
-from evaluator.messages.errors import Unsupported
+from rleval.backends.backend import find_backend
+from rleval.backends.engine import Target
+from rleval.messages.errors import Unsupported
 
 #: One case for each kind of work in a graph.
 CASES = [

@@ -13,16 +13,16 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from evaluator.backends.c.controller import Controller
-from evaluator.backends.c.kernels import KERNELS
-from evaluator.backends.c.library import CEngine, LoadedLibrary, compile_program, compiler
-from evaluator.backends.c.literals import literal
-from evaluator.backends.c.source import write_source
-from evaluator.backends.c.translate import translate
-from evaluator.backends.engine import Port
-from evaluator.backends.onnx.export import export_onnx
-from evaluator.backends.torch.graph import NetworkGraph
-from evaluator.messages.errors import Unsupported
+from rleval.backends.c.controller import Controller
+from rleval.backends.c.kernels import KERNELS
+from rleval.backends.c.library import CEngine, LoadedLibrary, compile_program, compiler
+from rleval.backends.c.literals import literal
+from rleval.backends.c.source import write_source
+from rleval.backends.c.translate import translate
+from rleval.backends.engine import Port
+from rleval.backends.onnx.export import export_onnx
+from rleval.backends.torch.graph import NetworkGraph
+from rleval.messages.errors import Unsupported
 
 STRICT = [*compiler(), "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 FLOATS = [Port("obs", (6,))]

@@ -6,10 +6,10 @@ import psutil
 import pytest
 from helpers import TESTS, case_input, open_worker, play
 
-from evaluator.backends.copies import MOST_KEPT, Copies
-from evaluator.runner.repeat import Turn
-from evaluator.runner.spec import LoopKey
-from evaluator.runner.worker import Worker
+from rleval.backends.copies import MOST_KEPT, Copies
+from rleval.runner.repeat import Turn
+from rleval.runner.spec import LoopKey
+from rleval.runner.worker import Worker
 
 KEY = LoopKey(0, 1)
 
@@ -69,7 +69,7 @@ def test_a_large_network_keeps_no_earlier_copies():
 
 
 def test_a_network_that_is_slow_to_copy_keeps_its_copy_and_says_so(monkeypatch):
-    monkeypatch.setattr("evaluator.runner.worker.RENEWAL_SECONDS", 0)
+    monkeypatch.setattr("rleval.runner.worker.RENEWAL_SECONDS", 0)
     worker = open_worker(TESTS / "saved/bundle-1", no_env=True)
     worker.build()
     assert renewing_at_every_third_step(worker, 9).one_copy

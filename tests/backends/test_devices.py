@@ -9,20 +9,20 @@ import pytest
 import torch
 from helpers import EXAMPLES, TESTS, invoke
 
-from evaluator import BadInput
-from evaluator.analysis.findings.apply import findings_for
-from evaluator.backends.engine import Port, Target
-from evaluator.backends.onnx import engine as onnx_engine
-from evaluator.backends.onnx import precision
-from evaluator.backends.torch.engine import TorchEngine
-from evaluator.backends.torch.graph import NetworkGraph
-from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import forward_loop
-from evaluator.measure.samples import Work
-from evaluator.sources.bundle.format import open_bundle
-from evaluator.sources.bundle.samples import BundleSamples
-from evaluator.sources.bundle.torch_program import load_program
-from evaluator.sources.rllib.phase_timer import PhaseTimer, waiting
+from rleval import BadInput
+from rleval.analysis.findings.apply import findings_for
+from rleval.backends.engine import Port, Target
+from rleval.backends.onnx import engine as onnx_engine
+from rleval.backends.onnx import precision
+from rleval.backends.torch.engine import TorchEngine
+from rleval.backends.torch.graph import NetworkGraph
+from rleval.measure.ledger import Ledger
+from rleval.measure.loops import forward_loop
+from rleval.measure.samples import Work
+from rleval.sources.bundle.format import open_bundle
+from rleval.sources.bundle.samples import BundleSamples
+from rleval.sources.bundle.torch_program import load_program
+from rleval.sources.rllib.phase_timer import PhaseTimer, waiting
 
 BUNDLE = open_bundle(TESTS / "saved/bundle-1")
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-import evaluator
-from evaluator.backends.backend import find_backend
-from evaluator.backends.engine import Target
+import rleval
+from rleval.backends.backend import find_backend
+from rleval.backends.engine import Target
 
 pytestmark = pytest.mark.gpu
 TESTS = Path(__file__).parents[1]
@@ -18,7 +18,7 @@ def require(backend, precision="fp32"):
     """What the machine cannot run is skipped with the reason, and so never counts as passed."""
     try:
         find_backend(backend).prepare(Target(backend, "cuda", precision))
-    except evaluator.BadInput as refusal:
+    except rleval.BadInput as refusal:
         pytest.skip(str(refusal).splitlines()[0])
 
 
@@ -27,7 +27,7 @@ def require(backend, precision="fp32"):
 def test_policies_that_share_a_gpu_agree_on_varied_inputs(backend, precision):
     require(backend, precision)
     target = {"backend": backend, "device": "cuda", "precision": precision}
-    result = evaluator.forward(BUNDLES, batch_size=[1, 64], steps=640, repeats=2, **target)
+    result = rleval.forward(BUNDLES, batch_size=[1, 64], steps=640, repeats=2, **target)
     assert len(result.runs) == 2 * len(BUNDLES)
     assert "cuda-graphs" in result.runs[0].accelerations
     for run in result.runs:
@@ -40,9 +40,7 @@ def test_policies_that_share_a_gpu_agree_on_varied_inputs(backend, precision):
 
 def test_cpu_and_gpu_end_in_one_verdict():
     require("torch")
-    result = evaluator.forward(
-        MLP, device="cpu,cuda", batch_size="1,8,64,512", steps=5120, repeats=3
-    )
+    result = rleval.forward(MLP, device="cpu,cuda", batch_size="1,8,64,512", steps=5120, repeats=3)
     verdicts = [finding for finding in result.findings if finding.code == "gpu-verdict"]
     assert [len(verdict.evidence["sizes"]) for verdict in verdicts] == [4]
 
@@ -50,5 +48,5 @@ def test_cpu_and_gpu_end_in_one_verdict():
 @pytest.mark.parametrize("backend", ["torch", "onnx"])
 def test_a_gpu_that_is_not_there_is_refused(backend):
     require(backend)
-    with pytest.raises(evaluator.BadInput, match="cuda:99"):
-        evaluator.forward(MLP, backend=backend, device="cuda:99")
+    with pytest.raises(rleval.BadInput, match="cuda:99"):
+        rleval.forward(MLP, backend=backend, device="cuda:99")

@@ -7,9 +7,9 @@ from helpers import CORPUS, EXAMPLES, TESTS, case_input, open_worker
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from evaluator.backends.onnx import engine as onnx_engine
-from evaluator.backends.onnx.precision import onnx_at
-from evaluator.policy.decoder import RANDOM_ACTION_NOISE
+from rleval.backends.onnx import engine as onnx_engine
+from rleval.backends.onnx.precision import onnx_at
+from rleval.policy.decoder import RANDOM_ACTION_NOISE
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def timed(monkeypatch):
 
 @pytest.mark.slow
 def test_int8_does_not_saturate_on_raw_pixels(monkeypatch):
-    monkeypatch.setattr("evaluator.pipeline.steps.LOW_PRECISION_STEPS", 300)
+    monkeypatch.setattr("rleval.pipeline.steps.LOW_PRECISION_STEPS", 300)
     run = open_worker(EXAMPLES / "pong-old-stack", precision="int8", env="Pong").build()
     # 23% when it saturates. A busy machine records fewer steps, so leave room for chance.
     assert run.agreement.actions >= 0.75

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from helpers import TESTS, case_input, codes, invoke, invoke_json, open_worker
 
-import evaluator
-from evaluator.backends.c.library import compiler
-from evaluator.pipeline.export import export_bundle
+import rleval
+from rleval.backends.c.library import compiler
+from rleval.pipeline.export import export_bundle
 
 pytestmark = pytest.mark.slow
 STRICT = [*compiler(), "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O2"]
@@ -57,7 +57,7 @@ def self_test(folder, *flags, code=0):
     done = subprocess.run([folder / PROGRAM], capture_output=True)
     assert done.returncode == code, done.stdout
     (folder / "board.json").write_bytes(done.stdout)
-    return evaluator.load(folder / "board.json")
+    return rleval.load(folder / "board.json")
 
 
 def assert_reproduces_the_samples(folder):
@@ -159,7 +159,7 @@ int main(void) { return LEG_WEIGHT_BYTES < 1 || test_arm() || test_leg(); }
 
 def test_two_prefixed_policies_run_in_one_program(tmp_path):
     path, options = case_input(LSTM)
-    evaluator.export(path, tmp_path / "arm", c_prefix="arm", **options)
+    rleval.export(path, tmp_path / "arm", c_prefix="arm", **options)
     export("new_action_mask", tmp_path / "leg", c_prefix="leg")
     for name in ("arm", "leg"):
         self_test_of = [

@@ -20,16 +20,16 @@ from helpers import (
 from simulated_gpu import SIMULATED_BACKENDS, simulated_gpu
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import evaluator
-from evaluator.api.planning import make_setup
-from evaluator.backends import BACKENDS
-from evaluator.backends.backend import find_backend
-from evaluator.backends.engine import Port, Target
-from evaluator.backends.gpu import cuda_driver
-from evaluator.backends.torch.engine import TorchEngine
-from evaluator.backends.torch.graph import NetworkGraph
-from evaluator.backends.torch.model import TorchModel
-from evaluator.options.scenario_table import find_scenario
+import rleval
+from rleval.api.planning import make_setup
+from rleval.backends import BACKENDS
+from rleval.backends.backend import find_backend
+from rleval.backends.engine import Port, Target
+from rleval.backends.gpu import cuda_driver
+from rleval.backends.torch.engine import TorchEngine
+from rleval.backends.torch.graph import NetworkGraph
+from rleval.backends.torch.model import TorchModel
+from rleval.options.scenario_table import find_scenario
 
 FAST = ["cuda-graphs", "pinned-memory"]
 BUNDLES = TESTS / "gpu-bundles"
@@ -211,12 +211,12 @@ def test_fp16_casts_no_weight_in_a_timed_call(gpu):
 def test_tf32_is_refused_on_a_card_without_it(backend):
     with simulated_gpu(capability=7):
         find_backend(backend).prepare(Target(backend, "cuda"))
-        with pytest.raises(evaluator.BadInput, match="has no tf32"):
+        with pytest.raises(rleval.BadInput, match="has no tf32"):
             find_backend(backend).prepare(Target(backend, "cuda", "tf32"))
 
 
 def test_a_missing_cudnn_is_named_before_any_network_runs():
-    with simulated_gpu(has_cudnn=False), pytest.raises(evaluator.BadInput, match="cuDNN did not"):
+    with simulated_gpu(has_cudnn=False), pytest.raises(rleval.BadInput, match="cuDNN did not"):
         find_backend("onnx").prepare(Target("onnx", "cuda"))
 
 
@@ -235,7 +235,7 @@ def verdicts(result):
 @pytest.mark.slow
 def test_forward_gives_each_policy_its_verdict(gpu_in_workers):
     bundles, work = [BUNDLES / "lstm", BUNDLES / "old-stack"], {"steps": 64, "repeats": 2}
-    result = evaluator.forward(bundles, backend="onnx", device="cpu,cuda", batch_size="1,8", **work)
+    result = rleval.forward(bundles, backend="onnx", device="cpu,cuda", batch_size="1,8", **work)
     assert [len(verdict.evidence["sizes"]) for verdict in verdicts(result)] == [2, 2]
     for run in result.runs:
         assert run.accelerations == (FAST if run.device == "cuda" else [])
@@ -246,7 +246,7 @@ def test_forward_gives_each_policy_its_verdict(gpu_in_workers):
 def test_capacity_says_whether_the_gpu_pays(backend, gpu_in_workers):
     policy = BUNDLES / "lstm" if backend == "onnx" else CORPUS / "new_ppo_cartpole/checkpoint"
     flags = {"device": "cpu,cuda", "batch_size": 4, "steps": 40, "repeats": 2}
-    result = evaluator.capacity(policy, backend=backend, budget="p50=10s", **flags)
+    result = rleval.capacity(policy, backend=backend, budget="p50=10s", **flags)
     assert [run.accelerations for run in result.runs] == [[], FAST]
     assert all(run.agreement.actions == 1 and run.budget.met for run in result.runs)
     assert len(verdicts(result)) == 1 and "its best run serves" in " ".join(str(result).split())
@@ -255,7 +255,7 @@ def test_capacity_says_whether_the_gpu_pays(backend, gpu_in_workers):
 @pytest.mark.slow
 def test_latency_runs_several_policies_in_one_process(gpu, inline_workers):
     policies = [CORPUS / case / "checkpoint" for case in ("new_ppo_cartpole", "old_ppo_cartpole")]
-    result = evaluator.latency(policies, backend="torch", device="cuda", steps=30, repeats=2)
+    result = rleval.latency(policies, backend="torch", device="cuda", steps=30, repeats=2)
     assert [(run.agreement.actions, run.accelerations) for run in result.runs] == [(1, FAST)] * 2
     assert all(run.model for run in result.runs)
 
@@ -264,7 +264,7 @@ def test_latency_runs_several_policies_in_one_process(gpu, inline_workers):
 def test_every_row_spreads_its_workers_over_the_gpus(gpu_in_workers, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 2}')
     layout = {"workers": "2,3", "envs_per_worker": 1, "oversubscribe": True}
-    result = evaluator.throughput(
+    result = rleval.throughput(
         TESTS / "saved/bundle-1", device="cuda", steps=30, repeats=1, **layout
     )
     two, three = ([worker.gpu for worker in run.per_worker] for run in result.runs)

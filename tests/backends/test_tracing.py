@@ -9,12 +9,12 @@ import pytest
 import torch
 from helpers import TESTS, open_worker
 
-from evaluator.backends.engine import Port
-from evaluator.backends.onnx import export as onnx_export
-from evaluator.backends.onnx import export_cache
-from evaluator.backends.torch.graph import NetworkGraph
-from evaluator.backends.torch.model import TorchModel
-from evaluator.messages.errors import Unsupported
+from rleval.backends.engine import Port
+from rleval.backends.onnx import export as onnx_export
+from rleval.backends.onnx import export_cache
+from rleval.backends.torch.graph import NetworkGraph
+from rleval.backends.torch.model import TorchModel
+from rleval.messages.errors import Unsupported
 
 DEPLOY = TESTS / "cases/deploy"
 FROZEN = [DEPLOY / "acme_rl/envs/entities.py", DEPLOY / "acme_rl/models/transformer.py"]

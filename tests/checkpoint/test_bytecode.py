@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from helpers import TESTS
 
-from evaluator.checkpoint import bytecode
-from evaluator.checkpoint.stubs import Call, Ref
+from rleval.checkpoint import bytecode
+from rleval.checkpoint.stubs import Call, Ref
 
 #: By version and function: the bytecode and exception table that each Python made of one source.
 COMPILED = json.loads((TESTS / "cases/early/bytecode.json").read_text())["compiled"]

@@ -14,19 +14,19 @@ import pytest
 from helpers import CORPUS, only_on_linux
 from opening_helpers import CASES, MODULE, POLICY, described, edit, in_env, with_config, without_env
 
-from evaluator import BadInput
-from evaluator.checkpoint import limits
-from evaluator.checkpoint.files import Files
-from evaluator.checkpoint.load import load_checkpoint
-from evaluator.checkpoint.spaces import read_space
-from evaluator.checkpoint.stubs import Ref
-from evaluator.user_code.lookup import MissingCode, UserCode
+from rleval import BadInput
+from rleval.checkpoint import limits
+from rleval.checkpoint.files import Files
+from rleval.checkpoint.load import load_checkpoint
+from rleval.checkpoint.spaces import read_space
+from rleval.checkpoint.stubs import Ref
+from rleval.user_code.lookup import MissingCode, UserCode
 
 UNDER_A_CAP = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
-from evaluator import BadInput
-from evaluator.checkpoint.load import load_checkpoint
+from rleval import BadInput
+from rleval.checkpoint.load import load_checkpoint
 for path in sys.argv[1:]:
     try:
         load_checkpoint(path)
@@ -173,7 +173,7 @@ def test_a_loaded_library_class_is_no_env_for_a_checkpoint_to_name(saved):
 def test_python_2_and_bfloat16_weights_read_back():
     import torch
 
-    from evaluator.checkpoint import unpickle
+    from rleval.checkpoint import unpickle
 
     halved = torch.tensor([1.5, -2.25], dtype=torch.bfloat16)
     assert unpickle.loads(pickle.dumps(halved)).tolist() == [1.5, -2.25]

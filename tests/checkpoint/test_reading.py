@@ -14,12 +14,12 @@ import pytest
 import torch
 from helpers import CORPUS, case_input, expected, open_worker, play
 
-import evaluator
-from evaluator import BadInput, RlevalError
-from evaluator.checkpoint import bytecode, unpickle
-from evaluator.checkpoint.files import Files
-from evaluator.checkpoint.load import load_checkpoint
-from evaluator.checkpoint.stubs import Call, Ref
+import rleval
+from rleval import BadInput, RlevalError
+from rleval.checkpoint import bytecode, unpickle
+from rleval.checkpoint.files import Files
+from rleval.checkpoint.load import load_checkpoint
+from rleval.checkpoint.stubs import Call, Ref
 
 MODULE = "learner_group/learner/rl_module/default_policy"
 POLICY = "policies/default_policy/policy_state.pkl"
@@ -141,7 +141,7 @@ def test_damaged_files_load_or_give_a_named_error(case, tmp_path, monkeypatch):
         intact = file.read_bytes()
         file.write_bytes(damage(intact, rng))
         try:
-            evaluator.render(evaluator.inspect(folder), rng.choice(["table", "json", "csv"]))
+            rleval.render(rleval.inspect(folder), rng.choice(["table", "json", "csv"]))
             if attempt % 4 == 0:
                 play(open_worker(folder, backend="rllib"), steps=3)
             outcomes["loaded"] += 1
@@ -220,7 +220,7 @@ def test_bytecode_is_told_apart_by_python_version(case, python):
 
 
 def test_foreign_bytecode_gets_a_message():
-    from evaluator.user_code.lookup import UserCode
+    from rleval.user_code.lookup import UserCode
 
     case = "new_ppo_pendulum_filter" if sys.version_info >= (3, 12) else "py312_new_ppo_filter"
     function = load_checkpoint(CORPUS / case).config["_env_to_module_connector"]
@@ -275,7 +275,7 @@ def test_what_is_missing_is_named_with_its_flag(case, options, message):
 @pytest.mark.slow
 def test_inspect_needs_neither_ray_nor_torch():
     script = (
-        "import sys, evaluator; print(evaluator.render(evaluator.inspect(sys.argv[1])));"
+        "import sys, rleval; print(rleval.render(rleval.inspect(sys.argv[1])));"
         "assert not {'ray', 'torch', 'gymnasium', 'scipy'} & sys.modules.keys()"
     )
     path, _ = case_input("known_cost")

@@ -10,9 +10,9 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.models import MODEL_DEFAULTS
 
-from evaluator.checkpoint import algorithms, settings
-from evaluator.checkpoint.config import RENAMED
-from evaluator.messages.errors import BadInput
+from rleval.checkpoint import algorithms, settings
+from rleval.checkpoint.config import RENAMED
+from rleval.messages.errors import BadInput
 
 
 class Own:

@@ -16,12 +16,12 @@ from helpers import (
     expected,
     invoke,
     invoke_json,
-    rleval,
     rleval_json,
+    run_rleval,
 )
 
-import evaluator
-from evaluator.system.cores import usable_cores
+import rleval
+from rleval.system.cores import usable_cores
 
 CARTPOLE = EXAMPLES / "cartpole"
 LENGTHS = ["--env-config", '{"lengths": [10, 100], "chatty": true}']
@@ -34,7 +34,7 @@ def episode_list(run):
 @pytest.mark.slow
 def test_help_imports_nothing_heavy():
     script = (
-        "import sys; from evaluator.cli import main; main(['--help'], standalone_mode=False);"
+        "import sys; from rleval.cli import main; main(['--help'], standalone_mode=False);"
         "assert not {'numpy', 'pydantic', 'ray', 'torch'} & sys.modules.keys()"
     )
     assert b"throughput" in subprocess.check_output([sys.executable, "-c", script])
@@ -45,7 +45,7 @@ def test_latency_with_no_flags_saves_a_whole_result(tmp_path):
     (home := tmp_path / "home").mkdir()
     out, samples = tmp_path / "result.json", tmp_path / "steps.csv"
     flags = ["--repeats", 2, "--out", out, "--samples", samples]
-    text = rleval("latency", CARTPOLE, *flags, env={"HOME": home}).stdout
+    text = run_rleval("latency", CARTPOLE, *flags, env={"HOME": home}).stdout
     result = json.loads(out.read_text())
     rllib, onnx = result["runs"]
     assert (result["schema"], result["status"]) == (1, "complete")
@@ -116,7 +116,7 @@ def test_ray_workers_act_the_same_and_import_nothing_from_the_current_folder(tmp
 
 @pytest.mark.slow
 def test_the_python_api_paces_a_loop_and_skips_what_cannot_run():
-    result = evaluator.latency(
+    result = rleval.latency(
         CARTPOLE,
         backend=["rllib", "onnx"],
         precision="fp32,int8",

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from helpers import CORPUS, EXAMPLES, assert_same_actions, expected, open_worker, play
 
-from evaluator.checkpoint.spaces import Space
-from evaluator.envs import names
-from evaluator.envs.factory import EnvFactory
+from rleval.checkpoint.spaces import Space
+from rleval.envs import names
+from rleval.envs.factory import EnvFactory
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from ray.rllib.env.wrappers.atari_wrappers import (
     wrap_deepmind,
 )
 
-from evaluator.envs import atari
-from evaluator.envs.fast_atari import can_speed_up, is_sped_up, speed_up
-from evaluator.envs.gray_screen import GrayScreen
+from rleval.envs import atari
+from rleval.envs.fast_atari import can_speed_up, is_sped_up, speed_up
+from rleval.envs.gray_screen import GrayScreen
 
 WRAPPERS = {
     "new": lambda game: wrap_atari_for_new_api_stack(game, 64, 4, None),

@@ -13,10 +13,10 @@ from helpers import CORPUS, EXAMPLES
 from opening_helpers import CASES, OPENING, act, in_env, with_config
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from evaluator import BadInput
-from evaluator.envs import names
-from evaluator.envs.factory import EnvFactory
-from evaluator.envs.fast_atari import is_sped_up
+from rleval import BadInput
+from rleval.envs import names
+from rleval.envs.factory import EnvFactory
+from rleval.envs.fast_atari import is_sped_up
 
 ACTING, OLD_API = CASES / "acting", OPENING / "old-gym-api"
 LAB, CARTPOLE = [ACTING / "lab_envs.py"], CORPUS / "old_ppo_cartpole"
@@ -177,7 +177,7 @@ def test_a_missing_atari_library_is_named_with_its_install_command(library, pack
 @pytest.mark.slow
 def test_other_envs_load_no_atari_library():
     script = (
-        "import sys; from evaluator.envs import factory, names;"
+        "import sys; from rleval.envs import factory, names;"
         "factory.EnvFactory(names.resolve('cartpole').id, {}).make(0);"
         "assert names.env_need('my_plant'); print(sorted({'ale_py', 'cv2'} & sys.modules.keys()))"
     )

@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 from helpers import CORPUS, EXAMPLES, TESTS, codes, invoke, open_worker, play
 
-import evaluator
-from evaluator import BadInput
-from evaluator.report.plots import overview, scatter
-from evaluator.report.plots.drawing import Figure
+import rleval
+from rleval import BadInput
+from rleval.report.plots import overview, scatter
+from rleval.report.plots.drawing import Figure
 
 INPUTS, BUNDLE = TESTS / "cases/inputs", TESTS / "saved/bundle-1"
 CARTPOLE, PONG = CORPUS / "new_ppo_cartpole/checkpoint", EXAMPLES / "pong"
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("inline_workers")
 
 def test_frames_far_outside_the_space_are_refused_with_both_ranges(tmp_path):
     with pytest.raises(BadInput, match=r"from \d+ to 2\d\d, and .* space from -1 to 1"):
-        evaluator.export(
+        rleval.export(
             PONG, tmp_path / "b", precision="int8", observations=INPUTS / "pong_uint8.npz"
         )
     assert not (tmp_path / "b").exists()
@@ -39,15 +39,15 @@ def test_observations_a_little_outside_the_space_are_a_finding(tmp_path):
 
 def test_agreement_on_a_single_action_says_that_it_proves_little(tmp_path):
     np.savez(tmp_path / "log.npz", obs=np.tile(np.float32([0, 0, 0.2, 1]), (40, 1)))
-    result = evaluator.latency(BUNDLE, observations=tmp_path / "log.npz", **QUICK)
+    result = rleval.latency(BUNDLE, observations=tmp_path / "log.npz", **QUICK)
     assert "one-action" not in codes(result), "a bundle is checked on its own samples"
     flags = {"observations": tmp_path / "log.npz", "backend": "torch"}
-    assert "one-action" in codes(evaluator.latency(CARTPOLE, **flags, **QUICK))
+    assert "one-action" in codes(rleval.latency(CARTPOLE, **flags, **QUICK))
 
 
 @pytest.mark.slow
 def test_an_export_on_logged_frames_keeps_the_env_and_its_wrappers(tmp_path):
-    evaluator.export(PONG, tmp_path, observations=INPUTS / "pong_float.npz")
+    rleval.export(PONG, tmp_path, observations=INPUTS / "pong_float.npz")
     manifest = json.loads((tmp_path / "manifest.json").read_text())
     assert "Pong" in manifest["env"] and "MaxAndSkipEnv" in str(manifest["env_wrappers"])
     with pytest.raises(BadInput, match="far outside"):
@@ -64,10 +64,10 @@ def test_unusable_observations_name_the_file_or_the_flag(file, named):
 def test_a_million_logged_rows_take_about_their_size_once(tmp_path):
     rows = np.random.default_rng(0).uniform(-0.2, 0.2, (10**6, 4)).astype(np.float32)
     np.savez(tmp_path / "log.npz", obs=rows)
-    evaluator.latency(BUNDLE, no_env=True, **QUICK)  # so that no import counts
+    rleval.latency(BUNDLE, no_env=True, **QUICK)  # so that no import counts
     tracemalloc.start()
     try:
-        evaluator.latency([BUNDLE] * 3, observations=tmp_path / "log.npz", **QUICK)
+        rleval.latency([BUNDLE] * 3, observations=tmp_path / "log.npz", **QUICK)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -76,7 +76,7 @@ def test_a_million_logged_rows_take_about_their_size_once(tmp_path):
 
 @pytest.mark.slow
 def test_a_long_list_in_the_env_config_is_saved_whole(tmp_path):
-    evaluator.export(CARTPOLE, tmp_path, env_config=f"@{INPUTS / 'ones.json'}", **TRACK)
+    rleval.export(CARTPOLE, tmp_path, env_config=f"@{INPUTS / 'ones.json'}", **TRACK)
     (episode,) = play(open_worker(tmp_path, imports=TRACK["imports"]), episodes=1).episodes
     assert episode.total_reward == pytest.approx(episode.steps)
 
@@ -86,7 +86,7 @@ def test_a_long_list_in_the_env_config_is_saved_whole(tmp_path):
 def test_a_study_measures_again_when_a_long_list_changes(tmp_path):
     flags = TRACK | {"only": "latency", "backend": "rllib", "episodes": 1, "repeats": 1}
     returns = [
-        evaluator.study(CARTPOLE, tmp_path, env_config=f"@{INPUTS / name}", **flags).runs[0]
+        rleval.study(CARTPOLE, tmp_path, env_config=f"@{INPUTS / name}", **flags).runs[0]
         for name in ("ones.json", "twos.json")
     ]
     assert returns[1].mean_return.value == 2 * returns[0].mean_return.value
@@ -96,8 +96,8 @@ def test_a_study_measures_again_when_a_long_list_changes(tmp_path):
 @pytest.mark.usefixtures("no_figures")
 def test_a_return_from_cut_episodes_is_marked_wherever_a_study_shows_it(tmp_path):
     flags = {"episodes": 3, "max_episode_steps": 50, "repeats": 2, "backend": "onnx"}
-    result = evaluator.study([BUNDLE, BUNDLE], tmp_path, only="latency", **flags)
-    assert result.runs[0].mean_return.value == 50 and "cut" in evaluator.render(result)
+    result = rleval.study([BUNDLE, BUNDLE], tmp_path, only="latency", **flags)
+    assert result.runs[0].mean_return.value == 50 and "cut" in rleval.render(result)
     assert pd.read_csv(tmp_path / "results.csv").mean_return_cut.tolist() == [3, 3]
     scatter.returns(figure := Figure(), result)
     assert sum("episodes cut" in text.get_text() for text in figure.axes[0].texts) == 2
@@ -114,7 +114,7 @@ def test_a_return_from_cut_episodes_is_marked_wherever_a_study_shows_it(tmp_path
 )
 def test_a_keyword_is_not_guessed_at(keywords, message):
     with pytest.raises((BadInput, TypeError), match=message):
-        evaluator.latency(CARTPOLE, **keywords)
+        rleval.latency(CARTPOLE, **keywords)
 
 
 def test_a_bundle_is_not_profiled_in_an_env_that_it_would_ignore():
@@ -127,8 +127,8 @@ def test_inspect_gives_a_bundle_as_csv():
 
 def test_an_int8_bundle_has_the_same_parameters_in_inspect_and_in_forward():
     path = TESTS / "saved/3fdf8da/bundle-int8"
-    timed = evaluator.forward(path, batch_size=1, **QUICK).runs[0].model.parameters
-    assert evaluator.inspect(path / "network.onnx").details["network"]["parameters"] == timed
+    timed = rleval.forward(path, batch_size=1, **QUICK).runs[0].model.parameters
+    assert rleval.inspect(path / "network.onnx").details["network"]["parameters"] == timed
 
 
 @pytest.mark.slow

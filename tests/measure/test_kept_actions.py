@@ -4,9 +4,9 @@ import fakes
 import numpy as np
 import pytest
 
-from evaluator.measure.ledger import Ledger
-from evaluator.measure.samples import Work
-from evaluator.measure.timed_env import KEPT_ACTIONS, KEPT_NUMBERS, TimedEnv
+from rleval.measure.ledger import Ledger
+from rleval.measure.samples import Work
+from rleval.measure.timed_env import KEPT_ACTIONS, KEPT_NUMBERS, TimedEnv
 
 
 @pytest.mark.parametrize(("width", "kept"), [(1, KEPT_ACTIONS), (100, KEPT_NUMBERS // 100)])

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from fakes import US, play
 
-from evaluator.measure.ledger import MAX_STRETCHES, Ledger
-from evaluator.measure.observations import EnvFault
-from evaluator.measure.samples import Work
-from evaluator.measure.timed_env import TimedEnv
-from evaluator.measure.warmup import Limits, Settling
-from evaluator.options.declarations import MAX_LISTED_EPISODES
-from evaluator.result.histogram import Histogram
-from evaluator.sources.rllib.phase_timer import PhaseTimer
+from rleval.measure.ledger import MAX_STRETCHES, Ledger
+from rleval.measure.observations import EnvFault
+from rleval.measure.samples import Work
+from rleval.measure.timed_env import TimedEnv
+from rleval.measure.warmup import Limits, Settling
+from rleval.options.declarations import MAX_LISTED_EPISODES
+from rleval.result.histogram import Histogram
+from rleval.sources.rllib.phase_timer import PhaseTimer
 
 
 def test_each_cost_goes_to_its_own_phase_and_they_sum_to_wall_time():

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from evaluator.measure.probe import MOST_CALLS, Probe, RatedCalls, Reading
-from evaluator.runner import best_probe
-from evaluator.runner.best_probe import BestProbe
+from rleval.measure.probe import MOST_CALLS, Probe, RatedCalls, Reading
+from rleval.runner import best_probe
+from rleval.runner.best_probe import BestProbe
 
 MS = 1_000_000
 

@@ -8,10 +8,10 @@ import pytest
 from fakes import US
 from helpers import case_input, open_worker
 
-from evaluator.measure.samples import Load
-from evaluator.measure.serving import arrivals
-from evaluator.pipeline.policy_loop import agent_maker
-from evaluator.policy.serving import PolicyServer, batch_sizes
+from rleval.measure.samples import Load
+from rleval.measure.serving import arrivals
+from rleval.pipeline.policy_loop import agent_maker
+from rleval.policy.serving import PolicyServer, batch_sizes
 
 
 def serve(batch_us, load, largest=1, reading_us=0.5):

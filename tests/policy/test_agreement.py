@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from helpers import CORPUS, TESTS, open_worker, play
 
-from evaluator.backends.engine import Target
-from evaluator.messages.errors import RlevalError, RunFailed
-from evaluator.policy.acting import GraphAgent
-from evaluator.policy.agreement import ActionShape, Outcome, Tally, allowed_error, check_agent
-from evaluator.policy.segments import Segment, decide
+from rleval.backends.engine import Target
+from rleval.messages.errors import RlevalError, RunFailed
+from rleval.policy.acting import GraphAgent
+from rleval.policy.agreement import ActionShape, Outcome, Tally, allowed_error, check_agent
+from rleval.policy.segments import Segment, decide
 
 FAULTS = TESTS / "cases/faults"
 INF, NAN = np.inf, np.nan

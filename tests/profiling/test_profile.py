@@ -24,20 +24,20 @@ from ray.rllib.connectors.agent.view_requirement import ViewRequirementAgentConn
 from ray.rllib.connectors.module_to_env import GetActions
 from torch import nn
 
-import evaluator
-from evaluator.backends.engine import Port
-from evaluator.backends.onnx.precision import to_int8
-from evaluator.backends.torch.graph import NetworkGraph
-from evaluator.backends.torch.model import TorchModel
-from evaluator.measure.samples import Work
-from evaluator.pipeline.profile import profile_policy
-from evaluator.profiling.memory import bare_memory
-from evaluator.profiling.model_size import size_in_onnx, size_in_torch
-from evaluator.profiling.onnx_layers import profile_onnx
-from evaluator.profiling.own_time import OwnTimer, typical_us
-from evaluator.profiling.torch_layers import profile_torch
-from evaluator.result.model import Result
-from evaluator.result.profile import Layer, Part, Profile
+import rleval
+from rleval.backends.engine import Port
+from rleval.backends.onnx.precision import to_int8
+from rleval.backends.torch.graph import NetworkGraph
+from rleval.backends.torch.model import TorchModel
+from rleval.measure.samples import Work
+from rleval.pipeline.profile import profile_policy
+from rleval.profiling.memory import bare_memory
+from rleval.profiling.model_size import size_in_onnx, size_in_torch
+from rleval.profiling.onnx_layers import profile_onnx
+from rleval.profiling.own_time import OwnTimer, typical_us
+from rleval.profiling.torch_layers import profile_torch
+from rleval.result.model import Result
+from rleval.result.profile import Layer, Part, Profile
 
 CARTPOLE = {"parameters": 67_586, "flops": 134_144, "bytes": 4 * 67_586}
 PLANTED_US = 3000
@@ -45,9 +45,9 @@ PLANTED_US = 3000
 
 @pytest.fixture(autouse=True)
 def short_passes(monkeypatch):
-    monkeypatch.setattr("evaluator.pipeline.profile.WARM_UP", Work(steps=3))
-    monkeypatch.setattr("evaluator.pipeline.profile.PROFILED", Work(steps=60))
-    monkeypatch.setattr("evaluator.profiling.layers.MAX_PASSES", 20)
+    monkeypatch.setattr("rleval.pipeline.profile.WARM_UP", Work(steps=3))
+    monkeypatch.setattr("rleval.pipeline.profile.PROFILED", Work(steps=60))
+    monkeypatch.setattr("rleval.profiling.layers.MAX_PASSES", 20)
 
 
 def plant(monkeypatch, cls, method):
@@ -65,7 +65,7 @@ def slow_ones(parts):
 
 
 def report(profile, format="table"):
-    return evaluator.render(Result(command="profile", details=profile.model_dump()), format)
+    return rleval.render(Result(command="profile", details=profile.model_dump()), format)
 
 
 @pytest.mark.slow
@@ -137,7 +137,7 @@ def test_without_the_env():
 def test_without_a_connectors_code_the_network_is_still_profiled(tmp_path):
     code = (CORPUS / "known_cost/user_code.py").read_text()
     (tmp_path / "user_code.py").write_text(code.replace("KnownConnector", "Renamed"))
-    result = evaluator.profile(CORPUS / "known_cost/checkpoint", imports=tmp_path / "user_code.py")
+    result = rleval.profile(CORPUS / "known_cost/checkpoint", imports=tmp_path / "user_code.py")
     assert result.findings[0].code == "network-only"
     assert "KnownConnector" in result.findings[0].message
     assert result.details["layers"] and not result.details["connectors"]

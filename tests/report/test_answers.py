@@ -11,30 +11,30 @@ import pytest
 from helpers import CORPUS, TESTS
 from made_results import damaged, experiment, judged, log, made, several
 
-import evaluator
-from evaluator import BadInput
-from evaluator.analysis.stats import log_interval
-from evaluator.measure.samples import Work
-from evaluator.options.declarations import FORMATS
-from evaluator.report import views
-from evaluator.report.document import WITH_INTERVAL, Table
-from evaluator.report.formats import html as page
-from evaluator.report.formats.fitting import Room, fitted
-from evaluator.report.numbers import with_interval
-from evaluator.report.plots import figures as plots
-from evaluator.report.rows import csv_rows
-from evaluator.result.estimates import Interval, MeanReturn
-from evaluator.result.model import Agreement, Finding, to_json
+import rleval
+from rleval import BadInput
+from rleval.analysis.stats import log_interval
+from rleval.measure.samples import Work
+from rleval.options.declarations import FORMATS
+from rleval.report import views
+from rleval.report.document import WITH_INTERVAL, Table
+from rleval.report.formats import html as page
+from rleval.report.formats.fitting import Room, fitted
+from rleval.report.numbers import with_interval
+from rleval.report.plots import figures as plots
+from rleval.report.rows import csv_rows
+from rleval.result.estimates import Interval, MeanReturn
+from rleval.result.model import Agreement, Finding, to_json
 
 SAVED = sorted((TESTS / "saved").glob("result-1-*.json"))
 
 
 def opening(result):
-    return " ".join(evaluator.render(result).partition("\n\n")[0].split())
+    return " ".join(rleval.render(result).partition("\n\n")[0].split())
 
 
 def flat(result, **options):
-    return " ".join(evaluator.render(result, **options).split())
+    return " ".join(rleval.render(result, **options).split())
 
 
 def test_latency_opens_with_the_fastest_run_and_its_speedup():
@@ -43,7 +43,7 @@ def test_latency_opens_with_the_fastest_run_and_its_speedup():
         r"onnx takes 10\d.* us per action \(p50\), which is 8.0.* as fast as rllib", opening(result)
     )
     for name in ("markdown", "latex", "html"):
-        text = evaluator.render(result, name)
+        text = rleval.render(result, name)
         assert text.index("onnx takes") < text.index("Action latency")
 
 
@@ -107,7 +107,7 @@ def test_the_budgets_sentence_names_the_run_to_choose():
 def test_compare_names_what_it_compared(tmp_path):
     made(log(100)).save(tmp_path / "before.json")
     made(log(200)).save(tmp_path / "after.json")
-    result = evaluator.compare(tmp_path / "before.json", tmp_path / "after.json")
+    result = rleval.compare(tmp_path / "before.json", tmp_path / "after.json")
     assert opening(result).startswith("onnx in after.json is slower than before.json: its p50")
     assert "Base: latency of runs/small, from before.json" in flat(result)
     assert str(tmp_path) not in to_json(result)
@@ -115,7 +115,7 @@ def test_compare_names_what_it_compared(tmp_path):
 
 def test_inspect_and_doctor_open_with_a_sentence():
     assert "436 acting parameters. To run it, add --env" in opening(
-        evaluator.inspect(CORPUS / "new_bc")
+        rleval.inspect(CORPUS / "new_bc")
     )
     examined = made(log(10, backend="rllib")).model_copy(update={"command": "doctor"})
     assert "spends 83% of its time in the env" in opening(examined)
@@ -129,7 +129,7 @@ def test_the_headline_fits_one_screen_and_details_have_the_rest():
     advice = "Here is what to do about it, at some length. " * 3
     for code in ("noisy-machine", "page-faults", "outliers"):
         result.findings.append(Finding(code=code, message=f"Something was seen. {advice}"))
-    lines = evaluator.render(result).splitlines()
+    lines = rleval.render(result).splitlines()
     assert len(lines) <= 35 and max(map(len, lines)) <= 100
     assert all(flat(result).count(f"[{finding.code}]") == 1 for finding in result.findings)
     assert all(words in flat(result) for words in ("actions (s)", "p50 alone", "321", "--details"))
@@ -139,7 +139,7 @@ def test_the_headline_fits_one_screen_and_details_have_the_rest():
 
 @pytest.mark.parametrize("mode", ["latency", "throughput", "forward"])
 def test_no_line_is_wider_than_100_columns(mode):
-    text = evaluator.render(several(mode, fail_if_slower=5), details=True)
+    text = rleval.render(several(mode, fail_if_slower=5), details=True)
     assert max(map(len, text.splitlines())) <= 100
 
 
@@ -183,7 +183,7 @@ def test_an_absurd_interval_is_left_out_but_a_wide_one_of_a_return_is_not():
     assert with_interval(11, log_interval([1, 121])) == "11.0 (unsure)"
     assert with_interval(11, log_interval([11])) == "11.0", "one repeat has no interval at all"
     assert WITH_INTERVAL.fullmatch(with_interval(11, MeanReturn(value=11, low=0.6, high=193)))
-    assert "(1-193)" not in flat(evaluator.load(SAVED[1]), details=True)
+    assert "(1-193)" not in flat(rleval.load(SAVED[1]), details=True)
 
 
 def test_csv_rows_have_each_runs_own_checkpoint_and_judgement():
@@ -196,7 +196,7 @@ def test_csv_rows_have_each_runs_own_checkpoint_and_judgement():
     assert [row["best"] for row in rows] == [False] * 5 + [True]
     assert rows[1]["model_parameters"] == 10_000
     released = (TESTS / "saved/study-1/results.csv").read_text().partition("\n")[0].split(",")
-    header = next(csv.reader(io.StringIO(evaluator.render(result, "csv"))))
+    header = next(csv.reader(io.StringIO(rleval.render(result, "csv"))))
     assert header[: len(released)] == released and header == list(rows[0])
 
 
@@ -225,13 +225,13 @@ def test_a_backend_keeps_its_colour_and_a_single_point_makes_no_figure():
 def every_kind():
     judged_runs = several(fail_if_slower=5, budget="p50=1ms")
     results = [judged_runs, several("throughput"), several("forward")]
-    results += [evaluator.compare(judged_runs, judged_runs), evaluator.inspect(CORPUS / "new_bc")]
+    results += [rleval.compare(judged_runs, judged_runs), rleval.inspect(CORPUS / "new_bc")]
     trials = [({"lr": lr, "seed": seed}, 100 * lr, seed) for lr in (1, 2) for seed in (1, 2)]
     results.append(experiment(trials, fail_if_return_drops=5))
     results.append(made(log(10)).model_copy(update={"command": "doctor"}))
     manifest = json.loads((TESTS / "saved/bundle-1/manifest.json").read_text())
     details = {"folder": "bundle", "manifest": manifest}
-    results.append(evaluator.Result(command="export", details=details))
+    results.append(rleval.Result(command="export", details=details))
     details = {"folder": "study", "cells": [], "measured": "latency"} | judged_runs.details
     results.append(judged_runs.model_copy(update={"command": "study", "details": details}))
     files = [*SAVED, TESTS / "saved/study-1/study.json"]
@@ -244,15 +244,15 @@ def test_a_result_with_any_field_damaged_renders_or_gives_a_named_error(tmp_path
     for draw in range(draws):
         (tmp_path / "r.json").write_text(damaged(rng.choice(texts), rng))
         try:
-            result = evaluator.load(tmp_path / "r.json")
+            result = rleval.load(tmp_path / "r.json")
         except BadInput:
             refused += 1
             continue
         for name in FORMATS:
             if name != "html" or draw % 50 == 49:  # figures are slow to draw
-                assert evaluator.render(result, name)
+                assert rleval.render(result, name)
         try:
-            evaluator.render(evaluator.compare(result, result))
+            rleval.render(rleval.compare(result, result))
         except BadInput:
             continue
     assert 0 < refused < draws

@@ -10,11 +10,11 @@ import pytest
 from helpers import TESTS
 from made_results import without_newer_fields
 
-import evaluator
-from evaluator import BadInput
-from evaluator.options.declarations import FORMATS
-from evaluator.report.document import Table
-from evaluator.report.formats.latex import to_latex
+import rleval
+from rleval import BadInput
+from rleval.options.declarations import FORMATS
+from rleval.report.document import Table
+from rleval.report.formats.latex import to_latex
 
 SAVED = sorted((TESTS / "saved").glob("result-1-*.json"))
 LATENCY = TESTS / "saved/result-1-latency.json"
@@ -25,7 +25,7 @@ NASTY = (
 
 @pytest.fixture
 def nasty():
-    results = [evaluator.load(file) for file in SAVED]
+    results = [rleval.load(file) for file in SAVED]
     for result in results:
         result.checkpoint["name"] = NASTY
         for run in result.runs:
@@ -37,16 +37,16 @@ def nasty():
 
 @pytest.mark.parametrize("file", SAVED, ids=lambda file: file.stem)
 def test_results_of_schema_1_open_whole_and_render(file):
-    result = evaluator.load(file)
+    result = rleval.load(file)
     saved = json.loads(file.read_text())
     assert without_newer_fields(result.to_dict(), saved) == saved
-    assert all(evaluator.render(result, name).strip() for name in FORMATS)
+    assert all(rleval.render(result, name).strip() for name in FORMATS)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_result_saved_again_on_windows_reads_the_same(encoding, tmp_path):
     (tmp_path / "r.json").write_text(LATENCY.read_text(), encoding, newline="\r\n")
-    assert evaluator.load(tmp_path / "r.json") == evaluator.load(LATENCY)
+    assert rleval.load(tmp_path / "r.json") == rleval.load(LATENCY)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_result_saved_again_on_windows_reads_the_same(encoding, tmp_path):
 def test_a_bad_result_names_the_cause(change, message, tmp_path):
     (tmp_path / "r.json").write_text(change(LATENCY.read_text()))
     with pytest.raises(BadInput, match=message):
-        evaluator.load(tmp_path / "r.json")
+        rleval.load(tmp_path / "r.json")
 
 
 @pytest.mark.slow
@@ -71,7 +71,7 @@ def test_html_is_one_offline_file_in_which_names_stay_text(nasty):
     parser = html.parser.HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = text.append
-    parser.feed(evaluator.render(nasty, "html"))
+    parser.feed(rleval.render(nasty, "html"))
     assert not {"script", "a", "link"} & {tag for tag, _ in tags}
     sources = [attributes["src"] for tag, attributes in tags if tag == "img"]
     assert len(sources) >= 6 and all(source.startswith("data:") for source in sources)
@@ -87,14 +87,14 @@ def test_html_is_one_offline_file_in_which_names_stay_text(nasty):
 def test_names_stay_text_in_markdown_and_the_terminal(nasty):
     from markdown_it import MarkdownIt
 
-    page = MarkdownIt("commonmark").enable("table").render(evaluator.render(nasty, "markdown"))
+    page = MarkdownIt("commonmark").enable("table").render(rleval.render(nasty, "markdown"))
     assert "<table>" in page and not re.search("<(script|em|a)[ >]", page)
     assert "<td" in page and "=cmd|&lt;script&gt;x&lt;/script&gt; *a_b* [l](http://x)" in page
-    assert "\x1b" not in evaluator.render(nasty)
+    assert "\x1b" not in rleval.render(nasty)
 
 
 def test_csv_has_numeric_columns_and_no_formulas(nasty):
-    table = pd.read_csv(io.StringIO(evaluator.render(nasty, "csv")))
+    table = pd.read_csv(io.StringIO(rleval.render(nasty, "csv")))
     words = {
         "checkpoint",
         "command",
@@ -112,7 +112,7 @@ def test_csv_has_numeric_columns_and_no_formulas(nasty):
 
 @pytest.mark.slow
 def test_latex_escapes_names_and_compiles(nasty, tmp_path):
-    tables = evaluator.render(nasty, "latex")
+    tables = rleval.render(nasty, "latex")
     assert tables.isascii() and "\\input" not in tables
     if not shutil.which("pdflatex"):
         pytest.skip("pdflatex is not installed")

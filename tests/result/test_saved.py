@@ -10,9 +10,9 @@ import pytest
 from helpers import CORPUS, TESTS, invoke, open_worker, play
 from made_results import damaged, without_newer_fields
 
-import evaluator
-from evaluator.api.studying import command as studies
-from evaluator.options.declarations import FORMATS
+import rleval
+from rleval.api.studying import command as studies
+from rleval.options.declarations import FORMATS
 
 SAVED, CASES = TESTS / "saved", TESTS / "cases"
 RELEASES = [SAVED / "3fdf8da", SAVED / "f145f45"]
@@ -32,10 +32,10 @@ INPUTS = {
 
 @pytest.mark.parametrize("file", RESULTS, ids=lambda file: str(file.relative_to(SAVED)))
 def test_a_result_opens_whole_and_renders(file):
-    result, saved = evaluator.load(file), json.loads(file.read_text())
+    result, saved = rleval.load(file), json.loads(file.read_text())
     assert without_newer_fields(result.to_dict(), saved) == saved
     for format in set(FORMATS) - {"html"}:  # that one draws figures, which takes seconds
-        assert evaluator.render(result, format, details=True)
+        assert rleval.render(result, format, details=True)
 
 
 @pytest.mark.parametrize(
@@ -69,11 +69,11 @@ def test_a_finished_study_resumes(study, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("folder", [SAVED / "study-1", *STUDIES], ids=lambda f: f.name)
 def test_a_studys_folder_opens_with_all_its_measurements(folder):
-    result, saved = evaluator.load(folder), pd.read_csv(folder / "results.csv")
-    assert result.status == "complete" and evaluator.render(result, "markdown")
+    result, saved = rleval.load(folder), pd.read_csv(folder / "results.csv")
+    assert result.status == "complete" and rleval.render(result, "markdown")
     table = result.to_dataframe()
     assert table.action_p50_us.tolist() == pytest.approx(saved.action_p50_us.tolist())
-    assert bool(result.comparisons) == bool(evaluator.load(folder / "study.json").comparisons)
+    assert bool(result.comparisons) == bool(rleval.load(folder / "study.json").comparisons)
 
 
 @pytest.mark.slow
@@ -85,10 +85,10 @@ def test_a_studys_folder_with_any_field_damaged_opens_or_gives_a_named_error(tmp
         text = (file := rng.choice(files)).read_text()
         file.write_text(damaged(text, rng))
         try:
-            result = evaluator.load(folder, group_by=rng.choice([None, "algorithm"]))
-        except evaluator.BadInput:
+            result = rleval.load(folder, group_by=rng.choice([None, "algorithm"]))
+        except rleval.BadInput:
             refused += 1
         else:
-            assert all(evaluator.render(result, format) for format in ("table", "csv", "latex"))
+            assert all(rleval.render(result, format) for format in ("table", "csv", "latex"))
         file.write_text(text)
     assert 0 < refused < draws

@@ -10,10 +10,10 @@ from unittest import mock
 import pytest
 from helpers import CORPUS, EXAMPLES, SUPPORT, TESTS, invoke, invoke_json, only_on_linux
 
-import evaluator
-from evaluator.options.reading import read_options
-from evaluator.runner.driver import DriverConnection
-from evaluator.runner.spec import Plan
+import rleval
+from rleval.options.reading import read_options
+from rleval.runner.driver import DriverConnection
+from rleval.runner.spec import Plan
 
 WITNESS = """
 import os
@@ -105,12 +105,12 @@ def test_the_driver_has_its_token_before_it_imports_ray():
 @pytest.mark.slow
 def test_short_turns_on_workers_keep_the_work_equal_and_the_books_whole():
     bundle = TESTS / "saved/bundle-1"
-    runs = evaluator.throughput(bundle, workers="0,1,2", steps=32_000, repeats=2).runs
+    runs = rleval.throughput(bundle, workers="0,1,2", steps=32_000, repeats=2).runs
     assert [(run.steps, run.turns_per_block) for run in runs] == [(64_000, 4)] * 3
     for run in runs:
         assert sum(run.seconds.values()) == pytest.approx(run.wall_s * max(1, run.workers))
         assert run.agreement.lowest == 1
     first_episodes = [(run.episodes[0].steps, run.episodes[0].return_) for run in runs]
     assert len(set(first_episodes)) == 1
-    evaluation = evaluator.throughput(bundle, workers="0,1", episodes=8, repeats=1)
+    evaluation = rleval.throughput(bundle, workers="0,1", episodes=8, repeats=1)
     assert [run.turns_per_block for run in evaluation.runs] == [None, None]

@@ -13,14 +13,14 @@ from multiprocessing import forkserver
 
 import psutil
 import pytest
-from helpers import CORPUS, KNOWN, RLEVAL, TESTS, codes, invoke, invoke_json, rleval
+from helpers import CORPUS, KNOWN, RLEVAL, TESTS, codes, invoke, invoke_json, run_rleval
 
-from evaluator.api.planning import make_setup
-from evaluator.backends.engine import Target
-from evaluator.measure.heartbeat import Position
-from evaluator.options.reading import read_options
-from evaluator.runner.supervision import Watch
-from evaluator.scenarios.latency import LatencyScenario
+from rleval.api.planning import make_setup
+from rleval.backends.engine import Target
+from rleval.measure.heartbeat import Position
+from rleval.options.reading import read_options
+from rleval.runner.supervision import Watch
+from rleval.scenarios.latency import LatencyScenario
 
 #: A bundle in this env needs neither torch nor RLlib, so its workers start in a moment.
 BUNDLE = TESTS / "saved/bundle-1"
@@ -80,7 +80,7 @@ def test_a_fault_is_named_and_what_was_measured_is_saved(command, fault, tmp_pat
     config = {"step_ms": 1, "mode": fault, "at": 900, "once": str(tmp_path / "once")}
     flags = ["--env-config", json.dumps(config), "--steps", 10**6, "--stall-timeout", 2]
     # Ray's workers take seconds to start, so only one of its cases goes the whole way.
-    run = rleval if command is SERIAL or fault == "kill" else invoke
+    run = run_rleval if command is SERIAL or fault == "kill" else invoke
     done = run(*command, *flags, "--out", tmp_path / "r.json", code=1, env=marked)
     assert re.search(r"worker \d .*episode \d+, step \d+, phase env", done.stderr), done.stderr
     assert re.search(CAUSES[fault], done.stderr), done.stderr
@@ -168,13 +168,13 @@ def test_a_hangup_and_further_signals_keep_the_result_and_close_the_env(tmp_path
 
 @pytest.mark.slow
 def test_a_crashed_envs_simulator_is_ended(marked):
-    rleval(*SERIAL, "--env-config", '{"mode": "segv", "spawn": "session"}', code=1, env=marked)
+    run_rleval(*SERIAL, "--env-config", '{"mode": "segv", "spawn": "session"}', code=1, env=marked)
 
 
 @pytest.mark.slow
 def test_an_env_that_hangs_in_its_constructor_is_named(marked):
     flags = ["--env-config", '{"mode": "ctor_hang"}', "--stall-timeout", 2]
-    done = rleval(*SERIAL, *flags, code=1, env=marked)
+    done = run_rleval(*SERIAL, *flags, code=1, env=marked)
     assert re.search(r"(?s)hangs while creating the env.*odd_env\.py", done.stderr)
 
 

@@ -19,8 +19,8 @@ from helpers import (
     returns_by_run,
 )
 
-from evaluator.messages.errors import Unsupported
-from evaluator.runner.env_trace import Alone, TracedEnv
+from rleval.messages.errors import Unsupported
+from rleval.runner.env_trace import Alone, TracedEnv
 
 CROSSING = ACTING / "new_shared_simulator"
 #: What RLlib's EnvRunner earns in 1,000 steps, and in 300.
@@ -80,7 +80,7 @@ def test_envs_that_are_in_nobodys_way_keep_their_short_turns_and_their_batches(t
     [("Rig", {}), ("Rig", {"when": "reset"}), ("Rig", {"when": "never"}), ("OncePerMachine", {})],
 )
 def test_runs_use_the_one_env_of_a_machine_in_turn(env, config, tmp_path, monkeypatch):
-    monkeypatch.setattr("evaluator.runner.supervision.SLOW_START_SECONDS", 1)
+    monkeypatch.setattr("rleval.runner.supervision.SLOW_START_SECONDS", 1)
     given = (*flags(env, tmp_path, **config), "--return-episodes", 2)
     result = invoke_json("latency", CROSSING, *given)
     assert returns_by_run(result) == [[SHORT_RETURN] * 2] * 2

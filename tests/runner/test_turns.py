@@ -9,23 +9,23 @@ import pytest
 from fakes import US
 from helpers import TESTS, case_input, open_worker, play
 
-from evaluator.analysis.ratios import as_interval, paired_ratio
-from evaluator.api.planning import make_plan
-from evaluator.api.policies import open_policies
-from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import closed_loop, in_envs
-from evaluator.measure.replay import ReplayEnv, TapingEnv
-from evaluator.measure.samples import Work
-from evaluator.options.reading import read_options
-from evaluator.options.scenario_table import find_scenario
-from evaluator.result.model import Repeat as SavedRepeat
-from evaluator.runner.repeat import RepeatInPlay, Replay, Turn
-from evaluator.runner.schedule import Pace, Schedule, balanced, furthest_behind, round_order
-from evaluator.runner.spec import LoopKey, RunSpec
-from evaluator.runner.worker import Worker
-from evaluator.sources.job import Subject
-from evaluator.system import cores
-from evaluator.system.os_differences import allowed_cores
+from rleval.analysis.ratios import as_interval, paired_ratio
+from rleval.api.planning import make_plan
+from rleval.api.policies import open_policies
+from rleval.measure.ledger import Ledger
+from rleval.measure.loops import closed_loop, in_envs
+from rleval.measure.replay import ReplayEnv, TapingEnv
+from rleval.measure.samples import Work
+from rleval.options.reading import read_options
+from rleval.options.scenario_table import find_scenario
+from rleval.result.model import Repeat as SavedRepeat
+from rleval.runner.repeat import RepeatInPlay, Replay, Turn
+from rleval.runner.schedule import Pace, Schedule, balanced, furthest_behind, round_order
+from rleval.runner.spec import LoopKey, RunSpec
+from rleval.runner.worker import Worker
+from rleval.sources.job import Subject
+from rleval.system import cores
+from rleval.system.os_differences import allowed_cores
 
 
 class Caches:

@@ -8,15 +8,15 @@ import simulations
 from helpers import CORPUS, KNOWN, TESTS, codes, invoke, invoke_json
 from simulations import true_p99_ms
 
-import evaluator
-from evaluator.analysis.findings.capacity import has_stalled
+import rleval
+from rleval.analysis.findings.capacity import has_stalled
 
 BUNDLE, LSTM = TESTS / "saved/bundle-1", TESTS / "gpu-bundles/lstm"
 QUICK = ["--steps", 400, "--repeats", 2]
 
 
 def text_of(result):
-    return " ".join(evaluator.render(result).split())
+    return " ".join(rleval.render(result).split())
 
 
 def searched(batch_us=lambda _: 2000, largest=1, **flags):
@@ -131,10 +131,10 @@ def test_a_given_load_is_met_or_missed(agents, met):
 
 def test_two_different_loads_are_not_compared_nor_judged_by_another_budget():
     light, heavy = (searched(budget="p99=20ms", rate=hz, agents=10, repeats=2)[0] for hz in (1, 10))
-    with pytest.raises(evaluator.BadInput, match="differ in rate"):
-        evaluator.compare(light, heavy)
-    with pytest.raises(evaluator.BadInput, match="says nothing of another"):
-        evaluator.render(light, budget="p99=5ms")
+    with pytest.raises(rleval.BadInput, match="differ in rate"):
+        rleval.compare(light, heavy)
+    with pytest.raises(rleval.BadInput, match="says nothing of another"):
+        rleval.render(light, budget="p99=5ms")
 
 
 def test_the_best_gpu_run_is_set_against_the_best_cpu_run():
@@ -184,7 +184,7 @@ def test_the_command_compares_policies_and_its_result_reopens(tmp_path):
     file = tmp_path / "capacity.json"
     flags = ["--budget", "p99=10s", "--rate", 10, "--batch-size", 8, *QUICK, "--out", file]
     shown = invoke("capacity", BUNDLE, LSTM, *flags).stdout
-    result = evaluator.load(file)
+    result = rleval.load(file)
     assert shown.startswith("One core serves") and len(result.comparisons) == 1
     for run in result.runs:
         assert run.agreement.actions == 1 and run.budget.met and len(run.repeats) == 2
@@ -192,12 +192,12 @@ def test_the_command_compares_policies_and_its_result_reopens(tmp_path):
         assert sum(run.seconds.values()) == pytest.approx(run.wall_s)
     assert result.to_dataframe().agents.tolist() == [run.capacity.agents for run in result.runs]
     assert "Latency against load" in invoke("report", file, "--format", "html").stdout
-    assert [each.ratio for each in evaluator.compare(file, file).comparisons] == [1, 1]
+    assert [each.ratio for each in rleval.compare(file, file).comparisons] == [1, 1]
 
 
 @pytest.mark.slow
 def test_a_flood_of_agents_is_missed_in_bounded_memory(monkeypatch, inline_workers):
-    monkeypatch.setattr("evaluator.policy.serving.MOST_STATE_BYTES", 2**20)
+    monkeypatch.setattr("rleval.policy.serving.MOST_STATE_BYTES", 2**20)
     flags = ["--budget", "p99=5ms", "--agents", 10**7, "--rate", 1, "--batch-size", 8, *QUICK]
     result = invoke_json("capacity", LSTM, *flags, code=1)
     assert result["runs"][0]["capacity"]["queue_grew"] and "state-not-kept" in codes(result)

@@ -4,8 +4,8 @@ import fakes
 import pytest
 from helpers import TESTS
 
-import evaluator
-from evaluator.measure.samples import Work
+import rleval
+from rleval.measure.samples import Work
 
 FREE = {"pre": 0, "post": 0, "observe": 0}
 
@@ -47,5 +47,5 @@ def test_forward_sets_like_batch_sizes_against_each_other():
 
 @pytest.mark.parametrize("command", ["latency", "throughput", "forward"])
 def test_the_text_of_the_main_tables(command):
-    shown = evaluator.render(evaluator.load(TESTS / f"saved/result-1-{command}.json"))
+    shown = rleval.render(rleval.load(TESTS / f"saved/result-1-{command}.json"))
     assert shown == (TESTS / f"expected-text/{command}.txt").read_text()

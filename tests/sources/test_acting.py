@@ -14,18 +14,18 @@ from ray.rllib.examples.rl_modules.classes.custom_action_distribution_rlm import
 )
 from ray.rllib.utils.schedules import PiecewiseSchedule
 
-from evaluator.backends.engine import Target
-from evaluator.checkpoint.load import load_checkpoint
-from evaluator.inputs.env_choice import EnvChoice
-from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import closed_loop
-from evaluator.measure.samples import Work
-from evaluator.measure.timed_env import TimedEnv
-from evaluator.messages.errors import BadInput
-from evaluator.sources.rllib import rebuild
-from evaluator.sources.rllib.agent_mapping import map_agents
-from evaluator.user_code.imports import resolve
-from evaluator.user_code.lookup import UserCode
+from rleval.backends.engine import Target
+from rleval.checkpoint.load import load_checkpoint
+from rleval.inputs.env_choice import EnvChoice
+from rleval.measure.ledger import Ledger
+from rleval.measure.loops import closed_loop
+from rleval.measure.samples import Work
+from rleval.measure.timed_env import TimedEnv
+from rleval.messages.errors import BadInput
+from rleval.sources.rllib import rebuild
+from rleval.sources.rllib.agent_mapping import map_agents
+from rleval.user_code.imports import resolve
+from rleval.user_code.lookup import UserCode
 
 PATHS = [("latency", "torch"), ("latency", "onnx"), ("latency", "rllib"), ("throughput", "rllib")]
 pytestmark = pytest.mark.slow

@@ -15,21 +15,21 @@ import pytest
 import torch
 from helpers import CORPUS, EXAMPLES, TESTS, case_input, codes, expected, open_worker, play
 
-import evaluator
-from evaluator import BadInput
-from evaluator.api import planning
-from evaluator.api.policies import open_policies
-from evaluator.backends.engine import Port, Target
-from evaluator.backends.torch.graph import NetworkGraph
-from evaluator.messages.errors import Unsupported
-from evaluator.options.reading import read_options
-from evaluator.options.scenario_table import find_scenario
-from evaluator.pipeline.export import export_bundle
-from evaluator.sources.bundle import file_contents as bundle_files
-from evaluator.sources.bundle import format as bundle
-from evaluator.sources.bundle.folder import move_in
-from evaluator.sources.bundle.samples import BundleSamples
-from evaluator.sources.bundle.torch_program import load_program
+import rleval
+from rleval import BadInput
+from rleval.api import planning
+from rleval.api.policies import open_policies
+from rleval.backends.engine import Port, Target
+from rleval.backends.torch.graph import NetworkGraph
+from rleval.messages.errors import Unsupported
+from rleval.options.reading import read_options
+from rleval.options.scenario_table import find_scenario
+from rleval.pipeline.export import export_bundle
+from rleval.sources.bundle import file_contents as bundle_files
+from rleval.sources.bundle import format as bundle
+from rleval.sources.bundle.folder import move_in
+from rleval.sources.bundle.samples import BundleSamples
+from rleval.sources.bundle.torch_program import load_program
 
 RELEASED, INT8 = TESTS / "saved/bundle-1", TESTS / "saved/bundle-1-int8"
 CARTPOLE, DEPLOY = CORPUS / "new_ppo_cartpole/checkpoint", TESTS / "cases/deploy"
@@ -38,9 +38,9 @@ OPENING = TESTS / "cases/opening"
 
 @pytest.fixture(autouse=True)
 def short_recordings(monkeypatch):
-    monkeypatch.setattr("evaluator.pipeline.steps.LOW_PRECISION_STEPS", 100)
-    monkeypatch.setattr("evaluator.pipeline.export.BUNDLE_STEPS", 100)
-    monkeypatch.setattr("evaluator.sources.rllib.source.CALIBRATION_STEPS", 100)
+    monkeypatch.setattr("rleval.pipeline.steps.LOW_PRECISION_STEPS", 100)
+    monkeypatch.setattr("rleval.pipeline.export.BUNDLE_STEPS", 100)
+    monkeypatch.setattr("rleval.sources.rllib.source.CALIBRATION_STEPS", 100)
 
 
 def export(path, folder, precision="fp32", **options):
@@ -138,7 +138,7 @@ def test_what_a_bundle_cannot_do_is_refused(values, cause):
 
 @pytest.mark.slow
 def test_two_bundles_are_compared_across_precisions():
-    result = evaluator.latency(RELEASED, INT8, steps=200, repeats=3)
+    result = rleval.latency(RELEASED, INT8, steps=200, repeats=3)
     assert [run.precision for run in result.runs] == ["fp32", "int8"]
     assert len(result.comparisons) == 1 and "skipped" not in codes(result)
 
@@ -182,7 +182,7 @@ def test_the_manifest_says_what_surrounds_the_policy(tmp_path):
     }
     outputs = onnx.load(tmp_path / "policy.onnx").graph.output
     assert [each.type.tensor_type.shape.dim[1].dim_value for each in outputs] == [1, 2]
-    assert "stateful-wrappers" in codes(evaluator.inspect(tmp_path))
+    assert "stateful-wrappers" in codes(rleval.inspect(tmp_path))
 
 
 @pytest.mark.slow
@@ -218,7 +218,7 @@ def test_one_policy_of_several_agents_is_checked_in_the_order_of_its_steps(tmp_p
 
 
 def test_a_batch_that_would_fill_the_memory_is_refused(monkeypatch):
-    monkeypatch.setattr("evaluator.pipeline.network_loop.MAX_BATCH_BYTES", 1600)
+    monkeypatch.setattr("rleval.pipeline.network_loop.MAX_BATCH_BYTES", 1600)
     with pytest.raises(BadInput, match=r"--batch-size 101 (.*\n)*.* 100 or less"):
         open_worker(RELEASED, "forward").build(101)
 
@@ -242,15 +242,15 @@ def test_assumed_spaces_are_not_exported(tmp_path):
 @pytest.mark.parametrize("precision", ["fp32,int8", "tf32"])
 def test_export_takes_one_precision_that_a_file_can_have(precision, tmp_path):
     with pytest.raises(BadInput, match="only one of them"):
-        evaluator.export(EXAMPLES / "cartpole", tmp_path, precision=precision)
+        rleval.export(EXAMPLES / "cartpole", tmp_path, precision=precision)
 
 
 def test_inspect_reads_a_bundle_and_names_a_changed_file(tmp_path):
-    assert "policy.onnx (int8)" in evaluator.render(evaluator.inspect(INT8))
+    assert "policy.onnx (int8)" in rleval.render(rleval.inspect(INT8))
     folder = changed(tmp_path)
     (folder / "network.onnx").write_bytes(b"other")
-    evaluator.inspect(folder).save(tmp_path / "result.json")
-    text = evaluator.render(evaluator.load(tmp_path / "result.json"))
+    rleval.inspect(folder).save(tmp_path / "result.json")
+    text = rleval.render(rleval.load(tmp_path / "result.json"))
     assert "network.onnx has changed" in text and "float32 [batch, 4]" in text
 
 

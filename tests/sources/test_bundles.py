@@ -23,10 +23,10 @@ from helpers import (
     rleval_json,
 )
 
-from evaluator import BadInput
-from evaluator.pipeline.export import export_bundle
-from evaluator.sources.bundle.format import open_bundle
-from evaluator.sources.bundle.samples import BundleSamples
+from rleval import BadInput
+from rleval.pipeline.export import export_bundle
+from rleval.sources.bundle.format import open_bundle
+from rleval.sources.bundle.samples import BundleSamples
 
 SAVED = TESTS / "saved/bundle-1"
 CASES = [
@@ -65,7 +65,7 @@ def blocked(tmp_path):
         (tmp_path / "blocked").mkdir(exist_ok=True)
         for name in names:
             (tmp_path / "blocked" / f"{name}.py").write_text("raise ImportError('not installed')")
-        return {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path / "blocked", TESTS.parent)))}
+        return {"PYTHONPATH": str(tmp_path / "blocked")}
 
     return block
 
@@ -114,7 +114,7 @@ def test_the_documented_example_runs_with_onnxruntime_and_numpy_alone(tmp_path, 
         r"```python\n(.*?)```", (TESTS.parent / "docs/deployment.md").read_text(), re.S
     )[1]
     assert len([line for line in code.splitlines() if line]) <= 10
-    environment = os.environ | blocked("ray", "torch", "gymnasium", "evaluator", "onnx")
+    environment = os.environ | blocked("ray", "torch", "gymnasium", "rleval", "onnx")
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
     assert (
         list(map(int, printed.split()))[:20] == expected("old_ppo_lstm")["rollout"]["actions"][:20]

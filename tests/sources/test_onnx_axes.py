@@ -7,9 +7,9 @@ import torch
 from helpers import codes, invoke, invoke_json
 from onnx import parser
 
-import evaluator
-from evaluator import BadInput
-from evaluator.sources.onnx_file.reading import read_graph
+import rleval
+from rleval import BadInput
+from rleval.sources.onnx_file.reading import read_graph
 
 QUICK = ["--steps", 20, "--repeats", 2]
 WEIGHT = "<float[3,2] w = {1,2,3,4,5,6}>"
@@ -120,11 +120,11 @@ def test_an_image_gets_no_figure_until_its_size_is_given(command, tmp_path, inli
 def test_a_call_that_scores_any_number_of_moves_is_one_decision(tmp_path, inline_workers):
     file = saved(tmp_path, MOVES.format("n_moves"))
     assert "--axis n_moves=LENGTH" in invoke("forward", file, code=2).stderr
-    (run,) = evaluator.forward(file, axis={"n_moves": 30}, steps=20, repeats=1).runs
+    (run,) = rleval.forward(file, axis={"n_moves": 30}, steps=20, repeats=1).runs
     np.savez(tmp_path / "log.npz", obs=np.ones((20, 2)), moves=np.ones((20, 30, 3)))
-    (logged,) = evaluator.latency(file, observations=tmp_path / "log.npz", steps=20, repeats=1).runs
+    (logged,) = rleval.latency(file, observations=tmp_path / "log.npz", steps=20, repeats=1).runs
     assert run.batch_size == 1 and run.model.flops == logged.model.flops > 30 * 12
-    as_batch = evaluator.forward(file, axis="n_moves=batch", steps=64, repeats=1)
+    as_batch = rleval.forward(file, axis="n_moves=batch", steps=64, repeats=1)
     assert [each.batch_size for each in as_batch.runs] == [1, 8, 64]
 
 
@@ -138,7 +138,7 @@ def test_a_fixed_shape_that_may_hold_a_batch_gets_no_rate_by_guess(tmp_path, inl
 def test_random_inputs_are_refused_only_where_values_steer_the_work(tmp_path, inline_workers):
     file = saved(tmp_path, "(float[1,3] x) => (int64[2,?] y) {a = Relu(x) y = NonZero(a)}")
     with pytest.raises(BadInput, match="steer the operator NonZero"):
-        evaluator.latency(file, no_env=True)
+        rleval.latency(file, no_env=True)
     by_shape = "(float[batch,3] x) => (int64[1,?] y) {a = Shape(x) y = NonZero(a)}"
     assert not read_graph(saved(tmp_path, by_shape)).steering
 

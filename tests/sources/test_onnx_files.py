@@ -10,13 +10,13 @@ import pytest
 from helpers import TESTS, codes, open_worker, play
 from onnx import parser
 
-import evaluator
-from evaluator import BadInput
-from evaluator.api.policies import open_saved
-from evaluator.backends.engine import Target
-from evaluator.messages.errors import RlevalError
-from evaluator.policy.file_check import check_without_answers
-from evaluator.sources.job import Subject
+import rleval
+from rleval import BadInput
+from rleval.api.policies import open_saved
+from rleval.backends.engine import Target
+from rleval.messages.errors import RlevalError
+from rleval.policy.file_check import check_without_answers
+from rleval.sources.job import Subject
 
 OWN, FILES = TESTS / "cases/deploy/own.onnx", TESTS / "cases/onnx"
 QUICK = {"steps": 20, "repeats": 1}
@@ -77,19 +77,19 @@ def test_logged_arrays_feed_the_inputs_by_name_and_set_free_axes(tmp_path):
 @pytest.mark.slow
 def test_a_fixed_batch_size_is_the_default_and_the_only_one(tmp_path):
     path = saved(tmp_path, GRAPHS["fixed"][0])
-    result = evaluator.forward(path, steps=20, repeats=2, accept="guessed-batch")
+    result = rleval.forward(path, steps=20, repeats=2, accept="guessed-batch")
     assert [(run.backend, run.batch_size, run.env) for run in result.runs] == [("onnx", 2, None)]
     assert "skipped" not in [finding.code for finding in result.findings]
     with pytest.raises(BadInput, match="fixed batch size of 2"):
-        evaluator.forward(path, batch_size=8)
+        rleval.forward(path, batch_size=8)
 
 
 def test_weights_are_taken_from_the_files_own_folder_only(tmp_path):
     (tmp_path / "inner").mkdir()
     path = tmp_path / "inner/net.onnx"
     onnx.save(onnx.load(OWN), path, save_as_external_data=True, location="weights")
-    parameters = evaluator.inspect(OWN).details["network"]["parameters"]
-    assert evaluator.inspect(path).details["network"]["parameters"] == parameters > 1000
+    parameters = rleval.inspect(OWN).details["network"]["parameters"]
+    assert rleval.inspect(path).details["network"]["parameters"] == parameters > 1000
     assert play(open_worker(path, "forward"), steps=2).steps == 2
 
     (tmp_path / "inner/weights").rename(tmp_path / "ghts")
@@ -100,7 +100,7 @@ def test_weights_are_taken_from_the_files_own_folder_only(tmp_path):
 
 def test_a_bare_network_cannot_play_but_a_bundles_policy_can():
     with pytest.raises(BadInput, match="no_env=True"):
-        evaluator.latency(OWN)
+        rleval.latency(OWN)
     in_a_bundle = open_saved(TESTS / "saved/bundle-1/policy.onnx", Subject.ALL_POLICIES)
     assert in_a_bundle.named_code().env == "CartPole-v1"
 
@@ -118,7 +118,7 @@ def test_a_damaged_file_runs_or_gives_a_named_error(tmp_path):
         at = rng.randrange(len(intact))
         path.write_bytes(intact[:at] + rng.choice([b"", rng.randbytes(1) + intact[at + 1 :]]))
         try:
-            evaluator.render(evaluator.inspect(path))
+            rleval.render(rleval.inspect(path))
             open_worker(path, "forward").build()
         except BadInput:
             refused += 1
@@ -138,19 +138,19 @@ def test_a_damaged_file_runs_or_gives_a_named_error(tmp_path):
 def test_a_fixed_input_is_a_batch_only_if_the_graph_treats_it_so(
     name, given, batch, flops, is_guess, inline_workers
 ):
-    result = evaluator.forward(FILES / f"{name}.onnx", **QUICK, **given)
+    result = rleval.forward(FILES / f"{name}.onnx", **QUICK, **given)
     assert [(run.batch_size, run.model.flops) for run in result.runs] == [(batch, flops)]
     assert ("guessed-batch" in codes(result)) == is_guess
 
 
 def test_a_batch_that_the_graph_rules_out_is_refused():
     with pytest.raises(BadInput, match="fixed batch size of 1"):
-        evaluator.forward(FILES / "lstm_20_1.onnx", batch_size=20)
+        rleval.forward(FILES / "lstm_20_1.onnx", batch_size=20)
 
 
 @pytest.mark.parametrize("backend", ["onnx", "c"])
 def test_a_fixed_output_runs_at_batch_1_and_the_others_are_skipped(backend, inline_workers):
-    result = evaluator.forward(FILES / "fixed_output.onnx", backend=backend, **QUICK)
+    result = rleval.forward(FILES / "fixed_output.onnx", backend=backend, **QUICK)
     assert [run.batch_size for run in result.runs] == [1] and result.skipped
 
 
@@ -181,20 +181,20 @@ def test_latency_says_whether_a_file_holds_a_rate(tmp_path):
     path = saved(tmp_path, "(float[N,3] x, float[N,2] h) => (float[N,3] y) {y = Tanh(x)}")
     np.savez(tmp_path / "log.npz", obs=np.ones((9, 3)))
     flags = {"observations": tmp_path / "log.npz", "steps": 20, "repeats": 2, "rate": 200}
-    result = evaluator.latency(path, budget="p50=1s", **flags)
+    result = rleval.latency(path, budget="p50=1s", **flags)
     (run,) = result.runs
     assert (run.backend, run.env, run.steps, run.deadline.ticks) == ("onnx", None, 40, 40)
     assert (run.budget.of, run.budget.met, result.best) == ("response", True, 0)
     assert run.wall_s >= 2 * 19 / 200 and run.agreement is None
     assert "lacks h" in next(f.message for f in result.findings if f.code == "synthetic-inputs")
-    with pytest.raises(evaluator.RunFailed, match="FAILED: onnx has a p50 of"):
-        evaluator.latency(path, no_env=True, budget="p50=0.001us", steps=20, repeats=2)
+    with pytest.raises(rleval.RunFailed, match="FAILED: onnx has a p50 of"):
+        rleval.latency(path, no_env=True, budget="p50=0.001us", steps=20, repeats=2)
 
 
 @pytest.mark.slow
 def test_latency_counts_one_call_of_a_fixed_shape_as_one_step(tmp_path):
     path = saved(tmp_path, "(float[2,3] x) => (float[2,3] y) {y = Tanh(x)}")
-    result = evaluator.latency(path, no_env=True, steps=8, repeats=1)
+    result = rleval.latency(path, no_env=True, steps=8, repeats=1)
     (run,) = result.runs
     assert (run.steps, run.latency_us["action"].n) == (8, 8)
     assert "guessed-batch" not in codes(result), "the time of a call does not depend on that"
@@ -226,4 +226,4 @@ def test_another_programs_manifest_does_not_make_a_bundle(tmp_path):
 def test_no_output_replaces_a_file_of_the_bundle_however_that_is_named(named, tmp_path):
     folder = shutil.copytree(TESTS / "saved/bundle-1", tmp_path / "bundle")
     with pytest.raises(BadInput, match="a file of the bundle"):
-        evaluator.latency(folder / named, no_env=True, samples=folder / "samples.npz")
+        rleval.latency(folder / named, no_env=True, samples=folder / "samples.npz")

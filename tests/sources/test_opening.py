@@ -28,15 +28,15 @@ from opening_helpers import (
     without_env,
 )
 
-import evaluator
-from evaluator import BadInput
-from evaluator.checkpoint import inferred, unpickle
-from evaluator.checkpoint.load import load_checkpoint
-from evaluator.checkpoint.locate import trials
-from evaluator.checkpoint.spaces import read_space
-from evaluator.envs.spaces import from_gym, to_gym
-from evaluator.sources.rllib import rebuild
-from evaluator.user_code.lookup import UserCode
+import rleval
+from rleval import BadInput
+from rleval.checkpoint import inferred, unpickle
+from rleval.checkpoint.load import load_checkpoint
+from rleval.checkpoint.locate import trials
+from rleval.checkpoint.spaces import read_space
+from rleval.envs.spaces import from_gym, to_gym
+from rleval.sources.rllib import rebuild
+from rleval.user_code.lookup import UserCode
 
 INTACT = OPENING / "intact-called-damaged"
 FOUR, PAIR = gym.spaces.Discrete(4), gym.spaces.Box(-1, 1, (2,))
@@ -247,10 +247,10 @@ def test_the_ray_version_comes_from_tunes_metadata():
 def test_inspect_describes_what_the_commands_refuse_and_gives_their_reason(path, cause):
     with pytest.raises(BadInput, match=cause) as caught:
         open_worker(path, "forward")
-    result = evaluator.inspect(path)
+    result = rleval.inspect(path)
     assert result.checkpoint["refused"] == str(caught.value)
     assert result.checkpoint["policies"]["default_policy"]["parameters"] > 0
-    text = evaluator.render(result)
+    text = rleval.render(result)
     assert "cannot run" in text and "runs as it is" not in text and "damaged" not in text
 
 

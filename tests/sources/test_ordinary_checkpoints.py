@@ -12,10 +12,10 @@ from helpers import ACTING, SIMULATORS, codes, invoke, invoke_json, open_worker,
 from lab import lab_envs, lab_pieces
 from opening_helpers import described
 
-from evaluator.checkpoint import algorithms
-from evaluator.checkpoint.needs import is_initializer
-from evaluator.checkpoint.stubs import Ref
-from evaluator.messages.errors import Unsupported
+from rleval.checkpoint import algorithms
+from rleval.checkpoint.needs import is_initializer
+from rleval.checkpoint.stubs import Ref
+from rleval.messages.errors import Unsupported
 
 DUEL = {"map": ["hero=main", "foe=random"]}
 CASES = {
@@ -159,7 +159,7 @@ def test_a_dict_that_is_not_sorted_runs_without_its_env(tmp_path):
     "words", [["latency"], ["throughput", "--workers", 0, "--envs-per-worker", 1]]
 )
 def test_a_turn_based_game_is_replayed_and_cut_and_has_no_stale_win_rate(words, monkeypatch):
-    monkeypatch.setattr("evaluator.measure.replay.TAPE_STEPS", 7)
+    monkeypatch.setattr("rleval.measure.replay.TAPE_STEPS", 7)
     game = [*words, ACTING / "new_scripted_opponent", "--import", SIMULATORS, "--repeats", 2]
     game += ["--env", "simulators:DuelInTurns", "--map", "hero=main", "--map", "foe=random"]
     result = invoke_json(*game, "--episodes", 4, "--info", "hero.won")

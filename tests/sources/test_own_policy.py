@@ -10,9 +10,9 @@ from opening_helpers import CASES, POLICY, act, described, edit, in_env, with_co
 from ray import cloudpickle
 from ray.rllib.algorithms.ppo import PPOTorchPolicy
 
-import evaluator
-from evaluator.checkpoint.load import load_checkpoint
-from evaluator.messages.errors import BadInput, RunFailed, Unsupported
+import rleval
+from rleval.checkpoint.load import load_checkpoint
+from rleval.messages.errors import BadInput, RunFailed, Unsupported
 
 POLICIES = CASES / "policies"
 TEAM = POLICIES / "shared-encoder"
@@ -30,13 +30,13 @@ def test_a_multi_rl_module_runs_as_saved_on_rllib(command, envs):
 @pytest.mark.slow
 def test_nothing_times_or_exports_a_module_without_its_multi_rl_module(tmp_path, inline_workers):
     path, one = TEAM / "checkpoint", TEAM_FLAGS | {"policy": "main"}
-    result = evaluator.latency(path, episodes=1, repeats=1, **TEAM_FLAGS)
+    result = rleval.latency(path, episodes=1, repeats=1, **TEAM_FLAGS)
     assert [run.backend for run in result.runs] == ["rllib"] and "Team" in result.skipped[0].reason
     for command in (
-        lambda: evaluator.export(path, tmp_path / "bundle", **one),
-        lambda: evaluator.forward(path, **one),
-        lambda: evaluator.profile(path, **one),
-        lambda: evaluator.latency(path, no_env=True, imports=one["imports"]),
+        lambda: rleval.export(path, tmp_path / "bundle", **one),
+        lambda: rleval.forward(path, **one),
+        lambda: rleval.profile(path, **one),
+        lambda: rleval.latency(path, no_env=True, imports=one["imports"]),
     ):
         with pytest.raises(BadInput, match="MultiRLModule Team"):
             command()

@@ -14,17 +14,17 @@ from ray.rllib.models.torch.fcnet import FullyConnectedNetwork
 from ray.rllib.utils.exploration import StochasticSampling
 from ray.rllib.utils.filter import MeanStdFilter
 
-from evaluator.backends.engine import Target
-from evaluator.checkpoint.load import load_checkpoint
-from evaluator.inputs.env_choice import EnvChoice
-from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import closed_loop
-from evaluator.measure.samples import Work
-from evaluator.sources.rllib import rebuild
-from evaluator.sources.rllib.new_stack import stack as new_stack
-from evaluator.sources.rllib.old_stack import stack as old_stack
-from evaluator.user_code.imports import Import
-from evaluator.user_code.lookup import UserCode
+from rleval.backends.engine import Target
+from rleval.checkpoint.load import load_checkpoint
+from rleval.inputs.env_choice import EnvChoice
+from rleval.measure.ledger import Ledger
+from rleval.measure.loops import closed_loop
+from rleval.measure.samples import Work
+from rleval.sources.rllib import rebuild
+from rleval.sources.rllib.new_stack import stack as new_stack
+from rleval.sources.rllib.old_stack import stack as old_stack
+from rleval.user_code.imports import Import
+from rleval.user_code.lookup import UserCode
 
 #: Microseconds. No sum of a few of them is a multiple of another.
 PRE, FORWARD, POST, ENV = 101, 1009, 13, 50_021

@@ -3,7 +3,7 @@
 import pytest
 from helpers import CORPUS, assert_same_actions, case_input, expected, open_worker, play
 
-from evaluator.checkpoint.load import load_checkpoint
+from rleval.checkpoint.load import load_checkpoint
 
 CASES = sorted(path.parent.name for path in CORPUS.glob("*/expected.json"))
 

@@ -6,20 +6,20 @@ from types import SimpleNamespace
 
 import numpy as np
 
-import evaluator
-from evaluator.analysis.checks.outcome import failure_of
-from evaluator.analysis.judging import judge
-from evaluator.analysis.load_search import LoadSearch
-from evaluator.measure.agent import Agent
-from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import closed_loop, forward_loop
-from evaluator.measure.samples import RunLog, Work
-from evaluator.measure.serving import Stages, serving_loop
-from evaluator.measure.timed_env import TimedEnv
-from evaluator.options.reading import read_options
-from evaluator.options.scenario_table import find_scenario
-from evaluator.result.model import Result, Run
-from evaluator.scenarios.scenario import summarize_runs
+import rleval
+from rleval.analysis.checks.outcome import failure_of
+from rleval.analysis.judging import judge
+from rleval.analysis.load_search import LoadSearch
+from rleval.measure.agent import Agent
+from rleval.measure.ledger import Ledger
+from rleval.measure.loops import closed_loop, forward_loop
+from rleval.measure.samples import RunLog, Work
+from rleval.measure.serving import Stages, serving_loop
+from rleval.measure.timed_env import TimedEnv
+from rleval.options.reading import read_options
+from rleval.options.scenario_table import find_scenario
+from rleval.result.model import Result, Run
+from rleval.scenarios.scenario import summarize_runs
 
 US = 1000
 
@@ -93,7 +93,7 @@ def capacity(*logs):
     options = logs[0].options
     made = result(*logs, options=dict(options.given))
     judge(made, options)
-    return evaluator.Result.model_construct(**dict(made)), failure_of(made)
+    return rleval.Result.model_construct(**dict(made)), failure_of(made)
 
 
 class Env:

@@ -1,7 +1,7 @@
 """Workers, local or on Ray, forked from a server that has imported torch and RLlib already.
 
 They are real processes on the real pipes, and start in a moment instead of in seconds. Commands
-that run through `helpers.rleval` start their own workers, as they do for a user.
+that run through `helpers.run_rleval` start their own workers, as they do for a user.
 """
 
 import functools
@@ -14,9 +14,9 @@ import threading
 from multiprocessing.connection import Connection, Listener
 from pathlib import Path
 
-from evaluator.runner import child
-from evaluator.runner.serve import serve
-from evaluator.system.offline import MULTI_NODE
+from rleval.runner import child
+from rleval.runner.serve import serve
+from rleval.system.offline import MULTI_NODE
 
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(["tests.support.preloaded"])

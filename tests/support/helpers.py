@@ -15,33 +15,33 @@ import pytest
 import tree
 from click.testing import CliRunner
 
-from evaluator.api.jobs import make_jobs
-from evaluator.api.planning import make_setup
-from evaluator.api.policies import Named
-from evaluator.backends.backend import find_backend
-from evaluator.backends.engine import Target
-from evaluator.cli import main
-from evaluator.options.reading import read_options
-from evaluator.options.scenario_table import SCENARIOS, find_scenario
-from evaluator.runner.repeat import Turn
-from evaluator.runner.requests import request
-from evaluator.runner.spec import LoopKey, RunSpec, Setup
-from evaluator.runner.worker import Worker
-from evaluator.sources.job import Seat, Subject
-from evaluator.sources.saved import open_saved
+from rleval.api.jobs import make_jobs
+from rleval.api.planning import make_setup
+from rleval.api.policies import Named
+from rleval.backends.backend import find_backend
+from rleval.backends.engine import Target
+from rleval.cli import main
+from rleval.options.reading import read_options
+from rleval.options.scenario_table import SCENARIOS, find_scenario
+from rleval.runner.repeat import Turn
+from rleval.runner.requests import request
+from rleval.runner.spec import LoopKey, RunSpec, Setup
+from rleval.runner.worker import Worker
+from rleval.sources.job import Seat, Subject
+from rleval.sources.saved import open_saved
 
 SUPPORT = Path(__file__).parent
 TESTS = SUPPORT.parent
 CORPUS, EXAMPLES = TESTS / "corpus", TESTS.parent / "checkpoints"
 KNOWN = [CORPUS / "known_cost/checkpoint", "--import", CORPUS / "known_cost/user_code.py"]
-RLEVAL = [sys.executable, "-P", "-m", "evaluator"]
+RLEVAL = [sys.executable, "-P", "-m", "rleval"]
 
 
 def only_on_linux(reason):
     return pytest.mark.skipif(sys.platform != "linux", reason=reason)
 
 
-def rleval(*args, code=0, env=None, cwd=None):
+def run_rleval(*args, code=0, env=None, cwd=None):
     """The command in a new Python, with workers that start as a user's do."""
     environment = {**os.environ, **{key: str(value) for key, value in (env or {}).items()}}
     done = subprocess.run(
@@ -58,7 +58,7 @@ def rleval(*args, code=0, env=None, cwd=None):
 
 
 def rleval_json(*args, **kwargs):
-    return json.loads(rleval(*args, "--format", "json", **kwargs).stdout)
+    return json.loads(run_rleval(*args, "--format", "json", **kwargs).stdout)
 
 
 def invoke(*args, code=0, env=None):

@@ -2,9 +2,9 @@
 
 import copy
 
-from evaluator.messages.errors import RlevalError
-from evaluator.runner import groups
-from evaluator.runner.child import PENDING
+from rleval.messages.errors import RlevalError
+from rleval.runner import groups
+from rleval.runner.child import PENDING
 
 
 class InlineChild:

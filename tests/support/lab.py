@@ -15,8 +15,8 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 from ray.rllib.evaluation.rollout_worker import RolloutWorker
 
-from evaluator.measure.timed_env import as_json
-from evaluator.sources.rllib.old_stack.policy import _plain_lstm_sizes
+from rleval.measure.timed_env import as_json
+from rleval.sources.rllib.old_stack.policy import _plain_lstm_sizes
 
 CASES = Path(__file__).parents[1] / "cases"
 LAB_ENVS = CASES / "acting/lab_envs.py"

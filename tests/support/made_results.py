@@ -5,14 +5,14 @@ import json
 
 import fakes
 
-from evaluator.analysis.checks.outcome import failure_of
-from evaluator.analysis.judging import judge
-from evaluator.measure.samples import Work
-from evaluator.options.declarations import Effect
-from evaluator.options.reading import read_options
-from evaluator.result.estimates import ReturnEpisodes
-from evaluator.result.model import ModelSize
-from evaluator.result.settings import settings_label
+from rleval.analysis.checks.outcome import failure_of
+from rleval.analysis.judging import judge
+from rleval.measure.samples import Work
+from rleval.options.declarations import Effect
+from rleval.options.reading import read_options
+from rleval.result.estimates import ReturnEpisodes
+from rleval.result.model import ModelSize
+from rleval.result.settings import settings_label
 
 MACHINE = {"cpu": "Intel(R) Xeon(R) Platinum 8481C CPU @ 2.70GHz", "cores": 16}
 

@@ -7,9 +7,9 @@ import fakes
 from helpers import CORPUS
 from made_results import MACHINE, log, with_returns
 
-from evaluator.api import measuring
-from evaluator.api.studying import folder
-from evaluator.result.model import Finding
+from rleval.api import measuring
+from rleval.api.studying import folder
+from rleval.result.model import Finding
 
 COSTS = {"new_ppo_cartpole": 100, "new_dqn_cartpole": 200, "old_ppo_cartpole": 50}
 PPO, DQN, OLD = (CORPUS / name for name in COSTS)

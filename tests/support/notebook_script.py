@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from evaluator.system.offline import stay_offline
+from rleval.system.offline import stay_offline
 
 stay_offline()
 
@@ -14,7 +14,7 @@ from ray import tune
 from ray.rllib.algorithms.ppo import PPOConfig
 
 import rleval
-from evaluator.runner.cluster import start_local_ray
+from rleval.runner.cluster import start_local_ray
 
 LENGTH = 7
 

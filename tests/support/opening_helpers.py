@@ -9,18 +9,18 @@ import gymnasium as gym
 import numpy as np
 from helpers import CORPUS, TESTS
 
-from evaluator.backends.engine import Target
-from evaluator.checkpoint.load import load_checkpoint
-from evaluator.envs.names import env_need
-from evaluator.inputs.env_choice import EnvChoice
-from evaluator.measure.heartbeat import Heartbeat
-from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import closed_loop, in_envs
-from evaluator.measure.samples import Work
-from evaluator.sources.rllib import rebuild
-from evaluator.sources.rllib.describe import describe_path
-from evaluator.user_code.imports import resolve
-from evaluator.user_code.lookup import UserCode
+from rleval.backends.engine import Target
+from rleval.checkpoint.load import load_checkpoint
+from rleval.envs.names import env_need
+from rleval.inputs.env_choice import EnvChoice
+from rleval.measure.heartbeat import Heartbeat
+from rleval.measure.ledger import Ledger
+from rleval.measure.loops import closed_loop, in_envs
+from rleval.measure.samples import Work
+from rleval.sources.rllib import rebuild
+from rleval.sources.rllib.describe import describe_path
+from rleval.user_code.imports import resolve
+from rleval.user_code.lookup import UserCode
 
 CASES = TESTS / "cases"
 OPENING, EARLY = CASES / "opening", CASES / "early"

@@ -3,23 +3,23 @@
 import importlib
 import os
 
-from evaluator.system.quick_import import without_collecting
+from rleval.system.quick_import import without_collecting
 
 MODULES = [
-    "evaluator.runner.worker",
-    "evaluator.runner.actors",
-    "evaluator.scenarios.latency",
-    "evaluator.scenarios.throughput",
-    "evaluator.scenarios.forward",
-    "evaluator.scenarios.capacity",
-    "evaluator.backends.onnx.engine",
-    "evaluator.backends.onnx.export",
-    "evaluator.backends.onnx.reading",
-    "evaluator.sources.rllib.source",
-    "evaluator.sources.rllib.new_stack.stack",
-    "evaluator.sources.rllib.old_stack.stack",
-    "evaluator.sources.bundle.writer",
-    "evaluator.profiling.torch_counts",
+    "rleval.runner.worker",
+    "rleval.runner.actors",
+    "rleval.scenarios.latency",
+    "rleval.scenarios.throughput",
+    "rleval.scenarios.forward",
+    "rleval.scenarios.capacity",
+    "rleval.backends.onnx.engine",
+    "rleval.backends.onnx.export",
+    "rleval.backends.onnx.reading",
+    "rleval.sources.rllib.source",
+    "rleval.sources.rllib.new_stack.stack",
+    "rleval.sources.rllib.old_stack.stack",
+    "rleval.sources.bundle.writer",
+    "rleval.profiling.torch_counts",
     "torch._dynamo",
     "torch.onnx",
     "tests.support.quick_stack",

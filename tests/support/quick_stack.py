@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from ray.rllib.connectors import connector_v2
 
-from evaluator.measure import warmup
+from rleval.measure import warmup
 
 
 def _stack():

@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from evaluator.system.offline import stay_offline
+from rleval.system.offline import stay_offline
 
 stay_offline()
 
@@ -29,9 +29,9 @@ from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from evaluator.measure.timed_env import as_json
-from evaluator.messages.errors import BadInput, summarize
-from evaluator.runner.cluster import start_local_ray
+from rleval.measure.timed_env import as_json
+from rleval.messages.errors import BadInput, summarize
+from rleval.runner.cluster import start_local_ray
 
 PATHS = [("latency", "rllib"), ("throughput", "rllib"), ("latency", "torch"), ("latency", "onnx")]
 lab_envs.ACT["pair"] = spaces.Tuple((spaces.Discrete(3), spaces.Box(-2, 2, (1,))))

@@ -23,11 +23,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from evaluator.backends.gpu import cuda_driver
-from evaluator.backends.onnx.backend import OnnxBackend
-from evaluator.backends.onnx.engine import CUDA
-from evaluator.backends.torch import cuda_graphs as torch_capture
-from evaluator.backends.torch.backend import CompiledTorchBackend, RllibBackend, TorchBackend
+from rleval.backends.gpu import cuda_driver
+from rleval.backends.onnx.backend import OnnxBackend
+from rleval.backends.onnx.engine import CUDA
+from rleval.backends.torch import cuda_graphs as torch_capture
+from rleval.backends.torch.backend import CompiledTorchBackend, RllibBackend, TorchBackend
 
 GPU = torch.device("cuda:0")
 WAITING = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "nonzero"}
@@ -312,7 +312,7 @@ class CompiledTorch(InWorker, CompiledTorchBackend): ...
 class Onnx(InWorker, OnnxBackend): ...
 
 
-#: Rows for `evaluator.backends.BACKENDS`.
+#: Rows for `rleval.backends.BACKENDS`.
 SIMULATED_BACKENDS = {
     "rllib": "simulated_gpu:Rllib",
     "torch": "simulated_gpu:Torch",

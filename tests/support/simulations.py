@@ -8,15 +8,15 @@ import functools
 import fakes
 import numpy as np
 
-from evaluator.analysis.checks.rule import worst_outcome
-from evaluator.analysis.judging import judge
-from evaluator.api.stopping import StoppingRule
-from evaluator.measure.samples import RunLog, Samples, Work
-from evaluator.options.declarations import Effect
-from evaluator.options.reading import read_options
-from evaluator.options.scenario_table import find_scenario
-from evaluator.result.estimates import ReturnEpisodes
-from evaluator.result.model import Result, Run
+from rleval.analysis.checks.rule import worst_outcome
+from rleval.analysis.judging import judge
+from rleval.api.stopping import StoppingRule
+from rleval.measure.samples import RunLog, Samples, Work
+from rleval.options.declarations import Effect
+from rleval.options.reading import read_options
+from rleval.options.scenario_table import find_scenario
+from rleval.result.estimates import ReturnEpisodes
+from rleval.result.model import Result, Run
 
 SETTINGS = {"backend": "onnx", "device": "cpu", "precision": "fp32", "threads": 1, "workers": 0}
 REPEAT_SECONDS = 2

@@ -6,16 +6,16 @@ import random
 
 import fakes
 
-from evaluator.analysis.judging import judge
-from evaluator.measure.ledger import Ledger
-from evaluator.measure.loops import closed_loop
-from evaluator.measure.probe import Probe
-from evaluator.measure.samples import RunLog, Work
-from evaluator.measure.timed_env import TimedEnv
-from evaluator.options.reading import read_options
-from evaluator.options.scenario_table import find_scenario
-from evaluator.result.model import Run
-from evaluator.runner.repeat import RepeatInPlay, Turn
+from rleval.analysis.judging import judge
+from rleval.measure.ledger import Ledger
+from rleval.measure.loops import closed_loop
+from rleval.measure.probe import Probe
+from rleval.measure.samples import RunLog, Work
+from rleval.measure.timed_env import TimedEnv
+from rleval.options.reading import read_options
+from rleval.options.scenario_table import find_scenario
+from rleval.result.model import Run
+from rleval.runner.repeat import RepeatInPlay, Turn
 
 BEST_NS = 2000
 SETTINGS = {"device": "cpu", "precision": "fp32", "threads": 1, "workers": 0, "env": "Fake-v0"}

@@ -5,8 +5,8 @@ import time
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from evaluator.backends.backend import Backend
-from evaluator.backends.engine import Engine
+from rleval.backends.backend import Backend
+from rleval.backends.engine import Engine
 
 
 class ToyEngine(Engine):

@@ -1,9 +1,9 @@
 """A whole scenario: a squad of four envs that gets its actions in one call."""
 
-from evaluator.pipeline.policy_loop import policy_loop
-from evaluator.report import answers, side_by_side, tables
-from evaluator.report.view import View
-from evaluator.scenarios.scenario import Layout, Scenario
+from rleval.pipeline.policy_loop import policy_loop
+from rleval.report import answers, side_by_side, tables
+from rleval.report.view import View
+from rleval.scenarios.scenario import Layout, Scenario
 
 
 class Squad(Scenario):

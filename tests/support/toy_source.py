@@ -5,14 +5,14 @@ import json
 import numpy as np
 import onnx
 
-from evaluator.backends.backend import Model
-from evaluator.backends.engine import Port
-from evaluator.inputs.inputs import Inputs
-from evaluator.inputs.logged import Logged
-from evaluator.policy.acting import ActingGraph, ExportedPolicy
-from evaluator.policy.recording import Recording, Rollout
-from evaluator.sources.saved import Saved
-from evaluator.sources.source import Source
+from rleval.backends.backend import Model
+from rleval.backends.engine import Port
+from rleval.inputs.inputs import Inputs
+from rleval.inputs.logged import Logged
+from rleval.policy.acting import ActingGraph, ExportedPolicy
+from rleval.policy.recording import Recording, Rollout
+from rleval.sources.saved import Saved
+from rleval.sources.source import Source
 
 STEPS = 16
 

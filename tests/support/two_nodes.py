@@ -3,7 +3,7 @@
 import sys
 from unittest import mock
 
-from evaluator.system.offline import stay_offline
+from rleval.system.offline import stay_offline
 
 stay_offline()
 

@@ -12,19 +12,19 @@ from types import SimpleNamespace
 
 import fakes
 import pytest
-from helpers import CORPUS, RLEVAL, TESTS, codes, invoke, invoke_json, rleval
+from helpers import CORPUS, RLEVAL, TESTS, codes, invoke, invoke_json, run_rleval
 
-import evaluator
-from evaluator.analysis.findings.apply import findings_for
-from evaluator.analysis.ratios import as_interval, paired_ratio
-from evaluator.backends.c.library import compiler
-from evaluator.checkpoint.stubs import Call, Ref
-from evaluator.messages.errors import BadInput, FileInUse
-from evaluator.options.reading import read_options
-from evaluator.result.machine import describe_machine
-from evaluator.system import cores, files, os_differences
-from evaluator.user_code.embedded import Reviver
-from evaluator.user_code.lookup import UserCode
+import rleval
+from rleval.analysis.findings.apply import findings_for
+from rleval.analysis.ratios import as_interval, paired_ratio
+from rleval.backends.c.library import compiler
+from rleval.checkpoint.stubs import Call, Ref
+from rleval.messages.errors import BadInput, FileInUse
+from rleval.options.reading import read_options
+from rleval.result.machine import describe_machine
+from rleval.system import cores, files, os_differences
+from rleval.user_code.embedded import Reviver
+from rleval.user_code.lookup import UserCode
 
 ROOT = TESTS.parent
 BUNDLE = TESTS / "saved/bundle-1"
@@ -77,13 +77,13 @@ def test_an_open_file_is_refused_before_measuring(flag, hold_open, tmp_path):
 
 
 def test_a_study_is_refused_while_its_table_is_open(hold_open, tmp_path):
-    evaluator.Result(command="study", details={"folder": "", "cells": []}).save(
+    rleval.Result(command="study", details={"folder": "", "cells": []}).save(
         tmp_path / "study.json"
     )
     (tmp_path / "results.csv").write_text("old")
     hold_open(tmp_path / "results.csv")
     with pytest.raises(BadInput, match=r"results\.csv is open"):
-        evaluator.study(BUNDLE, tmp_path)
+        rleval.study(BUNDLE, tmp_path)
 
 
 def git(*arguments, folder):
@@ -102,9 +102,9 @@ def test_a_bundle_with_windows_line_ends_has_not_changed(tmp_path):
     bundle = shutil.copytree(source, tmp_path / "bundle")
     for file in (*bundle.glob("*.[ch]"), bundle / "manifest.json"):
         file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
-    assert evaluator.inspect(bundle).details["faults"] == {}
+    assert rleval.inspect(bundle).details["faults"] == {}
     (bundle / "policy.c").write_bytes((bundle / "policy.c").read_bytes() + b"\r\n")
-    assert list(evaluator.inspect(bundle).details["faults"]) == ["policy.c"]
+    assert list(rleval.inspect(bundle).details["faults"]) == ["policy.c"]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_a_checkpoint_with_a_path_in_its_env_config_needs_no_trust(tmp_path):
     saved["ctor_args_and_kwargs"][0][0]["env_config"] = {"map": PureWindowsPath("C:/maps/a.txt")}
     data = pickle.dumps(saved, protocol=2).replace(b"PureWindowsPath", b"WindowsPath")
     file.write_bytes(data)
-    facts = evaluator.inspect(copy).checkpoint
+    facts = rleval.inspect(copy).checkpoint
     assert "WindowsPath" in facts["env_config"]["map"] and facts["needs"] == []
 
 
@@ -198,13 +198,13 @@ def test_battery_power_is_recorded_and_shown(plugged, on_battery, monkeypatch):
     monkeypatch.setattr("psutil.cpu_percent", lambda interval: 0)
     result = fakes.result(fakes.log(), machine=describe_machine())
     assert result.machine["on_battery"] == on_battery
-    assert ("on battery." in " ".join(evaluator.render(result).split())) == on_battery
+    assert ("on battery." in " ".join(rleval.render(result).split())) == on_battery
 
 
 @pytest.mark.slow
 def test_the_start_script_names_the_pythons_that_it_takes(tmp_path):
     (tmp_path / "scripts").mkdir()
-    for name in ("scripts/rleval", "scripts/own_venv.py", "constraints.txt", "pyproject.toml"):
+    for name in ("scripts/rleval", "scripts/own_venv.py", "constraints.txt", "setup.cfg"):
         shutil.copy(ROOT / name, tmp_path / name)
     command = [sys.executable, tmp_path / "scripts/rleval"]
     done = subprocess.run(command, env=os.environ | {"PYTHON": "python2.1"}, capture_output=True)
@@ -259,5 +259,7 @@ def test_a_crash_in_native_code_is_named_and_located():
 @pytest.mark.slow
 def test_the_c_backend_leaves_no_library_behind(tmp_path):
     variables = {"TMPDIR": tmp_path, "RLEVAL_CACHE": os.environ["RLEVAL_CACHE"]}
-    done = rleval("latency", BUNDLE, "--no-env", "--backend", "c", "--steps", 200, env=variables)
+    done = run_rleval(
+        "latency", BUNDLE, "--no-env", "--backend", "c", "--steps", 200, env=variables
+    )
     assert "100.0%" in done.stdout and not list(tmp_path.iterdir())

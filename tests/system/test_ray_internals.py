@@ -17,8 +17,8 @@ from ray.rllib.models import MODEL_DEFAULTS
 from ray.rllib.models.torch.visionnet import VisionNetwork
 from ray.tune.registry import ENV_CREATOR, register_env
 
-from evaluator.system import ray_internals
-from evaluator.system.private_names import LibraryMismatch
+from rleval.system import ray_internals
+from rleval.system.private_names import LibraryMismatch
 
 PACKAGE = Path(ray_internals.__file__).parent
 BOX = gym.spaces.Box(-1, 1, (2,))

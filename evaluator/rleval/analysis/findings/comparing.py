@@ -1,0 +1,36 @@
+"""The rules about the limits of `rleval compare`."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from rleval.analysis.findings.registry import COMPARE, Found, rule
+from rleval.analysis.times import metric_of
+from rleval.messages.text import counted
+from rleval.result.model import Result
+
+
+@rule("machine-speed-changed", COMPARE)
+def machine_speed_changed(result: Result) -> Iterator[Found]:
+    is_typical = metric_of(result) == "p50"
+    changes = [(is_typical and c.probe_ratio) or c.machine_ratio for c in result.comparisons]
+    ratios = list(filter(None, changes))
+    effect = 1 + result.options.get("min_effect", 0) / 100
+    if ratios and not 1 / effect <= median(ratios) <= effect:
+        yield Found(
+            f"A fixed workload took {median(ratios):.2f}x as long in the new result, so the "
+            "machine itself changed speed. A change that this explains is inconclusive. Two "
+            "policies in one measuring command do not have this problem.",
+            ratio=median(ratios),
+        )
+
+
+@rule("partial-result", COMPARE)
+def partial_result(result: Result) -> Iterator[Found]:
+    if result.details.get("partial"):
+        yield Found("A result is partial; only its finished repeats count.")
+
+
+@rule("unmatched-runs", COMPARE)
+def unmatched_runs(result: Result) -> Iterator[Found]:
+    if unmatched := result.details.get("unmatched"):
+        yield Found(f"The other file has no measured match for {counted(unmatched, 'run')}.")

@@ -1,0 +1,169 @@
+"""The sentences that answer a measuring command's question, from its result alone."""
+
+from collections.abc import Sequence
+
+from rleval.analysis.checks.budget import choices
+from rleval.analysis.checks.outcome import by_kind, sentence_of
+from rleval.analysis.doubts import codes_of, is_open
+from rleval.analysis.pairing import candidates
+from rleval.analysis.times import (
+    differs_over_all_calls,
+    may_be_much_too_high,
+    metric_of,
+    shown_time,
+)
+from rleval.analysis.verdicts import machine_change
+from rleval.messages.codes import Doubt
+from rleval.messages.figures import figure
+from rleval.options.declarations import Options
+from rleval.report.numbers import times
+from rleval.report.side_by_side import first_policy, group_comparisons, judged_figure
+from rleval.result.comparing import Comparison
+from rleval.result.model import Result, Run
+from rleval.result.names import measured, name_among, name_together, yardstick_of
+
+RELATIONS = {
+    "slower": "slower than",
+    "faster": "faster than",
+    "inconclusive": "not clearly different from",
+}
+#: Beyond this many comparisons, the answer counts them.
+MOST_LISTED = 2
+
+
+def answer(result: Result) -> list[str]:
+    """How fast, and what is fastest. The outcome of any checks takes the second place."""
+    if not measured(result):
+        return checks(result)
+    sentences = yardstick_of(result).answer(result)
+    if result.comparisons:
+        sentences = [policy_changes(result), *sentences]
+    outcome = checks(result) + _choice(result)
+    return sentences[:1] + (outcome or sentences[1:2]) + falls(result)[:1] + unsteadiness(result)
+
+
+def unsteadiness(result: Result) -> list[str]:
+    """Why one time does not tell the whole story, if it does not."""
+    drifts = any(each.code == "drift" and not each.harmless for each in result.findings)
+    drift = "The actions slow down as they go on, so a time depends on how long it was measured."
+    return [drift] * drifts + _disturbance(result)
+
+
+def _disturbance(result: Result) -> list[str]:
+    """Where the times are not what a deadline meets, or not what an idle machine gives."""
+    runs = measured(result)
+    slowed = [run for run in runs if differs_over_all_calls(run)]
+    if any(map(may_be_much_too_high, runs)):
+        why = "had almost no quiet moment" if runs[0].undisturbed else "was disturbed"
+        said = (
+            f"The machine {why}, so the times may be too high, and their intervals reach further "
+            "down."
+        )
+        return [said + (f" Over all calls, {_both_times(slowed, result)}." if slowed else "")]
+    if not slowed:
+        return []
+    return [
+        "The times are of the machine's quiet moments: with its slow spells, which a deadline "
+        f"meets too, {_both_times(slowed, result)}."
+    ]
+
+
+def _both_times(slowed: Sequence[Run], result: Result) -> str:
+    runs = measured(result)
+    fastest = min(slowed, key=lambda run: shown_time(run, result).value)
+    most = max(slowed, key=lambda run: run.latency_us["action"].p50 / shown_time(run, result).value)
+    both = [
+        f"{name_among(run, runs)} takes {figure(run.latency_us['action'].p50)} us "
+        f"and not {figure(shown_time(run, result).value)}"
+        for run in ([fastest] if most is fastest else [fastest, most])
+    ]
+    return ", and ".join(both)
+
+
+def checks(result: Result) -> list[str]:
+    return [sentence_of(kind, result) for kind in by_kind(result)]
+
+
+def doubts(result: Result) -> list[str]:
+    """Those that a reader of any figure must know of. The findings explain them."""
+    sentences = []
+    for kind in (Doubt.WORK, Doubt.SAME_WORK, Doubt.ACTIONS):
+        accepted = result.options.get("accept", ())
+        if found := [each for each in result.findings if is_open(each, [kind], accepted)]:
+            withheld = kind is Doubt.ACTIONS and any(run.return_is_withheld for run in result.runs)
+            so = ", so its return is withheld" if withheld else ""
+            sentences.append(f"It is in doubt {kind.value}{so}: see [{codes_of(found)}].")
+    return sentences
+
+
+def policy_changes(result: Result) -> str:
+    if of_groups := group_comparisons(result):
+        return changes(result, of_groups, result.groups[0].label)
+    return changes(result, result.comparisons, first_policy(result))
+
+
+def falls(result: Result) -> list[str]:
+    """Speed that costs return must not be the whole answer. Its gate says that itself."""
+    if "return" in by_kind(result):
+        return []
+    return [finding.message for finding in result.findings if finding.code == "return-drops"]
+
+
+def changes(result: Result, every: Sequence[Comparison], base: str, new: str = "") -> str:
+    """Which is faster, and by how much. `new` names the policy, if the runs' names do not."""
+    what = judged_figure(result)
+
+    def clause(each: Comparison) -> str:
+        subject, other = (f"{each.new} in {new}", base) if new else (each.new, each.base)
+        size = f"{times(each)} as long{_why_no_verdict(each, result)}"
+        if each.gate == "failed" and each.verdict != "slower":  # it failed by another statistic
+            return f"{subject} has a {what} that is {times(each)} as long as that of {other}"
+        return f"{subject} is {RELATIONS[each.verdict]} {other}: its {what} is {size}"
+
+    if len(every) <= MOST_LISTED:
+        return "; ".join(map(clause, every)) + "."
+    parts = []
+    for verdict, extreme in (("slower", max), ("faster", min)):
+        if found := [each for each in every if each.verdict == verdict]:
+            most = extreme(found, key=lambda each: each.ratio)
+            parts.append(
+                f"{_are(len(found))} {verdict} ({'most of all ' if len(found) > 1 else ''}"
+                f"{most.new}, whose {what} is {times(most)} as long)"
+            )
+    if unclear := sum(each.verdict == "inconclusive" for each in every):
+        parts.append(f"{_are(unclear)} not clearly different" if parts else "none clearly differs")
+    subject = f"{len(every)} runs in {new}" if new else f"{len(every)} runs"
+    return f"Of {subject} compared with {base} by their {what}, {', '.join(parts)}."
+
+
+def _why_no_verdict(each: Comparison, result: Result) -> str:
+    """Where the interval alone would seem to give one."""
+    if each.verdict != "inconclusive" or not (each.low and each.high) or each.low <= 1 <= each.high:
+        return ""
+    percent = result.options.get("min_effect", Options.min_effect)
+    if each.low <= 1 + percent / 100 and each.high >= 1 / (1 + percent / 100):
+        return f", and a verdict needs the whole interval beyond {percent:g}% (--min-effect)"
+    if machine_change(each, metric_of(result)) not in (None, 1):
+        return ", but the machine's own speed changed too"
+    return ", which can be chance among so many comparisons"
+
+
+def _are(count: int) -> str:
+    return f"{count} {'is' if count == 1 else 'are'}"
+
+
+def chosen_runs(result: Result) -> list[Run]:
+    """The run to choose under a budget, with any others that act together with it."""
+    if result.best is None:
+        return []
+    best = result.runs[result.best]
+    every = (choice.runs for candidate in candidates(result) for choice in choices(candidate))
+    return next((runs for runs in every if best.key in [run.key for run in runs]), [best])
+
+
+def _choice(result: Result) -> list[str]:
+    """Only where there is something to choose from, and no check stands against it."""
+    runs = chosen_runs(result)
+    if not runs or len(runs) == len(result.runs) or not all(each.passed for each in result.checks):
+        return []
+    return [f"Choose {name_together(runs, result)}."]

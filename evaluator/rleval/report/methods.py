@@ -1,0 +1,154 @@
+"""How a result was measured, as a paragraph to paste into a thesis, and what its plots show."""
+
+import re
+from collections.abc import Sequence
+from statistics import mean
+from typing import Any
+
+from rleval.analysis.findings.registry import qualifies_figures
+from rleval.analysis.groups import FEWEST_FOR_INTERVAL
+from rleval.analysis.stats import WIDEST_INTERVAL
+from rleval.messages.text import counted
+from rleval.report import columns
+from rleval.report.side_by_side import judged_figure
+from rleval.result.model import Result
+from rleval.result.names import measured, policy_labels, run_names, yardstick_of
+
+LIBRARIES = {
+    "python": "Python",
+    "ray": "Ray",
+    "torch": "PyTorch",
+    "onnxruntime": "ONNX Runtime",
+    "onnxruntime-gpu": "ONNX Runtime",
+    "gymnasium": "Gymnasium",
+}
+
+
+def paragraphs(whole: Result) -> list[str]:
+    """Of a study, or of one command's result."""
+    commands = whole.study_parts.commands if whole.study_parts else [whole]
+    commands = [each for each in commands if measured(each)]
+    if not commands:
+        return []
+    first = commands[0]
+    what = [_machine(first), _policies(first), *map(_work, commands), _timing(commands)]
+    # A finding's later sentences are advice to whoever runs the command.
+    doubts = [sentences(each.message)[0] for each in whole.findings if qualifies_figures(each)]
+    if whole.status == "partial":
+        doubts.insert(0, "Not all measurements finished.")
+    limits = ["These doubts apply to the figures.", *dict.fromkeys(doubts)] if doubts else []
+    return [" ".join(filter(None, each)) for each in (what, _statistics(first), limits) if each]
+
+
+def _and(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def _machine(result: Result) -> str:
+    machine = result.machine
+    versions = machine.get("versions", {})
+    tool = f"rleval {versions.get('rleval', '')}".strip()
+    parts = [
+        str(machine.get("cpu")),
+        counted(machine["cores"], "core") if machine.get("cores") else "",
+        f"{machine['memory_gb']:g} GB of memory" if machine.get("memory_gb") else "",
+        machine.get("gpu"),
+        machine.get("os"),
+        "on battery" if machine.get("on_battery") else "",
+    ]
+    used = [f"{name} {versions[key]}" for key, name in LIBRARIES.items() if key in versions]
+    installed = f" It ran {_and(used)}." if used else ""
+    hardware = ", ".join(filter(None, parts))
+    return f"The times were measured with {tool} on one machine ({hardware}).{installed}"
+
+
+def _policies(result: Result) -> str:
+    count = len(policy_labels(result))
+    envs = list(dict.fromkeys(run.env for run in measured(result) if run.env))
+    how = "with actions sampled as in training" if result.options.get("explore") else "greedily"
+    where = f"in {_and(envs)}" if envs else "on observations from no env"
+    sentence = f"{f'The {count} policies' if count > 1 else 'The policy'} acted {how} {where}."
+    if not result.groups:
+        return sentence
+    sizes = {group.label: group.n for group in result.groups}
+    each = " to ".join(map(str, dict.fromkeys([min(sizes.values()), max(sizes.values())])))
+    sentence += f" They form {counted(len(sizes), 'group')} of {each} members"
+    seeds: list[Any] = [facts.get("settings", {}).get("seed") for facts in result.checkpoints]
+    if all(isinstance(seed, int) for seed in seeds):
+        sentence += f", from the training seeds {_and(list(map(str, sorted(set(seeds)))))}"
+    return f"{sentence}."
+
+
+def _work(result: Result) -> str:
+    runs = measured(result)
+    setups = list(dict.fromkeys(run_names(runs, without=["label"])))
+    work = yardstick_of(result).work(runs)
+    if budget := result.options.get("budget"):
+        work += f". The budget was {budget}"
+    return (
+        f"For {result.command}, the figure is the {judged_figure(result)}, with {_and(setups)}. "
+        f"{work}."
+    )
+
+
+def _timing(commands: Sequence[Result]) -> str:
+    first = commands[0]
+    resets = "" if "episodes" in first.options else ", and so is each env's first reset"
+    said = [
+        "An action is preprocessing, the forward pass and postprocessing together, without the "
+        f"env's step. Start-up, export, compilation and warm-up are left out{resets}."
+    ]
+    if any(len(measured(each)) > 1 for each in commands):
+        said.append("The runs took turns, so that a change in the machine's speed meets all.")
+    shares = [run.undisturbed_share or 0 for c in commands for run in c.runs if run.undisturbed]
+    if shares:
+        said.append(
+            "Fixed work was timed every millisecond, and the median times of latency and forward "
+            "are from the calls before which it found the machine undisturbed: "
+            f"{mean(shares):.0%} of them. All other figures count every call."
+        )
+    if any(run.env for run in measured(first)):
+        seed = first.options.get("seed", 0)
+        said.append(f"Episode i was reset with seed {f'{seed} + ' if seed else ''}i.")
+    return " ".join([*said, columns.episodes_each(first)]).strip()
+
+
+def _statistics(result: Result) -> list[str]:
+    said = [
+        "Brackets and bars are 95% confidence intervals, from Student's t. That of a time is over "
+        "the logarithms of successive stretches of its measurement, and allows for how one process "
+        "differs from the next."
+    ]
+    if result.comparisons or any(run.speedup for run in result.runs):
+        said.append("That of a ratio is over the paired turns of its two runs.")
+    has_returns = any(run.mean_return for run in result.runs)
+    if has_returns:
+        said.append("That of a policy's return is over its episodes.")
+    if result.groups:
+        said.append("That of a group is over its members, and its time is their geometric mean.")
+    if has_returns and any(1 < group.n < FEWEST_FOR_INTERVAL for group in result.groups):
+        said.append("With two or three members, their returns are shown in place of one.")
+    if result.comparisons:
+        said.append(
+            "A policy counts as faster or slower only if the interval of its ratio, widened for "
+            f"the number of comparisons, lies beyond {result.options.get('min_effect', 5):g}%."
+        )
+    return [
+        *said,
+        f"An interval that spans more than a factor of {WIDEST_INTERVAL} is left out.",
+        "Outliers are kept.",
+    ]
+
+
+def sentences(text: str) -> list[str]:
+    return re.split(r"(?<=\.) (?=[A-Z`-])", text)
+
+
+def overview_caption(result: Result) -> str:
+    """What the marks are, in the plots of all checkpoints together."""
+    said = ["Bars are the 95% confidence intervals of the tables."]
+    if result.groups:
+        said.append("A large mark is a group's mean, and the small dots are its members.")
+    if any(g.mean_return and 1 < g.n < FEWEST_FOR_INTERVAL for g in result.groups):
+        said.append("A return of two or three members has no bar.")
+    return " ".join([*said, columns.episodes_each(result)]).strip()

@@ -1,0 +1,48 @@
+"""The probe's best time on this machine. The cache keeps it for later commands, so that one which
+falls wholly within a slow spell can tell."""
+
+import contextlib
+import hashlib
+import math
+import platform
+import sys
+import time
+from pathlib import Path
+
+from rleval.analysis.chosen_calls import UNDISTURBED
+from rleval.messages.errors import RlevalError
+from rleval.system.files import cache_folder, write_atomically
+
+#: After that, the same name may be that of another machine, or the machine may be set up otherwise.
+REMEMBERED_SECONDS = 6 * 3600
+
+
+class BestProbe:
+    def __init__(self) -> None:
+        folder = cache_folder()
+        key = hashlib.sha256(repr([platform.node(), sys.version]).encode()).hexdigest()
+        self._file = folder / f"probe-{key[:16]}" if folder else None
+        self._remembered = _read(self._file)
+        self._own = math.inf
+
+    def see(self, ns: float) -> None:
+        self._own = min(self._own, ns)
+
+    @property
+    def ns(self) -> float | None:
+        """This command's own, unless that was disturbed itself. A small change is a warmer chip."""
+        if math.isinf(self._own):
+            return None
+        return self._remembered if self._own > UNDISTURBED * self._remembered else self._own
+
+    def remember(self) -> None:
+        if self._file and self.ns == self._own:
+            with contextlib.suppress(OSError, RlevalError):
+                write_atomically(self._file, str(self._own))
+
+
+def _read(file: Path | None) -> float:
+    with contextlib.suppress(OSError, ValueError):
+        if file and time.time() - file.stat().st_mtime < REMEMBERED_SECONDS:
+            return max(float(file.read_text()), 1)
+    return math.inf

@@ -1,1 +1,0 @@
-import evaluator.__main__  # noqa: F401

@@ -7,6 +7,7 @@
   every-ray  the same for each supported line of Ray, one after the other.
   wheel      an empty environment, and a wheel that was built in .venv.
   git        an empty environment, and the last commit through a git URL.
+  cpu        an empty environment with the extra `cpu` alone, where `load_policy` plays a bundle.
   boards     no Python: the exported C for aarch64 under qemu, and built for a Cortex-M4.
   windows    the last commit under Wine: the commands, the corpus and the quick tests.
   pins       nothing runs: the pins must have wheels for Windows, Apple silicon and Linux on Arm.
@@ -50,6 +51,14 @@ RLLIB_TESTS = [
 ]
 #: An older pydantic would name the JSON fields otherwise, without a word.
 SAVED_RESULTS_TEST = "tests/result/test_saved.py::test_a_result_opens_whole_and_renders"
+PLAY_BUNDLE = """
+import sys, numpy, rleval
+policy, steps = rleval.load_policy(sys.argv[1]), numpy.load(sys.argv[1] + "/samples.npz")
+for first, obs, reward, action in zip(*(steps[k] for k in ("first", "obs", "reward", "action"))):
+    if first:
+        policy.reset()
+    assert policy.act(obs, reward) == action
+"""
 
 
 def call(*command: object, folder: Path = ROOT) -> None:
@@ -90,10 +99,14 @@ class Environment:
         call(*pytest, *RLLIB_TESTS, *options)
 
     def rleval(self, *arguments: object, backends: tuple[str, ...] = ("rllib", "onnx")) -> None:
-        """Outside the checkout. Every policy must run on each of these backends, and agree."""
+        """Outside the checkout, and beside a user's own evaluator.py.
+
+        Every policy must run on each of these backends, and agree.
+        """
         with tempfile.TemporaryDirectory() as scratch:
             saved = Path(scratch, "result.json")
-            command = [self.python, "-P", "-m", "rleval", *arguments, "--out", saved]
+            Path(scratch, "evaluator.py").write_text("raise SystemExit('not for rleval')")
+            command = [self.python, "-m", "rleval", *arguments, "--out", saved]
             call(*command, folder=Path(scratch))
             result = json.loads(saved.read_text())
         ran = {(run["label"], run["backend"]) for run in result["runs"] if run["steps"]}
@@ -148,6 +161,10 @@ def build(environment: Environment) -> None:
             environment.create()
             # Older releases of pip take no URL without a host.
             environment.install(f"rleval[all] @ git+file://localhost{ROOT.as_posix()}")
+        case "cpu":
+            shutil.rmtree(environment.prefix, ignore_errors=True)
+            environment.create()
+            environment.install(f"{ROOT}[cpu]")
         case version:
             # The libraries of .venv come after its own, so pip adds only what this Ray changes.
             environment.create("--without-pip")
@@ -161,6 +178,10 @@ def build(environment: Environment) -> None:
 def run(environment: Environment) -> None:
     print(f"== {environment.name}: {' '.join(environment.stack())}", flush=True)
     pong = ROOT / "checkpoints/pong"
+    if environment.name == "cpu":
+        bundle = ROOT / "tests/saved/3fdf8da/bundle-lstm"
+        call(environment.python, "-P", "-c", PLAY_BUNDLE, bundle, folder=environment.prefix)
+        return
     if environment.name in ("wheel", "git"):
         environment.rleval("latency", pong, "--env", "Pong")
         environment.rleval("throughput", pong, "--workers", 2)
@@ -192,7 +213,9 @@ def chosen(names: list[str]) -> list[str]:
     groups = {"every-ray": EVERY_RAY, "both": ["oldest", "newest"]}
     expanded = [each for name in names or ["both"] for each in groups.get(name, [name])]
     for name in expanded:
-        if not re.fullmatch(r"oldest|newest|wheel|git|boards|windows|pins|2\.\d+(\.\d+)?", name):
+        if not re.fullmatch(
+            r"oldest|newest|wheel|git|cpu|boards|windows|pins|2\.\d+(\.\d+)?", name
+        ):
             sys.exit(f"There is no environment {name}. --help lists them.")
     return expanded
 

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
         render,
         study,
         throughput,
+        verify,
     )
+    from rleval.deployed.loading import load_policy
 
 __all__ = [
     "BadInput",
@@ -37,10 +39,12 @@ __all__ = [
     "inspect",
     "latency",
     "load",
+    "load_policy",
     "profile",
     "render",
     "study",
     "throughput",
+    "verify",
 ]
 
 
@@ -50,7 +54,9 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'rleval' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module("rleval.api"), name)
+    # A program that only plays a policy should not load what measures one.
+    module = "rleval.deployed.loading" if name == "load_policy" else "rleval.api"
+    return getattr(import_module(module), name)
 
 
 def __dir__() -> list[str]:

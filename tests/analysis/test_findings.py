@@ -12,6 +12,7 @@ from made_results import experiment, judged, with_returns
 import rleval
 from rleval.analysis.checks.budget import budget_checks
 from rleval.analysis.findings.apply import findings_for
+from rleval.analysis.findings.exports import ABOUT_EXPORTS
 from rleval.analysis.findings.registry import RULES
 from rleval.measure.samples import Work
 from rleval.messages.codes import CODES, DOUBTS
@@ -48,6 +49,11 @@ def on(machine, **fields):
 
 def beside(versions):
     return on({"versions": versions})
+
+
+def verified(outcome):
+    facts = {"label": "own.onnx", "verified": {"outcome": outcome, "reason": "it is so"}}
+    return result().model_copy(update={"checkpoints": [facts]})
 
 
 def leaking():
@@ -172,6 +178,7 @@ CASES = {
     "endless-episode": (cut_short, "cut at 25 steps"),
     "cut-return": (lambda: cut_short(env_has_time_limit=True), "not that of a whole episode"),
     "one-action": (lambda: rounded(1, commonest_action=1), "100% of the 1,000 steps"),
+    **{code: (lambda code=code: verified(code), "it is so.") for code in ABOUT_EXPORTS},
     "falls-behind": (
         lambda: result(work=Work(steps=50, rate_hz=20_000, deadline_ms=50)),
         "cannot keep --rate 20000",

@@ -11,6 +11,7 @@ import pytest
 from helpers import TESTS, case_input, codes, invoke, invoke_json, open_worker
 
 import rleval
+from rleval.backends.c.controller import _meaning
 from rleval.backends.c.library import compiler
 from rleval.pipeline.export import export_bundle
 
@@ -190,3 +191,20 @@ def test_a_prefix_must_be_a_name_in_c(prefix, tmp_path):
         "export", TESTS / "corpus" / LSTM, "--out", tmp_path, "--c-prefix", prefix, code=2
     )
     assert "cannot start a name in C" in done.stderr
+
+
+def test_the_header_says_which_key_each_field_holds(tmp_path):
+    header = (export("new_action_mask", tmp_path) / "policy.h").read_text()
+    keys = re.findall(r'float (observation_\d)\[5\]; /\* the key "(\w+)"', header)
+    assert keys == [("observation_0", "action_mask"), ("observation_1", "observations")]
+
+
+def test_no_key_can_end_its_comment():
+    meaning = _meaning("observation", "obs.a*/b??/\n\u00e9")
+    assert meaning.startswith('the key "a<2A><2F>b<3F><3F><2F><A><E9>"')
+
+
+def test_the_self_test_builds_after_a_header_that_includes_the_systems(tmp_path):
+    folder = export(FILTER, tmp_path)
+    (folder / "board.h").write_text('#include <stdio.h>\n#define SELFTEST_MACHINE "my board"\n')
+    assert self_test(folder, "-include", "board.h").machine["cpu"] == "my board"

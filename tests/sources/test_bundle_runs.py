@@ -18,6 +18,7 @@ from helpers import CORPUS, EXAMPLES, TESTS, case_input, codes, expected, open_w
 import rleval
 from rleval import BadInput
 from rleval.api import planning
+from rleval.api.jobs import check_options
 from rleval.api.policies import open_policies
 from rleval.backends.engine import Port, Target
 from rleval.backends.torch.graph import NetworkGraph
@@ -61,7 +62,9 @@ def changed(tmp_path, files=None, **fields):
 
 def planned(command, *paths, **values):
     scenario, options = find_scenario(command), read_options(command, values)
-    plan, skipped = planning.make_plan(scenario, open_policies(paths, scenario, options), options)
+    policies = open_policies(paths, scenario, options)
+    check_options(options, scenario.subject, policies)
+    plan, skipped = planning.make_plan(scenario, policies, options)
     targets = [(run.policy, run.setup.target) for run in plan.runs]
     return list(dict.fromkeys((policy, t.backend, t.precision) for policy, t in targets)), skipped
 
@@ -235,7 +238,7 @@ def test_a_new_bundle_leaves_none_of_the_earlier_ones_files_and_all_others(tmp_p
 
 
 def test_assumed_spaces_are_not_exported(tmp_path):
-    with pytest.raises(BadInput, match="by a guess"):
+    with pytest.raises(BadInput, match="only a guess"):
         export(OPENING / "forward-needs-spaces/PPO_run", tmp_path)
 
 

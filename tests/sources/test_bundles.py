@@ -108,17 +108,14 @@ def test_a_custom_connector_is_refused_by_name(case, name, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_documented_example_runs_with_onnxruntime_and_numpy_alone(tmp_path, blocked):
-    invoke("export", CORPUS / "old_ppo_lstm", "--out", tmp_path / "bundle", "--seed", 123)
-    code = re.search(
-        r"```python\n(.*?)```", (TESTS.parent / "docs/deployment.md").read_text(), re.S
-    )[1]
-    assert len([line for line in code.splitlines() if line]) <= 10
-    environment = os.environ | blocked("ray", "torch", "gymnasium", "rleval", "onnx")
+@pytest.mark.parametrize(("place", "missing"), [(0, ()), (1, ("rleval", "onnx"))])
+def test_the_documented_loops_run_on_a_live_env(place, missing, tmp_path, blocked):
+    invoke("export", CORPUS / "new_ppo_lstm", "--out", tmp_path / "bundle")
+    page = (TESTS.parent / "docs/deployment.md").read_text()
+    code = re.findall(r"```python\n(.*?)```", page, re.S)[place].replace("seed=0", "seed=123")
+    environment = os.environ | blocked("ray", "torch", *missing)
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
-    assert (
-        list(map(int, printed.split()))[:20] == expected("old_ppo_lstm")["rollout"]["actions"][:20]
-    )
+    assert float(printed) == expected("new_ppo_lstm")["rollout"]["episode_return"]
     assert str(TESTS.parent).encode() not in b"".join(
         f.read_bytes() for f in (tmp_path / "bundle").iterdir()
     )

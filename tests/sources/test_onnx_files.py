@@ -98,7 +98,7 @@ def test_weights_are_taken_from_the_files_own_folder_only(tmp_path):
         open_saved(path, Subject.NETWORK)
 
 
-def test_a_bare_network_cannot_play_but_a_bundles_policy_can():
+def test_a_bare_network_names_no_env_but_a_bundles_policy_does():
     with pytest.raises(BadInput, match="no_env=True"):
         rleval.latency(OWN)
     in_a_bundle = open_saved(TESTS / "saved/bundle-1/policy.onnx", Subject.ALL_POLICIES)
@@ -227,3 +227,8 @@ def test_no_output_replaces_a_file_of_the_bundle_however_that_is_named(named, tm
     folder = shutil.copytree(TESTS / "saved/bundle-1", tmp_path / "bundle")
     with pytest.raises(BadInput, match="a file of the bundle"):
         rleval.latency(folder / named, no_env=True, samples=folder / "samples.npz")
+
+
+def test_a_softmax_before_opset_13_spans_all_later_axes_in_c_too():
+    worker = open_worker(TESTS / "cases/onnx/old_softmax.onnx", "forward", "c")
+    assert play(worker, steps=2).steps == 2

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rleval.api import diagnose, exporting, measuring, profiling, reading
+from rleval.api import diagnose, exporting, measuring, profiling, reading, verifying
 from rleval.api.public import public
 from rleval.api.reading import render as render
 from rleval.api.result import Result as Result
@@ -11,12 +11,13 @@ from rleval.options.scenario_table import SCENARIOS
 
 latency = public(measuring.function_for("latency"))
 throughput = public(measuring.function_for("throughput"))
-forward = public(measuring.forward)
+forward = public(measuring.function_for("forward"))
 capacity = public(measuring.function_for("capacity"))
 study = public(studies.study)
 profile = public(profiling.profile)
 doctor = public(diagnose.doctor)
 export = public(exporting.export)
+verify = public(verifying.verify)
 inspect = public(reading.inspect)
 compare = public(reading.compare)
 load = public(reading.load)

@@ -9,7 +9,7 @@ from rleval.inputs.logged import Logged, read_logged
 from rleval.measure.samples import Work
 from rleval.messages.errors import BadInput
 from rleval.options.declarations import USUAL_INFO, Options, flag
-from rleval.options.types import read_axes
+from rleval.options.types import read_axes, read_ports
 from rleval.runner.spec import SavedJob
 from rleval.sources import caller
 from rleval.sources.job import Subject
@@ -29,6 +29,12 @@ def check_options(options: Options, subject: Subject, policies: Sequence[Named])
         raise BadInput(
             f"--axis {name} is no free axis of an ONNX file's input.",
             f"Choose from {', '.join(free)}." if free else "There is none, so leave out --axis.",
+        )
+    ports = dict.fromkeys(name for each in policies for name in each.saved.port_names)
+    for name in (name for name in read_ports(options.port) if name not in ports):
+        raise BadInput(
+            f"--port {name} is no input or output of an ONNX file.",
+            f"Choose from {', '.join(ports)}." if ports else "There is none, so leave out --port.",
         )
     unused = [each.saved.unused_options(subject) for each in policies]
     for name in sorted(options.given):

@@ -10,7 +10,9 @@ from rleval.analysis.judging import judge
 from rleval.analysis.outcomes import never_given
 from rleval.analysis.pairing import Gap
 from rleval.api import planning
+from rleval.api.beside import with_exports_checked
 from rleval.api.concluding import Failure, concluded
+from rleval.api.jobs import check_options
 from rleval.api.keywords import takes_options
 from rleval.api.outputs import check_outputs
 from rleval.api.policies import Named, open_policies, pooling_notes
@@ -48,13 +50,6 @@ def function_for(name: str) -> Callable[..., Result]:
     return takes_options(function)
 
 
-@takes_options
-def forward(checkpoint_or_bundle: Policies, *more: PathLike, **options: Any) -> Result:
-    """Time the network alone, by batch size and device. Several policies take turns."""
-    # Written out, because it was released with another name for its first argument.
-    return function_for("forward")(checkpoint_or_bundle, *more, **options)
-
-
 def listed(first: Policies, more: Sequence[Policies] = ()) -> list[PathLike]:
     """Any of them may be a list, as the paths of a ResultGrid are."""
     given = [[each] if isinstance(each, str | os.PathLike) else each for each in (first, *more)]
@@ -71,6 +66,8 @@ def measure(
     policies = open_policies(paths, scenario.subject, options)
     require_baseline(options, len({each.part_of or each.label for each in policies}))
     check_outputs(options, paths)
+    check_options(options, scenario.subject, policies)
+    policies = with_exports_checked(policies, scenario.subject, options)
     plan, skipped = planning.make_plan(scenario, policies, options)
     result = new_result(scenario.name, policies, options)
     failure = carry_out(plan, result, skipped, progress)

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from rleval.analysis.budget import WANTED_CALLS
-from rleval.api.jobs import check_options, make_jobs
+from rleval.api.jobs import make_jobs
 from rleval.api.policies import Named
 from rleval.backends.backend import find_backend
 from rleval.backends.engine import Target
@@ -29,7 +29,6 @@ def make_plan(
     scenario: Scenario, policies: Sequence[Named], options: Options
 ) -> tuple[Plan, dict[RunSpec, Unsupported]]:
     """Also gives the combinations that cannot run, with the reasons."""
-    check_options(options, scenario.subject, policies)
     runs = []
     skipped = {}
     for policy, named in enumerate(policies):

@@ -16,7 +16,7 @@ from rleval.messages.notes import Note
 from rleval.messages.text import counted
 from rleval.options.declarations import Options
 from rleval.options.types import PathLike
-from rleval.result.fields import PolicyFacts
+from rleval.result.fields import PolicyFacts, Verified
 from rleval.result.settings import Settings, differing_keys, settings_label, telling_keys
 from rleval.sources.job import Subject
 from rleval.sources.saved import Saved, kind_of, open_saved
@@ -38,12 +38,15 @@ class Named:
     group: str | None = None
     #: Why it is no replicate of a policy that has its settings.
     not_pooled: str = ""
+    verified: Verified | None = None
 
     def facts(self) -> PolicyFacts:
         name = name_of(self.path)
         facts = self.saved.facts() | PolicyFacts(name=name, label=self.label or name)
         if self.policy is not None:
             facts |= PolicyFacts(policy_id=plain(self.policy), part_of=self.part_of)
+        if self.verified:
+            facts["verified"] = self.verified
         return in_group(facts, self.settings, self.group)
 
 

@@ -18,7 +18,7 @@ from rleval.result import model
 
 Arguments = ParamSpec("Arguments")
 #: The keywords that may hold a policy.
-POLICIES = ("checkpoint", "checkpoints", "checkpoint_or_bundle", "path")
+POLICIES = ("checkpoint", "checkpoints", "path")
 
 
 def public(function: Callable[Arguments, model.Result]) -> Callable[Arguments, Result]:

@@ -143,6 +143,14 @@ def export(output: Output, ckpt: str, folder: str, **options: Any) -> None:
 
 
 @command()
+@click.argument("ckpt")
+@click.argument("file")
+def verify(output: Output, ckpt: str, file: str, **options: Any) -> None:
+    """Check that an ONNX file or a bundle chooses the checkpoint's actions. Exit 1 if not."""
+    run(lambda: rleval.verify(ckpt, file, **options), output, [ckpt, file])
+
+
+@command()
 @click.argument("base", metavar="BASE")
 @click.argument("new", metavar="NEW")
 def compare(output: Output, base: str, new: str, **options: Any) -> None:

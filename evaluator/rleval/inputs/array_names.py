@@ -21,6 +21,14 @@ def leaves(space: Space, name: str) -> Iterator[tuple[str, Space]]:
         yield name, space
 
 
+def sorted_leaves(space: Space, name: str) -> list[tuple[str, Space]]:
+    """In the order in which RLlib sets them side by side: each Dict by its sorted keys."""
+    if space.kind not in ("dict", "tuple"):
+        return [(name, space)]
+    keys = sorted(space.children, key=lambda key: (isinstance(key, str), key))
+    return [leaf for key in keys for leaf in sorted_leaves(space.children[key], f"{name}.{key}")]
+
+
 def nested_names(space: Space, name: str, dict_type: type[dict[Any, Any]] = dict) -> Any:
     """A value of the space, with each array's name in its place."""
     children = {

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import inspect
+import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,9 +12,10 @@ from typing import Any
 
 import gymnasium as gym
 
+from rleval.backends.engine import Port
 from rleval.checkpoint import needs
 from rleval.checkpoint.plain import plain
-from rleval.checkpoint.spaces import Space
+from rleval.checkpoint.spaces import Space, box
 from rleval.checkpoint.stubs import Ref, label, short_name
 from rleval.envs import names
 from rleval.envs.factory import EnvFactory
@@ -175,6 +177,23 @@ class EnvChoice:
             )
             self.notes.append(Note("env-config", note))
         return dict(self.overrides)
+
+
+def image_in(observed: Sequence[Port]) -> Space | None:
+    """For `SavedEnv.seen`. Only its shape and type matter, which say how to wrap an Atari game."""
+    port, *others = observed
+    if others or len(port.shape) != 3 or port.dtype not in ("uint8", "float32"):
+        return None
+    low, high = (0, 255) if port.dtype == "uint8" else (-math.inf, math.inf)
+    return box(low, high, port.shape, port.dtype)
+
+
+def refuse_several_agents(env: Any, name: str, holder: str) -> None:
+    if any(cls.__name__ == "MultiAgentEnv" for cls in type(env).__mro__):
+        raise BadInput(
+            f"{name} has several agents, and {holder} holds one policy.",
+            "Give the checkpoint, or time the policy alone with `rleval latency --no-env`.",
+        )
 
 
 def _registered(name: str) -> Any:

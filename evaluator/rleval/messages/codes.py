@@ -47,6 +47,7 @@ CODES = {
     "free-axis": Code(Severity.FAULT, Doubt.WORK),
     "guessed-batch": Code(Severity.FAULT, Doubt.WORK),
     "input-dependent": Code(Severity.FAULT, Doubt.WORK),
+    "other-actions": Code(Severity.FAULT, Doubt.WORK),
     "work-differs": Code(Severity.FAULT, Doubt.SAME_WORK),
     "drift": Code(Severity.FAULT, Doubt.STEADINESS),
     "module-only": Code(Severity.FAULT, Doubt.ACTIONS),
@@ -79,13 +80,13 @@ CODES = {
         *("wait-too-long", "state-not-kept", "not-played", "log-disagrees", "untested-ray"),
         *("two-onnxruntimes", "not-pinned", "on-battery", "tracemalloc", "noisy-machine"),
         *("page-faults", "seeded-resets", "outliers", "warmup-unsettled", "no-ratio"),
-        *("envs-apart", "info-missing", "no-quiet-moment"),
+        *("envs-apart", "info-missing", "no-quiet-moment", "other-checkpoint", "not-checked"),
     ),
     **_plain(
         Severity.CHOICE,
         *("rebuilt-from-tensorflow", "noisy-network", "scripted-policy", "synthetic-inputs"),
         *("time-axis", "fp16-on-cpu", "env-successor", "env-setting-ignored", "outside-space"),
-        *("float16-network", "vector-env"),
+        *("float16-network", "vector-env", "assumed-ports"),
     ),
     **_plain(
         Severity.NOTE,

@@ -1,6 +1,7 @@
 """Keep users' text as text, wherever it is shown."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 #: A display shows this many items of a list or a dict.
@@ -31,3 +32,8 @@ def abbreviated(value: Any) -> Any:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

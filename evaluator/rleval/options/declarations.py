@@ -19,7 +19,7 @@ EVERY_SCENARIO = "every scenario"
 #: The commands that share options.
 STUDY = ("study",)
 MEASURING = (EVERY_SCENARIO, "study")
-LOADING = (*MEASURING, "doctor", "export", "profile")
+LOADING = (*MEASURING, "doctor", "export", "profile", "verify")
 JUDGING = (*MEASURING, "compare")
 #: Far beyond real use, and low enough to refuse a slip of the finger before it fills the memory.
 MOST_THREADS, MOST_WORKERS, MOST_ENVS, LARGEST_BATCH = 1024, 10_000, 16_384, 262_144
@@ -104,12 +104,15 @@ class Options:
         Effect.IN_RUNS,
     )
     no_env: bool = _option(
-        False, SWITCH, STUDY, "Time the whole action path without an env, on random observations."
+        False,
+        SWITCH,
+        ("study", "verify"),
+        "Run the whole action path without an env, on random observations.",
     )
     observations: str | None = _option(
         None,
         types.FILE,
-        ("study", "export", "profile"),
+        ("study", "export", "profile", "verify"),
         "Logged observations (.npz with obs, and perhaps first and reward) in place of an env.",
         Effect.IN_RUNS,
     )
@@ -123,8 +126,14 @@ class Options:
     axis: Sequence[str] = _option(
         (),
         types.AXES,
-        (*MEASURING, "profile"),
+        (*MEASURING, "profile", "verify"),
         "The length of an ONNX file's free axis, or NAME=batch. Repeatable.",
+    )
+    port: Sequence[str] = _option(
+        (),
+        types.PORTS,
+        ("study", "verify"),
+        "What an ONNX file's input gets, or what its output holds. Repeatable.",
     )
     imports: Sequence[str] = _option(
         (),
@@ -315,14 +324,14 @@ class Options:
     accept: Sequence[str] = _option(
         (),
         types.ACCEPTED,
-        (*JUDGING, "export", "profile", "report"),
+        (*JUDGING, "export", "profile", "report", "verify"),
         "Vouch for these doubts, such as module-only.",
         Effect.NONE,
     )
     junit: str | None = _option(
         None,
         types.FILE,
-        (*JUDGING, "export", "report"),
+        (*JUDGING, "export", "report", "verify"),
         "Also save the checks as JUnit XML.",
         Effect.NONE,
     )

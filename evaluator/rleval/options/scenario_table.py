@@ -26,7 +26,7 @@ SCENARIOS = {
     "latency": ScenarioRow(
         "rleval.scenarios.latency:LatencyScenario",
         "Time each action of a policy that plays one env, and each episode.",
-        (*_EPISODES, "no_env", "observations", "rate", "deadline_ms", "budget"),
+        (*_EPISODES, "no_env", "observations", "rate", "deadline_ms", "budget", "port"),
         {
             "workers": "`rleval throughput POLICY --workers 0,1,2 --episodes 20` times one "
             "evaluation and its actions, for each number of workers."
@@ -35,7 +35,7 @@ SCENARIOS = {
     "throughput": ScenarioRow(
         "rleval.scenarios.throughput:ThroughputScenario",
         "Count the steps per second of many envs, played in batches on Ray workers.",
-        (*_EPISODES, *_WORKERS),
+        (*_EPISODES, *_WORKERS, "port"),
     ),
     "forward": ScenarioRow(
         "rleval.scenarios.forward:ForwardScenario",

@@ -265,6 +265,24 @@ def _axes(flag: str, value: Any) -> list[str]:
     return [f"{name}={length or 'batch'}" for name, length in read_axes(value, flag).items()]
 
 
+def read_ports(value: Any, flag: str = "--port") -> dict[str, str]:
+    """Each port's role."""
+    if isinstance(value, Mapping):
+        value = [f"{name}={role}" for name, role in value.items()]
+    roles: dict[str, str] = {}
+    for entry in _in_pieces(flag, value):
+        name, _, role = (part.strip() for part in entry.partition("="))
+        if not (name and role):
+            raise BadInput(f"{flag} takes NAME=ROLE, such as output=logits, not {entry!r}.")
+        if roles.setdefault(name, role) != role:
+            raise BadInput(f"{flag} gives {name} two roles.", "Give one.")
+    return roles
+
+
+def _ports(flag: str, value: Any) -> list[str]:
+    return [f"{name}={role}" for name, role in read_ports(value, flag).items()]
+
+
 def _switch(flag: str, value: Any) -> bool:
     """Any text would count as true, "false" included."""
     if isinstance(value, str) or value not in (True, False):
@@ -300,6 +318,7 @@ PERCENTAGE = percentage()
 METRICS = OptionType("LIST", _metrics)
 ACCEPTED = OptionType("CODE,...", _accepted, repeatable=True)
 AXES = OptionType("NAME=LENGTH", _axes, repeatable=True)
+PORTS = OptionType("NAME=ROLE", _ports, repeatable=True)
 WAIT_MS = OptionType("X", _wait_ms)
 C_NAME = OptionType("NAME", _c_name)
 JSON_OBJECT = OptionType("JSON", _json_object)

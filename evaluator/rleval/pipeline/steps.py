@@ -107,9 +107,9 @@ class Pipeline:
         run.episodes_follow_layout = is_vector_batch or self.source.may_keep_state
         if is_vector_batch:
             run.env_settings = run.env_settings | {"num_envs": run.envs_per_worker}
-        self.source.describe(run)
         run.model = size
         run.agreement = built.agreement
+        self.source.describe(run)
         run.fused = built.fused
         run.env_step_us = built.env_step_us
         if built.first_call_ns is not None:

@@ -63,6 +63,10 @@ class Tally:
     #: For each policy: the shape of its actions, and those that RLlib chose.
     _expected: list[tuple[ActionShape, list[Sequence[Any]]]] = field(default_factory=list)
 
+    @property
+    def wrong(self) -> int:
+        return self.samples - self.same - self.ties
+
     def add(self, got: Outcome, expected: Outcome, shape: ActionShape, target: Target) -> None:
         if not all_finite(shape.segments, expected.outputs):
             raise not_finite_in_rllib()
@@ -105,7 +109,7 @@ class Tally:
                 f"{self.not_finite} of {self.samples} steps, where RLlib's are finite.",
                 fix,
             )
-        wrong = self.samples - self.same - self.ties
+        wrong = self.wrong
         if self.is_random and (wrong or self.beyond_tolerance):
             raise RunFailed(
                 "RLlib's own network answers the same observation in several ways: it is random, "
@@ -120,6 +124,9 @@ class Tally:
                 "The network may keep a state of its own, or branch on its input in Python, which "
                 f"an export cannot follow. Leave {target.backend} out of --backend.",
             )
+        return self.agreement(source)
+
+    def agreement(self, source: str) -> Agreement:
         return Agreement(
             actions=self.same / self.samples,
             max_abs_error=self.max_abs_error,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rleval.analysis.checks.budget import choices
 from rleval.analysis.checks.outcome import by_kind, sentence_of
 from rleval.analysis.doubts import codes_of, is_open
+from rleval.analysis.findings.exports import ABOUT_EXPORTS
 from rleval.analysis.pairing import candidates
 from rleval.analysis.times import (
     differs_over_all_calls,
@@ -86,7 +87,7 @@ def checks(result: Result) -> list[str]:
 
 def doubts(result: Result) -> list[str]:
     """Those that a reader of any figure must know of. The findings explain them."""
-    sentences = []
+    sentences = [each.message for each in result.findings if each.code in ABOUT_EXPORTS]
     for kind in (Doubt.WORK, Doubt.SAME_WORK, Doubt.ACTIONS):
         accepted = result.options.get("accept", ())
         if found := [each for each in result.findings if is_open(each, [kind], accepted)]:

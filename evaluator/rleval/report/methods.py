@@ -8,7 +8,7 @@ from typing import Any
 from rleval.analysis.findings.registry import qualifies_figures
 from rleval.analysis.groups import FEWEST_FOR_INTERVAL
 from rleval.analysis.stats import WIDEST_INTERVAL
-from rleval.messages.text import counted
+from rleval.messages.text import counted, listed
 from rleval.report import columns
 from rleval.report.side_by_side import judged_figure
 from rleval.result.model import Result
@@ -40,10 +40,6 @@ def paragraphs(whole: Result) -> list[str]:
     return [" ".join(filter(None, each)) for each in (what, _statistics(first), limits) if each]
 
 
-def _and(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
 def _machine(result: Result) -> str:
     machine = result.machine
     versions = machine.get("versions", {})
@@ -57,7 +53,7 @@ def _machine(result: Result) -> str:
         "on battery" if machine.get("on_battery") else "",
     ]
     used = [f"{name} {versions[key]}" for key, name in LIBRARIES.items() if key in versions]
-    installed = f" It ran {_and(used)}." if used else ""
+    installed = f" It ran {listed(used)}." if used else ""
     hardware = ", ".join(filter(None, parts))
     return f"The times were measured with {tool} on one machine ({hardware}).{installed}"
 
@@ -66,7 +62,7 @@ def _policies(result: Result) -> str:
     count = len(policy_labels(result))
     envs = list(dict.fromkeys(run.env for run in measured(result) if run.env))
     how = "with actions sampled as in training" if result.options.get("explore") else "greedily"
-    where = f"in {_and(envs)}" if envs else "on observations from no env"
+    where = f"in {listed(envs)}" if envs else "on observations from no env"
     sentence = f"{f'The {count} policies' if count > 1 else 'The policy'} acted {how} {where}."
     if not result.groups:
         return sentence
@@ -75,7 +71,7 @@ def _policies(result: Result) -> str:
     sentence += f" They form {counted(len(sizes), 'group')} of {each} members"
     seeds: list[Any] = [facts.get("settings", {}).get("seed") for facts in result.checkpoints]
     if all(isinstance(seed, int) for seed in seeds):
-        sentence += f", from the training seeds {_and(list(map(str, sorted(set(seeds)))))}"
+        sentence += f", from the training seeds {listed(list(map(str, sorted(set(seeds)))))}"
     return f"{sentence}."
 
 
@@ -86,7 +82,7 @@ def _work(result: Result) -> str:
     if budget := result.options.get("budget"):
         work += f". The budget was {budget}"
     return (
-        f"For {result.command}, the figure is the {judged_figure(result)}, with {_and(setups)}. "
+        f"For {result.command}, the figure is the {judged_figure(result)}, with {listed(setups)}. "
         f"{work}."
     )
 

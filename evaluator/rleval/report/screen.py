@@ -26,7 +26,7 @@ def brief_blocks(result: Result) -> list[Block]:
         return whole
     for findings, left_out in _shorter(result.findings):
         codes = ", ".join(f"[{finding.code}]" for finding in left_out)
-        blocks = views.blocks(result.model_copy(update={"findings": findings}), details=False)
+        blocks = views.blocks(result, details=False, listed=findings)
         noun = "findings" if len(left_out) > 1 else "finding"
         blocks.append(Paragraph(f"--details shows every table, and the {noun} {codes}."))
         if _fits(blocks):

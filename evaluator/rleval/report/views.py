@@ -8,7 +8,16 @@ from rleval.analysis.stats import WIDEST_INTERVAL
 from rleval.checkpoint.plain import plain
 from rleval.messages.codes import code_of
 from rleval.options.scenario_table import SCENARIOS, find_scenario
-from rleval.report import answers, bundle, commands, conclusion, inspection, profile, tables
+from rleval.report import (
+    answers,
+    bundle,
+    commands,
+    conclusion,
+    inspection,
+    profile,
+    tables,
+    verification,
+)
 from rleval.report.document import Answer, Block, Bullets, Heading, Paragraph, Remark, Table
 from rleval.report.numbers import TOO_WIDE, ends
 from rleval.report.view import OVERVIEW_PLOTS, View
@@ -35,6 +44,9 @@ VIEWS = {
         rows=commands.compare_rows,
     ),
     "export": View(bundle.export_answer, bundle.export_tables),
+    "verify": View(
+        verification.answer, verification.tables, verification.setting, rows=verification.rows
+    ),
     "profile": View(
         profile.answer, profile.tables, profile.setting, plots=("parts",), rows=profile.rows
     ),
@@ -66,11 +78,14 @@ def view_of(result: Result) -> View:
     return VIEWS.get(result.command, View())
 
 
-def blocks(result: Result, details: bool = True) -> list[Block]:
+def blocks(
+    result: Result, details: bool = True, listed: Sequence[Finding] | None = None
+) -> list[Block]:
+    """`listed` are the findings to spell out, if not all. The answer goes by all of them."""
     shown = body(result, details)
     if details and result.checks:
         shown.insert(0, tables.checks(result))
-    found = findings(result.findings)
+    found = findings(result.findings if listed is None else listed)
     ordered = [*found, *shown] if view_of(result).findings_first else [*shown, *found]
     opening = [Heading(title(result)), *answer(result), *setting(result, details)]
     return opening + with_each_note_once(ordered)

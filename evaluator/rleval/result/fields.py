@@ -10,6 +10,8 @@ Amount = Annotated[float, Field(ge=0, le=1e18)]
 Signed = Annotated[float, Field(ge=-1e100, le=1e100)]
 Count = Annotated[int, Field(ge=0, le=10**18)]
 Outcome = Literal["passed", "failed", "cannot judge"]
+#: Each but the first is a finding's code.
+Standing = Literal["passed", "other-actions", "other-checkpoint", "not-checked"]
 
 
 class MachineFacts(TypedDict, total=False):
@@ -44,6 +46,14 @@ class NeededFlag(TypedDict):
     reason: str
 
 
+class Verified(TypedDict):
+    """What became of a file or a bundle that was named beside a checkpoint."""
+
+    outcome: Standing
+    #: A clause that names the file, without a full stop.
+    reason: str
+
+
 class PolicyFacts(TypedDict, total=False):
     """A checkpoint, a bundle or an ONNX file."""
 
@@ -70,6 +80,7 @@ class PolicyFacts(TypedDict, total=False):
     return_holds: bool
     #: Of a bundle: the codes of the doubts that were vouched for at export.
     accepted: list[str]
+    verified: Verified
     #: Only from `inspect`.
     env: str | None
     env_config: dict[str, Any]
@@ -181,6 +192,20 @@ class ReturnGateRecord(TypedDict):
     largest_fall: Amount | None
 
 
+class Verification(TypedDict):
+    file: str
+    #: The fields of an `Agreement`.
+    agreement: dict[str, Any]
+    #: The role of each port, as --port takes it, and the same in words.
+    ports: dict[str, str]
+    assumed: list[str]
+    #: Of the same episodes. Both are empty where none was played.
+    rllib_returns: list[Signed]
+    file_returns: list[Signed]
+    #: Why none was played.
+    no_returns: str
+
+
 class Details(TypedDict, total=False):
     """What only some commands have. Those of `profile` are a `Profile`."""
 
@@ -220,6 +245,8 @@ class Details(TypedDict, total=False):
     bytes: dict[str, int]
     faults: dict[str, str]
     network: OnnxNetwork
+    # From verify.
+    verification: Verification
     # From doctor.
     log: str
     iterations: int

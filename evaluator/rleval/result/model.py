@@ -121,7 +121,8 @@ class WorkerFigures(Record):
 
 class Agreement(Record):
     actions: float
-    max_abs_error: float
+    #: Of the network's outputs. None for a file that gives only actions.
+    max_abs_error: float | None
     inputs: str
     samples: int = 0
     ties: int = 0

@@ -5,7 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
 
 from rleval.backends.backend import Backend
 from rleval.backends.engine import Target
@@ -18,6 +20,12 @@ from rleval.sources import DEFAULT_SOURCE, SOURCES
 from rleval.sources.job import Loading, Subject
 from rleval.sources.source import Source
 from rleval.system.files import refuse_inside
+
+if TYPE_CHECKING:  # they need onnx or Gymnasium
+    from rleval.inputs.env_choice import SavedEnv
+    from rleval.policy.wiring import Wiring
+    from rleval.result.model import Agreement
+    from rleval.sources.onnx_file.reading import FileGraph
 
 
 class Inspection(NamedTuple):
@@ -57,6 +65,8 @@ class Saved(ABC):
     runs_in_rllib = False
     #: A hash of its contents, if `open` made one. `files` can then be empty.
     digest = ""
+    #: That of the checkpoint which it was exported from, if it says so.
+    origin_digest = ""
 
     @classmethod
     @abstractmethod
@@ -136,8 +146,31 @@ class Saved(ABC):
         """The names that --axis can give a length."""
         return []
 
+    @property
+    def port_names(self) -> list[str]:
+        """The names that --port can give a role."""
+        return []
+
     def named_code(self) -> NamedCode:
         return NamedCode()
+
+    def saved_env(self) -> "SavedEnv | None":
+        """In a worker: the env that it lends to a file which names none."""
+        return None
+
+    def matrices(self, policy: str) -> list[np.ndarray]:
+        """The weights of one of its `policy_ids`, by which an export of it is known."""
+        return []
+
+    def as_file(self) -> "FileGraph | None":
+        """The ONNX file that a program would play, if it is or has one."""
+        return None
+
+    def beside(
+        self, checkpoint: "Saved", wiring: "Wiring | None", agreement: "Agreement | None"
+    ) -> Self:
+        """This export, with what it lacks and a check against a checkpoint has shown."""
+        return self
 
     def files(self) -> list[Path]:
         """The files that a study's fingerprint reads, so that it changes with the policy."""

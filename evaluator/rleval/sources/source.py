@@ -28,6 +28,7 @@ class Origin:
     policy: "RebuiltPolicy"
     #: The env's own space, before any preprocessing.
     observation_space: Space
+    action_space: Space
     env: EnvDescription | None
     horizon: int | None
 

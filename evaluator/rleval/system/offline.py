@@ -2,19 +2,36 @@
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 #: While this is "0", Ray keeps to 127.0.0.1 instead of the machine's outward address.
 MULTI_NODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 
 
 def offline_settings() -> dict[str, str]:
     return {
-        "ORT_DISABLE_TELEMETRY": "1",
+        NO_TELEMETRY: "1",
         "RAY_USAGE_STATS_ENABLED": "0",
         # Otherwise the first Ray call in a process starts or joins a cluster by itself.
         "RAY_ENABLE_AUTO_CONNECT": "0",
         MULTI_NODE: "0",
     }
+
+
+@contextmanager
+def without_telemetry() -> Iterator[None]:
+    """For loading ONNX Runtime in the caller's process, whose variables must not change."""
+    before = os.environ.get(NO_TELEMETRY)
+    os.environ[NO_TELEMETRY] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(NO_TELEMETRY, None)
+        else:
+            os.environ[NO_TELEMETRY] = before
 
 
 def private_cluster_settings() -> dict[str, str]:

@@ -10,6 +10,7 @@ from rleval.analysis.findings import (  # noqa: F401
     deadlines,
     doctor,
     episodes,
+    exports,
     gpu,
     installation,
     machine,

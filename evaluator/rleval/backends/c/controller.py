@@ -1,5 +1,6 @@
 """`policy.c` and `policy.h`: a bundle's policy for a program in C, one observation at a time."""
 
+import re
 import textwrap
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -35,8 +36,8 @@ HEADER = """\
  * -fstack-usage, add up all the figures in policy.su, and add what memcpy and libm take. No
  * function is recursive, and no array has a variable length.
  *
- * Arrays are flat, with the last axis varying fastest. Numbered fields are in the order of the
- * policy's inputs and outputs in manifest.json.
+ * Arrays are flat, with the last axis varying fastest. Each array of a Dict or Tuple has a field,
+ * whose comment names its key. A dot parts nested keys.
  */
 #ifndef {capitals}_H
 #define {capitals}_H
@@ -141,7 +142,7 @@ class Controller:
         def fields(word: str, names: Sequence[str]) -> dict[str, Field]:
             numbered = len(names) > 1
             return {
-                name: Field(f"{word}_{i}" if numbered else word, arrays[name], MEANINGS[word])
+                name: Field(f"{word}_{i}" if numbered else word, arrays[name], _meaning(word, name))
                 for i, name in enumerate(names)
             }
 
@@ -208,6 +209,13 @@ class Controller:
         tables = [table(f"initial_{name}", values) for name, values in initial.items()]
         sections = [f'{opening}\n#include "{HEADER_FILE}"\n', self._source.code, *tables, functions]
         return "\n".join(sections)
+
+
+def _meaning(word: str, name: str) -> str:
+    """With the keys of its Dict or Tuple. They are a user's text, and must not end the comment."""
+    keys = name.partition(".")[2] if word in ("observation", "action") else ""
+    harmless = re.sub(r"[^A-Za-z0-9_. -]", lambda found: f"<{ord(found[0]):X}>", keys)
+    return f'the key "{harmless}", {MEANINGS[word]}' if keys else MEANINGS[word]
 
 
 def _struct(fields: dict[str, Field]) -> str:

@@ -16,7 +16,6 @@
  *     SELFTEST_MACHINE            a name for the board, as a string
  */
 #if !defined(SELFTEST_NOW) && (defined(__unix__) || defined(__APPLE__))
-#define HAS_POSIX_CLOCK
 #if !defined(_POSIX_C_SOURCE) && !defined(__APPLE__)
 #define _POSIX_C_SOURCE 200809L
 #endif
@@ -38,12 +37,20 @@
 typedef uint32_t ticks;
 #define TICKS_PER_SECOND (SELFTEST_TICKS_PER_SECOND)
 static ticks now(void) { return (ticks)(SELFTEST_NOW()); }
-#elif defined(HAS_POSIX_CLOCK)
+#elif defined(CLOCK_MONOTONIC) || (defined(__linux__) && defined(__LP64__))
+#ifdef CLOCK_MONOTONIC
+typedef struct timespec moment_t;
+#else
+/* A system header came before this file, through -include, so strict C99 hides this clock. */
+#define CLOCK_MONOTONIC 1
+typedef struct { long tv_sec, tv_nsec; } moment_t;
+extern int clock_gettime(int which, moment_t *moment);
+#endif
 typedef uint64_t ticks;
 #define TICKS_PER_SECOND 1000000000
 static ticks now(void)
 {
-    struct timespec moment;
+    moment_t moment;
     clock_gettime(CLOCK_MONOTONIC, &moment);
     return (ticks)moment.tv_sec * 1000000000u + (ticks)moment.tv_nsec;
 }

@@ -114,6 +114,8 @@ def _results(proto: Any, node: Node, program: Program) -> Sequence[Value]:
     if node.kind in SHAPE_ONLY:
         return _evaluate(proto, node, [np.empty(node.input(0).shape, np.bool_)])
     if node.kind in FOLDABLE and not any(isinstance(value, Variable) for value in node.inputs):
+        if node.kind in ("Softmax", "LogSoftmax") and node.opset < 13:
+            return [_old_softmax(node)]
         return _evaluate(proto, node, node.inputs)
     if node.kind == "Gather" and isinstance(node.input(1), Variable):
         return look_up(program, node)
@@ -129,6 +131,14 @@ def _results(proto: Any, node: Node, program: Program) -> Sequence[Value]:
     if node.kind not in TRANSLATORS:
         raise NotTranslatable(f"uses the operator {node.kind}")
     return TRANSLATORS[node.kind](program, node)
+
+
+def _old_softmax(node: Node) -> np.ndarray:
+    """It spans every axis from the given one on, which ONNX's own evaluator does not know."""
+    value = node.constant(0)
+    rows = value.reshape(*value.shape[: node.attributes.get("axis", 1)], -1)
+    logs = (rows - np.logaddexp.reduce(rows, -1, keepdims=True)).reshape(value.shape)
+    return np.asarray(np.exp(logs) if node.kind == "Softmax" else logs)
 
 
 def _evaluate(proto: Any, node: Node, inputs: Sequence[Any]) -> list[np.ndarray]:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from rleval.backends.engine import Port
-from rleval.checkpoint.spaces import Space, box
+from rleval.checkpoint.spaces import Space
 from rleval.checkpoint.stubs import Ref
 from rleval.envs import names
 from rleval.envs.description import EnvDescription
 from rleval.envs.factory import EnvFactory
 from rleval.envs.spaces import check_fit, from_gym, misfit
 from rleval.inputs.array_names import leaves
-from rleval.inputs.env_choice import EnvChoice, SavedEnv
-from rleval.messages.errors import BadInput, SetupFault
+from rleval.inputs.env_choice import EnvChoice, SavedEnv, image_in, refuse_several_agents
+from rleval.messages.errors import SetupFault
 from rleval.messages.notes import Note
 from rleval.messages.secrets import with_home
 from rleval.options.types import json_advice
@@ -42,7 +42,9 @@ class BundleEnvChoice(EnvChoice):
         self._saved_settings = manifest["env_settings"]
         config = with_home(_env_config(self._saved_settings))
         super().__init__(
-            SavedEnv("bundle", manifest["env"], config, manifest.get("horizon"), _image(observed)),
+            SavedEnv(
+                "bundle", manifest["env"], config, manifest.get("horizon"), image_in(observed)
+            ),
             UserCode(job.imports, job.trust, owner="bundle"),
             **loading.env_flags(),
         )
@@ -76,15 +78,6 @@ def _env_config(settings: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def _image(observed: Sequence[Port]) -> Space | None:
-    """Only its shape and type matter, which say how to wrap an Atari game."""
-    port, *others = observed
-    if others or len(port.shape) != 3 or port.dtype not in ("uint8", "float32"):
-        return None
-    low, high = (0, 255) if port.dtype == "uint8" else (-np.inf, np.inf)
-    return box(low, high, port.shape, port.dtype)
-
-
 def wrapper_notes(saved: Bundle, env: EnvDescription) -> list[Note]:
     recorded = saved.manifest.get("env_wrappers")
     if recorded is None:
@@ -104,11 +97,7 @@ def checked_spaces(
     env: Any, name: str, saved: Bundle, samples: BundleSamples
 ) -> tuple[Space, Space]:
     """The env's observation and action spaces, if they have the arrays that the policy has."""
-    if any(cls.__name__ == "MultiAgentEnv" for cls in type(env).__mro__):
-        raise BadInput(
-            f"{name} has several agents, and a bundle holds one policy.",
-            "Give the checkpoint, or time the policy alone with `rleval latency --no-env`.",
-        )
+    refuse_several_agents(env, name, "a bundle")
     observations = from_gym(env.observation_space)
     actions = from_gym(env.action_space)
     observed = samples.observed
@@ -120,7 +109,7 @@ def checked_spaces(
     ):
         raise misfit(name, "observation", _listed(observed), observations)
     if saved.action_space:
-        check_fit(name, "action", saved.action_space, _with_text_keys(actions))
+        check_fit(name, "action", _with_text_keys(saved.action_space), _with_text_keys(actions))
         return observations, actions
     # The first release saved no space, so its arrays and its numbers of choices stand in.
     acted = [
@@ -142,7 +131,7 @@ def checked_spaces(
 
 
 def _with_text_keys(space: Space) -> Space:
-    """As JSON has them."""
+    """As the manifests of earlier releases have them."""
     if space.kind not in ("dict", "tuple"):
         return space
     key_type = str if space.kind == "dict" else int

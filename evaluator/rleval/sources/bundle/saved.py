@@ -2,8 +2,9 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from rleval.backends.engine import NEXT
 from rleval.checkpoint.locate import locate
 from rleval.messages.codes import Doubt, code_of
 from rleval.messages.errors import BadInput
@@ -14,12 +15,16 @@ from rleval.sources.bundle.source import BundleSource
 from rleval.sources.job import Loading, Subject
 from rleval.sources.saved import Inspection, NamedCode, Saved
 
+if TYPE_CHECKING:  # importing onnx takes a moment
+    from rleval.sources.onnx_file.reading import FileGraph
+
 
 class SavedBundle(Saved):
     def __init__(self, read: bundle.Bundle) -> None:
         self.bundle = read
         self.path = read.path
         self.precision = read.precision
+        self.origin_digest = read.origin.get("sha256") or ""
 
     @classmethod
     def claims(cls, path: Path, subject: Subject) -> bool:
@@ -85,6 +90,19 @@ class SavedBundle(Saved):
 
     def load(self, loading: Loading) -> BundleSource:
         return BundleSource(self.bundle, loading, self.must_calibrate(loading.runtime.target))
+
+    def as_file(self) -> "FileGraph":
+        """Its policy.onnx, with the roles and the first state that the bundle gives it."""
+        from rleval.sources.onnx_file.reading import read_graph
+
+        self.bundle.model(bundle.POLICY)  # refuses a file that has changed
+        graph = read_graph(self.path / bundle.POLICY)
+        initial = self.bundle.arrays(bundle.INITIAL_STATE)
+        graph.initial = {name: rows[0] for name, rows in initial.items()}
+        # Every other port is named for its role.
+        graph.roles = {e.name: NEXT + e.name if e.name in initial else e.name for e in graph.inputs}
+        graph.roles |= {e.name: e.name for e in graph.outputs if e.name.startswith("action")}
+        return graph
 
     @property
     def env_config(self) -> dict[str, Any]:

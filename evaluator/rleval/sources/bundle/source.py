@@ -4,15 +4,14 @@ from rleval.envs.description import EnvDescription
 from rleval.inputs.array_names import leaves, nested_names, side_by_side_names
 from rleval.inputs.inputs import Inputs
 from rleval.inputs.logged_env import check_range
-from rleval.messages.errors import WITHOUT_ENV, BadInput, summarize
 from rleval.messages.notes import Note
 from rleval.policy.recording import Recording, Rollout
 from rleval.sources.bundle import format as bundle
 from rleval.sources.bundle.models import BundleNetwork, BundlePolicy
 from rleval.sources.bundle.samples import BundleSamples, as_decisions
+from rleval.sources.env_errors import opening_an_env
 from rleval.sources.job import Loading, Subject
 from rleval.sources.source import Shipped, Source
-from rleval.system.installation import missing_library
 
 
 class BundleSource(Source):
@@ -21,7 +20,7 @@ class BundleSource(Source):
         self._saved = saved
         self._trust = job.trust
         self._network_alone = loading.runtime.subject is Subject.NETWORK
-        self._samples = samples = BundleSamples(saved)
+        self.samples = samples = BundleSamples(saved)
         # Until an env shows how the arrays nest, they stand side by side.
         self._observation = side_by_side_names([port.name for port in samples.observed])
         self._action = side_by_side_names(samples.actions)
@@ -58,22 +57,14 @@ class BundleSource(Source):
 
     def _open_env(self, loading: Loading) -> Inputs:
         saved = self._saved
-        samples = self._samples
-        try:
+        samples = self.samples
+        with opening_an_env(loading.job):
             from rleval.inputs.real_envs import RealEnvs
             from rleval.sources.bundle import env as bundle_env
 
             choice = bundle_env.BundleEnvChoice(saved, samples.observed, loading)
             factory = choice.factory()
             env = factory.make(0)
-        except ImportError as error:
-            cause = f"Playing an env needs a package that is not installed ({summarize(error)})."
-            missing = missing_library(error) or BadInput(cause, "Install it.")
-            raise missing.with_another_fix(WITHOUT_ENV) from error
-        except BadInput as error:
-            if loading.job.env:
-                raise
-            raise error.with_another_fix(WITHOUT_ENV) from error
         envs = RealEnvs(factory, env)
         described = envs.about
         self.notes += choice.notes + described.notes
@@ -86,7 +77,7 @@ class BundleSource(Source):
 
     def record(self, steps: int) -> dict[str, Recording]:
         saved = self._saved
-        samples = self._samples
+        samples = self.samples
         timed_on = None
         if self._network_alone:
             rollout = samples.of_network(slice(self._samples_used_up, None))
@@ -105,7 +96,7 @@ class BundleSource(Source):
 
     def calibration(self) -> dict[str, Rollout]:
         steps = self._calibrated_on
-        samples = self._samples
+        samples = self.samples
         if steps is None:
             return super().calibration()
         if not self._network_alone:

@@ -12,7 +12,8 @@ def space_to_json(space: Space, compact: bool = False) -> dict[str, Any]:
     described: dict[str, Any] = {"kind": space.kind}
     children = {str(key): space_to_json(child, compact) for key, child in space.children.items()}
     if space.kind == "dict":
-        return described | {"spaces": children}
+        numbers = [int(key) for key in space.children if isinstance(key, int | np.integer)]
+        return described | {"spaces": children} | ({"number_keys": numbers} if numbers else {})
     if space.kind == "tuple":
         return described | {"spaces": list(children.values())}
     described |= {"shape": [int(n) for n in space.shape], "dtype": space.dtype}
@@ -35,7 +36,8 @@ def space_from_json(saved: dict[str, Any]) -> Space:
     kind = KINDS[KINDS.index(saved["kind"])]
     if kind in ("dict", "tuple"):
         children = saved["spaces"].items() if kind == "dict" else enumerate(saved["spaces"])
-        return Space(kind, children={key: space_from_json(child) for key, child in children})
+        numbers: dict[Any, Any] = {str(key): int(key) for key in saved.get("number_keys", ())}
+        return Space(kind, children={numbers.get(k, k): space_from_json(v) for k, v in children})
     shape = tuple(map(int, saved["shape"]))
     dtype = np.dtype(saved["dtype"]).name
     if np.prod(shape, dtype=float) > MAX_NUMBERS:

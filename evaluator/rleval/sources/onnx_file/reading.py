@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnx
+
 from rleval.backends.onnx.reading import (
     Signature,
     external_tensors,
@@ -13,9 +16,11 @@ from rleval.backends.onnx.reading import (
     signatures,
     weight_shapes,
 )
+from rleval.backends.onnx.weights import parameters_by_node
 from rleval.messages.errors import BadInput, summarize
+from rleval.result.model import Agreement
 from rleval.sources.onnx_file.fixed_batch import fixed_batch
-from rleval.sources.onnx_file.flow import steering_inputs
+from rleval.sources.onnx_file.flow import inputs_behind, steering_inputs
 from rleval.sources.onnx_file.free_axes import (
     BATCH_NAME,
     FreeAxes,
@@ -49,6 +54,25 @@ class FileGraph:
     lengths: dict[str, int] = field(default_factory=dict)
     #: The inputs whose values change the work of a call, each with the operator that they steer.
     steering: dict[str, str] = field(default_factory=dict)
+    #: For each output: the inputs whose values it is computed from.
+    behind: dict[str, set[str]] = field(default_factory=dict)
+    #: The roles of those ports that --port or a bundle's manifest settles.
+    roles: dict[str, str] = field(default_factory=dict)
+    #: Of the inputs that are known not to start an episode at zero.
+    initial: dict[str, np.ndarray] = field(default_factory=dict)
+    #: With its checkpoint, if it was set against one.
+    agreement: Agreement | None = None
+
+    @property
+    def port_names(self) -> list[str]:
+        return [each.name for each in (*self.inputs, *self.outputs)]
+
+    def matrices(self) -> list[np.ndarray]:
+        """The weights of its layers, without those that are quantized."""
+        graph = onnx.load_from_string(self.data).graph
+        stored = (each for own in parameters_by_node(graph) for each in own.values())
+        arrays = map(onnx.numpy_helper.to_array, stored)
+        return [each for each in arrays if each.dtype.kind == "f" and each.squeeze().ndim > 1]
 
     def with_axes(self, given: Mapping[str, int | None]) -> "FileGraph":
         """With the user's lengths. None stands for the batch."""
@@ -99,7 +123,10 @@ def read_graph(path: Path) -> FileGraph:
     try:
         weights = weight_shapes(model)
         saved = FileGraph(path, data, inputs, outputs, precision_of(model), weights)
-        saved.steering = steering_inputs(model.graph, [each.name for each in inputs])
+        names = [each.name for each in inputs]
+        saved.steering = steering_inputs(model.graph, names)
+        behind = inputs_behind(model.graph, names)
+        saved.behind = {each.name: behind.get(each.name, set()) for each in outputs}
         saved.axes = read_axes_of(model, inputs, outputs)
         if not saved.axes.batch:
             saved.batch, saved.batch_is_guess = fixed_batch(model, inputs[0], outputs)

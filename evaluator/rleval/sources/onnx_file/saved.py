@@ -1,29 +1,36 @@
-"""An ONNX file as one kind of saved policy: a network without an env or expected actions."""
+"""An ONNX file as one kind of saved policy. It names no env, and holds no expected actions."""
 
 import hashlib
 import math
 import os
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from rleval.messages.errors import BadInput
 from rleval.options.declarations import Options
-from rleval.options.types import read_axes
+from rleval.options.types import read_axes, read_ports
 from rleval.result.fields import Details, OnnxNetwork, PolicyFacts
 from rleval.sources.job import Loading, Subject
-from rleval.sources.saved import Inspection, Saved
+from rleval.sources.saved import Inspection, NamedCode, Saved
 from rleval.sources.source import Source
 
 if TYPE_CHECKING:  # importing onnx takes a moment, which a checkpoint's command need not spend
+    from rleval.policy.wiring import Wiring
+    from rleval.result.model import Agreement
     from rleval.sources.onnx_file.reading import FileGraph
 
 
+@dataclass(eq=False)
 class OnnxFile(Saved):
-    def __init__(self, graph: "FileGraph") -> None:
-        self.graph = graph
-        self.path = graph.path
-        self.precision = graph.precision
-        self.batch = graph.batch
+    graph: "FileGraph"
+    #: The rest comes from a checkpoint that is named beside it. The file plays in that one's env.
+    checkpoint: Saved | None = None
+    wiring: "Wiring | None" = None
+
+    def __post_init__(self) -> None:
+        self.path = self.graph.path
+        self.precision = self.graph.precision
+        self.batch = self.graph.batch
 
     @classmethod
     def claims(cls, path: Path, subject: Subject) -> bool:
@@ -53,9 +60,38 @@ class OnnxFile(Saved):
         return PolicyFacts(sha256=digest, saved_as="onnx", precision=self.precision)
 
     def load(self, loading: Loading) -> Source:
+        from rleval.sources.onnx_file.playing import PlayedSource
         from rleval.sources.onnx_file.source import OnnxSource
 
+        if loading.runtime.subject is Subject.ALL_POLICIES and not loading.job.no_env:
+            return PlayedSource(self.graph, loading, self.checkpoint, self.wiring)
         return OnnxSource(self.graph, loading, self.must_calibrate(loading.runtime.target))
+
+    def as_file(self) -> "FileGraph":
+        return self.graph
+
+    def beside(
+        self, checkpoint: Saved, wiring: "Wiring | None", agreement: "Agreement | None"
+    ) -> Self:
+        graph = replace(self.graph, agreement=agreement)
+        return replace(self, graph=graph, checkpoint=checkpoint, wiring=wiring)
+
+    def named_code(self) -> NamedCode:
+        return NamedCode(env=self.checkpoint.named_code().env if self.checkpoint else None)
+
+    @property
+    def env_config(self) -> dict[str, Any]:
+        return self.checkpoint.env_config if self.checkpoint else {}
+
+    def unused_options(self, subject: Subject) -> dict[str, str]:
+        unused = super().unused_options(subject)
+        if subject is Subject.ALL_POLICIES:  # it can play an env then
+            return {name: unused[name] for name in ("map", "policy")}
+        return unused
+
+    @property
+    def port_names(self) -> list[str]:
+        return self.graph.port_names
 
     @property
     def input_names(self) -> list[str]:
@@ -69,15 +105,10 @@ class OnnxFile(Saved):
 
     def for_command(self, subject: Subject, options: Options) -> Self:
         graph = self.graph.with_axes(read_axes(options.axis))
-        if subject is Subject.ALL_POLICIES:
-            if not options.without_env:
-                raise BadInput(
-                    f"{self.path} is a bare ONNX file, which does not say how its outputs become "
-                    "an env's actions.",
-                    "Time it with `rleval latency --no-env` or `rleval forward`, or give a "
-                    "checkpoint or a bundle.",
-                )
+        roles = {k: v for k, v in read_ports(options.port).items() if k in graph.port_names}
+        graph = replace(graph, roles=graph.roles | roles)
+        if subject in (Subject.ALL_POLICIES, Subject.ONE_POLICY):
             graph = graph.read_as_batch_of(1)  # one call is one step, whatever it holds
         elif "batch_size" in options.given and len(options.batch_size) == 1:
             graph = graph.read_as_batch_of(options.batch_size[0])
-        return type(self)(graph)
+        return replace(self, graph=graph)

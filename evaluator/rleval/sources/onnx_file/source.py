@@ -6,11 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rleval.backends.backend import Model
-from rleval.backends.engine import REWARD, Port, Target
-from rleval.backends.onnx.reading import Signature
+from rleval.backends.engine import REWARD, Target
 from rleval.checkpoint.plain import plain
-from rleval.checkpoint.spaces import MAX_NUMBERS
 from rleval.inputs.array_names import paths_in, side_by_side_names
 from rleval.inputs.inputs import RANDOM_INPUTS, Inputs
 from rleval.inputs.logged import Logged
@@ -20,29 +17,19 @@ from rleval.policy.acting import ActingGraph, ExportedPolicy
 from rleval.policy.recording import Recording, Rollout
 from rleval.result.model import Run
 from rleval.sources.job import Loading
+from rleval.sources.onnx_file.ports import (
+    FileNetwork,
+    FilePort,
+    axes_of_a_row,
+    ports_of,
+    refuse_traced_batch,
+)
 from rleval.sources.onnx_file.reading import FileGraph
 from rleval.sources.source import Source
 
 RANDOM_ROWS = 64
 #: Fewer random rows are drawn where they would have more numbers than this.
 MAX_DRAWN = 2**24
-
-
-@dataclass(frozen=True)
-class FilePort(Port):
-    """An input whose batch axis need not be the first, and may be missing."""
-
-    batch_axis: int | None = 0
-
-    def buffer(self, batch: int) -> np.ndarray:
-        return np.array(self.arrange(super().buffer(batch)), order="C")
-
-    def arrange(self, rows: np.ndarray) -> np.ndarray:
-        """From a row for each observation to the file's own order of axes."""
-        return rows[0, ...] if self.batch_axis is None else np.moveaxis(rows, 0, self.batch_axis)
-
-    def by_row(self, buffer: np.ndarray) -> np.ndarray:
-        return buffer[None] if self.batch_axis is None else np.moveaxis(buffer, self.batch_axis, 0)
 
 
 @dataclass
@@ -56,17 +43,6 @@ class FileRollout(Rollout):
         return [list(map(FilePort.arrange, self.ports, batch)) for batch in batches]
 
 
-class FileNetwork(Model):
-    def __init__(self, graph: FileGraph, ports: Sequence[FilePort]) -> None:
-        self._data = graph.data
-        self.ports = ports
-        self.output_names = self.wanted = [output.name for output in graph.outputs]
-        self.smallest_batch = graph.batch or 1
-
-    def as_onnx(self, batch: int | None) -> bytes:
-        return self._data
-
-
 class OnnxSource(Source):
     def __init__(self, graph: FileGraph, loading: Loading, must_calibrate: bool) -> None:
         logged = loading.job.logged
@@ -76,10 +52,14 @@ class OnnxSource(Source):
         self._calibrated_on = None
         if logged and must_calibrate:
             self._calibrated_on, logged = logged.split()
-        #: The free axes whose length nothing gives, each with an input that has it.
-        self._unknown_axes: dict[str, str] = {}
         self._lengths = _logged_lengths(graph, logged, self._columns) | graph.lengths
-        self._ports = [self._port(signature) for signature in graph.inputs]
+        #: The free axes whose length nothing gives, each with the first input that has it.
+        self._unknown_axes: dict[str, str] = {}
+        for each in graph.inputs:
+            for axis in axes_of_a_row(graph, each):
+                if isinstance(axis, str) and axis not in self._lengths:
+                    self._unknown_axes.setdefault(axis, each.name)
+        self._ports = ports_of(graph, self._lengths)
         self._steps = self._with_every_input(logged)
         self._observation = side_by_side_names([port.name for port in self._ports])
         kind = "observations" if logged else "synthetic"
@@ -88,31 +68,11 @@ class OnnxSource(Source):
         self.notes += self._notes(logged)
 
     def describe(self, run: Run) -> None:
+        if run.precision == self._graph.precision:
+            run.agreement = self._graph.agreement
         run.input_shapes = [list(port.shape) for port in self._ports]
         named = {axis for each in self._graph.inputs for axis in each.axes or ()}
         run.axes = {plain(axis): length for axis, length in self._lengths.items() if axis in named}
-
-    def _port(self, signature: Signature) -> FilePort:
-        name = signature.name
-        path = self._graph.path
-        if signature.dtype is None or signature.axes is None:
-            raise BadInput(
-                f"The input {name} of {path} is not an array of numbers with known axes.",
-                "Export the network with plain tensors as its inputs.",
-            )
-        batch_axis = self._graph.batch_axis(signature)
-        axes = [axis for i, axis in enumerate(signature.axes) if i != batch_axis]
-        for axis in axes:
-            if isinstance(axis, str) and axis not in self._lengths:
-                self._unknown_axes.setdefault(axis, name)
-        shape = tuple(self._lengths.get(a, 1) if isinstance(a, str) else a for a in axes)
-        if math.prod(shape) > MAX_NUMBERS:
-            raise BadInput(
-                f"The input {name} of {path} has the shape {shape}, over the limit of "
-                f"{MAX_NUMBERS:,} numbers.",
-                "Check the shape that it was exported with.",
-            )
-        return FilePort(name, shape, signature.dtype, batch_axis=batch_axis)
 
     def _with_every_input(self, logged: Logged | None) -> Logged:
         """An array under each input's name: the logged one, or else seeded random values."""
@@ -125,6 +85,8 @@ class OnnxSource(Source):
         for port in self._ports:
             if port.name in self._columns:
                 arrays[port.name] = logged.column(replace(port, name=self._columns[port.name]))
+            elif np.any(port.initial) and not logged.arrays:  # a count of steps
+                arrays[port.name] = np.full((len(logged.first), *port.shape), 1, port.dtype)
             else:
                 arrays[port.name] = _draw(generator, (len(logged.first), *port.shape), port.dtype)
         return replace(logged, arrays=arrays)
@@ -148,6 +110,7 @@ class OnnxSource(Source):
         try:
             session.run(None, dict(zip(self._steps.arrays, arrays, strict=True)))
         except Exception as error:
+            refuse_traced_batch(self._graph, self._ports)
             raise self._why_it_fails(summarize(error, 240)) from error
 
     def _why_it_fails(self, error: str) -> BadInput:
@@ -210,7 +173,7 @@ def _logged_lengths(
     """Those of the free axes that logged arrays have."""
     lengths: dict[str, int] = {}
     for each in graph.inputs:
-        axes = [axis for i, axis in enumerate(each.axes or ()) if i != graph.batch_axis(each)]
+        axes = axes_of_a_row(graph, each)
         if logged and each.name in columns:
             shape = logged.arrays[columns[each.name]].shape[1:]
             if len(shape) == len(axes):

@@ -2,7 +2,9 @@
 
 import importlib
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from rleval.checkpoint.load import load_checkpoint
 from rleval.checkpoint.locate import locate, trials
@@ -17,6 +19,9 @@ from rleval.sources.rllib.describe import describe_path, summary
 from rleval.sources.saved import Inspection, NamedCode, Saved
 from rleval.sources.source import Source
 from rleval.system.installation import cannot_import_rllib
+
+if TYPE_CHECKING:  # it needs Gymnasium
+    from rleval.inputs.env_choice import SavedEnv
 
 
 class SavedCheckpoint(Saved):
@@ -90,6 +95,15 @@ class SavedCheckpoint(Saved):
     def weight_shapes(self) -> list[tuple[int, ...]]:
         policies = self.checkpoint.policies.values()
         return sorted(array.shape for policy in policies for array in policy.weights.values())
+
+    def matrices(self, policy: str) -> list[np.ndarray]:
+        weights = self.checkpoint.policies[policy].weights.values()
+        return [array for array in weights if array.squeeze().ndim > 1]
+
+    def saved_env(self) -> "SavedEnv":
+        from rleval.sources.rllib.rebuild import saved_env
+
+        return saved_env(self.checkpoint)
 
     def named_code(self) -> NamedCode:
         checkpoint = self.checkpoint

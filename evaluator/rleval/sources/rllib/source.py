@@ -248,15 +248,15 @@ class CheckpointSource(Source):
     def origin(self) -> Origin:
         if self.rebuilt.assumed_spaces:
             raise BadInput(
-                "This checkpoint does not hold the policy's spaces, and a bundle would turn the "
-                "network's outputs into actions by a guess.",
+                "This checkpoint does not hold the policy's spaces, so only a guess would turn the "
+                "network's outputs into actions.",
                 "Give its env with --env.",
             )
         spaces = self._mapping.spaces_for(self.chosen)
         assert spaces
         env = self._saved_env() if self._job.logged else self.inputs.env
         horizon = evaluation.horizon(self._checkpoint.config)
-        return Origin(self._recorded[self.chosen], spaces[0], env, horizon)
+        return Origin(self._recorded[self.chosen], *spaces, env, horizon)
 
     def _saved_env(self) -> EnvDescription | None:
         """The env that logged steps stand in for. If it cannot be made, it is at least named."""

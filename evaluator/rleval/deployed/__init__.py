@@ -1,0 +1,1 @@
+"""A policy in the caller's own process, for a program that acts with it."""

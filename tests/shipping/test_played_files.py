@@ -73,8 +73,9 @@ def test_beside_its_checkpoint_a_file_plays_in_that_ones_env():
     result = invoke_json("latency", CHECKPOINT, RIGHT, *EPISODE)
     theirs, its = returns_by_run(result)
     assert its == pytest.approx(theirs, rel=0.01) and result["runs"][1]["agreement"]["actions"] == 1
-    answer = flat(invoke("latency", CHECKPOINT, NO_FILTER, *EPISODE).stdout.partition("\n\n")[0])
-    assert "must apply the observation filter" in answer
+    gated = invoke("latency", CHECKPOINT, NO_FILTER, *EPISODE, "--fail-if-return-drops", 90, code=1)
+    answer = flat(gated.stdout.partition("\n\n")[0])
+    assert "must apply the observation filter" in answer and "[other-actions] leaves open" in answer
 
 
 def test_where_no_action_is_chosen_the_answer_says_that_none_was_checked():

@@ -3,13 +3,12 @@
 import math
 from typing import NamedTuple
 
-from rleval.analysis.checks.rule import in_doubt, outcome_of, risk_after
+from rleval.analysis.checks.rule import RESTS_ON, in_doubt, outcome_of, risk_after
 from rleval.analysis.doubts import doubts_about
 from rleval.analysis.findings.registry import COMPARE
 from rleval.analysis.groups import matches
 from rleval.analysis.returns import at_fp32, return_change, shared_seeds
 from rleval.analysis.stats import group_difference
-from rleval.messages.codes import Doubt
 from rleval.messages.figures import percent_down, percent_up
 from rleval.messages.text import counted
 from rleval.options.declarations import (
@@ -81,7 +80,7 @@ def return_checks(result: Result, percent: float) -> list[Check]:
 def return_check(contest: Contest, allowed: float, result: Result, among: int = 1) -> Check:
     """`allowed` is a share of the base's return. So many checks share the risk of a false alarm."""
     check = Check(kind="return", subject=contest.name, outcome="cannot judge", reason="")
-    if doubts := doubts_about(contest.runs, result, Doubt.ACTIONS, Doubt.GAME):
+    if doubts := doubts_about(contest.runs, result, *RESTS_ON["return"]):
         return in_doubt(check, doubts)
     first_look = result.options.get("return_episodes", FIRST_LOOK_EPISODES)
     risk = risk_after(contest.episodes, first_look)

@@ -17,7 +17,7 @@ LOOK_FACTOR = 2
 #: By kind of check, the doubts that can stop it.
 RESTS_ON = {
     "slowdown": (Doubt.WORK, Doubt.SAME_WORK, Doubt.STEADINESS),
-    "return": (Doubt.ACTIONS, Doubt.GAME),
+    "return": (Doubt.ACTIONS, Doubt.GAME, Doubt.WORK),
     "budget": (Doubt.WORK, Doubt.STEADINESS, Doubt.PRECISION),
     "agreement": (Doubt.PRECISION,),
 }

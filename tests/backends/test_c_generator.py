@@ -148,7 +148,9 @@ def test_no_text_of_the_graph_reaches_the_code(tmp_path):
         node.name = node.doc_string = marked(node.name)
         for names in (node.input, node.output):
             names[:] = [name if name == "outputs" else marked(name) for name in names]
-    files = Controller(model.SerializeToString(), [Port(marked("obs"), (6,))], "policy").files()
+    files = Controller(model.SerializeToString(), [Port(marked("obs"), (6,))], "policy").files(
+        (), {}
+    )
     for name, data in files.items():
         assert b"MARK" not in data
         (tmp_path / name).write_bytes(data)

@@ -208,3 +208,14 @@ def test_the_self_test_builds_after_a_header_that_includes_the_systems(tmp_path)
     folder = export(FILTER, tmp_path)
     (folder / "board.h").write_text('#include <stdio.h>\n#define SELFTEST_MACHINE "my board"\n')
     assert self_test(folder, "-include", "board.h").machine["cpu"] == "my board"
+
+
+def test_a_number_that_is_no_choice_gives_no_action(tmp_path):
+    folder = export("old_dqn_frozenlake", tmp_path)
+    (folder / "main.c").write_text(CONTROLLER)
+    steps = np.zeros(4, [("head", np.float32, 2), ("observation", np.int64)])
+    steps["head"], steps["observation"] = 1, [15, 16, -1, 0]
+    steps.tofile(folder / "steps")
+    subprocess.run([*STRICT, "main.c", "policy.c", "-lm"], cwd=folder, check=True)
+    printed = subprocess.check_output([folder / PROGRAM], cwd=folder, text=True)
+    assert [line[0] for line in printed.splitlines()] == list("0110")

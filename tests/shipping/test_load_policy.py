@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import gymnasium as gym
+import lab
 import numpy as np
 import pytest
 from helpers import CORPUS, TESTS, assert_same_actions, case_input, expected, open_worker
@@ -169,3 +170,20 @@ def test_it_changes_nothing_in_the_callers_process(path, tmp_path, monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     (tmp_path / "evaluator.py").write_text("raise SystemExit('the user\\'s own')")
     subprocess.run([sys.executable, "-c", UNCHANGED, path], cwd=tmp_path, check=True)
+
+
+@pytest.mark.slow
+def test_bits_the_length_of_a_tuple_and_the_reward_are_checked(tmp_path):
+    def loaded(obs):
+        lab.save(lab.Settings("new", env={"obs": obs}, connectors=("flatten",)), tmp_path / obs)
+        return rleval.load_policy(tmp_path / obs, imports=lab.LAB_ENVS)
+
+    with pytest.raises(rleval.BadInput, match="whole numbers from 0 to 1"):
+        loaded("mb").act(np.int8([2, 0, 0, 0, 0, 0]))
+    with pytest.raises(rleval.BadInput, match="has 3 parts, and the policy takes 2"):
+        loaded("pair").act((np.zeros(5), 1, 1))
+    policy = rleval.load_policy(LSTM)
+    assert policy.act(np.zeros(4), np.ones(1)) in (0, 1)
+    for reward in (None, [1, 2]):
+        with pytest.raises(rleval.BadInput, match="no single number"):
+            policy.act(np.zeros(4), reward)

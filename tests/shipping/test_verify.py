@@ -192,3 +192,39 @@ def test_an_action_that_never_varies_proves_nothing(tmp_path):
     )
     (check,) = invoke_json("verify", checkpoint, file, code=1)["checks"]
     assert check["outcome"] == "cannot judge" and "a constant" in check["reason"]
+
+
+def test_a_one_hot_action_may_start_as_zeros(tmp_path):
+    case = "new_ppo_lstm"
+
+    def whole(net, obs, action, reward, h, c):
+        return net(torch.cat([obs, action, reward[:, None]], 1), c, h)
+
+    memory = [torch.tensor(port.buffer(1)) for port in lean_of(case).network_ports[-2:]]
+    inputs = {"obs": torch.zeros(1, 4), "prev_action": torch.zeros(1, 2), "reward": torch.zeros(1)}
+    inputs |= dict(zip("hc", memory, strict=True))
+    file = with_torch(case, tmp_path / "own.onnx", whole, inputs, ["y", "c_out", "h_out"])
+    assert_judged(verified(case, file), "passed", "only zeros when an episode starts")
+
+
+def test_the_reason_points_behind_the_network_where_its_outputs_are_right(tmp_path):
+    def lowest(net, obs):
+        return net(obs)[0], net(obs)[0].argmin(1)
+
+    inputs, outputs = {"x": torch.zeros(1, 4)}, ["logits", "action"]
+    file = with_torch(CARTPOLE, tmp_path / "own.onnx", lowest, inputs, outputs)
+    assert_judged(verified(CARTPOLE, file), "failed", "in the way from those to action")
+
+
+def test_scores_that_are_not_masked_are_not_called_equal(tmp_path):
+    case, ones = "new_action_mask", torch.ones(1, 5)
+
+    def judged(function, *names):
+        inputs = {name: ones.clone() for name in names}
+        file = with_torch(case, tmp_path / "a.onnx", function, inputs, ["y"])
+        return verified(case, file)
+
+    multiplied = judged(lambda n, mask, x: n(ones, x)[0] * mask, "action_mask", "observations")
+    assert multiplied.details["verification"]["agreement"]["max_abs_error"] > 1e6
+    without = judged(lambda n, x: n(ones, x)[0], "observations")
+    assert_judged(without, "failed", "None of its inputs gets obs.action_mask")

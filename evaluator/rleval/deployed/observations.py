@@ -7,7 +7,7 @@ import numpy as np
 
 from rleval.backends.engine import Port
 from rleval.checkpoint.spaces import Space
-from rleval.inputs.array_names import leaves
+from rleval.inputs.array_names import KeyPath, leaves, value_at
 from rleval.messages.errors import BadInput
 from rleval.sources.bundle.samples import BundleSamples
 
@@ -25,6 +25,7 @@ class ObservationReader:
         ]
         #: The inputs in which the env itself gave infinity.
         self.masks = {p.name for p in samples.observed if np.isinf(samples.arrays[p.name]).any()}
+        self._tuples = list(_tuples(space, [])) if space else []
         first = self._arrays[0]
         is_plain = first.port.name == "obs" and not first.has_choices
         #: An array of this shape and type needs no reading.
@@ -32,9 +33,24 @@ class ObservationReader:
 
     def read(self, observation: Any) -> Any:
         """The one array, or each under its input's name."""
-        if len(self._arrays) == 1:
-            return self._arrays[0].read(observation)
-        return {array.port.name: array.read(observation) for array in self._arrays}
+        arrays = {array.port.name: array.read(observation) for array in self._arrays}
+        for path, length in self._tuples:
+            if (found := len(value_at(observation, path))) != length:
+                where = "".join(f"[{key!r}]" for key in path)
+                raise BadInput(
+                    f"The observation{where} has {found} parts, and the policy takes {length}.",
+                    AS_GIVEN,
+                )
+        return arrays if len(arrays) > 1 else arrays.popitem()[1]
+
+
+def _tuples(space: Space, path: list[Any]) -> Iterator[tuple[KeyPath, int]]:
+    """Each Tuple's place and length. One under a key that is no text is left out."""
+    if space.kind == "tuple":
+        yield tuple(path), len(space.children)
+    for key, child in space.children.items():
+        if not (space.kind == "dict" and str(key).isdigit()):  # earlier releases saved it as text
+            yield from _tuples(child, [*path, key])
 
 
 def _paths(space: Space) -> Iterator[list[Any]]:
@@ -56,6 +72,8 @@ class _Array:
         self._range: tuple[Any, Any] | None = None
         if space and self.has_choices:
             self._range = space.start, space.start + space.choices - 1
+        elif space and space.kind == "multibinary":
+            self._range, self.has_choices = (0, 1), True
         elif dtype.kind != "f":
             whole = np.iinfo(dtype) if dtype.kind in "iu" else None
             self._range = (whole.min, whole.max) if whole else (0, 1)

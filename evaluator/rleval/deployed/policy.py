@@ -58,6 +58,8 @@ class LoadedPolicy:
             and observation.dtype is self._dtype
         ):
             observation = self._reader.read(observation)
+        if self.takes_reward and type(reward) is not float:
+            reward = _as_number(reward)
         # A loop's variable may still hold the reward that ended the episode before.
         self._preprocess(((observation, reward if self._has_acted else 0.0),))
         for total in self._input_totals:
@@ -102,6 +104,15 @@ class LoadedPolicy:
                 "The network's output is NaN or infinite, or masks every action, so there is none.",
                 "Check that the observation is within its range, and call reset() to go on.",
             )
+
+
+def _as_number(reward: Any) -> float:
+    try:
+        return float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise BadInput(
+            f"The reward is {reward!r:.40}, and no single number.", "Give the last step's reward."
+        ) from None
 
 
 def _totalling(buffer: np.ndarray) -> Callable[[], Any]:

@@ -37,7 +37,7 @@ class WiredAgent(Agent):
                 if leaves:
                     puts = _places(view, port, leaves)
                     self._observing[row] += zip(puts, (paths[n] for n, _ in leaves), strict=True)
-                elif role == roles.LAST_ACTION:
+                elif role in (roles.LAST_ACTION, roles.LAST_ACTION_OR_ZEROS):
                     self._remembering[row] = _places(view, port, wiring.spaces.actions)
         self._carries = [
             (engine.inputs[name], engine.outputs[output].reshape(engine.inputs[name].shape))
@@ -50,11 +50,13 @@ class WiredAgent(Agent):
         self.postprocess = self._postprocess
 
     def reset(self, slot: int, first: Step, seed: int) -> None:
+        for put, part in zip(self._remembering[slot], self._parts, strict=False):
+            put(np.zeros(part.space.shape, part.space.dtype) + part.space.start)
         for port in self.wiring.ports:
             if port.name in self.wiring.states:
                 self._rows[port.name][slot] = port.initial
-        for put, part in zip(self._remembering[slot], self._parts, strict=False):
-            put(np.zeros(part.space.shape, part.space.dtype) + part.space.start)
+            elif self.wiring.inputs[port.name] == roles.LAST_ACTION_OR_ZEROS:
+                self._rows[port.name][slot] = 0
 
     def _preprocess(self, latest: Sequence[Step]) -> None:
         for row, step in enumerate(latest):

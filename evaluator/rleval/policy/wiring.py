@@ -14,6 +14,13 @@ from rleval.messages.text import listed
 
 #: The roles of an input, beside arrays of the observation and the name of an output to feed back.
 REWARD, LAST_ACTION, ZEROS, ONES = "reward", "previous-action", "zeros", "ones"
+#: RLlib's old API stack starts a one-hot action as that of the first choice, and the new as zeros.
+LAST_ACTION_OR_ZEROS = "previous-action-or-zeros"
+INPUTS_IN_WORDS = {
+    REWARD: "the last reward, and 0 when an episode starts",
+    LAST_ACTION: "the last action, and the action 0 when an episode starts",
+    LAST_ACTION_OR_ZEROS: "the last action one-hot, and only zeros when an episode starts",
+}
 #: The roles of an output that holds the whole action's distribution. One that holds an array of the
 #: action itself has that array's name as its role: "action" or "action.KEY".
 LOGITS, MEAN, CLIPPED, RESCALED, TANH = (
@@ -136,7 +143,7 @@ class Wiring:
             start = "the checkpoint's first state" if np.any(port.initial) else "zeros"
             return f"the last step's {role}, and {start} when an episode starts"
         if not (leaves := self.spaces.observed(role)):
-            return {REWARD: "the last reward", LAST_ACTION: "the last action"}.get(role, role)
+            return INPUTS_IN_WORDS.get(role, role)
         names = [name for name, _ in leaves]
         what = "the observation" if names == ["obs"] else listed(names)
         layout = layout_in(port, leaves)

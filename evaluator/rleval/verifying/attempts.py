@@ -19,6 +19,8 @@ from rleval.result.model import Agreement
 
 #: Every reading is tried on so many steps, and so many of the best on all.
 FIRST_STEPS, FINALISTS = 60, 6
+#: A score this far below the highest counts as masked, whatever number the file masks with.
+OUT_OF_REACH = 1000
 
 
 @dataclass
@@ -54,7 +56,9 @@ class Attempt:
         errors = []
         for rows in (rows for rows in self.outputs.values() if rows[0].size == theirs.shape[1]):
             with np.errstate(all="ignore"):
-                gaps = np.ma.masked_where(theirs < -MASKED, np.array(rows, float) - theirs)
+                own = np.array(rows, float)
+                is_out_of_reach = own < own.max(1, keepdims=True) - OUT_OF_REACH
+                gaps = np.ma.masked_where((theirs < -MASKED) & is_out_of_reach, own - theirs)
                 errors.append(float(np.max(gaps.max(1) - gaps.min(1))) / 2)
         finite = [error for error in errors if math.isfinite(error)]
         return min(finite) if finite and theirs.shape[1] > 1 else None

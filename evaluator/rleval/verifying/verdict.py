@@ -4,11 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from rleval.analysis.checks.fitness import by_agreement
-from rleval.analysis.findings.agreement import is_one_sided
+from rleval.analysis.findings.agreement import LOW_AGREEMENT, is_one_sided
 from rleval.backends.engine import Target
 from rleval.checkpoint.plain import plain
 from rleval.messages.errors import RunFailed
 from rleval.messages.figures import percent_down
+from rleval.messages.text import listed
 from rleval.pipeline.steps import Pipeline
 from rleval.policy.agreement import ActionShape
 from rleval.policy.wired_agent import WiredAgent
@@ -19,7 +20,7 @@ from rleval.result.model import Agreement
 from rleval.sources.onnx_file.ports import NeedsRows, one_step, ports_of
 from rleval.sources.onnx_file.reading import FileGraph
 from rleval.sources.onnx_file.readings import Reader
-from rleval.verifying.attempts import Player
+from rleval.verifying.attempts import Attempt, Player
 from rleval.verifying.diagnosis import Diagnosis, diagnose
 from rleval.verifying.returns import paired_returns
 from rleval.verifying.weights import SharedWeights
@@ -117,9 +118,12 @@ def _check(question: Question, found: Diagnosis, agreement: Agreement | None) ->
     if not attempt.is_exact:
         rounded = by_agreement(name, agreement, question.accepted)
         fix = "`rleval latency CKPT FILE --fail-if-return-drops 5` judges its return."
-        return rounded if rounded.passed else check(rounded.outcome, rounded.reason, fix)
+        if not rounded.passed:
+            return check(rounded.outcome, rounded.reason, fix)
+        enough = f"at {question.graph.precision}, {LOW_AGREEMENT:.0%} are enough"
+        return check("passed", f"{rounded.reason} ({enough})")
     if not attempt.matches:
-        return check("failed", f"{chose}{_about_weights(question.shared)}", USE_EXPORT)
+        return check("failed", f"{chose}{_where_to_look(attempt, question.shared)}", USE_EXPORT)
     if is_one_sided(agreement) and not attempt.has_same_scores:
         if "one-action" in question.accepted:
             return check("passed", f"{chose}, and [one-action] is vouched for")
@@ -128,7 +132,16 @@ def _check(question: Question, found: Diagnosis, agreement: Agreement | None) ->
     return check("passed", chose)
 
 
-def _about_weights(shared: SharedWeights) -> str:
+def _where_to_look(attempt: Attempt, shared: SharedWeights) -> str:
+    wiring = attempt.wiring
+    fed = {name for role in wiring.inputs.values() for name, _ in wiring.spaces.observed(role)}
+    if unfed := [name for name, _ in wiring.spaces.observed("obs") if name not in fed]:
+        return f". None of its inputs gets {listed(unfed)}"
+    if attempt.has_same_scores:
+        return (
+            ". Its network's outputs are RLlib's, so the cause lies in the way from those to "
+            f"{listed(list(wiring.outputs))}"
+        )
     if not shared.total:
         return ""
     if shared.same < shared.total:

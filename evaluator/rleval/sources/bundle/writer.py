@@ -13,7 +13,7 @@ import numpy as np
 
 from rleval.backends.backend import Calibration, Engines, Model
 from rleval.backends.c.backend import CBackend
-from rleval.backends.c.controller import SOURCE_FILE, Controller
+from rleval.backends.c.controller import SOURCE_FILE, Choices, Controller
 from rleval.backends.c.selftest import SELFTEST_FILE, selftest_file
 from rleval.backends.engine import Port, Target
 from rleval.backends.onnx.engine import onnx_engines, open_session
@@ -22,7 +22,7 @@ from rleval.backends.torch.engine import TorchEngine
 from rleval.backends.torch.graph import NetworkGraph
 from rleval.checkpoint.spaces import Space
 from rleval.envs.description import EnvDescription
-from rleval.inputs.array_names import value_at
+from rleval.inputs.array_names import leaves, value_at
 from rleval.messages.errors import BadInput, RunFailed, Unsupported
 from rleval.messages.notes import Note
 from rleval.policy import calibration
@@ -207,9 +207,17 @@ class BundleWriter:
         else:
             self._check_policy(SOURCE_FILE, engines)
         agent = GraphAgent(self._policy, onnx_engines(exported, model, self._target, None)(1))
-        self._files |= controller.files(self._masks())
+        self._files |= controller.files(self._masks(), self._choices())
         expected = expected_steps(agent, self._recording)
         self._files[SELFTEST_FILE] = selftest_file(controller, expected, sha256)
+
+    def _choices(self) -> Choices:
+        found = {}
+        for name, space in leaves(self._origin.observation_space, "obs"):
+            if space.kind in ("discrete", "multidiscrete"):
+                pairs = zip(np.ravel(space.start), np.ravel(space.choices), strict=True)
+                found[name] = [range(start, start + count) for start, count in pairs]
+        return found
 
     def _masks(self) -> list[str]:
         """The observation's arrays in which the env itself gave infinity."""

@@ -186,6 +186,9 @@ class Reader:
         is_number = math.prod(port.shape) == 1
         rewards = [roles.REWARD] if is_number and is_float(port) else []
         actions = [roles.LAST_ACTION] if layout_in(port, self.spaces.actions) else []
+        has_choices = any(space.choices is not None for _, space in self.spaces.actions)
+        if has_choices and layout_in(port, self.spaces.actions) == roles.FLAT:
+            actions.append(roles.LAST_ACTION_OR_ZEROS)
         fitting = [*observed, *states, *actions, *rewards]
         if role := self.given.get(port.name):
             is_observed = layout_in(port, self.spaces.observed(role))

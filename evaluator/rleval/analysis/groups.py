@@ -76,7 +76,7 @@ def _group(places: list[int], result: Result) -> Group:
     runs = [result.runs[place] for place in places]
     first, *others = (checkpoint_of(run, result).get("settings", {}) for run in runs)
     info, policy_returns = means_of(runs) if _returns(runs) else ({}, {})
-    mean_return = _mean_return(runs)
+    mean_return = mean_return_of(runs)
     if mean_return and _share_a_trial([first, *others]):
         mean_return.low = mean_return.high = None
     return Group(
@@ -121,7 +121,7 @@ def _mean_time(times: Sequence[Interval]) -> Interval | None:
     return mean
 
 
-def _mean_return(runs: Sequence[Run]) -> MeanReturn | None:
+def mean_return_of(runs: Sequence[Run]) -> MeanReturn | None:
     if not (returns := _returns(runs)):
         return None
     cut = sum(run.cut_episodes > 0 for run in runs)

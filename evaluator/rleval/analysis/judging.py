@@ -8,6 +8,7 @@ from rleval.analysis.checks.outcome import record_gates
 from rleval.analysis.checks.returns import return_checks
 from rleval.analysis.checks.rule import name_what_was_vouched_for
 from rleval.analysis.checks.slowdown import slowdown_checks
+from rleval.analysis.delays import add_delay_verdicts
 from rleval.analysis.doubts import withhold_returns
 from rleval.analysis.episodes import correct_episode_rate
 from rleval.analysis.findings.apply import findings_for
@@ -61,6 +62,7 @@ def judge(
     add_return_changes(result)
     add_outcomes(result)
     add_groups(result)
+    add_delay_verdicts(result)
     add_verdicts(result.comparisons, result)
     add_verdicts([group.comparison for group in result.groups if group.comparison], result)
     for run in result.runs:

@@ -75,7 +75,7 @@ def add_changes(comparison: Comparison, base: Sequence[Run], new: Sequence[Run])
     policies = [
         p for p in base[0].policy_returns if all(p in r.policy_returns for r in (*base, *new))
     ]
-    comparison.policy_return_change = _changes(base, new, {p: _return_of(p) for p in policies})
+    comparison.policy_return_change = _changes(base, new, {p: return_of(p) for p in policies})
 
 
 def _info_changes(base: Sequence[Run], new: Sequence[Run]) -> dict[str, ReturnChange]:
@@ -87,7 +87,7 @@ def _entry(key: str) -> Figure:
     return lambda outcome: outcome.info[key]
 
 
-def _return_of(policy: str) -> Figure:
+def return_of(policy: str) -> Figure:
     return lambda outcome: outcome.policy_returns.get(policy, 0)
 
 

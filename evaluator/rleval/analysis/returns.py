@@ -71,12 +71,16 @@ def shared_seeds(runs: Sequence[Run]) -> list[int]:
 
 
 def return_change(
-    base: Sequence[Run], new: Sequence[Run], risk: float = RISK, figure: Figure | None = None
+    base: Sequence[Run],
+    new: Sequence[Run],
+    risk: float = RISK,
+    figure: Figure | None = None,
+    are_pairs: bool = False,
 ) -> ReturnChange | None:
     """Each side is one run, or the members of a group.
 
     What a seed makes easy or hard for both cancels, so this is closer than two means are.
-    With a `figure`, it is the change in that one.
+    With a `figure`, it is the change in that one. `are_pairs` says that both have the same members.
     """
     runs = [*base, *new]
     seeds = shared_seeds(runs)
@@ -91,7 +95,9 @@ def return_change(
     count = len(seeds)
     if len(runs) > 2:  # the episodes do not show how another training seed would fare
         count = min(len(base), len(new))
-        margin = group_difference(before.mean(1), after.mean(1)).margin(risk)
+        means = before.mean(1), after.mean(1)
+        of_members = mean_of(means[1] - means[0]) if are_pairs else group_difference(*means)
+        margin = of_members.margin(risk)
         if change.low is not None and change.high is not None:
             change.low = min(change.low, change.value - margin)
             change.high = max(change.high, change.value + margin)

@@ -80,6 +80,7 @@ def _job(named: Named, options: Options, logged: Logged | None) -> SavedJob:
         record_actions=options.record_actions,
         info_keys=(*options.info, *(key for key in USUAL_INFO if key not in options.info)),
         rate_hz=options.rate,
+        extra_ms=options.extra_ms,
         deadline_ms=options.deadline_ms or (1000 / options.rate if options.rate else None),
     )
     code = caller.collect(saved.named_code(), env, options.env_config or {})

@@ -68,7 +68,7 @@ def measure(
     check_outputs(options, paths)
     check_options(options, scenario.subject, policies)
     policies = with_exports_checked(policies, scenario.subject, options)
-    plan, skipped = planning.make_plan(scenario, policies, options)
+    plan, skipped = planning.make_plan(scenario, policies, scenario.for_timing(options))
     result = new_result(scenario.name, policies, options)
     failure = carry_out(plan, result, skipped, progress)
     judge_measured(result, options)

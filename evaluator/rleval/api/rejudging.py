@@ -46,7 +46,7 @@ def judged_again(result: Result, group_by: Sequence[str], asked: Mapping[str, An
     if "budget" in asked and commands:
         yardstick_of(commands[0]).check_budget(commands[0], asked["budget"])
     for place, each in enumerate(commands):
-        _judge(each, options_for_command(options, place, yardstick_of(each).needs_budget))
+        _judge(each, options_for_command(options, place, yardstick_of(each)))
     if parts:
         summarize(copy, commands, options)
     return copy

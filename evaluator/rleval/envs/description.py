@@ -29,3 +29,5 @@ class EnvDescription:
     has_time_limit: bool = False
     #: The steps after which a saved setting ends them.
     horizon: int | None = None
+    #: The steps per second of the world that it simulates, if it states that.
+    rate_hz: float | None = None

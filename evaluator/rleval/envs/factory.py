@@ -13,6 +13,7 @@ from rleval.checkpoint.spaces import Space
 from rleval.envs import atari, names, old_api, vector
 from rleval.envs.description import EnvDescription
 from rleval.envs.horizon import with_horizon
+from rleval.envs.step_length import stated_rate_hz
 from rleval.envs.wrappers import layers_of, wrappers_of
 from rleval.messages.errors import BadInput, SetupFault, Unsupported, summarize
 from rleval.messages.notes import Note
@@ -160,5 +161,12 @@ class EnvFactory:
         limited = any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))
         limited = limited or atari.is_game(env) or bool(self.horizon)
         return EnvDescription(
-            name, plain(settings), wrappers_of(env), notes, inexact, limited, self.horizon
+            name,
+            plain(settings),
+            wrappers_of(env),
+            notes,
+            inexact,
+            limited,
+            self.horizon,
+            stated_rate_hz(env),
         )

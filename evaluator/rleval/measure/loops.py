@@ -16,6 +16,7 @@ from rleval.measure.heartbeat import (
     PREPROCESS,
     phase_byte,
 )
+from rleval.measure.late_actions import LateAgent
 from rleval.measure.ledger import Ledger
 from rleval.measure.pacer import Pacer
 from rleval.measure.timed_env import PolicyOf, TimedEnv, TimedMultiAgentEnv, is_over
@@ -59,6 +60,8 @@ def in_envs(loop: Loop, envs: Sequence[Any], policy_of: PolicyOf | None) -> Loop
 
 
 def closed_loop(agent: Agent, ledger: Ledger) -> Play:
+    if delays := ledger.work.delays:
+        agent = LateAgent(agent, delays)
     return _in_turns(_closed_turns(agent, ledger))
 
 

@@ -32,6 +32,8 @@ class Pacer:
             woken = ledger.clock()
             ledger.samples.ns["idle"] += woken - now
             self._overslept = woken - self._due
+        elif ledger.work.drops_ticks:
+            self._due, self._overslept = now, 0
         else:
             self._overslept = min(self._overslept, now - self._due)
 

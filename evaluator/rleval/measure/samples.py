@@ -35,6 +35,17 @@ class Load(NamedTuple):
     burst: int = 0
 
 
+class Delays(NamedTuple):
+    """How late actions are. Each one's delay is drawn from these, in steps of the env."""
+
+    steps: tuple[int, ...]
+    weights: tuple[int, ...] = (1,)
+    #: Whether an action is started at every step, and not only once the last has arrived.
+    pipelined: bool = False
+    #: Whether the env may get an action that its mask no longer allows.
+    allows_masked: bool = False
+
+
 @dataclass(frozen=True)
 class Work:
     """What one worker plays in one repeat. It ends at whichever limit comes first."""
@@ -64,6 +75,11 @@ class Work:
     load: Load | None = None
     #: Whether the machine is probed between the steps.
     is_probed: bool = False
+    #: Whether a paced loop leaves out the ticks that it is too late for.
+    drops_ticks: bool = False
+    #: What a delay has beside the measured response, such as a network link.
+    extra_ms: float = 0
+    delays: Delays | None = None
 
     def unpaced(self) -> "Work":
         return replace(self, rate_hz=None, deadline_ms=None)
@@ -218,6 +234,10 @@ class RunLog:
     whole_episode: Samples | None = None
     #: Shared by all runs of its policy and precision.
     return_episodes: ReturnEpisodes | None = None
+    #: Likewise shared: by the delay in steps, the same episodes with late actions.
+    late_episodes: dict[int, ReturnEpisodes] = field(default_factory=dict)
+    #: The delays that were measured for this run, and the episodes that were played with them.
+    in_real_time: tuple[Delays, ReturnEpisodes] | None = None
     info_offered: set[str] = field(default_factory=set)
     #: So many short turns share a copy of the network. None without short turns.
     turns_per_block: int | None = None

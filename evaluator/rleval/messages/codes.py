@@ -101,6 +101,8 @@ CODES = {
 DOUBTS = [name for name, code in CODES.items() if code.doubt]
 #: It takes this too, which is a risk and no doubt: a cluster that has no token.
 OPEN_CLUSTER = "open-cluster"
+#: And this: in `delay`, an env that copes with an action which its mask forbids.
+MASKED_ACTION = "masked-action"
 
 
 def code_of(name: str) -> Code:

@@ -23,7 +23,7 @@ LOADING = (*MEASURING, "doctor", "export", "profile", "verify")
 JUDGING = (*MEASURING, "compare")
 #: Far beyond real use, and low enough to refuse a slip of the finger before it fills the memory.
 MOST_THREADS, MOST_WORKERS, MOST_ENVS, LARGEST_BATCH = 1024, 10_000, 16_384, 262_144
-MOST_AGENTS = 10_000_000
+MOST_AGENTS, LONGEST_DELAY = 10_000_000, 100_000
 LOWEST_RATE = 0.001
 #: Without --max-seconds, repeats are added only until the timing has lasted this long.
 USUAL_MAX_SECONDS = 60
@@ -282,6 +282,21 @@ class Options:
         (),
         "Test the load of this many agents at --rate, in place of a search. Exit 1 on a miss.",
     )
+    delay_steps: Sequence[int] | None = _option(
+        None,
+        list_of(count(0, most=LONGEST_DELAY)),
+        STUDY,
+        "The delays to play.  [from 0 up, until the return has clearly fallen]",
+    )
+    pipelined: bool = _option(
+        False, SWITCH, STUDY, "Start a new action at every step.  [one at a time]"
+    )
+    tolerance: float = _option(
+        10, types.PERCENTAGE, STUDY, "The fall in return that still counts as holding."
+    )
+    extra_ms: float = _option(
+        0, types.WAIT_MS, STUDY, "Added to each measured delay, such as a link's time.  [0]"
+    )
     c_prefix: str = _option(
         "policy", types.C_NAME, ("export",), "What the names in policy.c and policy.h start with."
     )
@@ -290,7 +305,8 @@ class Options:
         None,
         list_of(choice(SCENARIOS)),
         STUDY,
-        f"The measurements to take, of {', '.join(SCENARIOS)}.  [all; capacity under --budget]",
+        f"The measurements to take, of {', '.join(SCENARIOS)}.  "
+        "[the first three; capacity under --budget, and delay under its flags]",
         Effect.NONE,
     )
 
@@ -372,6 +388,10 @@ class Options:
         """Of a saved result's `options`, those that say how it is judged."""
         own = {name: given[name] for name in (*JUDGED_BY, "min_effect") if name in given}
         return cls(own, own, **own)
+
+    def with_values(self, **values: Any) -> "Options":
+        own = {**self.given, **values}
+        return Options(own, self.typed, **own)
 
     def without(self, *names: str) -> "Options":
         own = {name: value for name, value in self.given.items() if name not in names}

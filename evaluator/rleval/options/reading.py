@@ -30,7 +30,8 @@ def read_options(command: str, values: Mapping[str, Any]) -> Options:
         for name, value in values.items()
         if value is not None and value is not False and not (isinstance(value, tuple) and not value)
     }
-    if "steps" in given and "episodes" in given:
+    times_episodes = command not in SCENARIOS or SCENARIOS[command].times_episodes
+    if "steps" in given and "episodes" in given and times_episodes:
         raise BadInput("--episodes and --steps both set how much to play.", "Give one of them.")
     replacing = [flag(name) for name in ("observations", "no_env") if name in given]
     if replacing and (about_env := given.keys() & {*NEED_ENV, "map"}):

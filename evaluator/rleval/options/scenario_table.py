@@ -18,6 +18,8 @@ class ScenarioRow(NamedTuple):
     lacks: tuple[str, ...] = ()
     #: The help of options that mean something else here.
     helps: Mapping[str, str] = {}
+    #: Whether --episodes sets the timed work, as --steps does.
+    times_episodes: bool = True
 
 
 _EPISODES = ("episodes", "explore", "record_actions")
@@ -56,6 +58,24 @@ SCENARIOS = {
             "repeats": "Searches of each run.  [5]",
             "steps": "Requests in a search's schedule.  [those of 0.1 s, and enough for a p99]",
         },
+    ),
+    "delay": ScenarioRow(
+        "rleval.scenarios.delay:DelayScenario",
+        "Find how late a policy's actions may come before its return falls.",
+        ("episodes", "port", "rate", "delay_steps", "pipelined", "tolerance", "extra_ms"),
+        lacks=(
+            *("return_episodes", "fail_if_slower", "fail_if_return_drops", "min_effect"),
+            *("metric", "within", "samples", "junit"),
+        ),
+        helps={
+            "episodes": "Episodes at each delay.  [40, and more while that can settle it]",
+            "max_seconds": "Play fewer episodes, so that they take about this long.",
+            "rate": "The controller's steps per second. Each set-up is timed at it, and plays with "
+            "those delays.",
+            "repeats": "Repeats of the timing under --rate.  [5]",
+            "steps": "Actions in each of those repeats.  [those of about 2 s]",
+        },
+        times_episodes=False,
     ),
 }
 

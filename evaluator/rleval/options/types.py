@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rleval.messages.codes import CODES, DOUBTS, OPEN_CLUSTER
+from rleval.messages.codes import CODES, DOUBTS, MASKED_ACTION, OPEN_CLUSTER
 from rleval.messages.errors import BadInput
 from rleval.messages.secrets import MARKER, with_home
 from rleval.system.os_differences import SHELL_KEEPS_QUOTES
@@ -240,7 +240,7 @@ def _in_pieces(flag: str, value: Any) -> list[str]:
 def _accepted(flag: str, value: Any) -> list[str]:
     codes = [code.strip("[]").lower() for code in _in_pieces(flag, value)]
     for code in codes:
-        if code not in (*DOUBTS, OPEN_CLUSTER):
+        if code not in (*DOUBTS, OPEN_CLUSTER, MASKED_ACTION):
             what = "puts no figure in doubt" if code in CODES else "is no finding's code"
             raise BadInput(f"{flag} {code} {what}.", f"The doubts are {', '.join(DOUBTS)}.")
     return list(dict.fromkeys(codes))

@@ -90,6 +90,7 @@ class Pipeline:
             run.env_settings = env.settings
             run.env_has_time_limit = env.has_time_limit
             run.horizon = env.horizon
+            run.env_rate_hz = env.rate_hz
         return run
 
     def build(self, make: Callable[["Pipeline", int], Built], settings: Run) -> tuple[Built, Run]:

@@ -40,7 +40,22 @@ def answer(result: Result) -> list[str]:
     if result.comparisons:
         sentences = [policy_changes(result), *sentences]
     outcome = checks(result) + _choice(result)
-    return sentences[:1] + (outcome or sentences[1:2]) + falls(result)[:1] + unsteadiness(result)
+    return (
+        sentences[:1]
+        + (outcome or sentences[1:2])
+        + falls(result)[:1]
+        + _lateness(result)
+        + unsteadiness(result)
+    )
+
+
+def _lateness(result: Result) -> list[str]:
+    if any(run.env and run.deadline and run.deadline.missed for run in measured(result)):
+        return [
+            "The env waited for the actions that were late, so the return does not show what they "
+            "would cost: `rleval delay` does."
+        ]
+    return []
 
 
 def unsteadiness(result: Result) -> list[str]:

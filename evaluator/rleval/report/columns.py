@@ -14,6 +14,7 @@ from rleval.messages.text import counted
 from rleval.report.document import Remark, Table
 from rleval.report.numbers import TOO_WIDE, mean_alone, with_interval
 from rleval.result.comparing import Comparison, Group
+from rleval.result.delay import LateReturn
 from rleval.result.estimates import MeanReturn, ReturnChange
 from rleval.result.model import ENOUGH, Result, Run
 from rleval.result.names import measured, run_names
@@ -35,6 +36,7 @@ OWN_HEADERS = (
         "n",
     ),
     *("speedup", "efficiency", "bottleneck", "episode", "seed", "steps"),
+    *("change", "holds", "late", "margin", "longest", "member"),
 )
 
 
@@ -138,7 +140,7 @@ def episode_count(run: Run) -> str:
     return f"{run.mean_return.n:,}" if run.mean_return.n else "?"
 
 
-def beside_return(owner: Run | Group) -> dict[str, str]:
+def beside_return(owner: Run | Group | LateReturn) -> dict[str, str]:
     """By column: the means of the info's entries, and each policy's own return."""
     means = {info_header(key): mean for key, mean in owner.info.items()}
     means |= {f"return of {policy}": mean for policy, mean in owner.policy_returns.items()}
@@ -236,8 +238,9 @@ def return_notes(result: Result) -> list[Remark]:
 
 
 def lateness_notes(result: Result) -> list[Remark]:
-    if any(run.deadline and run.env for run in measured(result)):
-        return [Remark("The env waited for every action, so a late one cost no return.")]
+    if any(run.deadline and run.env and not run.delay for run in measured(result)):
+        waited = "The env waited for every action, so a late one cost no return."
+        return [Remark(waited, "`rleval delay` shows what it would cost.")]
     return []
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from rleval.analysis.findings.registry import qualifies_figures
 from rleval.analysis.groups import FEWEST_FOR_INTERVAL
 from rleval.analysis.stats import WIDEST_INTERVAL
+from rleval.analysis.times import metric_of
 from rleval.messages.text import counted, listed
 from rleval.report import columns
-from rleval.report.side_by_side import judged_figure
 from rleval.result.model import Result
 from rleval.result.names import measured, policy_labels, run_names, yardstick_of
 
@@ -79,12 +79,10 @@ def _work(result: Result) -> str:
     runs = measured(result)
     setups = list(dict.fromkeys(run_names(runs, without=["label"])))
     work = yardstick_of(result).work(runs)
+    figure = yardstick_of(result).reported_figure(metric_of(result))
     if budget := result.options.get("budget"):
         work += f". The budget was {budget}"
-    return (
-        f"For {result.command}, the figure is the {judged_figure(result)}, with {listed(setups)}. "
-        f"{work}."
-    )
+    return f"For {result.command}, the figure is the {figure}, with {listed(setups)}. {work}."
 
 
 def _timing(commands: Sequence[Result]) -> str:

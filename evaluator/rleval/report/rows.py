@@ -5,6 +5,7 @@ from typing import Any
 
 from rleval.analysis.groups import groups_or_singles, members
 from rleval.analysis.times import compared_time, metric_of
+from rleval.report.delay import summary_columns
 from rleval.report.view import (
     Row,
     beside_return,
@@ -15,6 +16,7 @@ from rleval.report.view import (
 )
 from rleval.report.views import view_of
 from rleval.result.comparing import Comparison
+from rleval.result.estimates import ReturnEpisodes
 from rleval.result.model import PHASES, RUN_KEYS, Result, Run
 from rleval.result.names import checkpoint_of, comparison_of, policy_name
 from rleval.result.settings import short
@@ -59,9 +61,10 @@ def episodes(result: Result) -> list[Row]:
                 for each in run.episodes
             ]
             played = run.return_episodes
-            if played and played.backend == run.backend and policy_name(run) not in listed:
-                listed.add(policy_name(run))
-                own += _return_episodes(run)
+            key = policy_name(run), bool(run.delay)
+            if played and played.backend == run.backend and key not in listed:
+                listed.add(key)
+                own += _late_episodes(run) if run.delay else _return_episodes(run, played)
             if run.return_is_withheld:
                 own = [row | {"return": None} for row in own]
             who = {"command": part.command, "label": run.label} | _setup(run)
@@ -69,9 +72,13 @@ def episodes(result: Result) -> list[Row]:
     return found
 
 
-def _return_episodes(run: Run) -> Iterator[Row]:
-    played = run.return_episodes
-    assert played
+def _late_episodes(run: Run) -> Iterator[Row]:
+    for point in run.delay.curve if run.delay else ():
+        for row in _return_episodes(run, point.episodes) if point.episodes else ():
+            yield row | {"delay_steps": point.steps}
+
+
+def _return_episodes(run: Run, played: ReturnEpisodes) -> Iterator[Row]:
     for index, (total, steps) in enumerate(zip(played.returns, played.steps, strict=False)):
         seed = played.first_seed + index
         is_cut = seed in played.cut_seeds
@@ -104,6 +111,7 @@ def groups(result: Result) -> list[Row]:
             row |= _fields(comparison, "", "base", "ratio", "verdict")
             row |= _fields(comparison, "ratio_", "low", "high")
             row |= _return_change(comparison)
+            row |= summary_columns(group.delay if group.n > 1 else part.runs[group.runs[0]].delay)
             found.append(_with_settings(row, {"settings": group.settings}))
     return found
 
@@ -144,7 +152,7 @@ def _runs(result: Result) -> list[Row]:
         if run.steps:
             row |= _model(run) | _judgement(run, result)
             row["best"] = place == result.best if run.budget else None
-            row |= _time_and_return(run, result) | _capacity(run)
+            row |= _time_and_return(run, result) | _capacity(run) | summary_columns(run.delay)
         found.append(_with_settings(row, checkpoint_of(run, result)))
     return found or [first_columns(result)]
 

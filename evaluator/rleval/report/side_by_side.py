@@ -248,7 +248,7 @@ def across(results: Sequence[Result]) -> list[Table]:
                 run_names(measured(result), without=["label"]), measured(result), strict=True
             )
         ]
-        if len(same) > 1:
+        if len(same) > 1 and not yardstick_of(same[0]).plays_late:
             headers = ["checkpoint", "run", "action p50 (us)", f"{yardstick_of(same[0]).unit}/s"]
             found.append(Table(f"{command.title()} by checkpoint", headers, rows, 2))
     return found

@@ -218,9 +218,10 @@ def _work(result: Result) -> list[str]:
     work = yardstick_of(result).work(runs)
     brackets = "Brackets are 95% intervals."
     intervals = [each for run in runs for each in run.intervals.values()]
-    if any(each.too_wide for each in intervals):
+    are_of_times = not yardstick_of(result).plays_late
+    if are_of_times and any(each.too_wide for each in intervals):
         brackets += f" One that spans over a factor of {WIDEST_INTERVAL} reads ({TOO_WIDE})."
-    elif not any(ends(each.value, each) for each in intervals):
+    elif are_of_times and not any(ends(each.value, each) for each in intervals):
         is_single = any(len(run.repeats) == 1 for run in runs)
         brackets = "Too few repeats give no interval." if is_single else ""
     return [f"{work}, from seed {result.options.get('seed', 0)}. {brackets}".strip()]

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from rleval.result.delay import Delay
 from rleval.result.estimates import (
     Interval,
     MeanReturn,
@@ -64,3 +65,4 @@ class Group(Record):
     policy_returns: dict[str, MeanReturn] = left_out_if_empty({})
     #: Against the first group on the same set-up.
     comparison: Comparison | None = None
+    delay: Delay | None = left_out_if_empty(None)

@@ -11,6 +11,7 @@ from pydantic import Field, GetPydanticSchema, PrivateAttr
 from rleval.result.capacity import Capacity
 from rleval.result.checks import Check
 from rleval.result.comparing import Comparison, Group
+from rleval.result.delay import Delay
 from rleval.result.estimates import (
     Interval,
     MeanReturn,
@@ -219,6 +220,8 @@ class Run(Record):
     env_has_time_limit: bool = False
     #: The steps after which the checkpoint's own setting ends an episode.
     horizon: Count | None = left_out_if_empty(None)
+    #: The steps per second of the world that the env simulates, if it states that.
+    env_rate_hz: Amount | None = left_out_if_empty(None)
     explores: bool = left_out_if_empty(False)
     #: Of an ONNX file: the shape of each input, without the batch, and the free axes' lengths.
     input_shapes: list[list[int]] = left_out_if_empty([])
@@ -284,6 +287,7 @@ class Run(Record):
     model: ModelSize | None = None
     budget: Budget | None = None
     capacity: Capacity | None = left_out_if_empty(None)
+    delay: Delay | None = left_out_if_empty(None)
     #: What a GPU run had the benefit of, such as pinned memory.
     accelerations: list[str] = []
     #: So many short turns share a copy of the network. Such a block is the unit of a ratio.

@@ -1,6 +1,6 @@
 """The figure by which a scenario's runs are judged. Statistics and reports ask it how."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from rleval.messages.errors import BadInput
@@ -33,6 +33,8 @@ class Yardstick:
     has_tail = True
     #: Whether it measures within a budget, and does not only judge by one.
     needs_budget = False
+    #: Whether its answer is a return with late actions, and its times only serve that.
+    plays_late = False
 
     @property
     def speed(self) -> str:
@@ -54,6 +56,13 @@ class Yardstick:
     def compared_time(self, metric: str) -> str:
         """What a ratio between two policies is of, under this --metric."""
         return f"{metric} time per {self.call}"
+
+    def reported_figure(self, metric: str) -> str:
+        return self.compared_time(metric)
+
+    def findings_left_out(self, result: Result) -> Collection[str]:
+        """The codes of the rules that would mislead here."""
+        return ()
 
     def relate(self, runs: Sequence[Run]) -> None:
         """Set one policy's runs against each other."""

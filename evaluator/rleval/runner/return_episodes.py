@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from rleval.analysis.episodes import share_alike
-from rleval.measure.samples import RunLog, Samples
+from rleval.measure.samples import Delays, RunLog, Samples
 from rleval.messages.notes import Note
 from rleval.result.estimates import ReturnEpisodes
 from rleval.runner.requests import request
@@ -26,16 +26,15 @@ def play_return_episodes(
     session: Session, paces: Mapping[RunSpec, Pace], choose: ChooseEpisodes, start: float
 ) -> None:
     """Each run's log gets those of its policy and precision."""
-    alike: dict[tuple[int, str], list[RunSpec]] = {}
-    for run in session.logs:
-        alike.setdefault((run.policy, run.setup.target.precision), []).append(run)
-    players = {_player(runs, session.logs, paces): runs for runs in alike.values()}
+    players = players_of(session, paces)
     played = 0
     seconds_each = 0.0
     while players and (more := choose(played, time.perf_counter() - start, seconds_each)):
         began = time.perf_counter()
         for player, runs in list(players.items()):
-            episodes = _play(session, player, played, more)
+            log = session.logs[player]
+            session.progress.show(f"{log.run.backend}: {played + more:,} episodes for the return")
+            episodes = play_more(session, player, log.return_episodes, more)
             if episodes is None:
                 options = session.plan.options
                 if options.return_episodes or options.budget or not options.usual_episodes:
@@ -45,6 +44,14 @@ def play_return_episodes(
                 session.logs[run].return_episodes = episodes
         played += more
         seconds_each = (time.perf_counter() - began) / more
+
+
+def players_of(session: Session, paces: Mapping[RunSpec, Pace]) -> dict[RunSpec, list[RunSpec]]:
+    """For each policy and precision: the fastest run that acts as RLlib does, and all its runs."""
+    alike: dict[tuple[int, str], list[RunSpec]] = {}
+    for run in session.logs:
+        alike.setdefault((run.policy, run.setup.target.precision), []).append(run)
+    return {_player(runs, session.logs, paces): runs for runs in alike.values()}
 
 
 def _player(
@@ -68,10 +75,16 @@ def _faithful(runs: Sequence[RunSpec], logs: Mapping[RunSpec, RunLog]) -> list[R
     return [run for run in runs if share_alike(reference, logs[run]) in (None, 1)]
 
 
-def _play(session: Session, run: RunSpec, first: int, episodes: int) -> ReturnEpisodes | None:
-    """All that the run has played for the return, with so many more from episode `first` on."""
+def play_more(
+    session: Session,
+    run: RunSpec,
+    earlier: ReturnEpisodes | None,
+    episodes: int,
+    delays: Delays | None = None,
+) -> ReturnEpisodes | None:
+    """The earlier ones, and so many more. None without an env."""
     log = session.logs[run]
-    session.progress.show(f"{log.run.backend}: {first + episodes:,} episodes for the return")
+    first = len(earlier.returns) if earlier else 0
     work = dataclasses.replace(
         log.work.unpaced(),
         seed=log.work.seed + first,
@@ -80,6 +93,7 @@ def _play(session: Session, run: RunSpec, first: int, episodes: int) -> ReturnEp
         steps=None,
         seconds=None,
         record_actions=False,
+        delays=delays,
     )
     shares = [dataclasses.replace(share, envs=_envs(run)) for share in run.shares(work)]
     requests = [request(Worker.whole_episodes, run.key, share) for share in shares]
@@ -87,7 +101,6 @@ def _play(session: Session, run: RunSpec, first: int, episodes: int) -> ReturnEp
     played = sorted((each for part in parts for each in part.episodes), key=lambda e: e.number)
     if not played:
         return None
-    earlier = log.return_episodes
     so_far = ReturnEpisodes(
         backend=log.run.backend,
         first_seed=log.work.seed,

@@ -16,6 +16,8 @@ from rleval.runner.spec import Plan, RunSpec
 
 #: By default, a repeat lasts this long on the slowest run.
 REPEAT_SECONDS = 1.7
+#: The same where the times only show which run is fastest.
+GLIMPSE_SECONDS = 0.1
 #: A whole episode that was played in turns takes the place of part of that, down to this.
 SHORTEST_REPEAT_SECONDS = 0.4
 #: So many short turns share a copy of the network.
@@ -92,7 +94,10 @@ class Schedule:
     def __init__(self, plan: Plan, paces: Mapping[RunSpec, Pace]) -> None:
         self._plan = plan
         self._paces = paces
-        self._work = plan.jobs[0].work
+        self._plays_late = any(
+            run.setup.scenario and run.setup.scenario.plays_late for run in paces
+        )
+        self._work = dataclasses.replace(plan.jobs[0].work, drops_ticks=self._plays_late)
         self._on_workers = any(run.workers for run in paces)
         self._turn_steps = self._choose_turn_steps()
         self.choose_steps(seconds_timed=0)
@@ -109,6 +114,8 @@ class Schedule:
         seconds = max(REPEAT_SECONDS - seconds_timed / options.repeats, SHORTEST_REPEAT_SECONDS)
         for_a_p99 = math.ceil(ENOUGH["p99"] / options.repeats)
         steps = max(min(rates) * seconds, min(usual, for_a_p99))
+        if self._plays_late and not self._work.rate_hz:
+            steps = min(rates) * GLIMPSE_SECONDS
         if options.max_seconds:
             one_step_of_each = sum(1 / rate for rate in rates)
             share = MAX_SECONDS_SHARE * options.max_seconds / options.repeats

@@ -12,6 +12,7 @@ from rleval.measure import warmup
 from rleval.measure.samples import Samples, Work
 from rleval.messages.errors import RlevalError
 from rleval.runner.best_probe import BestProbe
+from rleval.runner.delay_curves import DelayCurves
 from rleval.runner.load_tests import LoadTests
 from rleval.runner.requests import Request, request
 from rleval.runner.return_episodes import ChooseEpisodes, play_return_episodes
@@ -58,7 +59,10 @@ class Measurement:
         else:
             start = time.perf_counter()
             self._play(paces, next_repeat, start)
-            play_return_episodes(self._session, paces, more_episodes, start)
+            if any(run.setup.scenario and run.setup.scenario.plays_late for run in paces):
+                DelayCurves(self._session, paces).run()
+            else:
+                play_return_episodes(self._session, paces, more_episodes, start)
 
     def _play(self, paces: Mapping[RunSpec, Pace], next_repeat: ChooseRepeat, start: float) -> None:
         schedule = Schedule(self._session.plan, paces)

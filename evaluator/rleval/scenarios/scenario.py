@@ -59,12 +59,20 @@ class Scenario(Yardstick):
         """A study's options as this command takes them. None if they rule it out."""
         return options.for_command(self.name)
 
+    def is_usual_in_a_study(self, options: Options) -> bool:
+        """Whether a study takes it although --only does not name it."""
+        return True
+
     def with_lean_backends(self, options: Options) -> Options:
         """For a study. In place of rllib, it takes the backend that runs the same network alone."""
         if not options.backend:
             return options.for_command(self.name)
         backends = dict.fromkeys(find_backend(name).lean_twin or name for name in options.backend)
         return options.for_command(self.name, backend=list(backends))
+
+    def for_timing(self, options: Options) -> Options:
+        """The options by which its runs are planned, where one means something else here."""
+        return options
 
     def layouts(self, options: Options) -> list[Layout]:
         return [Layout()]

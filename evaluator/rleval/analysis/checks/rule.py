@@ -14,6 +14,7 @@ from rleval.result.model import Finding, Result, Run
 
 #: A check that cannot judge looks again once it has this many times as much to go by.
 LOOK_FACTOR = 2
+WORST_FIRST: list[Outcome] = ["failed", "cannot judge", "passed"]
 #: By kind of check, the doubts that can stop it.
 RESTS_ON = {
     "slowdown": (Doubt.WORK, Doubt.SAME_WORK, Doubt.STEADINESS),
@@ -31,8 +32,7 @@ def outcome_of(lowest: float, highest: float, limit: float) -> Outcome:
 
 
 def worst_outcome(checks: Iterable[Check]) -> Outcome:
-    order: list[Outcome] = ["failed", "cannot judge", "passed"]
-    return min((check.outcome for check in checks), key=order.index, default="cannot judge")
+    return min((check.outcome for check in checks), key=WORST_FIRST.index, default="cannot judge")
 
 
 def risk_after(amount: int, at_first_look: int) -> float:

@@ -8,7 +8,7 @@ from rleval.messages.codes import CODES, Severity, code_of
 from rleval.options.declarations import EVERY_SCENARIO
 from rleval.options.scenario_table import SCENARIOS
 from rleval.result.model import Finding, Result, Run
-from rleval.result.names import measured, run_names
+from rleval.result.names import measured, run_names, yardstick_of
 
 #: Scopes: the commands on whose results a rule is run.
 MEASURING, DOCTOR, COMPARE = (EVERY_SCENARIO,), ("doctor",), ("compare",)
@@ -62,8 +62,9 @@ def _rules_for(result: Result) -> list[Rule]:
 
 def apply_rules(result: Result, only: Container[str] = CODES) -> list[Finding]:
     findings = []
+    left_out = yardstick_of(result).findings_left_out(result)
     for entry in _rules_for(result):
-        if entry.code in only:
+        if entry.code in only and entry.code not in left_out:
             cases = [case.coded(entry.code) for case in entry.find(result)]
             findings += cases if entry.each else _first_for_all(cases)
     return ranked(findings)

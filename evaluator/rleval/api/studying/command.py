@@ -111,7 +111,8 @@ def _chosen(possible: Mapping[Scenario, Options], options: Options) -> list[Scen
     if impossible := set(options.only or ()) - {scenario.name for scenario in possible}:
         lack, fix = find_scenario(min(impossible)).needs_in_a_study
         raise BadInput(f"--only {min(impossible)} needs {lack}.", fix)
-    chosen = [each for each in possible if not options.only or each.name in options.only]
+    usual = [each.name for each in possible if each.is_usual_in_a_study(options)]
+    chosen = [each for each in possible if each.name in (options.only or usual)]
     for scenario in chosen:  # a bad flag is refused before anything is written
         planning.combinations(scenario, possible[scenario])
     return chosen

@@ -9,6 +9,7 @@ from rleval.messages.errors import BadInput
 from rleval.options.declarations import Options
 from rleval.result.model import Finding, Result
 from rleval.result.names import measured, yardstick_of
+from rleval.result.yardstick import Yardstick
 
 
 def compare_studies(base: Result, new: Result, options: Options) -> Result:
@@ -24,7 +25,11 @@ def compare_studies(base: Result, new: Result, options: Options) -> Result:
     if options.budget:
         yardstick_of(after[shared[0]]).check_budget(after[shared[0]], options.budget)
     parts = [
-        compare_results(before[name], after[name], options_for_command(options, place))
+        compare_results(
+            before[name],
+            after[name],
+            options_for_command(options, place, yardstick_of(after[name])),
+        )
         for place, name in enumerate(shared)
     ]
     whole = parts[0].model_copy(deep=True)
@@ -46,7 +51,7 @@ def compare_studies(base: Result, new: Result, options: Options) -> Result:
 
 def _commands(result: Result) -> dict[str, Result]:
     every = result.study_parts.commands if result.study_parts else [result]
-    return {each.command: each for each in every}
+    return {each.command: each for each in every if not yardstick_of(each).plays_late}
 
 
 def _by_command(result: Result) -> dict[str, Result]:
@@ -58,7 +63,7 @@ def _add_unmatched(whole: Result, commands: list[str], options: Options) -> None
     gaps = [Gap(name, f"not both studies have times of {name}") for name in commands]
     if gaps:
         alone = Result(command="compare", details={"measured": whole.details["measured"]})
-        judge(alone, options_for_command(options, 1), unfinished=gaps)
+        judge(alone, options_for_command(options, 1, Yardstick()), unfinished=gaps)
         whole.checks += alone.checks
         message = f"Not both studies have times of {', '.join(commands)}."
         whole.findings.append(Finding(code="unmatched-runs", message=message))

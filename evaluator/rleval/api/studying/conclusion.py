@@ -16,6 +16,7 @@ from rleval.options.declarations import JUDGED_BY, Options
 from rleval.result.checks import Check
 from rleval.result.model import Finding, Result, StudyParts
 from rleval.result.names import measured, yardstick_of
+from rleval.result.yardstick import Yardstick
 
 
 def conclude(folder: Folder, index: Result, cells: Sequence[Cell], options: Options) -> Result:
@@ -32,7 +33,7 @@ def gather(index: Result, cells: Sequence[Cell], options: Options, reopened: boo
     parts: dict[Cell, Result] = {}
     for place, group in enumerate(by_command(cells)):
         earlier = [run for each in commands for run in each.runs]
-        own = options_for_command(options, place, group[0].scenario.needs_budget)
+        own = options_for_command(options, place, group[0].scenario)
         commands.append(joined(group, own, earlier))
         parts |= {cell: _as_reported(cell, commands[-1]) for cell in group}
     if failed := sum(not cell.is_finished for cell in cells):
@@ -44,12 +45,14 @@ def gather(index: Result, cells: Sequence[Cell], options: Options, reopened: boo
     index.attach(StudyParts(commands, [parts[cell] for cell in cells], reopened))
 
 
-def options_for_command(options: Options, place: int, needs_budget: bool = False) -> Options:
+def options_for_command(options: Options, place: int, yardstick: Yardstick) -> Options:
     """All commands have the same returns, and the first has the whole action."""
     if place == 0:
         return options
     later = options.without("fail_if_return_drops")
-    return later if needs_budget else later.without("budget")
+    if yardstick.plays_late:
+        later = later.without("fail_if_slower")
+    return later if yardstick.needs_budget else later.without("budget")
 
 
 def _as_reported(cell: Cell, whole: Result) -> Result:

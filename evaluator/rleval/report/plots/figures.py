@@ -13,7 +13,7 @@ from rleval.report import profile
 from rleval.report.capacity import limits_of, servers
 from rleval.report.columns import per_step_us
 from rleval.report.document import slug
-from rleval.report.plots import drawing, overview, scatter
+from rleval.report.plots import delay, drawing, overview, scatter
 from rleval.report.plots.drawing import Figure, bar, families, legend, logarithmic, named
 from rleval.report.view import OVERVIEW
 from rleval.report.views import view_of
@@ -189,6 +189,7 @@ PLOTS = {
     "load": Plot(
         "Latency against load", _load, lambda r: bool(servers(r) and limits_of(r)), lines=True
     ),
+    "delay": Plot("Return against delay", delay.curve, delay.has_curve),
     "parts": Plot("The slowest parts of a step", profile.plot),
 }
 

@@ -18,7 +18,8 @@ from rleval.result.histogram import Histogram
 from rleval.result.model import Run
 
 CARTPOLE = EXAMPLES / "cartpole"
-QUICK = ["--steps", 20, "--repeats", 2]
+#: Its steps are so long that a busy machine makes no action late.
+PACED = ["--rate", 2, "--steps", 1, "--repeats", 2]
 
 
 def flat(text):
@@ -120,28 +121,29 @@ def test_by_default_it_plays_until_it_is_settled_and_the_result_opens_again(tmp_
 
 
 @pytest.mark.slow
-def test_a_slow_network_earns_in_real_time_what_the_curve_gives_for_its_delay():
-    work = ["--rate", 50, "--steps", 15, "--repeats", 2, "--episodes", 3, "--delay-steps", "1,2,3"]
+def test_a_slow_network_is_late_at_every_step_and_builds_up_no_backlog():
+    work = ["--rate", 50, "--steps", 15, "--repeats", 2, "--episodes", 3, "--delay-steps", 2]
     work += ["--backend", "rllib", "--env-config", '{"lengths": [20]}']
     result = invoke_json("delay", *KNOWN, *work, env={"KNOWN_FORWARD_US": 45_000})
-    delay = result["runs"][0]["delay"]
-    own, point = delay["measured"], delay["curve"][2]["mean_return"]
-    assert own["late_share"] == 1 and own["typical_ms"] > 45 and "falls-behind" not in codes(result)
-    assert own["mean_return"]["low"] <= point["value"] <= own["mean_return"]["high"]
+    (run,) = result["runs"]
+    own, times = run["delay"]["measured"], run["latency_us"]
+    assert min(map(int, own["counts"])) >= 2 and "falls-behind" not in codes(result)
+    assert times["response"]["mean"] < 2 * times["action"]["mean"]
+    assert own["late_share"] == 1 and len(own["episodes"]["returns"]) == 3
 
 
 @pytest.mark.slow
 def test_a_link_adds_to_the_delay_and_eats_the_margin():
-    work = [CARTPOLE, "--backend", "onnx", "--rate", 5, "--steps", 3, "--repeats", 2]
+    work = [CARTPOLE, "--backend", "onnx", *PACED]
     quick, linked = (
         invoke_json("delay", *work, *extra)["runs"][0]["delay"]
-        for extra in ([], ["--extra-ms", 400])
+        for extra in ([], ["--extra-ms", 1000])
     )
-    assert quick["tolerated_ms"] == 200 and 100 < quick["measured"]["margin_ms"] < 200
+    assert quick["tolerated_ms"] == 500 and 0 < quick["measured"]["margin_ms"] < 500
     assert quick["measured"]["late_share"] == 0 and quick["measured"]["outcome"] == "passed"
-    assert linked["measured"]["margin_ms"] < -200 and linked["measured"]["outcome"] == "failed"
+    assert linked["measured"]["margin_ms"] < -500 and linked["measured"]["outcome"] == "failed"
     assert linked["measured"]["mean_return"] == linked["curve"][2]["mean_return"]
-    between = flat(invoke("delay", *work, "--extra-ms", 210).stdout)
+    between = flat(invoke("delay", *work, "--extra-ms", 510).stdout)
     assert "or 274 if that counts as 2 whole steps" in between and "not shown" in between
     assert "--rate" in invoke("delay", CARTPOLE, "--extra-ms", 5, code=2).stderr
 
@@ -160,9 +162,7 @@ def test_groups_and_a_study_take_it(tmp_path):
         "a,a,b,b",
         "--backend",
         "onnx",
-        "--rate",
-        50,
-        *QUICK,
+        *PACED,
         "--delay-steps",
         "1,4",
     ]

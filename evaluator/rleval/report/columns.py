@@ -21,6 +21,8 @@ from rleval.result.names import measured, run_names
 
 Column = Callable[[Run], str]
 Owner = TypeVar("Owner")
+CUT_RETURN = "A return marked (cut) counts episodes that were ended at a limit on their steps."
+RETURN_IN_DOUBT = "A return is withheld (-) while its actions are in doubt."
 #: An entry of the info with one of these names gets a prefix, since tables have that column.
 OWN_HEADERS = (
     *(
@@ -223,11 +225,10 @@ def return_notes(result: Result) -> list[Remark]:
         older = "The release that saved this result did not keep the n of a mean return."
         notes.append(Remark(older))
     if any(run.cut_episodes for run in runs):
-        cut = "A return marked (cut) counts episodes that were ended at a limit on their steps."
-        notes.append(Remark(cut, "--max-episode-steps sets it."))
+        notes.append(Remark(CUT_RETURN, "--max-episode-steps sets it."))
     notes += lateness_notes(result)
     if any(run.return_is_withheld for run in runs):
-        notes.append(Remark("A return is withheld (-) while its actions are in doubt."))
+        notes.append(Remark(RETURN_IN_DOUBT))
     if any(not (r.mean_return or r.return_is_withheld) and r.episode_totals for r in runs):
         withheld = (
             "A return is withheld (-): too few episodes ended in these steps, and the short ones "

@@ -77,12 +77,10 @@ def _cells(part: LateReturn, is_base: bool = False) -> dict[str, str]:
     }
 
 
-def _table(
-    title: str, rows: Sequence[dict[str, str]], labels: int, notes: Sequence[Remark]
-) -> Table:
+def _table(title: str, rows: Sequence[dict[str, str]], notes: Sequence[Remark]) -> Table:
     headers = columns.columns_of(rows, lambda row: row)
     cells = [[row.get(header, "") for header in headers] for row in rows]
-    return Table(title, headers, cells, labels, list(notes))
+    return Table(title, headers, cells, notes=list(notes))
 
 
 def _notes(result: Result, parts: Sequence[LateReturn]) -> list[Remark]:
@@ -95,10 +93,9 @@ def _notes(result: Result, parts: Sequence[LateReturn]) -> list[Remark]:
         )
     ]
     if any(part.mean_return is None for part in parts):
-        notes = [Remark("A return is withheld (-) while its actions are in doubt.")]
+        notes = [Remark(columns.RETURN_IN_DOUBT)]
     if any(part.mean_return and part.mean_return.cut for part in parts):
-        cut = "A return marked (cut) counts episodes that were ended at a limit on their steps."
-        notes.append(Remark(cut, "--accept cut-return judges it anyhow."))
+        notes.append(Remark(columns.CUT_RETURN, "--accept cut-return judges it anyhow."))
     return notes
 
 
@@ -117,7 +114,7 @@ def _curve_table(result: Result, shown: Sequence[Played], whose: str) -> Table:
         "a new action at every step" if result.options.get("pipelined") else "one action at a time"
     )
     points = [point for each in shown for point in each.delay.curve]
-    return _table(f"The mean return at each delay, with {how}", rows, 1, _notes(result, points))
+    return _table(f"The mean return at each delay, with {how}", rows, _notes(result, points))
 
 
 def curve(result: Result) -> Table:
@@ -143,7 +140,7 @@ def tolerated(result: Result) -> Table:
             }
         )
     title = f"The longest delay at which the return is shown to hold within {tolerance(result)}"
-    return _table(title, rows, 1, [])
+    return _table(title, rows, [])
 
 
 def real_time(result: Result) -> Table:
@@ -168,7 +165,7 @@ def real_time(result: Result) -> Table:
         "The delay is the median one. The margin is how much longer it is shown that it could be, "
         "and the return holds only with a margin. An action is late from one whole step on."
     )
-    return _table(title, rows, 1, [note])
+    return _table(title, rows, [note])
 
 
 def summary_columns(delay: Delay | None) -> Row:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from rleval.analysis.checks.rule import WORST_FIRST
 from rleval.analysis.stats import WIDEST_INTERVAL
 from rleval.checkpoint.plain import plain
 from rleval.messages.codes import code_of
@@ -125,8 +126,7 @@ def body(result: Result, details: bool = True) -> list[Table]:
 
 def summary(result: Result) -> list[Block]:
     """Short enough for a pull request: the answer, the checks that matter most, and any doubts."""
-    order = ["failed", "cannot judge", "passed"]
-    listed = sorted(result.checks, key=lambda check: order.index(check.outcome))[:MOST_CHECKS]
+    listed = sorted(result.checks, key=lambda check: WORST_FIRST.index(check.outcome))[:MOST_CHECKS]
     table = tables.checks(result.model_copy(update={"checks": listed}))
     if more := len(result.checks) - len(listed):
         table.notes.append(

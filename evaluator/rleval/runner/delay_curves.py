@@ -18,6 +18,7 @@ from rleval.options.declarations import (
 from rleval.result.estimates import ReturnEpisodes
 from rleval.result.fields import Outcome
 from rleval.result.histogram import Histogram
+from rleval.result.model import Run
 from rleval.runner.return_episodes import play_more, players_of
 from rleval.runner.schedule import Pace
 from rleval.runner.session import Session
@@ -73,9 +74,12 @@ class DelayCurves:
         fitting = math.floor(left / (time.perf_counter() - self._start) * self._played)
         return max(min(wanted, fitting, self._played * (GROWTH - 1)), 0)
 
-    def _outcomes(self, player: RunSpec) -> list[Outcome]:
+    def _run_at_each_delay(self, player: RunSpec) -> list[Run]:
         log = self._session.logs[player]
-        base, *late = (with_episodes(log.run, each) for each in log.late_episodes.values())
+        return [with_episodes(log.run, each) for each in log.late_episodes.values()]
+
+    def _outcomes(self, player: RunSpec) -> list[Outcome]:
+        base, *late = self._run_at_each_delay(player)
         share = self._options.tolerance / 100
         return [outcome_at([base], [each], share, self._first_look, len(late))[0] for each in late]
 
@@ -94,9 +98,9 @@ class DelayCurves:
 
     def _has_ended(self, player: RunSpec) -> bool:
         log = self._session.logs[player]
-        base, *late = (with_episodes(log.run, each) for each in log.late_episodes.values())
         if self._delays[-1] >= max(log.late_episodes[self._delays[-1]].steps):
             return True  # no second action arrived, so a longer delay changes nothing
+        base, *late = self._run_at_each_delay(player)
         changes = [paired_change([base], [each]) for each in late]
         is_low = [-100 * each.value > self._options.tolerance * abs(each.base) for each in changes]
         in_a_row = LOW_IN_A_ROW if self._played >= self._first_look else 1

@@ -8,11 +8,13 @@ from helpers import TESTS, codes, invoke_json
 from spells import always, measure, never, now_and_then
 
 import rleval
+from rleval.analysis.groups import add_groups
 from rleval.analysis.ratios import paired_ratio
 from rleval.api.stopping import WAITING_SECONDS, StoppingRule
 from rleval.options.reading import read_options
 
 TWO_BACKENDS = {("a", "rllib"): lambda call: 1000, ("a", "onnx"): lambda call: 100}
+GROUPS = {"a": 100, "b": 400}
 
 
 def holds(time, truth):
@@ -274,3 +276,18 @@ def test_a_ratio_of_unlike_policies_allows_for_the_next_process():
     (unlike,) = measure(never, costs).comparisons
     (alike,) = measure(never, costs | {("b", "onnx"): lambda call: 100}).comparisons
     assert unlike.high > 1.02 * unlike.ratio and alike.high < 1.002
+
+
+def test_a_disturbance_widens_a_ratio_of_groups_though_their_members_agree():
+    costs = {(f"{g}{n}", "onnx"): lambda call, us=us: us for g, us in GROUPS.items() for n in "12"}
+
+    def ratio(slowness):
+        result = measure(slowness, costs)
+        for facts in result.checkpoints:
+            facts["group"] = facts["label"][0]
+        add_groups(result)
+        return result.groups[1].comparison
+
+    quiet, disturbed = ratio(never), ratio(always)
+    assert disturbed.ratio == pytest.approx(quiet.ratio, rel=0.01)
+    assert disturbed.low < 0.9 * quiet.low and disturbed.high > 1.1 * quiet.high

@@ -7,12 +7,13 @@ import random
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import CORPUS, EXAMPLES, KNOWN, codes, invoke, invoke_json
+from helpers import CORPUS, EXAMPLES, KNOWN, TESTS, codes, invoke, invoke_json
 from own_exports import linear_controller
 
 import rleval
 from rleval.analysis.delays import measured_delays, outcome_at, with_episodes
 from rleval.envs.step_length import stated_rate_hz
+from rleval.report.delay_answer import findings_in_words
 from rleval.result.estimates import ReturnEpisodes
 from rleval.result.histogram import Histogram
 from rleval.result.model import Run
@@ -117,6 +118,9 @@ def test_by_default_it_plays_until_it_is_settled_and_the_result_opens_again(tmp_
         assert "holds" in invoke("report", saved, "--format", format).stdout
     assert rleval.load(saved).to_dataframe()["delay_steps"].tolist() == [0, 1, 2] * 2
     assert rleval.load(saved).to_dataframe("episodes")["delay_steps"].count() == 3 * 40
+    assert "allows for rare episodes" in flat(shown)
+    both = invoke("report", saved, saved).stdout.partition("\n\n")[0]
+    assert "longest delay" in both and flat(both).count("10% one at a time") == 2
     assert "about delays" in invoke("compare", saved, saved, code=2).stderr
 
 
@@ -144,6 +148,7 @@ def test_a_link_adds_to_the_delay_and_eats_the_margin():
     assert linked["measured"]["margin_ms"] < -500 and linked["measured"]["outcome"] == "failed"
     assert linked["measured"]["mean_return"] == linked["curve"][2]["mean_return"]
     between = flat(invoke("delay", *work, "--extra-ms", 510).stdout)
+    assert "how much longer it is shown that it could be" in between
     assert "or 274 if that counts as 2 whole steps" in between and "not shown" in between
     assert "--rate" in invoke("delay", CARTPOLE, "--extra-ms", 5, code=2).stderr
 
@@ -181,9 +186,63 @@ def test_groups_and_a_study_take_it(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_study_of_delays_alone_opens_with_them(tmp_path):
+    steady = linear_controller(tmp_path / "steady", [0.1, 0.5, 10, 2])
+    work = ["--only", "delay", "--backend", "onnx", "--steps", 20, "--episodes", 3]
+    folder = tmp_path / "study"
+    shown = flat(invoke("study", CARTPOLE, steady, *work, "--out", folder).stdout)
+    assert "longest delay" in shown and " us" not in shown and "(us)" not in shown
+    assert "return without a delay" in (folder / "tables/overview.tex").read_text()
+    assert not list(folder.glob("figures/study-*"))
+    both = ["--only", "latency,delay", *work[2:], "--out", tmp_path / "other"]
+    assert "both set how much" in invoke("study", CARTPOLE, *both, code=2).stderr
+
+
+@pytest.mark.slow
+def test_too_few_episodes_are_not_called_a_fall(tmp_path):
+    weights = {"steady": [0.1, 0.5, 10, 2], "weak": [0, 0, 1, 0]}
+    steady, weak = (linear_controller(tmp_path / name, own) for name, own in weights.items())
+    work = ["--backend", "onnx", "--delay-steps", 1, "--out", tmp_path / "both.json"]
+    invoke("delay", CARTPOLE, steady, weak, *work)
+    result = rleval.load(tmp_path / "both.json")
+    result.runs = [result.runs[0], result.runs[2]]
+    result.comparisons = []
+    result.runs[1].delay.tolerated_steps = 0
+    for outcome, said in (("cannot judge", "is too uncertain to judge"), ("failed", "falls")):
+        result.runs[1].delay.curve[1].outcome = outcome
+        assert f"That of weak {said}" in " ".join(findings_in_words(result))
+
+
+@pytest.mark.slow
+def test_a_file_that_acts_otherwise_than_its_checkpoint_gets_no_verdict():
+    work = ["--backend", "onnx", "--delay-steps", 1, "--episodes", 2]
+    both = CORPUS / "new_ppo_pendulum_filter/checkpoint", TESTS / "cases/shipping/nofilter.onnx"
+    theirs, its = invoke_json("delay", *both, *work)["runs"]
+    assert theirs["delay"]["tolerated_steps"] == 0 and its["delay"]["tolerated_steps"] is None
+
+
+@pytest.mark.slow
+def test_an_error_names_the_delay_at_which_it_came(tmp_path):
+    (tmp_path / "brittle.py").write_text(
+        "from gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Brittle(CartPoleEnv):\n"
+        "    def step(self, action):\n"
+        "        seen, reward, fell, *rest = super().step(action)\n"
+        "        return seen, float('nan') if fell else reward, fell, *rest\n"
+    )
+    env = ["--env", "brittle:Brittle", "--import", tmp_path / "brittle.py"]
+    work = ["--max-episode-steps", 50, "--delay-steps", 8, "--episodes", 2]
+    failed = invoke("delay", CARTPOLE, *env, *work, code=1)
+    assert "With a delay of 8 steps" in flat(failed.stderr)
+
+
+@pytest.mark.slow
 def test_no_delay_holds_while_the_actions_or_the_game_are_in_doubt():
-    module = [CORPUS / "new_rlmodule_only/checkpoint", "--env", "CartPole-v1", "--episodes", 3]
+    module = [CORPUS / "new_rlmodule_only/checkpoint", "--env", "CartPole-v1"]
+    module += ["--delay-steps", 1]
+    assert "--accept module-only." in flat(invoke("delay", *module, "--episodes", 2).stdout)
     (run, _) = invoke_json("delay", *module)["runs"]
+    assert len(run["delay"]["curve"][0]["episodes"]["returns"]) == 40, "more remove no doubt"
     assert run["delay"]["tolerated_steps"] is None
     assert {point["mean_return"] for point in run["delay"]["curve"]} == {None}
     cut = ["delay", CARTPOLE, "--max-episode-steps", 30, "--delay-steps", 1]

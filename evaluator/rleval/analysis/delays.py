@@ -2,23 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from statistics import mean
 
-from rleval.analysis.checks.rule import WORST_FIRST, outcome_of, risk_after
-from rleval.analysis.doubts import doubts_about
+from rleval.analysis.checks.rule import RESTS_ON, WORST_FIRST, outcome_of, risk_after
+from rleval.analysis.doubts import doubts_about, is_open
 from rleval.analysis.groups import matches, mean_return_of, members
 from rleval.analysis.outcomes import means_of, return_of
 from rleval.analysis.returns import return_change, shared_seeds, use_return_episodes
 from rleval.analysis.stats import RISK
 from rleval.measure.samples import Delays, RunLog
 from rleval.messages.codes import Doubt
+from rleval.messages.notes import Note
 from rleval.options.declarations import FEWEST_CHECKED_EPISODES, Options
 from rleval.result.delay import CurvePoint, Delay, LateReturn, RealTime
 from rleval.result.estimates import ReturnChange, ReturnEpisodes
 from rleval.result.fields import Outcome
 from rleval.result.histogram import GROWTH, Histogram
-from rleval.result.model import Result, Run
+from rleval.result.model import Finding, Result, Run
 
 
 def measured_delays(responses: Histogram, rate_hz: float, extra_ms: float) -> Delays:
@@ -91,6 +92,11 @@ def outcome_at(
     return min(outcomes, key=lambda each: WORST_FIRST.index(each[0]))
 
 
+def stops_the_verdict(finding: Finding | Note, accepted: Collection[str]) -> bool:
+    """As for the gate on the return. But each policy is set against itself, in its own env."""
+    return is_open(finding, RESTS_ON["return"], accepted) and finding.code != "policies-differ"
+
+
 def add_delay_verdicts(result: Result) -> None:
     for run in result.runs:
         if run.delay:
@@ -146,8 +152,8 @@ def _judge(delay: Delay, runs: Sequence[Run], result: Result) -> None:
     options = result.options
     tolerance = options.get("tolerance", Options.tolerance) / 100
     first_look = options.get("episodes") or options.get("return_episodes", FEWEST_CHECKED_EPISODES)
-    # Each policy is set against itself here, so another's env does not matter.
-    doubts = [d for d in doubts_about(runs, result, Doubt.GAME) if d.code != "policies-differ"]
+    accepted = options.get("accept", ())
+    doubts = [d for d in doubts_about(runs, result, *Doubt) if stops_the_verdict(d, accepted)]
     base = _played(runs, _at(0))
 
     def fill(part: LateReturn, late: Sequence[Run]) -> None:
@@ -156,7 +162,7 @@ def _judge(delay: Delay, runs: Sequence[Run], result: Result) -> None:
         part.return_change = paired_change(base, late)
         among = max(len(delay.curve) - 1, 1)
         part.outcome, part.worst_policy = outcome_at(base, late, tolerance, first_look, among)
-        if doubts or (part.return_change.cut and "cut-return" not in options.get("accept", ())):
+        if doubts or (part.return_change.cut and "cut-return" not in accepted):
             part.outcome = "cannot judge"
 
     for point in delay.curve:

@@ -17,6 +17,11 @@ def where_else(command: str, name: str) -> str | None:
     return SCENARIOS[command].pointers.get(name) or f"`rleval {takers[0]}` has it."
 
 
+def _times_episodes(command: str, given: Mapping[str, Any]) -> bool:
+    names = [command] if command in SCENARIOS else given.get("only", SCENARIOS)
+    return any("episodes" in SCENARIOS[n].options and SCENARIOS[n].times_episodes for n in names)
+
+
 def read_options(command: str, values: Mapping[str, Any]) -> Options:
     declared = declared_for(command)
     if unknown := values.keys() - declared.keys():
@@ -30,8 +35,7 @@ def read_options(command: str, values: Mapping[str, Any]) -> Options:
         for name, value in values.items()
         if value is not None and value is not False and not (isinstance(value, tuple) and not value)
     }
-    times_episodes = command not in SCENARIOS or SCENARIOS[command].times_episodes
-    if "steps" in given and "episodes" in given and times_episodes:
+    if "steps" in given and "episodes" in given and _times_episodes(command, given):
         raise BadInput("--episodes and --steps both set how much to play.", "Give one of them.")
     replacing = [flag(name) for name in ("observations", "no_env") if name in given]
     if replacing and (about_env := given.keys() & {*NEED_ENV, "map"}):

@@ -11,15 +11,17 @@ from rleval.report.numbers import with_interval
 from rleval.report.side_by_side import judged_figure
 from rleval.result.estimates import MeanReturn
 from rleval.result.model import Result
-from rleval.result.names import group_names, measured
+from rleval.result.names import group_names, measured, yardstick_of
 
 
 def paragraphs(result: Result) -> list[str]:
     outcome = " ".join(answers.checks(result))
     if not measured(result):
         return [outcome]
-    backends = speed.what_backends_gained(measured(result))
     of_commands = result.details.get("conclusion", [])
+    if yardstick_of(result).plays_late:  # its few timed steps only serve the delays
+        return [outcome, *of_commands]
+    backends = speed.what_backends_gained(measured(result))
     return [outcome, _settings(result), backends, *of_commands, _returns(result)]
 
 

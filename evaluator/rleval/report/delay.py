@@ -1,6 +1,7 @@
 """The tables of `rleval delay`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from rleval.analysis.groups import groups_or_singles, singles
@@ -17,6 +18,7 @@ from rleval.result.model import RUN_KEYS, Result, Run
 from rleval.result.names import checkpoint_of, group_names, policy_labels, run_names, with_precision
 
 HOLDS = {"passed": "yes", "failed": "no", "cannot judge": "not shown", None: ""}
+LONGEST = "The longest delay at which the return is shown to hold"
 
 
 class Played(NamedTuple):
@@ -125,22 +127,40 @@ def curves_of_members(result: Result) -> Table:
     return _curve_table(result, curves(result, singles(result)) if result.groups else [], "member")
 
 
+def _tolerated_cells(own: Played, result: Result) -> dict[str, str]:
+    steps = own.delay.tolerated_steps
+    return {
+        "n": str(own.group.n) if result.groups else "",
+        "return without a delay": _cells(own.delay.curve[0])["return"],
+        "steps": "-" if steps is None else f"{steps:,}",
+        "ms": "" if steps is None else milliseconds(steps, result),
+    }
+
+
+def overview(result: Result) -> Table:
+    whose = "group" if result.groups else "policy"
+    rows = [{whose: each.name} | _tolerated_cells(each, result) for each in curves(result)]
+    return replace(_table(f"{LONGEST} within {tolerance(result)}", rows, []), name="overview")
+
+
 def tolerated(result: Result) -> Table:
-    every = curves(result)
-    rows = []
-    for each in every if len(every) > 1 else ():
-        steps = each.delay.tolerated_steps
-        rows.append(
-            {
-                "group" if result.groups else "policy": each.name,
-                "n": str(each.group.n) if result.groups else "",
-                "return without a delay": _cells(each.delay.curve[0])["return"],
-                "steps": "-" if steps is None else f"{steps:,}",
-                "ms": "" if steps is None else milliseconds(steps, result),
-            }
-        )
-    title = f"The longest delay at which the return is shown to hold within {tolerance(result)}"
-    return _table(title, rows, [])
+    """Of one policy, the answer says it."""
+    return replace(overview(result), name="") if len(curves(result)) > 1 else Table("", [], [])
+
+
+def across(results: Sequence[Result]) -> Table:
+    """Of separate commands, whose flags may differ."""
+    rows = [
+        {
+            "checkpoint": each.name,
+            "within": tolerance(result),
+            "actions": "pipelined" if result.options.get("pipelined") else "one at a time",
+            **_tolerated_cells(each, result),
+        }
+        for result in results
+        for each in curves(result)
+    ]
+    return _table(LONGEST, rows, []).without_empty_columns()
 
 
 def real_time(result: Result) -> Table:

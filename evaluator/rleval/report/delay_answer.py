@@ -2,8 +2,8 @@
 
 import math
 
-from rleval.analysis.doubts import codes_of, is_open
-from rleval.messages.codes import Doubt
+from rleval.analysis.delays import stops_the_verdict
+from rleval.analysis.doubts import codes_of
 from rleval.messages.figures import figure
 from rleval.messages.text import counted
 from rleval.options.declarations import FEWEST_CHECKED_EPISODES
@@ -32,7 +32,7 @@ def findings_in_words(result: Result) -> list[str]:
 
 def _in_doubt(result: Result) -> str:
     accepted = result.options.get("accept", ())
-    doubts = [f for f in result.findings if is_open(f, [Doubt.ACTIONS, Doubt.GAME], accepted)]
+    doubts = [each for each in result.findings if stops_the_verdict(each, accepted)]
     return (
         "No delay is shown to hold while the return is in doubt. Remove that doubt as its finding "
         f"says, or vouch for it: --accept {codes_of(doubts)}."

@@ -9,7 +9,7 @@ from rleval.analysis.groups import members as group_members
 from rleval.analysis.times import metric_of
 from rleval.messages.figures import figure
 from rleval.options.scenario_table import SCENARIOS
-from rleval.report import columns
+from rleval.report import columns, delay
 from rleval.report.columns import statistic
 from rleval.report.document import Remark, Table
 from rleval.report.numbers import mean_alone, times, with_interval
@@ -49,7 +49,10 @@ def first_policy(result: Result) -> str:
 
 def opening_tables(result: Result) -> list[Table]:
     """Those that a report of several checkpoints starts with."""
-    tables = [overview(result), members(result)] if measured(result) else []
+    if not measured(result):
+        return []
+    plays_late = yardstick_of(result).plays_late
+    tables = [delay.overview(result)] if plays_late else [overview(result), members(result)]
     return [table.without_empty_columns() for table in tables if table.rows]
 
 
@@ -248,7 +251,9 @@ def across(results: Sequence[Result]) -> list[Table]:
                 run_names(measured(result), without=["label"]), measured(result), strict=True
             )
         ]
-        if len(same) > 1 and not yardstick_of(same[0]).plays_late:
+        if len(same) > 1 and yardstick_of(same[0]).plays_late:
+            found.append(delay.across(same))
+        elif len(same) > 1:
             headers = ["checkpoint", "run", "action p50 (us)", f"{yardstick_of(same[0]).unit}/s"]
             found.append(Table(f"{command.title()} by checkpoint", headers, rows, 2))
     return found

@@ -4,10 +4,9 @@ import math
 import time
 from collections.abc import Mapping
 
-from rleval.analysis.delays import measured_delays, outcome_at, paired_change, with_episodes
-from rleval.analysis.doubts import is_open
-from rleval.measure.samples import Delays
-from rleval.messages.codes import MASKED_ACTION, Doubt
+from rleval.analysis.delays import measured_delays, outcome_at, paired_change, stops_the_verdict, with_episodes
+from rleval.measure.samples import Delays, RunLog
+from rleval.messages.codes import MASKED_ACTION
 from rleval.messages.errors import RunFailed
 from rleval.messages.text import counted
 from rleval.options.declarations import (
@@ -47,6 +46,12 @@ class DelayCurves:
         for player, runs in self._players.items():
             for run in runs:
                 session.logs[run].late_episodes = session.logs[player].late_episodes
+        self._measured = {
+            run: _delays_of(session.logs[run], options.rate, options.extra_ms)
+            for runs in self._players.values()
+            for run in runs
+            if options.rate
+        }
 
     def run(self) -> None:
         while more := self._more_episodes():
@@ -85,7 +90,7 @@ class DelayCurves:
 
     def _is_settled(self, player: RunSpec) -> bool:
         notes = self._session.notes[player.policy]
-        if any(is_open(note, [Doubt.ACTIONS, Doubt.GAME], self._options.accept) for note in notes):
+        if any(stops_the_verdict(note, self._options.accept) for note in notes):
             return True  # no number of episodes removes a doubt
         first_not_passed = next((each for each in self._outcomes(player) if each != "passed"), None)
         return first_not_passed != "cannot judge"
@@ -119,12 +124,7 @@ class DelayCurves:
                 self._play_in_real_time(player, run)
 
     def _play_in_real_time(self, player: RunSpec, run: RunSpec) -> None:
-        log = self._session.logs[run]
-        responses = Histogram()
-        for parts in log.repeats:
-            responses.merge(parts[0].histograms["response"])
-        assert self._options.rate
-        delays = measured_delays(responses, self._options.rate, self._options.extra_ms)
+        log, delays = self._session.logs[run], self._measured[run]
         same = log.late_episodes.get(delays.steps[0]) if len(delays.steps) == 1 else None
         earlier = log.in_real_time[1] if log.in_real_time else None
         log.in_real_time = delays, same or self._play(player, earlier, delays)
@@ -150,3 +150,10 @@ class DelayCurves:
             raise
         assert episodes, "this command plays only real envs"
         return episodes
+
+
+def _delays_of(log: RunLog, rate_hz: float, extra_ms: float) -> Delays:
+    responses = Histogram()
+    for parts in log.repeats:
+        responses.merge(parts[0].histograms["response"])
+    return measured_delays(responses, rate_hz, extra_ms)

@@ -19,7 +19,7 @@ from rleval.report.view import OVERVIEW
 from rleval.report.views import view_of
 from rleval.result.histogram import GROWTH
 from rleval.result.model import ACTION_PHASES, PHASES, Result, Run
-from rleval.result.names import measured, policy_labels
+from rleval.result.names import measured, policy_labels, yardstick_of
 
 #: Given a plot's name: whether to draw it.
 Wanted = Callable[[str], bool]
@@ -205,7 +205,10 @@ def figures(result: Result, wanted: Wanted = bool) -> dict[str, Figure]:
     """Those that the result has enough points for, by name."""
     drawn = {}
     crowded = len(policy_labels(result)) > len(drawing.DASHES)
-    for name in view_of(result).plots:
+    names = view_of(result).plots
+    if measured(result) and yardstick_of(result).plays_late:
+        names = [name for name in names if name not in OVERVIEW]  # those show times
+    for name in names:
         if wanted(name) and PLOTS[name].applies(result) and not (crowded and PLOTS[name].lines):
             with _drawing():
                 drawn[name] = Figure((drawing.WIDTH, drawing.HEIGHT), layout="constrained")

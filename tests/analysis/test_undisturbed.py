@@ -291,3 +291,14 @@ def test_a_disturbance_widens_a_ratio_of_groups_though_their_members_agree():
     quiet, disturbed = ratio(never), ratio(always)
     assert disturbed.ratio == pytest.approx(quiet.ratio, rel=0.01)
     assert disturbed.low < 0.9 * quiet.low and disturbed.high > 1.1 * quiet.high
+
+
+def test_seconds_in_which_others_fill_the_shared_cache_are_left_out():
+    (run,) = measure(never, cache=lambda ms: 1 if 1700 < ms < 3500 else 2.5, repeats=40).runs
+    assert run.latency_us["action"].p50 == pytest.approx(120, rel=0.01)
+    assert run.time_us.value == 100 and run.time_us.high < 110
+
+
+def test_a_cache_that_is_full_throughout_widens_the_interval_and_the_answer_says_so():
+    result = measure(never, cache=lambda ms: 2.5)
+    assert result.runs[0].time_us.low < 100 and "no-quiet-moment" in codes(result)

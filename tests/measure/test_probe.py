@@ -69,7 +69,7 @@ def test_a_command_that_is_slow_throughout_knows_that_from_the_cache(tmp_path, m
     monkeypatch.setenv("RLEVAL_CACHE", str(tmp_path / "cache"))
 
     def best(ns):
-        own = BestProbe()
+        own = BestProbe("probe", 1.3)
         own.see(ns)
         own.remember()
         return own.ns

@@ -9,11 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rleval.measure.probe import SPANS_NS, RatedCalls
+from rleval.measure.probe import SPANS_NS, UNDISTURBED, BestTimes, RatedCalls
 
-#: A reading is undisturbed within this factor of the best. Another program on the same physical
-#: core makes it about 1.7.
-UNDISTURBED = 1.3
 #: A call's calm is the number of SPANS_NS before it that were undisturbed.
 FULL_CALM = len(SPANS_NS)
 #: It has one more if they were all within this factor. Such calls are taken where there are
@@ -25,6 +22,9 @@ USUAL_READING = 1.1
 STILL_SLOWED = (1.3, 1.1, 1, 1)
 #: Without any calm, that factor is up to this power of what the disturbance does to the probe.
 SENSITIVITY = 1.5
+#: The shared cache is full where its probe takes over this factor of its best. A call then lacks
+#: full calm, and may be slowed by up to the second number's power of that factor.
+FULL_CACHE, CACHE_SENSITIVITY = 1.4, 0.4
 #: Steps can differ in cost, so a repeat has this many parts, each with its own chosen calls.
 PARTS = 4
 #: A part with fewer undisturbed calls takes the next calmest too.
@@ -49,6 +49,8 @@ class Calls(NamedTuple):
     #: The readings just before and just after, over the best.
     before: np.ndarray
     after: np.ndarray
+    #: The cache probe's reading, over its best. 0 without one.
+    cache: np.ndarray
     repeat: np.ndarray
     #: Its place in the repeat. All repeats play the same steps.
     number: np.ndarray
@@ -67,14 +69,17 @@ class Calls(NamedTuple):
         return len(np.unique(self.moment))
 
 
-def calls_of(rated: RatedCalls, best_ns: float, repeat: int) -> Calls:
+def calls_of(rated: RatedCalls, best: BestTimes, repeat: int) -> Calls:
     calls = rated.calls
-    before = calls["before"] / best_ns
+    before = calls["before"] / best.work_ns
+    calm = (before <= UNDISTURBED).sum(axis=1) + (before[:, -1] <= CLEAR)
+    cache = calls["cache_ns"] / (best.cache_ns or np.inf)
     return Calls(
         ns=np.maximum(calls["ns"].astype(float), 1),
-        calm=(before <= UNDISTURBED).sum(axis=1) + (before[:, -1] <= CLEAR),
+        calm=np.where(cache > FULL_CACHE, np.minimum(calm, FULL_CALM - 1), calm),
         before=before[:, 0],
-        after=calls["after"] / best_ns,
+        after=calls["after"] / best.work_ns,
+        cache=cache,
         repeat=np.full(len(calls), repeat),
         number=calls["number"],
         part=calls["number"] * PARTS // max(rated.seen, 1),
@@ -145,7 +150,12 @@ def still_slowed(calls: Calls) -> np.ndarray:
     """The factor by which each may be too slow."""
     after_calm = np.array(STILL_SLOWED)[np.maximum(calls.calm - 1, 0)]
     lightly = np.where(calls.before > CLEAR, calls.before / USUAL_READING, 1)
-    return np.where(calls.calm > 0, np.maximum(after_calm, lightly), calls.before**SENSITIVITY)
+    by_core = np.where(calls.calm > 0, np.maximum(after_calm, lightly), calls.before**SENSITIVITY)
+    return np.maximum(by_core, slowed_by_cache(calls))
+
+
+def slowed_by_cache(calls: Calls) -> np.ndarray:
+    return np.where(calls.cache > FULL_CACHE, calls.cache, 1) ** CACHE_SENSITIVITY
 
 
 def _weights(chosen: Calls, every: Calls) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 from rleval.analysis.episodes import add_episodes
 from rleval.analysis.stats import time_interval
 from rleval.analysis.undisturbed import add_undisturbed, undisturbed_turns_us
+from rleval.measure.probe import BestTimes
 from rleval.measure.samples import RunLog, Samples, Stretch, thinned
 from rleval.result.estimates import Interval
 from rleval.result.histogram import Histogram
@@ -41,7 +42,7 @@ def summarize(log: RunLog, yardstick: Yardstick) -> Run:
     histograms = _merged(every)
     run.distributions = {k: h for k, h in histograms.items() if isinstance(k, str)}
     run.latency_us = {name: latency_of(h) for name, h in run.distributions.items()}
-    run.repeats = [_repeat(parts, yardstick, log.best_probe_ns) for parts in repeats]
+    run.repeats = [_repeat(parts, yardstick, log.best_times) for parts in repeats]
     run.steps = sum(part.steps for part in every)
     run.discarded_steps = sum(part.discarded_steps for part in every)
     run.wall_s = sum(repeat.wall_s for repeat in run.repeats)
@@ -57,9 +58,7 @@ def summarize(log: RunLog, yardstick: Yardstick) -> Run:
     run.turns_per_block = log.turns_per_block
     if log.whole_episode:
         run.episode_turns_us = yardstick.turns_us(log.whole_episode.turn_p50_ns)
-        run.episode_undisturbed_turns_us = undisturbed_turns_us(
-            log.whole_episode, log.best_probe_ns
-        )
+        run.episode_undisturbed_turns_us = undisturbed_turns_us(log.whole_episode, log.best_times)
     add_undisturbed(run, log)
     action = histograms["action"]
     run.outliers = action.count_above(OUTLIER_FACTOR * action.percentile(50))
@@ -130,7 +129,7 @@ def _wall_ns(parts: Sequence[Samples]) -> int:
     return max(part.wall_ns for part in parts)
 
 
-def _repeat(parts: Sequence[Samples], yardstick: Yardstick, best_probe_ns: float | None) -> Repeat:
+def _repeat(parts: Sequence[Samples], yardstick: Yardstick, best: BestTimes | None) -> Repeat:
     wall_ns = _wall_ns(parts)
     steps = sum(part.steps for part in parts)
     ledgers = [_seconds(part, wall_ns) for part in parts]
@@ -149,7 +148,7 @@ def _repeat(parts: Sequence[Samples], yardstick: Yardstick, best_probe_ns: float
             if name in histograms and histograms[name].n < ENOUGH["p99"]
         },
         turns_us=yardstick.turns_us(parts[0].turn_p50_ns),
-        undisturbed_turns_us=undisturbed_turns_us(parts[0], best_probe_ns),
+        undisturbed_turns_us=undisturbed_turns_us(parts[0], best),
         seconds={phase: sum(ledger[phase] for ledger in ledgers) for phase in PHASES},
         reference_us=parts[0].fixed_workload_ns and parts[0].fixed_workload_ns / 1e3,
         complete=all(part.complete for part in parts),

@@ -12,17 +12,18 @@ from rleval.analysis.chosen_calls import (
     FULL_CALM,
     SENSITIVITY,
     STILL_SLOWED,
-    UNDISTURBED,
     Calls,
     SortedCalls,
     calls_of,
     choose,
     joined,
     quantile,
+    slowed_by_cache,
     sort_into_parts,
     still_slowed,
 )
 from rleval.analysis.stats import STRETCHES, Mean, mean_over_time
+from rleval.measure.probe import UNDISTURBED, BestTimes
 from rleval.measure.samples import RunLog, Samples
 from rleval.result.estimates import Ratio, Undisturbed
 from rleval.result.model import Run
@@ -35,8 +36,8 @@ WANTED_MOMENTS = 16
 CLOSE_ENOUGH = 1.11
 #: The share of the calls that such sorting may misplace. Near the median, that can move it far.
 MISPLACED = 0.03
-#: The probe cannot see others fill the shared cache, which slows a large network even in quiet
-#: moments. The moments then differ from each other. This share of them is taken to be unharmed.
+#: The probes cannot see all that slows a network in quiet moments, such as a lower clock rate.
+#: The moments then differ from each other. This share of them is taken to be unharmed.
 FASTEST_MOMENTS = 0.1
 #: On an idle machine, the typical moment is up to so much slower than those.
 USUAL_GAP = 0.025
@@ -55,18 +56,20 @@ class Typical(NamedTuple):
     moments: int
 
 
-def undisturbed_turns_us(samples: Samples, best_ns: float | None) -> list[float]:
+def undisturbed_turns_us(samples: Samples, best: BestTimes | None) -> list[float]:
     """The median of each short turn's undisturbed calls, or 0 where it has too few.
 
     A short calm is enough, since what is left of a disturbance nearly cancels in a ratio.
+    A full cache does not cancel.
     """
-    if not best_ns:
+    if not best:
         return []
-    calls = calls_of(samples.rated, best_ns, 0)
+    calls = calls_of(samples.rated, best, 0)
     ends = np.searchsorted(samples.rated.calls["turn"], np.arange(len(samples.turn_p50_ns) + 1))
+    counts = (calls.calm >= FULL_CALM - 1) & (slowed_by_cache(calls) == 1)
     times = []
     for of_all, start, end in zip(samples.turn_p50_ns, ends, ends[1:], strict=False):
-        calm = calls.ns[start:end][calls.calm[start:end] >= FULL_CALM - 1]
+        calm = calls.ns[start:end][counts[start:end]]
         if len(calm) >= max(IDLE_SHARE * (end - start), 1):
             times.append(of_all)  # exact, where the rated calls are a sample
         else:
@@ -75,7 +78,7 @@ def undisturbed_turns_us(samples: Samples, best_ns: float | None) -> list[float]
 
 
 def add_undisturbed(run: Run, log: RunLog) -> None:
-    best = log.best_probe_ns
+    best = log.best_times
     finished = [parts[0] for parts in log.repeats if parts[0].complete and parts[0].rated.seen]
     if not (finished and best):
         return
@@ -99,8 +102,8 @@ def add_undisturbed(run: Run, log: RunLog) -> None:
         is_idle=is_idle,
         is_enough=is_enough,
         wants_more=not is_enough or moments < WANTED_MOMENTS,
-        slowing=possible_slowing(repeats.before),
-        probe_us=best * float(np.median(quiet) if len(quiet) else 1) / 1e3,
+        slowing=max(possible_slowing(repeats.before), float(np.median(slowed_by_cache(repeats)))),
+        probe_us=best.work_ns * float(np.median(quiet) if len(quiet) else 1) / 1e3,
     )
 
 

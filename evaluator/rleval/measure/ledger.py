@@ -65,6 +65,8 @@ class Ledger:
         self.next_flush = 0
         self._next_fold = self._start = 0
         self.probe: Probe | None = None
+        #: Whether the network is so large that it feels the shared cache.
+        self.watches_cache = False
         #: The probe's, for the calls that are not folded yet.
         self.readings: list[Reading] = []
         #: Added to the time on the clock, for resets that belong to the work or do not.
@@ -247,6 +249,7 @@ class Ledger:
         if self.probe:
             samples.rated.add(stamps, self.readings, turn=len(samples.turn_p50_ns))
             samples.best_probe_ns = self.probe.best_ns
+            samples.best_cache_ns = self.probe.cache.best_ns
             self.readings = list(self.probe.history)
         rows = self._rows(stamps, np.diff(stamps), env) if self.spool else None
         self._clear()

@@ -14,10 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rleval.measure.cache_probe import CacheProbe
 from rleval.system.os_differences import waiting_clock
 
 #: The probe runs between two steps, once this long has passed.
 PROBE_EVERY_NS = 1_000_000
+#: A reading is undisturbed within this factor of the best. Another program on the same physical
+#: core makes it about 1.7.
+UNDISTURBED = 1.3
 #: A call is rated by the worst reading in each of these spans before it. After a disturbance, a
 #: large network takes about the longest of them to get its place in the caches back.
 SPANS_NS = (0, 4_000_000, 12_000_000)
@@ -43,6 +47,7 @@ RATED_CALL = np.dtype(
         ("ns", np.float32),
         ("before", np.float32, len(SPANS_NS)),
         ("after", np.float32),
+        ("cache_ns", np.float32),
     ]
 )
 
@@ -51,6 +56,15 @@ class Reading(NamedTuple):
     at_ns: int
     #: What the fixed work took, raised if the core had to be shared since the last reading.
     ns: float
+    #: What the cache probe last took. 0 where it does not watch the run.
+    cache_ns: float = 0
+
+
+class BestTimes(NamedTuple):
+    """Of the two probes, on this machine."""
+
+    work_ns: float
+    cache_ns: float | None = None
 
 
 def _work(rounds: int) -> None:
@@ -79,7 +93,10 @@ class Probe:
         self,
         fixed_work: Callable[[], float] = time_fixed_work,
         waited_ns: Callable[[], int] | None = None,
+        cache: CacheProbe | None = None,
     ) -> None:
+        self.cache = cache or CacheProbe()
+        self._watches_cache = False
         self._fixed_work = fixed_work
         self._waited_ns = waited_ns or waiting_clock()
         self.history: deque[Reading] = deque(maxlen=HISTORY)
@@ -93,9 +110,16 @@ class Probe:
     def best_ns(self) -> float:
         return max(-self._fastest[0], 1)
 
-    def resume(self, now: int) -> None:
+    def resume(self, now: int, watches_cache: bool = False) -> None:
         """After a pause, in which waiting for the core was no disturbance."""
+        self._watches_cache = watches_cache
+        # A busy core would slow the reading too, and is over much sooner than a full cache.
+        if watches_cache and self.cache.is_due(now) and self._is_core_free():
+            self.cache.read(now)
         self._last_ns, self._last_waited = now, self._waited_ns()
+
+    def _is_core_free(self) -> bool:
+        return self._fixed_work() <= UNDISTURBED * self.best_ns
 
     def read(self, now: int) -> Reading:
         waited = self._waited_ns()
@@ -105,7 +129,8 @@ class Probe:
         if share > CROWDED_SHARE:
             ns *= CROWDED_FACTOR / max(1 - share, 0.5)
         self._last_ns, self._last_waited = now, waited
-        self.history.append(reading := Reading(now, ns))
+        cache_ns = self.cache.ns if self._watches_cache else 0
+        self.history.append(reading := Reading(now, ns, cache_ns))
         return reading
 
 
@@ -138,6 +163,7 @@ class RatedCalls:
         spans = np.minimum(SPANS_NS, np.multiply(SPANS_STEPS, step_ns))
         new["before"] = _worst_until(moments, values, spans)[last]
         new["after"] = values[np.minimum(last + 1, len(values) - 1)]
+        new["cache_ns"] = np.array([each.cache_ns for each in readings])[last]
         self.calls = np.concatenate([self.calls, new])
 
     def _keeps(self, numbers: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rleval.measure.probe import RatedCalls
+from rleval.measure.probe import BestTimes, RatedCalls
 from rleval.options.types import Limit
 from rleval.result.estimates import ReturnEpisodes
 from rleval.result.histogram import Histogram
@@ -145,6 +145,7 @@ class Samples:
     rated: RatedCalls = field(default_factory=RatedCalls)
     rated_alone: RatedCalls = field(default_factory=RatedCalls)
     best_probe_ns: float = np.inf
+    best_cache_ns: float = np.inf
     finished_episodes: int = 0
     capped_episodes: int = 0
     total_reward: float = 0.0
@@ -242,7 +243,7 @@ class RunLog:
     #: So many short turns share a copy of the network. None without short turns.
     turns_per_block: int | None = None
     #: Where the machine was probed: the best time known for it.
-    best_probe_ns: float | None = None
+    best_times: BestTimes | None = None
     loads: LoadLog | None = None
     nodes: list[str] = field(default_factory=list)
     settled: bool = True

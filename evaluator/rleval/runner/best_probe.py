@@ -1,4 +1,4 @@
-"""The probe's best time on this machine. The cache keeps it for later commands, so that one which
+"""A probe's best time on this machine. The cache keeps it for later commands, so that one which
 falls wholly within a slow spell can tell."""
 
 import contextlib
@@ -9,7 +9,6 @@ import sys
 import time
 from pathlib import Path
 
-from rleval.analysis.chosen_calls import UNDISTURBED
 from rleval.messages.errors import RlevalError
 from rleval.system.files import cache_folder, write_atomically
 
@@ -18,10 +17,12 @@ REMEMBERED_SECONDS = 6 * 3600
 
 
 class BestProbe:
-    def __init__(self) -> None:
+    def __init__(self, name: str, usual_change: float) -> None:
+        """An undisturbed command's best is within `usual_change` times the remembered one."""
+        self._usual_change = usual_change
         folder = cache_folder()
         key = hashlib.sha256(repr([platform.node(), sys.version]).encode()).hexdigest()
-        self._file = folder / f"probe-{key[:16]}" if folder else None
+        self._file = folder / f"{name}-{key[:16]}" if folder else None
         self._remembered = _read(self._file)
         self._own = math.inf
 
@@ -33,7 +34,7 @@ class BestProbe:
         """This command's own, unless that was disturbed itself. A small change is a warmer chip."""
         if math.isinf(self._own):
             return None
-        return self._remembered if self._own > UNDISTURBED * self._remembered else self._own
+        return self._remembered if self._own > self._usual_change * self._remembered else self._own
 
     def remember(self) -> None:
         if self._file and self.ns == self._own:

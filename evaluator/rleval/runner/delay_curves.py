@@ -4,7 +4,13 @@ import math
 import time
 from collections.abc import Mapping
 
-from rleval.analysis.delays import measured_delays, outcome_at, paired_change, stops_the_verdict, with_episodes
+from rleval.analysis.delays import (
+    measured_delays,
+    outcome_at,
+    paired_change,
+    stops_the_verdict,
+    with_episodes,
+)
 from rleval.measure.samples import Delays, RunLog
 from rleval.messages.codes import MASKED_ACTION
 from rleval.messages.errors import RunFailed

@@ -83,7 +83,7 @@ class RepeatInPlay:
         ledger.turn_batches = turn.batches
         ledger.turn_end_ns = turn.ns and ledger.samples.wall_ns + turn.ns
         if ledger.probe:
-            ledger.probe.resume(ledger.clock())
+            ledger.probe.resume(ledger.clock(), ledger.watches_cache)
         if replay:
             replay.run(turn.warming + turn.alone, ledger.probe)
         for put, state in self._generators:

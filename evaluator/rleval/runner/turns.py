@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from rleval.measure import warmup
+from rleval.measure.cache_probe import USUAL_CHANGE
+from rleval.measure.probe import UNDISTURBED, BestTimes
 from rleval.measure.samples import Samples, Work
 from rleval.messages.errors import RlevalError
 from rleval.runner.best_probe import BestProbe
@@ -33,7 +35,8 @@ class Measurement:
         self._progress = session.progress
         self._options = options = session.plan.options
         self._samples = SampleFile(Path(options.samples)) if options.samples else None
-        self._best_probe = BestProbe()
+        self._best_probe = BestProbe("probe", UNDISTURBED)
+        self._best_cache = BestProbe("cache-probe", USUAL_CHANGE)
         runs = session.plan.runs
         self._progress.parts = 1 + sum(1 + options.repeats + run.whole_episode for run in runs)
 
@@ -87,6 +90,7 @@ class Measurement:
         for run in with_episode:
             self._whole_episode(run)
         self._best_probe.remember()
+        self._best_cache.remember()
 
     def _warm_up(self, run: RunSpec) -> Pace:
         log = self._logs[run]
@@ -170,8 +174,10 @@ class Measurement:
                 del done[run]
                 keep(run, replies)
                 self._best_probe.see(replies[0].best_probe_ns)
+                self._best_cache.see(replies[0].best_cache_ns)
+                work_ns = self._best_probe.ns
                 for log in self._logs.values():
-                    log.best_probe_ns = self._best_probe.ns
+                    log.best_times = BestTimes(work_ns, self._best_cache.ns) if work_ns else None
                 self._progress.advance()
         except (RlevalError, KeyboardInterrupt):
             self._session.close_workers()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from rleval.measure import warmup
+from rleval.measure.cache_probe import LARGE_NETWORK_BYTES
 from rleval.measure.heartbeat import MEASURING, TRACING, WARMING
 from rleval.measure.ledger import Ledger
 from rleval.measure.loops import Loop
@@ -202,6 +203,8 @@ class Worker:
         ledger.on_flush = lambda _: log.snapshot(key, ledger.samples)
         if work.is_probed:
             ledger.probe = self._probe = self._probe or Probe()
+            size = self.pipelines[key.policy].model_size
+            ledger.watches_cache = bool(size and size.bytes >= LARGE_NETWORK_BYTES)
         with self._heartbeat.stage(MEASURING):
             if renews:
                 self._renew(self._built[key])

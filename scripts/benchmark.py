@@ -24,6 +24,7 @@ from benchmarks import (
     repeatability,
     scaling,
     speed,
+    webgpu,
 )
 
 from rleval.result.machine import describe_machine
@@ -44,6 +45,7 @@ SECTIONS = {
     "loaded": loaded.figures,
     "capacity": capacity.figures,
     "delay": delay.figures,
+    "webgpu": webgpu.figures,
     "footprint": footprint.figures,
     "returns": footprint.return_episodes,
     "growth": footprint.growth,

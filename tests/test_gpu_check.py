@@ -32,12 +32,16 @@ def test_only_a_checked_gpu_exits_0(script, cpu, gpu, code):
     assert got == code and ("No GPU was checked" in summary) == (gpu == "not run")
 
 
+def test_a_software_adapter_is_no_checked_gpu(script):
+    assert script.conclude([script.Outcome(script.SOFTWARE, "", "passed", 0, "")])[0] == 2
+
+
 @pytest.mark.slow
 def test_without_a_gpu_its_checks_are_not_run(script, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("PYTHONPATH", str(TESTS.parent))
-    steps = script.plan(script.Checks(tmp_path, tmp_path, time.monotonic() + 300))
-    outcomes = [script.attempt(*step) for step in steps if step[0] == "cuda"]
+    steps = script.plan(script.Checks(tmp_path, tmp_path, time.monotonic() + 300), ["cuda"])
+    outcomes = [script.attempt(*step) for step in steps]
     assert {outcome.status for outcome in outcomes} == {"not run"}
     assert all("--device cuda cannot be used" in outcome.detail for outcome in outcomes)
 
@@ -45,7 +49,7 @@ def test_without_a_gpu_its_checks_are_not_run(script, tmp_path, monkeypatch):
 @pytest.mark.parametrize("seconds", [0, 0.01], ids=["before its start", "while it runs"])
 def test_a_check_that_runs_out_of_time_fails(script, seconds, tmp_path):
     checks = script.Checks(tmp_path, tmp_path, time.monotonic() + seconds)
-    late = script.attempt("cuda", "sweep", checks.sweep)
+    late = script.attempt("cuda", "sweep", checks.sweep_network)
     assert late.status == "FAILED" and "--minutes" in late.detail
     assert script.conclude([script.Outcome("cuda", "", "passed", 0, ""), late])[0] == 1
 
@@ -60,8 +64,10 @@ def test_one_archive_holds_every_result(script, tmp_path):
 
 
 def test_the_stopwatch_makes_a_few_calls_at_any_batch_size(script):
-    stopwatch, calls = importlib.import_module("stopwatch"), []
-    engine = SimpleNamespace(batch=16, load=len, compute=lambda: calls.append(1), fetch=list)
+    stopwatch, calls = importlib.import_module("clocks"), []
+    engine = SimpleNamespace(
+        batch=16, inputs={}, load=len, compute=lambda: calls.append(1), fetch=list
+    )
     stopwatch.rleval_us(engine)
     assert len(calls) == stopwatch.CALLS
 

@@ -105,6 +105,10 @@ def test_no_other_code_asks_which_source_or_scenario_it_has():
     assert not using(r'(command|name) (==|!=|in) \(?"(latency|throughput|forward)"')
 
 
+def test_no_other_code_asks_which_gpu_it_has():
+    assert not using(r"""["'](cuda|webgpu)(:[^"']*)?["']""", ("backends/devices/",))
+
+
 def test_no_code_reads_a_messages_text():
     reading = r"\.(split|partition|replace|startswith|removeprefix|find)\("
     assert not using(rf"(\.message|\.cause|\.fix|str\((error|why)\)){reading}", ("messages/",))

@@ -11,22 +11,17 @@ from functools import partial
 
 import torch
 from atari import FRAMES, Atari
+from clocks import CALLS, agrees, quietest, rleval_us
 
 from rleval.backends.backend import find_backend
 from rleval.backends.engine import Engine, Target
 from rleval.backends.torch.engine import TorchEngine
 from rleval.backends.torch.graph import NetworkGraph
 from rleval.backends.torch.model import TorchModel
-from rleval.measure.ledger import Ledger
-from rleval.measure.loops import forward_loop
-from rleval.measure.samples import Work
 from rleval.result.model import ACTION_PHASES
 
-ROUNDS, CALLS = 9, 5
 #: Long beside the network, and on a CPU beside the wait for a busy core too.
 DELAY_CYCLES, DELAY_SECONDS = 30_000_000, 0.12
-#: rleval also counts the launch and the wait, which events do not.
-TOLERANCE, LAUNCH_US = 0.15, 150
 
 
 class Delayed(Atari):
@@ -58,33 +53,11 @@ def second_clock_us(call: Callable[[], object], on_gpu: bool) -> float:
     return start.elapsed_time(end) * 1e3
 
 
-def rleval_us(engine: Engine) -> dict[str, float]:
-    ledger = Ledger(Work(steps=CALLS, envs=engine.batch))  # a step is one call on a whole batch
-    forward_loop(engine, [[FRAMES.buffer(engine.batch)]], ledger)(None)
-    histograms = ledger.close().histograms
-    return {phase: histograms[phase].percentile(50) / 1e3 for phase in ACTION_PHASES}
-
-
 def engines_of(network: Atari, target: Target, batch: int) -> dict[str, Engine]:
     graph = NetworkGraph(network, [FRAMES], 0)
     fastest = find_backend("torch").compile(TorchModel(graph, None), target, batch, None)(batch)
     both = (fastest, TorchEngine(graph, batch, target))
     return {", ".join(engine.accelerations) or "plain": engine for engine in both}
-
-
-def agrees(what: str, got: float, wanted: float, scale: float) -> bool:
-    close = abs(got - wanted) <= TOLERANCE * scale + LAUNCH_US
-    print(f"{what}: {got:.0f} us against {wanted:.0f} us{'' if close else ' (too far apart)'}.")
-    return close
-
-
-def quietest(**timers: Callable[[], dict[str, float]]) -> dict[str, dict[str, float]]:
-    """Each timer's lowest figures. They take turns, since the clock speed and the load drift."""
-    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
-    return {
-        name: {key: min(each[name][key] for each in rounds) for key in rounds[0][name]}
-        for name in timers
-    }
 
 
 def second_clock(call: Callable[[], object], on_gpu: bool) -> Callable[[], dict[str, float]]:

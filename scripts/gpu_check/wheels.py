@@ -12,7 +12,9 @@ from pathlib import Path
 #: Each module, and the package that has it. torch, numpy, scipy and ONNX are too large to carry.
 SMALL = {name: name for name in ("pydantic", "psutil", "loky", "msgpack", "tqdm", "filelock")}
 SMALL |= {"click": "click", "tabulate": "tabulate", "pynvml": "nvidia-ml-py"}
-LARGE = ("torch", "numpy", "scipy", "onnx", "onnxruntime")
+#: With it, the CPU build of ONNX Runtime reaches any GPU. Without it, only those checks do not run.
+PLUGIN = "onnxruntime-ep-webgpu"
+LARGE = ("numpy", "scipy", "onnx", "onnxruntime")
 PYTHONS = ("3.11", "3.12", "3.13")
 
 
@@ -26,7 +28,7 @@ def fetch(folder: Path, constraints: Path, machine: str) -> None:
             stale.unlink()
         command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", *tags]
         command += [f"--python-version={python}", f"--constraint={constraints}", f"--dest={target}"]
-        subprocess.run([*command, *SMALL.values()], check=True)
+        subprocess.run([*command, *SMALL.values(), PLUGIN], check=True)
 
 
 def unpack(folder: Path, scratch: Path) -> None:

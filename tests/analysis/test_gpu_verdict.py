@@ -7,9 +7,9 @@ import fakes
 import pytest
 
 from rleval.analysis.findings.apply import findings_for
+from rleval.backends.devices.cuda import driver as cuda_driver
+from rleval.backends.devices.cuda.facts import gpu_facts
 from rleval.backends.engine import Target
-from rleval.backends.gpu import cuda_driver
-from rleval.backends.gpu.facts import gpu_facts
 from rleval.measure.samples import Work
 from rleval.result.model import Agreement
 

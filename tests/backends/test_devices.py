@@ -11,6 +11,9 @@ from helpers import EXAMPLES, TESTS, invoke
 
 from rleval import BadInput
 from rleval.analysis.findings.apply import findings_for
+from rleval.backends.devices.cuda.onnx_engines import CudaOnnxEngine
+from rleval.backends.devices.cuda.onnx_runtime import PROVIDER
+from rleval.backends.devices.onnx_checks import check_placement
 from rleval.backends.engine import Port, Target
 from rleval.backends.onnx import engine as onnx_engine
 from rleval.backends.onnx import precision
@@ -79,7 +82,7 @@ def test_onnx_has_the_same_boundaries(monkeypatch):
         _sess=SimpleNamespace(run_with_iobinding=lambda *_: device.launch(500)),
     )
     monkeypatch.setattr(ort.OrtValue, "ortvalue_from_numpy", lambda *_: value)
-    engine = onnx_engine.OnnxEngine(session, [Port("x", (4,))], ["y"], 1, Target("onnx", "cuda"))
+    engine = CudaOnnxEngine(session, [Port("x", (4,))], ["y"], 1, Target("onnx", "cuda"))
     assert phases(engine, device) == [32, 502, 12, 0]
 
 
@@ -100,11 +103,9 @@ def test_a_layer_left_on_the_cpu_is_refused(operator, refused):
     part = SimpleNamespace(
         ep_name="CPUExecutionProvider", get_nodes=lambda: [SimpleNamespace(op_type=operator)]
     )
-    session = SimpleNamespace(
-        get_providers=lambda: [onnx_engine.CUDA], get_provider_graph_assignment_info=lambda: [part]
-    )
+    session = SimpleNamespace(get_provider_graph_assignment_info=lambda: [part])
     try:
-        onnx_engine.check_placement(session, Target("onnx", "cuda"))
+        check_placement(session, PROVIDER, Target("onnx", "cuda"))
     except BadInput as error:
         assert refused and operator in str(error)
     else:
@@ -115,9 +116,8 @@ def test_placement_is_read_as_onnx_runtime_really_reports_it():
     options = ort.SessionOptions()
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     session = ort.InferenceSession(BUNDLE.read("network.onnx"), options, ["CPUExecutionProvider"])
-    session.get_providers = lambda: [onnx_engine.CUDA]
     with pytest.raises(BadInput, match="Gemm on the CPU"):
-        onnx_engine.check_placement(session, Target("onnx", "cuda"))
+        check_placement(session, PROVIDER, Target("onnx", "cuda"))
 
 
 @pytest.mark.slow
@@ -135,6 +135,7 @@ def test_cuda_without_a_gpu_exits_2(command):
         command[0], EXAMPLES / "cartpole", *command[1:], code=2, env={"CUDA_VISIBLE_DEVICES": ""}
     )
     assert "--device cuda" in done.stderr and "--device cpu" in done.stderr and not done.stdout
+    assert "--device webgpu" in done.stderr, "for the owner of another GPU"
 
 
 def test_the_half_precision_models_stay_close():

@@ -24,8 +24,8 @@ import rleval
 from rleval.api.planning import make_setup
 from rleval.backends import BACKENDS
 from rleval.backends.backend import find_backend
+from rleval.backends.devices.cuda import driver as cuda_driver
 from rleval.backends.engine import Port, Target
-from rleval.backends.gpu import cuda_driver
 from rleval.backends.torch.engine import TorchEngine
 from rleval.backends.torch.graph import NetworkGraph
 from rleval.backends.torch.model import TorchModel
@@ -166,6 +166,14 @@ def test_no_discarded_engines_graph_is_freed_during_a_recording(gpu):
 
     assert sorted(engines_of(Network(discard))(2).accelerations) == FAST
     assert not in_use and not gpu.failed_recordings and gc.isenabled()
+
+
+def test_a_discarded_engines_graphs_stay_while_others_are_in_use(gpu):
+    kept = engines_of(Network())(2)
+    engines_of(Network())(2)
+    gc.collect()
+    kept.compute()
+    assert gpu.replays and not gpu.freed_graphs
 
 
 def test_a_recording_that_gives_other_answers_is_not_used(gpu):

@@ -2,8 +2,8 @@
 
 Tensors of the two devices do not mix, and numpy cannot read the GPU's. A non-blocking copy from
 pinned memory lands only when someone waits. A CUDA graph replays operations on the memory that it
-recorded them on, with no Python, and freeing one breaks a recording that is under way. It says
-nothing about speed.
+recorded them on, with no Python, and none may run once another was freed. It says nothing about
+speed.
 """
 
 import contextlib
@@ -23,10 +23,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from rleval.backends.gpu import cuda_driver
+from rleval.backends.devices.cuda import driver as cuda_driver
+from rleval.backends.devices.cuda import graphs as torch_capture
+from rleval.backends.devices.cuda.onnx_runtime import PROVIDER as CUDA
 from rleval.backends.onnx.backend import OnnxBackend
-from rleval.backends.onnx.engine import CUDA
-from rleval.backends.torch import cuda_graphs as torch_capture
 from rleval.backends.torch.backend import CompiledTorchBackend, RllibBackend, TorchBackend
 
 GPU = torch.device("cuda:0")
@@ -59,7 +59,7 @@ class Device(TorchFunctionMode):
         self.capability, self.has_cudnn = capability, has_cudnn
         self.in_flight, self.pinned, self.compiled_outputs = [], [], []
         self.sync_mode, self.recording = "default", False
-        self.failed_recordings = self.replays = 0
+        self.failed_recordings = self.replays = self.freed_graphs = 0
 
     def synchronize(self, device=None):
         assert not self.recording
@@ -169,6 +169,7 @@ class CudaGraph(TorchDispatchMode):
 
     def __del__(self):
         self.device.failed_recordings += self.device.recording
+        self.device.freed_graphs += 1
 
     def capture_begin(self, capture_error_mode):
         self.device.recording = True
@@ -181,6 +182,7 @@ class CudaGraph(TorchDispatchMode):
             warnings.warn("The CUDA Graph is empty.", stacklevel=1)
 
     def replay(self):
+        assert not self.device.freed_graphs, "the stream's workspace went with another graph"
         self.device.replays += 1
         with DisableTorchFunction(), torch.no_grad():
             for func, args, kwargs, result in self.operations:
@@ -279,6 +281,7 @@ def simulated_gpu(**traits):
         mock.patch.object(ort.OrtValue, "ortvalue_from_numpy", value),
         mock.patch.object(cuda_driver, "_library", lambda: driver),
         mock.patch.object(torch_capture, "_recording_stream", lambda: None),
+        mock.patch.object(torch_capture, "_GRAPHS", []),
         mock.patch.object(torch, "compile", device.compile),
         mock.patch.dict(os.environ, CXX=sys.executable),  # it needs no compiler
         mock.patch.object(torch, "autocast", lambda _, *a, **k: autocast("cpu", *a, **k)),

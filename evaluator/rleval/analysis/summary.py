@@ -64,7 +64,7 @@ def summarize(log: RunLog, yardstick: Yardstick) -> Run:
     run.outliers = action.count_above(OUTLIER_FACTOR * action.percentile(50))
     run.page_faults = sum(part.page_faults for part in every)
     run.series = _series(stretch for parts in repeats for stretch in parts[0].series)
-    run.gpu = every[-1].gpu
+    run.gpu = every[-1].gpu or run.gpu
     run.tracemalloc = any(part.tracemalloc for part in every)
     run.policies = _policies(every, histograms)
     add_episodes(run, log)

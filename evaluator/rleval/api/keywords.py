@@ -14,7 +14,7 @@ FLAG = re.compile(
     r"(?<![^\s`(])(--[a-z][a-z-]*[a-z])(?![\w/-])"
     r"""(?: ('[^']*'|"[^"]*"|"""
     r"(?:(?<=--accept )[a-z,-]*[a-z]|[A-Z_=]{2,}"
-    r"|\S*[\d/_=]\S*?|\S+[.:,]\w\S*?|rllib|onnx|torch|cpu|cuda|c)"
+    r"|\S*[\d/_=]\S*?|\S+[.:,]\w\S*?|rllib|onnx|torch|cpu|cuda|webgpu|c)"
     r"(?=[.,;:`)]*(?:\s|$))))?"
 )
 

@@ -28,6 +28,7 @@ from rleval.options.scenario_table import SCENARIOS, find_scenario
 from rleval.options.types import PathLike
 from rleval.result.machine import describe_machine
 from rleval.result.model import Finding, Result
+from rleval.result.names import gpu_names
 from rleval.runner import sharing
 from rleval.runner.progress import Progress
 from rleval.runner.session import Session
@@ -200,7 +201,7 @@ def _measure_in(
 def _fill(result: Result, session: Session, skipped: dict[RunSpec, Unsupported]) -> None:
     logs = [(run.setup.scenario, log) for run, log in session.logs.items() if run.setup.scenario]
     result.runs = summarize_runs(logs)
-    result.machine["gpu"] = next((run.gpu.get("name") for run in result.runs if run.gpu), None)
+    result.machine["gpu"] = gpu_names(result.runs)
     result.skipped = planning.as_skipped(skipped | session.skipped)
     notes = [list(own) for own in session.notes]
     if session.plan.remedies and any(run.steps for run in result.runs):

@@ -10,6 +10,7 @@ from rleval.analysis.budget import WANTED_CALLS
 from rleval.api.jobs import make_jobs
 from rleval.api.policies import Named
 from rleval.backends.backend import find_backend
+from rleval.backends.devices.device import device_of
 from rleval.backends.engine import Target
 from rleval.checkpoint.plain import plain
 from rleval.messages.codes import OPEN_CLUSTER
@@ -104,7 +105,7 @@ def combinations(scenario: Scenario, options: Options) -> list[RunSpec]:
 def _why_not(run: RunSpec, scenario: Scenario, named: Named) -> Unsupported | None:
     backend = run.setup.backend
     target = run.setup.target
-    if run.workers and target.gpu_index:
+    if run.workers and target.gpu_index and device_of(target).is_assigned_by_ray:
         return Unsupported(
             "Ray assigns the workers' GPUs.", "Use --device cuda, with CUDA_VISIBLE_DEVICES."
         )

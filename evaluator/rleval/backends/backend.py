@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rleval.backends import BACKENDS
+from rleval.backends.devices import GPUS
+from rleval.backends.devices.device import device_of
 from rleval.backends.engine import Engine, Port, Target
 from rleval.messages.errors import Unsupported
 
@@ -62,10 +64,16 @@ class Backend(ABC):
     def why_not(self, target: Target) -> Unsupported | None:
         """Why this device and precision cannot run, if so."""
         precision = target.precision
-        if precision in (self.gpu_precisions if target.on_gpu else self.cpu_precisions):
+        own = self.gpu_precisions if target.on_gpu else self.cpu_precisions
+        if precision in own and precision in device_of(target).precisions:
             return None
         if precision in self.gpu_precisions:
-            return Unsupported(f"{precision} needs a GPU.", "Use --device cuda.")
+            able = [gpu for gpu in GPUS if precision in device_of(Target("", gpu)).precisions]
+            cause = f"{target.device_kind} has no {precision}."
+            return Unsupported(
+                cause if target.on_gpu else f"{precision} needs a GPU.",
+                f"Use --device {', or '.join(able)}.",
+            )
         if precision in self.cpu_precisions:
             return Unsupported(
                 f"{target.backend} runs {precision} on a CPU only.", "Use --device cpu."

@@ -15,6 +15,7 @@ PREVIOUS_ACTION = f"{STATE}previous_action"
 REWARD, NOISE = "reward", "noise"
 #: What can speed a GPU run up. docs/gpu.md explains each.
 PINNED_MEMORY, HALF_WEIGHTS, CUDA_GRAPHS = "pinned-memory", "half-weights", "cuda-graphs"
+DEVICE_BUFFERS, GRAPH_CAPTURE = "device-buffers", "graph-capture"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Target:
     @property
     def on_gpu(self) -> bool:
         return self.device != "cpu"
+
+    @property
+    def device_kind(self) -> str:
+        """Its key in DEVICES."""
+        return self.device.partition(":")[0]
 
     @property
     def gpu_index(self) -> int:

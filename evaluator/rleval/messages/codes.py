@@ -65,7 +65,7 @@ CODES = {
         Severity.FAULT,
         *("tail-grew", "return-drops", "return-may-drop"),
         *("machine-stalls", "server-stalls", "late-wake-ups", "gpu-unused", "learner-bound"),
-        *("callback-overhead", "endless-episode", "memory-growth"),
+        *("callback-overhead", "endless-episode", "memory-growth", "software-gpu"),
     ),
     **_plain(
         Severity.LIMIT,
@@ -86,7 +86,7 @@ CODES = {
         Severity.CHOICE,
         *("rebuilt-from-tensorflow", "noisy-network", "scripted-policy", "synthetic-inputs"),
         *("time-axis", "fp16-on-cpu", "env-successor", "env-setting-ignored", "outside-space"),
-        *("float16-network", "vector-env", "assumed-ports"),
+        *("float16-network", "vector-env", "assumed-ports", "copies-in-forward"),
     ),
     **_plain(
         Severity.NOTE,

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from rleval.backends import BACKENDS
+from rleval.backends.devices import DEVICES, GPUS
 from rleval.options import types
 from rleval.options.scenario_table import SCENARIOS
 from rleval.options.types import SWITCH, OptionType, amount, choice, count, list_of, text
 
 FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
 PRECISIONS = ("fp32", "tf32", "fp16", "int8")
+DEVICE_NAMES = (*DEVICES, *(f"{gpu}:N" for gpu in GPUS))
 #: Stands for every measuring command. What only some of them take is in their rows of SCENARIOS.
 EVERY_SCENARIO = "every scenario"
 #: The commands that share options.
@@ -178,9 +180,9 @@ class Options:
     )
     device: Sequence[str] = _option(
         ("cpu",),
-        list_of(choice(("cpu", "cuda", "cuda:N"), r"cpu|cuda(:\d{1,3})?")),
+        list_of(choice(DEVICE_NAMES, rf"cpu|({'|'.join(GPUS)})(:\d{{1,3}})?")),
         MEASURING,
-        "cpu, cuda, cuda:N.",
+        f"{', '.join(DEVICE_NAMES)}.",
         Effect.IN_RUNS,
     )
     precision: Sequence[str] = _option(

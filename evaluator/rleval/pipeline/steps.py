@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rleval.backends.backend import Calibration, Engines, Model
 from rleval.backends.copies import RenewableEngines
+from rleval.backends.devices.device import device_of
 from rleval.backends.engine import Engine
 from rleval.inputs.inputs import RunEnvs
 from rleval.measure.agent import Agent
@@ -109,6 +110,7 @@ class Pipeline:
         if is_vector_batch:
             run.env_settings = run.env_settings | {"num_envs": run.envs_per_worker}
         run.model = size
+        run.gpu = device_of(self.target).facts(self.target)  # a partial result needs them too
         run.agreement = built.agreement
         self.source.describe(run)
         run.fused = built.fused

@@ -30,6 +30,8 @@ RELATIONS = {
 }
 #: Beyond this many comparisons, the answer counts them.
 MOST_LISTED = 2
+#: The findings that an answer repeats.
+REPEATED = (*ABOUT_EXPORTS, "software-gpu")
 
 
 def answer(result: Result) -> list[str]:
@@ -102,7 +104,7 @@ def checks(result: Result) -> list[str]:
 
 def doubts(result: Result) -> list[str]:
     """Those that a reader of any figure must know of. The findings explain them."""
-    sentences = [each.message for each in result.findings if each.code in ABOUT_EXPORTS]
+    sentences = [each.message for each in result.findings if each.code in REPEATED]
     for kind in (Doubt.WORK, Doubt.SAME_WORK, Doubt.ACTIONS):
         accepted = result.options.get("accept", ())
         if found := [each for each in result.findings if is_open(each, [kind], accepted)]:

@@ -99,7 +99,7 @@ def _cores(capacity: Capacity, setup: str) -> str:
 
 def _hardware(run: Run) -> str:
     if run.device != "cpu":
-        return "One GPU serves"
+        return "One GPU serves" if run.on_real_gpu else "The software adapter serves"
     return "One core serves" if run.threads == 1 else f"{run.threads} threads serve"
 
 
@@ -107,7 +107,7 @@ def _whether_gpu_pays(best: Run, runs: Sequence[Run]) -> str:
     """The best run on a GPU against the best on the CPU, whatever their batch sizes."""
     own = [run for run in runs if run.label == best.label and "requests_per_s" in run.intervals]
     cpu = max((run for run in own if run.device == "cpu"), key=_rate, default=None)
-    gpu = max((run for run in own if run.device != "cpu"), key=_rate, default=None)
+    gpu = max((run for run in own if run.on_real_gpu), key=_rate, default=None)
     if not (cpu and gpu and _rate(best)):
         return ""
     if not _rate(cpu):

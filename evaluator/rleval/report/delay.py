@@ -11,10 +11,10 @@ from rleval.options.declarations import Options
 from rleval.report import columns
 from rleval.report.document import Remark, Table
 from rleval.report.numbers import exact
-from rleval.report.view import Row, beside_return, first_columns, interval_columns
+from rleval.report.view import Row, beside_return, first_columns, interval_columns, setup_columns
 from rleval.result.comparing import Group
 from rleval.result.delay import Delay, LateReturn
-from rleval.result.model import RUN_KEYS, Result, Run
+from rleval.result.model import Result, Run
 from rleval.result.names import checkpoint_of, group_names, policy_labels, run_names, with_precision
 
 HOLDS = {"passed": "yes", "failed": "no", "cannot judge": "not shown", None: ""}
@@ -205,7 +205,7 @@ def rows(result: Result) -> list[Row]:
     found = [
         first_columns(result)
         | {"checkpoint": checkpoint_of(run, result).get("name"), "label": run.label}
-        | {key: getattr(run, key) for key in RUN_KEYS}
+        | setup_columns(run)
         | {"env": run.env, "delay_steps": point.steps, "outcome": point.outcome}
         | interval_columns("mean_return", point.mean_return)
         | interval_columns("return_change", point.return_change)

@@ -13,11 +13,12 @@ from rleval.report.view import (
     first_columns,
     interval_columns,
     named_beside_return,
+    setup_columns,
 )
 from rleval.report.views import view_of
 from rleval.result.comparing import Comparison
 from rleval.result.estimates import ReturnEpisodes
-from rleval.result.model import PHASES, RUN_KEYS, Result, Run
+from rleval.result.model import PHASES, Result, Run
 from rleval.result.names import checkpoint_of, comparison_of, policy_name
 from rleval.result.settings import short
 
@@ -67,7 +68,7 @@ def episodes(result: Result) -> list[Row]:
                 own += _late_episodes(run) if run.delay else _return_episodes(run, played)
             if run.return_is_withheld:
                 own = [row | {"return": None} for row in own]
-            who = {"command": part.command, "label": run.label} | _setup(run)
+            who = {"command": part.command, "label": run.label} | setup_columns(run)
             found += [_with_settings(who | row, checkpoint_of(run, part)) for row in own]
     return found
 
@@ -102,7 +103,7 @@ def groups(result: Result) -> list[Row]:
         for group in groups_or_singles(part):
             comparison = group.comparison
             row = {"command": part.command, "label": group.label, "n": group.n}
-            row |= _setup(part.runs[group.runs[0]])
+            row |= setup_columns(part.runs[group.runs[0]])
             sizes = {run.model.parameters if run.model else None for run in members(group, part)}
             row["parameters"] = sizes.pop() if len(sizes) == 1 else None
             row |= interval_columns("time_us", group.time_us)
@@ -123,10 +124,6 @@ FRAMES = {"runs": measurements, "episodes": episodes, "groups": groups}
 def _return_change(comparison: Comparison | None) -> Row:
     row = interval_columns("return_change", comparison.return_change if comparison else None)
     return row | (changes_beside_return(comparison) if comparison else {})
-
-
-def _setup(run: Run) -> Row:
-    return {key: getattr(run, key) for key in RUN_KEYS}
 
 
 def _with_settings(row: Row, facts: Mapping[str, Any]) -> Row:
@@ -158,7 +155,7 @@ def _runs(result: Result) -> list[Row]:
 
 
 def _run(run: Run) -> dict[str, Any]:
-    row = _setup(run) | {"env": run.env}
+    row = setup_columns(run) | {"env": run.env}
     if not run.steps:
         return row
     for key in (

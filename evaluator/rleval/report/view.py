@@ -8,8 +8,8 @@ from typing import Any
 from rleval.report.document import Table
 from rleval.result.comparing import Comparison
 from rleval.result.estimates import Interval
-from rleval.result.model import Result
-from rleval.result.names import measured, policy_labels
+from rleval.result.model import RUN_KEYS, Result, Run
+from rleval.result.names import gpu_names, measured, policy_labels
 
 Row = dict[str, Any]
 Sentences = Callable[[Result], list[str]]
@@ -73,6 +73,11 @@ def first_columns(result: Result) -> Row:
     """Those that the CSV rows of most commands start with."""
     name = result.checkpoint.get("name")
     return {"checkpoint": name, "command": result.command, "status": result.status}
+
+
+def setup_columns(run: Run) -> Row:
+    row = {key: getattr(run, key) for key in RUN_KEYS}
+    return row | ({"gpu": gpu_names([run]), "software_gpu": run.on_software_gpu} if run.gpu else {})
 
 
 def interval_columns(name: str, estimate: Interval | None) -> Row:

@@ -310,6 +310,15 @@ class Run(Record):
     def key(self) -> RunKey:
         return RunKey(self.label, tuple(getattr(self, k) for k in RUN_KEYS), bool(self.callbacks))
 
+    @property
+    def on_software_gpu(self) -> bool:
+        """Whether its GPU is software on the CPU."""
+        return bool(self.gpu and self.gpu.get("software"))
+
+    @property
+    def on_real_gpu(self) -> bool:
+        return self.device != "cpu" and not self.on_software_gpu
+
     def matches(self, other: "Run", apart_from: Collection[str] = ()) -> bool:
         """Whether both have the same settings, those named excepted. The policy is no setting."""
         return all(getattr(self, k) == getattr(other, k) for k in RUN_KEYS if k not in apart_from)

@@ -31,6 +31,7 @@ def run_names(runs: Sequence[Run], without: Sequence[str] = ()) -> list[str]:
     return [
         (f"{run.label} " if labelled else "")
         + " ".join([run.backend, *(WORDING[key].format(getattr(run, key)) for key in keys)])
+        + (" (software)" if run.on_software_gpu else "")
         + (" with callbacks" if run.callbacks else "")
         for run in runs
     ]
@@ -119,3 +120,12 @@ def runs_of(comparison: Comparison, result: Result) -> tuple[Run, Run] | None:
 def by_policy(runs: Sequence[Run]) -> list[list[Run]]:
     labels = dict.fromkeys(run.label for run in runs)
     return [[run for run in runs if run.label == label] for label in labels]
+
+
+def gpu_names(runs: Sequence[Run]) -> str | None:
+    names = [
+        run.gpu["name"] + (", a software adapter" if run.on_software_gpu else "")
+        for run in runs
+        if run.gpu and "name" in run.gpu
+    ]
+    return "; ".join(dict.fromkeys(names)) or None

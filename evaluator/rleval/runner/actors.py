@@ -18,6 +18,7 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
+from rleval.backends.devices.device import device_of
 from rleval.measure.heartbeat import Position
 from rleval.measure.samples import Samples
 from rleval.messages.errors import RlevalError, RunFailed, summarize
@@ -79,7 +80,7 @@ def place_workers(plan: Plan, scratch: Path) -> tuple[dict[Setup, "ActorGroup"],
     with contextlib.chdir(scratch):
         connect()
     setups = list(dict.fromkeys(run.setup for run in runs))
-    on_gpu = sum(setup.target.on_gpu for setup in setups)
+    on_gpu = sum(device_of(setup.target).is_assigned_by_ray for setup in setups)
     room, cores = cluster.reserve(workers, threads, on_gpu > 0, options.oversubscribe)
 
     nodes = ray.util.placement_group_table(room)["bundles_to_node_id"]
@@ -92,7 +93,7 @@ def place_workers(plan: Plan, scratch: Path) -> tuple[dict[Setup, "ActorGroup"],
     groups = {}
     for setup in setups:
         count = max(run.workers for run in runs if run.setup == setup)
-        gpus = gpu_share if setup.target.on_gpu else 0
+        gpus = gpu_share if device_of(setup.target).is_assigned_by_ray else 0
         actors = [_worker_in(room, bundle, gpus) for bundle in bundles[:count]]
         if not options.address:
             for actor in actors:

@@ -9,6 +9,7 @@ from typing import Any
 import ray
 from ray.util.placement_group import placement_group
 
+from rleval.backends.devices.cuda import OTHER_VENDORS
 from rleval.messages.errors import BadInput, NoGpu, summarize
 from rleval.runner.spec import NICENESS
 from rleval.system import ray_internals
@@ -77,7 +78,7 @@ def reserve(workers: int, threads: int, on_gpu: bool, oversubscribe: bool) -> tu
     if on_gpu and not gpus:
         raise NoGpu(
             "--device cuda needs 1 GPU or more, but the Ray cluster has 0.",
-            "Use --device cpu, or --address of a cluster with GPUs.",
+            f"Use --device cpu, or --address of a cluster with NVIDIA GPUs. {OTHER_VENDORS}",
         )
     each = min(threads, _share(cores, workers))
     bundles = [{"CPU": each}] * workers

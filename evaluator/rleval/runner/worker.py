@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
+from rleval.backends.devices.device import device_of
 from rleval.measure import warmup
 from rleval.measure.cache_probe import LARGE_NETWORK_BYTES
 from rleval.measure.heartbeat import MEASURING, TRACING, WARMING
@@ -242,10 +243,7 @@ class Worker:
             samples.pinned = core is not None
         if core is not None and cores.free_subprocesses():
             self._has_subprocesses = True
-        if self.setup.target.on_gpu:
-            from rleval.backends.gpu.facts import gpu_facts
-
-            samples.gpu = gpu_facts(self.setup.target)
+        samples.gpu = device_of(self.setup.target).facts(self.setup.target)
         samples.tracemalloc = tracemalloc.is_tracing()
         samples.one_copy = not self._built[key].renewers
         self._ended[key] = samples

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 #: While this is "0", Ray keeps to 127.0.0.1 instead of the machine's outward address.
 MULTI_NODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
@@ -20,18 +20,22 @@ def offline_settings() -> dict[str, str]:
     }
 
 
+def without_telemetry() -> AbstractContextManager[None]:
+    return with_variable(NO_TELEMETRY, "1")
+
+
 @contextmanager
-def without_telemetry() -> Iterator[None]:
-    """For loading ONNX Runtime in the caller's process, whose variables must not change."""
-    before = os.environ.get(NO_TELEMETRY)
-    os.environ[NO_TELEMETRY] = "1"
+def with_variable(name: str, value: str) -> Iterator[None]:
+    """For loading a library in the caller's process, whose variables must not change."""
+    before = os.environ.get(name)
+    os.environ[name] = value
     try:
         yield
     finally:
         if before is None:
-            os.environ.pop(NO_TELEMETRY, None)
+            os.environ.pop(name, None)
         else:
-            os.environ[NO_TELEMETRY] = before
+            os.environ[name] = before
 
 
 def private_cluster_settings() -> dict[str, str]:

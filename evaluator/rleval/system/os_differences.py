@@ -275,6 +275,9 @@ def words_of(command: str) -> list[str]:
 # Compilers and libraries
 
 CUDA_LIBRARY = "nvcuda.dll" if IS_WINDOWS else "libcuda.so.1"
+#: Elsewhere it uses Direct3D or Metal.
+WEBGPU_USES_VULKAN = sys.platform == "linux"
+BUILT_IN_SOFTWARE_ADAPTERS = ["Microsoft Basic Render Driver"] if IS_WINDOWS else []
 #: The one that torch.compile looks for.
 CXX_COMPILER = {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
 #: They follow the source file. clang for Windows refuses the other two, which gcc does not need.

@@ -17,6 +17,30 @@ from rleval.result.yardstick import Yardstick
 SizeEvidence = dict[str, Any]
 
 
+@rule("software-gpu", each=True)
+def software_adapters(result: Result) -> list[Found]:
+    runs = {run.device: run.gpu for run in result.runs if run.gpu and run.on_software_gpu}
+    return [
+        Found(
+            f"{device} ran on {gpu.get('name')}, which is software on the CPU, so its times say "
+            "nothing about a GPU."
+        )
+        for device, gpu in runs.items()
+    ]
+
+
+@rule("copies-in-forward")
+def copies_in_forward(result: Result) -> list[Found]:
+    return [
+        Found(
+            f"On {run.device}, the forward time is the sum of the copy in, the computation and "
+            "the copy out. They cannot be timed apart there."
+        )
+        for run in result.runs
+        if run.gpu and run.gpu.get("copies_in_forward")
+    ]
+
+
 @rule("gpu-verdict", each=True)
 def gpu_verdicts(result: Result) -> list[Found]:
     """One for each policy and worker count, since more workers are more hardware."""
@@ -53,7 +77,7 @@ def _best_pairs(runs: Sequence[Run]) -> list[tuple[Run, Run]]:
             key=lambda run: run.time_us.value if run.time_us else geometric_mean(run.figures()),
         )
         cpus = [run for run in ranked if run.device == "cpu"]
-        gpus = [run for run in ranked if run.device != "cpu"]
+        gpus = [run for run in ranked if run.on_real_gpu]
         if cpus and gpus:
             pairs.append((cpus[0], gpus[0]))
     return pairs

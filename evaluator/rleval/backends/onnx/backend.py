@@ -1,8 +1,7 @@
 """The backend that runs on ONNX Runtime."""
 
-import importlib
-
 from rleval.backends.backend import Backend, Calibration, Engines, Model
+from rleval.backends.devices.device import device_of
 from rleval.backends.engine import Target
 
 
@@ -13,12 +12,7 @@ class OnnxBackend(Backend):
     startup_key = "export_s"
 
     def prepare(self, target: Target) -> None:
-        if target.on_gpu:
-            from rleval.backends.onnx.gpu_probe import require_gpu
-
-            require_gpu(target)
-        else:
-            importlib.import_module("rleval.backends.onnx.engine")  # booked as start-up
+        device_of(target).prepare_onnx(target)
 
     def compile(
         self, model: Model, target: Target, batch: int | None, calibration: Calibration | None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rleval.backends.backend import ANY_BATCH, Backend, Calibration, Engines, Model
 from rleval.backends.copies import RenewableEngines
+from rleval.backends.devices.device import device_of
 from rleval.backends.engine import Engine, Target
 from rleval.messages.errors import Unsupported, summarize
 
@@ -12,6 +13,11 @@ class TorchBackend(Backend):
     gpu_precisions: Sequence[str] = ("fp32", "tf32", "fp16")
     startup_key = "load_s"
     uses_compiler = False
+
+    def why_not(self, target: Target) -> Unsupported | None:
+        if not device_of(target).runs_torch:
+            return Unsupported(f"torch has no {target.device_kind} device.", "Use --backend onnx.")
+        return super().why_not(target)
 
     def prepare(self, target: Target) -> None:
         try:
@@ -26,7 +32,7 @@ class TorchBackend(Backend):
     def compile(
         self, model: Model, target: Target, batch: int | None, calibration: Calibration | None
     ) -> Engines:
-        from rleval.backends.torch import cuda_graphs, engine, half_precision
+        from rleval.backends.torch import engine, half_precision
 
         graph = model.as_torch(target)
         network = None
@@ -38,7 +44,7 @@ class TorchBackend(Backend):
             network = engine.compiled(graph.network, dynamic=batch is None)
 
         def make(size: int) -> Engine:
-            return cuda_graphs.fastest_engine(graph, size, target, network)
+            return engine.fastest_engine(graph, size, target, network)
 
         if target.on_gpu:  # a CUDA graph holds the addresses of the weights
             return make

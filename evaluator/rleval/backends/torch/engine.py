@@ -12,11 +12,12 @@ import numpy as np
 import torch
 
 from rleval.backends.copies import Copies
+from rleval.backends.devices.device import device_of
+from rleval.backends.devices.replay_check import first_faithful
 from rleval.backends.engine import HALF_WEIGHTS, PINNED_MEMORY, Engine, Target
-from rleval.backends.gpu.facts import require_tf32
 from rleval.backends.torch.graph import Graph
 from rleval.backends.torch.half_precision import in_half_precision
-from rleval.messages.errors import NoGpu, RunFailed, Unsupported, summarize
+from rleval.messages.errors import RunFailed, Unsupported, summarize
 from rleval.system import os_differences
 from rleval.system.private_names import TORCH
 
@@ -24,30 +25,11 @@ from rleval.system.private_names import TORCH
 def prepare(target: Target) -> None:
     """Set torch up for this process, and refuse a GPU that is not there."""
     torch.set_num_threads(target.threads)
-    if not target.on_gpu:
-        return
-    if not torch.cuda.is_available():
-        why = (
-            f"torch {torch.__version__} is a CPU-only build"
-            if torch.version.cuda is None
-            else "torch finds no CUDA GPU or driver"
-        )
-        raise NoGpu(
-            f"--device {target.device} cannot be used: {why}.",
-            "Use --device cpu, or a machine with an NVIDIA GPU and a CUDA build of torch.",
-        )
-    if target.gpu_index >= (count := torch.cuda.device_count()):
-        raise NoGpu(f"There is no {target.device}: torch sees {count} GPUs.", "Use cuda:0.")
-    torch.cuda.set_device(target.gpu_index)
-    if target.precision == "tf32":
-        require_tf32(target, torch.cuda.get_device_capability(target.gpu_index)[0])
-    # cuDNN uses TF32 by default, which would make fp32 mean less here than in ONNX Runtime.
-    torch.backends.cuda.matmul.allow_tf32 = target.precision == "tf32"
-    torch.backends.cudnn.allow_tf32 = target.precision == "tf32"
+    device_of(target).prepare_torch(target)
 
 
 def synchronizer(target: Target) -> Callable[[], None] | None:
-    return torch.cuda.synchronize if target.on_gpu else None
+    return device_of(target).torch_synchronizer()
 
 
 def move(module: torch.nn.Module, target: Target) -> None:
@@ -90,7 +72,7 @@ def compiled(network: Any, dynamic: bool) -> Callable[..., Any]:
     TORCH.set(config, "recompile_limit", 256)
     TORCH.set(config, "fail_on_recompile_limit_hit", True)
     # Not "reduce-overhead": its CUDA graphs share their memory, so one policy's call would
-    # overwrite another's outputs. cuda_graphs.py records the compiled network instead.
+    # overwrite another's outputs. devices/cuda/graphs.py records the compiled network instead.
     return torch.compile(network, dynamic=dynamic)
 
 
@@ -105,8 +87,11 @@ def network_errors(target: Target, batch: int) -> Iterator[None]:
         ) from error
 
 
-def _pinned_copy(array: np.ndarray) -> np.ndarray:
-    return torch.from_numpy(array).pin_memory().numpy()
+def fastest_engine(
+    graph: Graph, batch: int, target: Target, network: Callable[..., Any] | None
+) -> Engine:
+    faster = device_of(target).faster_torch_engines(graph, batch, target, network)
+    return first_faithful(faster, TorchEngine(graph, batch, target, network), graph.output_names)
 
 
 class TorchEngine(Engine):
@@ -120,7 +105,7 @@ class TorchEngine(Engine):
         network: Callable[..., Any] | None = None,
         synchronize: Callable[[], None] | None = None,
     ) -> None:
-        on_host = _pinned_copy if target.on_gpu else np.asarray
+        on_host = device_of(target).torch_host_buffer
         super().__init__(graph.ports, batch, on_host)
         if target.on_gpu:
             halved = any(weight.dtype == torch.float16 for weight in graph.parameters())

@@ -53,8 +53,8 @@ class NeedsTrust(Exception):
 
 
 def load_program(data: bytes, target: Target, trust: bool = False) -> torch.nn.Module:
-    # A tensor's device always has an index, so an assertion of plain "cuda" would fail.
-    device = f"cuda:{target.gpu_index}" if target.on_gpu else "cpu"
+    # A tensor's device always has an index, so an assertion of one without would fail.
+    device = f"{target.device_kind}:{target.gpu_index}" if target.on_gpu else "cpu"
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             check_unpacked_size(archive, NETWORK_TORCH)

@@ -3,32 +3,20 @@
 import contextlib
 import gc
 import warnings
-import weakref
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
 
-from rleval.backends.engine import CUDA_GRAPHS, Engine, Target
-from rleval.backends.gpu.replay_check import first_faithful
+from rleval.backends.engine import CUDA_GRAPHS, Target
 from rleval.backends.torch.engine import TorchEngine
 from rleval.backends.torch.graph import Graph
 
 Launch = Callable[[], None]
-#: Every CUDA graph of this process that has not been freed yet.
-_GRAPHS: "weakref.WeakSet[torch.cuda.CUDAGraph]" = weakref.WeakSet()
-
-
-def fastest_engine(
-    graph: Graph, batch: int, target: Target, network: Callable[..., Any] | None
-) -> Engine:
-    """With CUDA graphs if the work can be recorded and then gives the same answers."""
-    plain = TorchEngine(graph, batch, target, network)
-    if not target.on_gpu:
-        return plain
-    captured = partial(CapturedEngine, graph, batch, target, network)
-    return first_faithful([captured], plain, graph.output_names)
+#: Every CUDA graph of this process. None is ever freed: all are recorded on one stream, and
+#: freeing one can free that stream's workspace, which the others still use (pytorch issue 193402).
+_GRAPHS: list[torch.cuda.CUDAGraph] = []
 
 
 class CapturedEngine(TorchEngine):
@@ -40,7 +28,6 @@ class CapturedEngine(TorchEngine):
         super().__init__(graph, batch, target, network)
         # A CUDA graph holds only addresses, and moving an LSTM again gives it new memory.
         self._weights = [tensor.detach() for tensor in (*graph.parameters(), *graph.buffers())]
-        self._graphs: list[torch.cuda.CUDAGraph] = []
         steps = (self._before, self._forward, self._after)
         with torch.cuda.stream(_recording_stream()):
             for step in steps:  # libraries set themselves up at their first call on a stream
@@ -82,8 +69,7 @@ class CapturedEngine(TorchEngine):
 
     def _record(self, step: Launch) -> Launch:
         recorded = torch.cuda.CUDAGraph()
-        self._graphs.append(recorded)
-        _GRAPHS.add(recorded)
+        _GRAPHS.append(recorded)
         with _nothing_freed(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             # torch.cuda.graph would stay on the recording stream after a failure.
@@ -104,14 +90,12 @@ def _recording_stream() -> torch.cuda.Stream:
 
 @contextlib.contextmanager
 def _nothing_freed() -> Iterator[None]:
-    """Freeing a discarded engine's graph or memory would break the recording that is under way."""
-    held = list(_GRAPHS)
+    """Freeing a discarded engine's memory would break the recording that is under way."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        held.clear()
         if was_collecting:
             gc.enable()
 

@@ -1,4 +1,4 @@
-"""A CUDA graph repeats the work that it once saw. This checks that it saw all of it."""
+"""A recording repeats the work that it once saw. This checks that it saw all of it."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -59,4 +59,4 @@ def _varied(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return array + rng.random(array.shape, np.float32)
     if array.dtype == np.uint8 and array.ndim > 2:  # pixels
         return rng.integers(0, 256, array.shape, np.uint8)
-    return array  # it may be an index, and one out of range would end the CUDA context
+    return array  # it may be an index, and one out of range would crash the GPU's driver

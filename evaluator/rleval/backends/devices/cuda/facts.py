@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from rleval.backends.devices.cuda import driver
 from rleval.backends.engine import Target
-from rleval.backends.gpu import cuda_driver
 from rleval.messages.errors import Unsupported
 
 #: The compute capability of Ampere, the first generation with TF32.
@@ -27,13 +27,11 @@ def require_tf32(target: Target, capability: int) -> None:
         )
 
 
-def gpu_facts(target: Target) -> dict[str, Any] | None:
+def gpu_facts(target: Target) -> dict[str, Any]:
     """Call right after a repeat: utilisation is the driver's figure for the last second or less."""
-    if not target.on_gpu:
-        return None
     facts: dict[str, Any] = {}
     with contextlib.suppress(OSError):
-        facts["uuid"] = cuda_driver.gpu_uuid(target.gpu_index)
+        facts["uuid"] = driver.gpu_uuid(target.gpu_index)
     try:
         import pynvml as nvml
     except ImportError:

@@ -1,0 +1,1 @@
+"""Any vendor's GPU, through ONNX Runtime's WebGPU plugin."""

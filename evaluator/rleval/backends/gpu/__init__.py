@@ -1,1 +1,0 @@
-"""What the backends share on a GPU."""

@@ -1,0 +1,133 @@
+"""The WebGPU path, really run: on a GPU, or under scripts/software-gpu."""
+
+import csv
+import io
+import os
+import random
+import subprocess
+import sys
+
+import pytest
+from helpers import CORPUS, TESTS, assert_same_actions, codes, invoke, invoke_json
+
+import rleval
+from rleval.backends.devices.webgpu.adapters import Adapter, AdapterKind, identify
+
+ALLOW = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
+MLP, LSTM, CONV = TESTS / "saved/bundle-1", TESTS / "gpu-bundles/lstm", TESTS / "gpu-bundles/conv"
+FAST = ["device-buffers", "graph-capture"]
+FEW = ["--steps", 6, "--repeats", 2]
+CARD, CHIP = Adapter("card", AdapterKind.DISCRETE), Adapter("chip", AdapterKind.INTEGRATED)
+SOFT = Adapter("soft", AdapterKind.SOFTWARE)
+
+
+def on_software(test):
+    """With the variable set, a device that does not work fails them."""
+    why = "no software GPU; `scripts/software-gpu scripts/test` has one"
+    return pytest.mark.slow(pytest.mark.skipif(ALLOW not in os.environ, reason=why)(test))
+
+
+def flat(text):
+    return " ".join(text.split())
+
+
+def test_an_index_means_the_fastest_adapter_first():
+    assert [identify(index, [SOFT, CHIP, CARD], 3) for index in range(3)] == [CARD, CHIP, SOFT]
+    assert identify(0, [CARD, CHIP, SOFT], 2) == ("card or chip", AdapterKind.DISCRETE)
+    assert identify(0, [CHIP, SOFT], 1).is_software, "the plugin may have left out the chip"
+
+
+def test_software_is_never_taken_for_a_gpu_whichever_adapters_the_plugin_leaves_out():
+    rng = random.Random(0)
+    for _ in range(500):
+        every = [Adapter(f"<{n}>", rng.choice(list(AdapterKind))) for n in range(rng.randint(1, 4))]
+        some = [each for each in every if rng.random() < 0.7]
+        for listed, usable in ((every, some), (some, every)):
+            for index, true in enumerate(sorted(usable, key=lambda each: each.kind)):
+                found = identify(index, listed, len(usable))
+                assert found.is_software or not true.is_software
+                assert true.name in found.name or "not known" in found.name
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--backend", "torch"], "torch has no webgpu device. Use --backend onnx."),
+        (["--backend", "onnx", "--precision", "tf32"], "webgpu has no tf32. Use --device cuda."),
+    ],
+)
+def test_what_it_cannot_run_is_refused_with_what_can(flags, said):
+    assert said in flat(invoke("forward", MLP, "--device", "webgpu", *flags, code=2).stderr)
+
+
+@on_software
+def test_whole_policies_agree_with_rllib():
+    runs = invoke_json("latency", MLP, LSTM, CONV, "--no-env", "--device", "webgpu", *FEW)["runs"]
+    assert [(run["agreement"]["actions"], run["accelerations"]) for run in runs] == [(1, FAST)] * 3
+    assert all("SwiftShader" in run["gpu"]["name"] and run["gpu"]["software"] for run in runs)
+
+
+@on_software
+def test_its_runs_are_marked_in_every_format_and_get_no_verdict(tmp_path):
+    saved = tmp_path / "forward.json"
+    work = ["--backend", "onnx", "--batch-size", "1,3", "--budget", "p50=9s", "--out", saved]
+    shown = invoke("forward", LSTM, "--device", "cpu,webgpu", *FEW, *work).stdout
+    assert "say nothing about a GPU" in flat(shown.partition("\n\n")[0])
+    result = rleval.load(saved)
+    assert "gpu-verdict" not in codes(result) and "copies-in-forward" in codes(result)
+    for format in ("table", "markdown", "latex", "html"):
+        text = invoke("report", saved, "--format", format, "--details").stdout
+        assert "(software)" in text and "a software adapter" in flat(text)
+    rows = csv.DictReader(io.StringIO(invoke("report", saved, "--format", "csv").stdout))
+    assert [row["software_gpu"] for row in rows] == ["", "", "True", "True"]
+    assert "(software)" in invoke("compare", saved, saved).stdout
+    seconds = result.runs[-1].seconds
+    assert seconds["forward"] > 20 * (seconds["preprocess"] + seconds["postprocess"])
+
+
+@on_software
+def test_workers_play_as_rllib_does_on_the_cpu():
+    work = ["--workers", 1, "--envs-per-worker", 2, "--episodes", 2, "--max-episode-steps", 8]
+    work += ["--repeats", 1, "--record-actions", "--device", "cpu,webgpu:0"]
+    runs = invoke_json("throughput", CORPUS / "new_ppo_pendulum_filter/checkpoint", *work)["runs"]
+    assert [run["device"] for run in runs] == ["cpu", "cpu", "webgpu:0"]
+    for mine, theirs in zip(runs[-1]["episodes"], runs[0]["episodes"], strict=True):
+        assert_same_actions(mine["actions"], theirs["actions"])
+
+
+@on_software
+@pytest.mark.usefixtures("no_figures")
+def test_a_study_with_capacity_does_not_say_that_a_gpu_pays(tmp_path):
+    work = ["--no-env", "--only", "capacity", "--budget", "p50=9s", "--batch-size", 2, *FEW]
+    shown = invoke("study", MLP, "--device", "cpu,webgpu", *work, "--out", tmp_path).stdout
+    for text in (shown, (tmp_path / "chapter.tex").read_text()):
+        assert "say nothing about a GPU" in flat(text) and "The GPU" not in text
+
+
+@on_software
+@pytest.mark.parametrize(
+    ("device", "variables", "said"),
+    [
+        ("webgpu", {ALLOW: "0"}, "is software on the CPU"),
+        ("webgpu:1", {}, "webgpu:0 is SwiftShader"),
+        ("webgpu", {"VK_ICD_FILENAMES": os.devnull}, "finds no GPU"),
+    ],
+)
+def test_what_is_no_gpu_is_refused(device, variables, said):
+    done = invoke("forward", MLP, "--backend", "onnx", "--device", device, env=variables, code=2)
+    assert said in flat(done.stderr) and not done.stdout
+
+
+@on_software
+def test_a_loaded_policy_acts_as_on_the_cpu():
+    script = f"""
+import numpy as np, rleval
+policies = [rleval.load_policy({str(LSTM)!r}, device=device) for device in ("cpu", "webgpu")]
+for observation in np.load({str(LSTM / "samples.npz")!r})["obs"][:20]:
+    assert len({{int(policy.act(observation, 1.0)) for policy in policies}}) == 1
+try:
+    rleval.load_policy({str(LSTM)!r}, device="webgpu:1")
+except rleval.BadInput as refusal:
+    print(refusal)
+"""
+    assert "only one adapter" in subprocess.check_output([sys.executable, "-c", script], text=True)

@@ -95,7 +95,8 @@ class DelayCurves:
         return [outcome_at([base], [each], share, self._first_look, len(late))[0] for each in late]
 
     def _is_settled(self, player: RunSpec) -> bool:
-        notes = self._session.notes[player.policy]
+        session, policy = self._session, player.policy
+        notes = [*session.plan.jobs[policy].saved.notes, *session.notes[policy]]
         if any(stops_the_verdict(note, self._options.accept) for note in notes):
             return True  # no number of episodes removes a doubt
         first_not_passed = next((each for each in self._outcomes(player) if each != "passed"), None)

@@ -104,3 +104,11 @@ def test_facts_survive_a_refused_query_and_follow_the_uuid(two_cards):
 def test_without_nvml_the_card_still_has_its_uuid(two_cards, monkeypatch):
     monkeypatch.setitem(sys.modules, "pynvml", None)
     assert gpu_facts(Target("onnx", "cuda"))["uuid"] == "GPU-b"
+
+
+@pytest.mark.parametrize(("is_software", "wins_from"), [(False, [1]), (True, [])])
+def test_any_vendors_gpu_gets_a_verdict_and_a_software_adapter_none(is_software, wins_from):
+    adapter = {"name": "Some Adapter", "software": is_software}
+    result = fakes.result(log(1000), log(100, device="webgpu", gpu=adapter))
+    verdicts = [each for each in findings_for(result) if each.code == "gpu-verdict"]
+    assert [each.evidence["wins_from"] for each in verdicts] == wins_from

@@ -98,12 +98,17 @@ def test_rllibs_calls_are_made_to_wait():
     assert timer.spent == [32_000, 502_000, 0]
 
 
-@pytest.mark.parametrize(("operator", "refused"), [("Shape", False), ("FusedConv", True)])
-def test_a_layer_left_on_the_cpu_is_refused(operator, refused):
-    part = SimpleNamespace(
-        ep_name="CPUExecutionProvider", get_nodes=lambda: [SimpleNamespace(op_type=operator)]
-    )
-    session = SimpleNamespace(get_provider_graph_assignment_info=lambda: [part])
+@pytest.mark.parametrize(
+    ("operator", "on_gpu", "refused"),
+    [("Shape", ["Gemm"], False), ("FusedConv", ["Gemm"], True), ("Selu", [], True)],
+)
+def test_a_layer_left_on_the_cpu_is_refused(operator, on_gpu, refused):
+    def part(provider, operators):
+        nodes = [SimpleNamespace(op_type=each) for each in operators]
+        return SimpleNamespace(ep_name=provider, get_nodes=lambda: nodes)
+
+    parts = [part("CPUExecutionProvider", [operator]), part(PROVIDER, on_gpu)]
+    session = SimpleNamespace(get_provider_graph_assignment_info=lambda: parts)
     try:
         check_placement(session, PROVIDER, Target("onnx", "cuda"))
     except BadInput as error:
@@ -116,7 +121,7 @@ def test_placement_is_read_as_onnx_runtime_really_reports_it():
     options = ort.SessionOptions()
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     session = ort.InferenceSession(BUNDLE.read("network.onnx"), options, ["CPUExecutionProvider"])
-    with pytest.raises(BadInput, match="Gemm on the CPU"):
+    with pytest.raises(BadInput, match=r"Gemm.* on the CPU"):
         check_placement(session, PROVIDER, Target("onnx", "cuda"))
 
 

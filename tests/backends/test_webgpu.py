@@ -7,6 +7,8 @@ import random
 import subprocess
 import sys
 
+import numpy as np
+import onnx
 import pytest
 from helpers import CORPUS, TESTS, assert_same_actions, codes, invoke, invoke_json
 
@@ -82,7 +84,9 @@ def test_its_runs_are_marked_in_every_format_and_get_no_verdict(tmp_path):
         assert "(software)" in text and "a software adapter" in flat(text)
     rows = csv.DictReader(io.StringIO(invoke("report", saved, "--format", "csv").stdout))
     assert [row["software_gpu"] for row in rows] == ["", "", "True", "True"]
-    assert "(software)" in invoke("compare", saved, saved).stdout
+    compared = flat(invoke("compare", saved, saved).stdout)
+    assert "(software)" in compared and "say nothing about a GPU" in compared
+    assert "in compute" in invoke("report", saved, "--format", "latex").stdout
     seconds = result.runs[-1].seconds
     assert seconds["forward"] > 20 * (seconds["preprocess"] + seconds["postprocess"])
 
@@ -120,6 +124,36 @@ def test_what_is_no_gpu_is_refused(device, variables, said):
     assert said in flat(done.stderr) and not done.stdout
 
 
+def saved_graph(file, body):
+    header = '<ir_version: 8, opset_import: ["": 17]> g (float[batch, 3] x) => (float[batch, 3] y)'
+    onnx.save(onnx.parser.parse_model(f"{header} {{ {body} }}"), file)
+    return file
+
+
+@on_software
+def test_what_the_cpu_computes_is_named_and_a_graph_that_it_computes_whole_is_refused(tmp_path):
+    work = ["--device", "webgpu", "--batch-size", 1, *FEW]
+    partly = saved_graph(tmp_path / "partly.onnx", "h = Tanh(x) y = Selu(h)")
+    result = invoke_json("forward", partly, *work)
+    assert result["runs"][0]["left_on_cpu"] == ["Selu"] and "partly-on-cpu" in codes(result)
+    wholly = saved_graph(tmp_path / "wholly.onnx", "y = Selu(x)")
+    assert "put Selu on the CPU" in invoke("forward", wholly, *work, code=2).stderr
+
+
+@on_software
+def test_no_score_outweighs_a_mask(tmp_path):
+    masking = saved_graph(tmp_path / "mask.onnx", "y = Log(x)")
+    script = f"""
+import numpy as np
+from rleval.backends.engine import Target
+from rleval.backends.onnx.engine import open_session
+session = open_session(open({str(masking)!r}, "rb").read(), Target("onnx", "webgpu"), 1)
+print(*session.run(None, {{"x": np.float32([[0, 1, 2]])}})[0][0])
+"""
+    scores = np.float64(subprocess.check_output([sys.executable, "-c", script]).split())
+    assert scores[0] < -1e38 and scores[1:] == pytest.approx([0, np.log(2)], abs=1e-3)
+
+
 @on_software
 def test_a_loaded_policy_acts_as_on_the_cpu():
     script = f"""
@@ -127,9 +161,11 @@ import numpy as np, rleval
 policies = [rleval.load_policy({str(LSTM)!r}, device=device) for device in ("cpu", "webgpu")]
 for observation in np.load({str(LSTM / "samples.npz")!r})["obs"][:20]:
     assert len({{int(policy.act(observation, 1.0)) for policy in policies}}) == 1
+rleval.load_policy({str(CONV)!r}, device="webgpu")  # its recording is left out
 try:
     rleval.load_policy({str(LSTM)!r}, device="webgpu:1")
 except rleval.BadInput as refusal:
     print(refusal)
 """
-    assert "only one adapter" in subprocess.check_output([sys.executable, "-c", script], text=True)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "only one adapter" in done.stdout and "acceleration" not in done.stderr

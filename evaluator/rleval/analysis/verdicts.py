@@ -128,7 +128,7 @@ def tail_grew(result: Result) -> Iterator[Found]:
 
 @rule("too-few-repeats", MEASURING + COMPARE)
 def too_few_repeats(result: Result) -> Iterator[Found]:
-    if any(comparison.low is None for comparison in result.comparisons):
+    if any(each.low is None and each.verdict == "inconclusive" for each in result.comparisons):
         if (
             result.command in COMPARE
             or result.options.get("repeats", USUAL_REPEATS) >= USUAL_REPEATS

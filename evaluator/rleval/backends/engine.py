@@ -65,6 +65,8 @@ class Engine:
     download: Callable[[], None] | None = None
     #: Those that are in effect, for the run's `accelerations`.
     accelerations: Sequence[str] = ()
+    #: Of an engine on a GPU: the operators that the CPU computes for it.
+    left_on_cpu: Sequence[str] = ()
 
     def __init__(
         self,

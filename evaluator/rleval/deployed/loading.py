@@ -1,5 +1,6 @@
 """`rleval.load_policy`."""
 
+import logging
 import os
 import tempfile
 from dataclasses import replace
@@ -25,6 +26,9 @@ from rleval.sources.job import Job, Loading, Runtime, Seat, Subject
 from rleval.sources.onnx_file.saved import OnnxFile
 from rleval.sources.saved import kind_of
 from rleval.system.offline import without_telemetry
+
+# Else Python would print the notes that only --verbose shows, in the caller's program.
+logging.getLogger("rleval").addHandler(logging.NullHandler())
 
 BACKENDS = ("onnx", "c")
 #: The options that a bundle takes. All others are those of `export`.
@@ -86,7 +90,7 @@ def _loaded(saved: SavedBundle, target: Target, options: Options) -> LoadedPolic
     as_saved = replace(target, precision=saved.precision)
     if why := saved.why_not(saved.path.name, backend, as_saved, 1):
         raise why
-    backend.prepare(target)
+    backend.prepare(as_saved)
     runtime = Runtime(Subject.SERVED_POLICY, as_saved, backend)
     source = saved.load(Loading(Job(), runtime, Seat(), Heartbeat()))
     (recording,) = source.record(0).values()

@@ -81,6 +81,7 @@ CODES = {
         *("two-onnxruntimes", "not-pinned", "on-battery", "tracemalloc", "noisy-machine"),
         *("page-faults", "seeded-resets", "outliers", "warmup-unsettled", "no-ratio"),
         *("envs-apart", "info-missing", "no-quiet-moment", "other-checkpoint", "not-checked"),
+        "partly-on-cpu",
     ),
     **_plain(
         Severity.CHOICE,

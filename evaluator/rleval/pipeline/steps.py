@@ -76,6 +76,7 @@ class Pipeline:
         self._startup: defaultdict[str, float] = defaultdict(float)
         #: The accelerations of each engine that was made for the loop being built.
         self._accelerations: list[set[str]] = []
+        self._left_on_cpu: set[str] = set()
         self._renewers: list[Callable[[], None]] = []
 
     @property
@@ -98,6 +99,7 @@ class Pipeline:
         """Make a run's loop, and fill in what that shows about the run."""
         size = self.model_size  # before a backend moves or converts the network
         self._accelerations.clear()
+        self._left_on_cpu.clear()
         self._startup.clear()
         self._renewers = []
         if not (self.runtime.backend.lean or self.target.on_gpu):
@@ -121,6 +123,7 @@ class Pipeline:
             run.callbacks = self.source.rllib.callbacks
         if self._accelerations:
             run.accelerations = sorted(set.intersection(*self._accelerations))
+        run.left_on_cpu = sorted(self._left_on_cpu)
         run.startup = {**run.startup, **self._shared_startup, **self._startup}
         return built, run
 
@@ -176,6 +179,7 @@ class Pipeline:
             with self.timing(backend.startup_key):
                 engine = engines(size)
             self._accelerations.append(set(engine.accelerations))
+            self._left_on_cpu.update(engine.left_on_cpu)
             return engine
 
         return make

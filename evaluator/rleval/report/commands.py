@@ -41,7 +41,8 @@ def compare_answer(result: Result) -> list[str]:
         (f"In {name}: " if name else "") + answers.changes(part, part.comparisons, base, new)
         for name, part in _by_command(result).items()
     ]
-    return changes + answers.checks(result)
+    software = [each.message for each in result.findings if each.code == "software-gpu"]
+    return changes + answers.checks(result) + software
 
 
 def _by_command(result: Result) -> dict[str | None, Result]:
@@ -67,9 +68,13 @@ def compare_setting(result: Result) -> list[str]:
     return lines
 
 
+def _shortened(text: str) -> str:
+    return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 3]}..."
+
+
 def compare_tables(result: Result) -> list[Table]:
     differences = [
-        [entry["what"], shown(entry["base"])[:LONGEST_VALUE], shown(entry["new"])[:LONGEST_VALUE]]
+        [entry["what"], _shortened(shown(entry["base"])), _shortened(shown(entry["new"]))]
         for entry in result.details.get("differences", [])
     ]
     ratios = {name: side_by_side.comparisons(part) for name, part in _by_command(result).items()}

@@ -1,5 +1,6 @@
 """The tables of one policy's runs. One that does not apply to a result has no rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from rleval.analysis.findings.bottleneck import WORDS
@@ -11,7 +12,7 @@ from rleval.report.columns import Column, statistic, table_of
 from rleval.report.document import Remark, Table
 from rleval.report.numbers import exact, times, with_interval
 from rleval.report.speed import whether_same_episodes
-from rleval.result.model import ACTION_PHASES, PHASES, Episode, Result, Run
+from rleval.result.model import PHASES, Episode, Result, Run
 from rleval.result.names import measured, policy_labels, run_names, yardstick_of
 
 #: Of each run; and of all runs together, where only the first few are wanted.
@@ -210,8 +211,16 @@ def forward(result: Result) -> Table:
 
 
 def parts(result: Result) -> Table:
-    named = zip(("copy in", "compute", "copy out"), ACTION_PHASES, strict=True)
-    shown = {label: statistic(phase, "p50") for label, phase in named}
+    def copy(phase: str) -> Callable[[Run], str]:
+        return lambda run: (
+            "in compute" if run.has_copies_in_forward else statistic(phase, "p50")(run)
+        )
+
+    shown = {
+        "copy in": copy("preprocess"),
+        "compute": statistic("forward", "p50"),
+        "copy out": copy("postprocess"),
+    }
     shown["observations/s"] = columns.steps_per_s
     return table_of("The parts of a forward pass (p50, us)", measured(result), shown)
 

@@ -290,6 +290,8 @@ class Run(Record):
     delay: Delay | None = left_out_if_empty(None)
     #: What a GPU run had the benefit of, such as pinned memory.
     accelerations: list[str] = []
+    #: The operators of a GPU run that the CPU computed.
+    left_on_cpu: list[str] = left_out_if_empty([])
     #: So many short turns share a copy of the network. Such a block is the unit of a ratio.
     turns_per_block: Count | None = None
     #: The median action time in each short turn of the whole episode.
@@ -314,6 +316,10 @@ class Run(Record):
     def on_software_gpu(self) -> bool:
         """Whether its GPU is software on the CPU."""
         return bool(self.gpu and self.gpu.get("software"))
+
+    @property
+    def has_copies_in_forward(self) -> bool:
+        return bool(self.gpu and self.gpu.get("copies_in_forward"))
 
     @property
     def on_real_gpu(self) -> bool:

@@ -77,15 +77,18 @@ def _advice(part: str, run: Run, result: Result) -> str:
     ran = {setting for each in result.runs for setting in (each.backend, each.precision)}
     tried = ran | {each.precision for each in result.skipped}
     tried |= {each.backend for each in result.skipped if each.precision == "fp32"}
-    has_real_inputs = run.agreement and run.agreement.inputs == "env"
+    on_cpu = run.device == "cpu"
+    can_quantize = on_cpu and run.agreement and run.agreement.inputs == "env"
     ideas = []
     if "onnx" not in tried:
         ideas.append(f"--backend {run.backend},onnx")
-    elif part == "model" and has_real_inputs and "onnx" in ran and "int8" not in tried:
+    elif part == "model" and can_quantize and "onnx" in ran and "int8" not in tried:
         ideas.append("--precision fp32,int8")
     if "envs_per_worker" in options:
         ideas.append("more --envs-per-worker")
-    return f"Try {' or '.join(ideas)}." if ideas else "`rleval profile` shows what takes the time."
+    if ideas:
+        return f"Try {' or '.join(ideas)}."
+    return f"`rleval profile` shows what takes the time{'' if on_cpu else ' on a CPU'}."
 
 
 def _limited_by(limit: str, result: Result) -> Iterator[tuple[str, Run, str]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rleval.analysis import ratios
 from rleval.analysis.findings.agreement import LOW_AGREEMENT
-from rleval.analysis.findings.registry import Found, rule
+from rleval.analysis.findings.registry import COMPARE, MEASURING, Found, named_runs, rule
 from rleval.messages.text import counted
 from rleval.result.model import Result, Run
 from rleval.result.names import yardstick_of
@@ -17,7 +17,7 @@ from rleval.result.yardstick import Yardstick
 SizeEvidence = dict[str, Any]
 
 
-@rule("software-gpu", each=True)
+@rule("software-gpu", MEASURING + COMPARE, each=True)
 def software_adapters(result: Result) -> list[Found]:
     runs = {run.device: run.gpu for run in result.runs if run.gpu and run.on_software_gpu}
     return [
@@ -29,6 +29,20 @@ def software_adapters(result: Result) -> list[Found]:
     ]
 
 
+@rule("partly-on-cpu", each=True)
+def partly_on_cpu(result: Result) -> list[Found]:
+    first_with = {tuple(run.left_on_cpu): name for name, run in reversed(named_runs(result))}
+    return [
+        Found(
+            f"{name} leaves {', '.join(operators)} to the CPU, so its times include that work and "
+            "the copies for it.",
+            operators=list(operators),
+        )
+        for operators, name in first_with.items()
+        if operators
+    ]
+
+
 @rule("copies-in-forward")
 def copies_in_forward(result: Result) -> list[Found]:
     return [
@@ -37,7 +51,7 @@ def copies_in_forward(result: Result) -> list[Found]:
             "the copy out. They cannot be timed apart there."
         )
         for run in result.runs
-        if run.gpu and run.gpu.get("copies_in_forward")
+        if run.has_copies_in_forward
     ]
 
 

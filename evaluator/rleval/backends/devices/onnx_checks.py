@@ -10,7 +10,8 @@ from rleval.backends.engine import Target
 from rleval.backends.onnx.engine import open_session
 from rleval.messages.errors import NoGpu, Unsupported
 
-#: ONNX Runtime keeps shape arithmetic on the CPU by design. These must never be there.
+CPU = "CPUExecutionProvider"
+#: ONNX Runtime leaves to the CPU what the GPU lacks. These must never be there.
 HEAVY_OPERATORS = ("Conv", "Gemm", "MatMul", "LSTM", "GRU", "Attention", "Normalization", "Pool")
 #: The session's setting with which it says where it put each layer.
 RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
@@ -29,19 +30,24 @@ def require_placement_info(target: Target) -> None:
         )
 
 
+def operators_on_cpu(session: Any) -> list[str]:
+    return sorted(_operators_by_provider(session).get(CPU, ()))
+
+
+def _operators_by_provider(session: Any) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for part in session.get_provider_graph_assignment_info():
+        found.setdefault(part.ep_name, set()).update(node.op_type for node in part.get_nodes())
+    return found
+
+
 def check_placement(session: Any, provider: str, target: Target) -> None:
-    on_cpu = {
-        node.op_type
-        for part in session.get_provider_graph_assignment_info()
-        if part.ep_name != provider
-        for node in part.get_nodes()
-        if any(heavy in node.op_type for heavy in HEAVY_OPERATORS)
-    }
-    if on_cpu:
-        layers = ", ".join(sorted(on_cpu))
-        raise NoGpu(
-            cannot_use(target, f"ONNX Runtime put {layers} on the CPU"), "Use --device cpu."
-        )
+    refused = operators_on_cpu(session)
+    if _operators_by_provider(session).get(provider):
+        refused = [each for each in refused if any(heavy in each for heavy in HEAVY_OPERATORS)]
+    if refused:
+        why = f"ONNX Runtime put {', '.join(refused)} on the CPU"
+        raise NoGpu(cannot_use(target, why), "Use --device cpu.")
 
 
 def try_operator(operator: str, target: Target, dtype: str = "float32") -> None:

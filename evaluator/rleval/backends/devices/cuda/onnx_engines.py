@@ -9,6 +9,7 @@ import onnxruntime as ort
 
 from rleval.backends.devices.cuda import driver
 from rleval.backends.devices.device import OnnxModel
+from rleval.backends.devices.onnx_checks import operators_on_cpu
 from rleval.backends.devices.replay_check import first_faithful
 from rleval.backends.engine import CUDA_GRAPHS, HALF_WEIGHTS, PINNED_MEMORY, Engine, Port, Target
 from rleval.backends.onnx.engine import OnnxEngine
@@ -25,7 +26,9 @@ def fastest_engine(model: OnnxModel, batch: int, target: Target) -> Engine:
         return PinnedOnnxEngine(session, plain, model.ports, target, captured=True)
 
     pinned = partial(PinnedOnnxEngine, model.session, plain, model.ports, target, captured=False)
-    return first_faithful([captured, pinned], plain, list(plain.first_results))
+    engine = first_faithful([captured, pinned], plain, list(plain.first_results))
+    engine.left_on_cpu = operators_on_cpu(model.session)
+    return engine
 
 
 class CudaOnnxEngine(OnnxEngine):

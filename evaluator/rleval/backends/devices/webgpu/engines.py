@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime as ort
 
 from rleval.backends.devices.device import OnnxModel
+from rleval.backends.devices.onnx_checks import operators_on_cpu
 from rleval.backends.devices.replay_check import first_faithful
 from rleval.backends.devices.webgpu.plugin import device_memory
 from rleval.backends.engine import DEVICE_BUFFERS, GRAPH_CAPTURE, HALF_WEIGHTS, Engine, Target
@@ -34,7 +35,9 @@ def fastest_engine(model: OnnxModel, batch: int, target: Target) -> Engine:
         return engine
 
     bound = partial(BoundEngine, model.session, model, plain)
-    return first_faithful([captured, bound], plain, list(plain.results))
+    engine = first_faithful([captured, bound], plain, list(plain.results))
+    engine.left_on_cpu = operators_on_cpu(model.session)
+    return engine
 
 
 class PlainCallEngine(Engine):

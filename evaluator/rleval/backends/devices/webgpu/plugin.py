@@ -9,6 +9,7 @@ import onnxruntime as ort
 
 from rleval.backends.devices import onnx_checks
 from rleval.backends.devices.webgpu.adapters import Adapter, AdapterKind, as_adapters, identify
+from rleval.backends.devices.webgpu.masks import with_firm_masks
 from rleval.backends.devices.webgpu.vulkan import LOADER, vulkan_adapters
 from rleval.backends.engine import Target
 from rleval.messages.errors import NoGpu, RlevalError, Unsupported, summarize
@@ -44,7 +45,8 @@ def require_webgpu(target: Target) -> None:
         try:
             onnx_checks.try_operator("MatMul", target, "float16")
         except Exception as error:
-            raise Unsupported(f"{adapter.name} has no fp16.", "Use --precision fp32.") from error
+            fix = "Run it in fp32. For a file that was saved in fp16, export it again in fp32."
+            raise Unsupported(f"{adapter.name} has no fp16.", fix) from error
 
 
 def adapter_for(target: Target) -> Adapter:
@@ -134,6 +136,6 @@ def webgpu_session(data: bytes, options: Any, target: Target, records: bool) -> 
         "enableGraphCapture": str(int(records)),
     }
     options.add_provider_for_devices(_plugin_devices()[:1], settings)
-    session = ort.InferenceSession(data, options, enable_fallback=False)
+    session = ort.InferenceSession(with_firm_masks(data), options, enable_fallback=False)
     onnx_checks.check_placement(session, PROVIDER, target)
     return session

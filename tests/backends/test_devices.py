@@ -14,7 +14,8 @@ from rleval.analysis.findings.apply import findings_for
 from rleval.backends.devices.cuda.onnx_engines import CudaOnnxEngine
 from rleval.backends.devices.cuda.onnx_runtime import PROVIDER
 from rleval.backends.devices.onnx_checks import check_placement
-from rleval.backends.engine import Port, Target
+from rleval.backends.devices.replay_check import first_faithful
+from rleval.backends.engine import Engine, Port, Target
 from rleval.backends.onnx import engine as onnx_engine
 from rleval.backends.onnx import precision
 from rleval.backends.torch.engine import TorchEngine
@@ -167,3 +168,15 @@ def test_the_verdict_gives_the_crossover_and_the_limit_for_the_loop():
     assert [size["ratio"] for size in sizes] == pytest.approx([100 / 1001, 800 / 1008, 6400 / 1064])
     assert sizes[2]["loop_limit"] == pytest.approx(1.25)
     assert sizes[2]["loop_speedup"] == pytest.approx(32000 / 26664)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int64", "bool"])
+def test_a_recording_that_repeats_its_first_answer_is_not_used(dtype):
+    def engine(is_stale):
+        made = Engine([Port("x", (3,), dtype)], 1)
+        made.outputs = {"y": np.zeros((1, 3), dtype)}
+        made.compute = lambda: is_stale or np.copyto(made.outputs["y"], made.inputs["x"])
+        return made
+
+    plain, sound = engine(False), engine(False)
+    assert first_faithful([lambda: engine(True), lambda: sound], plain, ["y"]) is sound

@@ -124,9 +124,10 @@ def test_what_is_no_gpu_is_refused(device, variables, said):
     assert said in flat(done.stderr) and not done.stdout
 
 
-def saved_graph(file, body):
-    header = '<ir_version: 8, opset_import: ["": 17]> g (float[batch, 3] x) => (float[batch, 3] y)'
-    onnx.save(onnx.parser.parse_model(f"{header} {{ {body} }}"), file)
+def saved_graph(file, body, kind="float"):
+    header = f"g ({kind}[batch, 3] x) => (float[batch, 3] y)"
+    text = f'<ir_version: 8, opset_import: ["": 17]> {header} {{ {body} }}'
+    onnx.save(onnx.parser.parse_model(text), file)
     return file
 
 
@@ -138,6 +139,14 @@ def test_what_the_cpu_computes_is_named_and_a_graph_that_it_computes_whole_is_re
     assert result["runs"][0]["left_on_cpu"] == ["Selu"] and "partly-on-cpu" in codes(result)
     wholly = saved_graph(tmp_path / "wholly.onnx", "y = Selu(x)")
     assert "put Selu on the CPU" in invoke("forward", wholly, *work, code=2).stderr
+
+
+@on_software
+@pytest.mark.parametrize("kind", ["uint8", "int64", "bool"])
+def test_inputs_that_are_no_floats_reach_the_device_at_every_call(kind, tmp_path):
+    file = saved_graph(tmp_path / "cast.onnx", "h = Cast<to = 1>(x) y = Tanh(h)", kind)
+    work = ["--device", "webgpu", "--batch-size", 2, *FEW]
+    assert invoke_json("forward", file, *work)["runs"][0]["steps"] == 12
 
 
 @on_software

@@ -34,9 +34,9 @@ def _answers_alike(fast: Engine, plain: Engine, names: Sequence[str]) -> bool:
     """Whether these outputs agree on two new inputs. A stale result cannot match both."""
     rng = np.random.default_rng(0)
     initial = [array.copy() for array in plain.inputs.values()]
-    batches = [[_varied(array, rng) for array in initial] for _ in range(2)]
-    # An integer is a choice among the floats, which rounding may flip.
-    names = [name for name in names if plain.peek(name).dtype.kind == "f"]
+    batches = [[_varied(array, rng, whole) for array in initial] for whole in (1, 0)]
+    # An integer is a choice among the floats, which rounding may flip. It counts only without them.
+    names = [name for name in names if plain.peek(name).dtype.kind == "f"] or names
 
     def answers(engine: Engine) -> list[np.ndarray]:
         rounds = []
@@ -54,9 +54,9 @@ def _answers_alike(fast: Engine, plain: Engine, names: Sequence[str]) -> bool:
     return True
 
 
-def _varied(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _varied(array: np.ndarray, rng: np.random.Generator, whole: int) -> np.ndarray:
     if array.dtype.kind == "f":
         return array + rng.random(array.shape, np.float32)
     if array.dtype == np.uint8 and array.ndim > 2:  # pixels
         return rng.integers(0, 256, array.shape, np.uint8)
-    return array  # it may be an index, and one out of range would crash the GPU's driver
+    return np.full_like(array, whole)  # it may be an index, so it stays at 0 or 1

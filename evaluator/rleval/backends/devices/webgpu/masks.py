@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-LOWEST = {
+LOWEST: dict[int, np.floating] = {
     TensorProto.FLOAT: np.finfo(np.float32).min,
     TensorProto.FLOAT16: np.finfo(np.float16).min,
 }

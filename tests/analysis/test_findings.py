@@ -230,6 +230,15 @@ CASES = {
     "partial-result": (lambda: compared(log(), log(), status="partial"), "partial"),
     "unmatched-runs": (lambda: compared(log(), log(), log(threads=2)), "for 1 run."),
     "machine-speed-changed": (lambda: compared(at_speed(50), at_speed(80)), "1.60x"),
+    "software-gpu": (
+        lambda: result(device="webgpu", gpu={"name": "Soft", "software": True}),
+        "Soft, which is software on the CPU",
+    ),
+    "partly-on-cpu": (lambda: result(device="webgpu", left_on_cpu=["Selu"]), "leaves Selu to"),
+    "copies-in-forward": (
+        lambda: result(device="webgpu", gpu={"copies_in_forward": True}),
+        "cannot be timed apart",
+    ),
     "gpu-verdict": (
         lambda: result(log("forward", agent=SLOW), log("forward", device="cuda")),
         "from batch size 1",

@@ -42,8 +42,9 @@ def _operators_by_provider(session: Any) -> dict[str, set[str]]:
 
 
 def check_placement(session: Any, provider: str, target: Target) -> None:
-    refused = operators_on_cpu(session)
-    if _operators_by_provider(session).get(provider):
+    placed = _operators_by_provider(session)
+    refused = sorted(placed.get(CPU, ()))
+    if placed.get(provider):
         refused = [each for each in refused if any(heavy in each for heavy in HEAVY_OPERATORS)]
     if refused:
         why = f"ONNX Runtime put {', '.join(refused)} on the CPU"

@@ -85,8 +85,8 @@ class BoundEngine(Engine):
         )
         # The device works in order, so reading any of its buffers waits for all of its work.
         read = [outputs[name] for name in model.wanted if name in outputs] or list(outputs.values())
-        hosts_in, devices_in = ([pair[side] for pair in inputs.values()] for side in (0, 1))
-        hosts_out, devices_out = ([pair[side] for pair in read] for side in (0, 1))
+        hosts_in, devices_in = _apart(list(inputs.values()))
+        hosts_out, devices_out = _apart(read)
 
         def compute() -> None:
             if hosts_in:
@@ -102,6 +102,10 @@ class BoundEngine(Engine):
             host, device = self._on_device[name]
             ort.copy_tensors([device], [host])
         return self._results[name].copy()
+
+
+def _apart(pairs: list[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
+    return [host for host, _ in pairs], [device for _, device in pairs]
 
 
 def _bind(bind: Any, arrays: dict[str, np.ndarray], places: Any) -> dict[str, tuple[Any, Any]]:

@@ -322,3 +322,19 @@ def test_a_findings_own_figures_justify_it():
     busy = result().model_copy(update={"machine": {"busy_percent": 90}})
     assert message(busy, "noisy-machine").startswith("The CPUs were 90% busy")
     assert "busy" not in message(CASES["noisy-machine"][0](), "noisy-machine")
+
+
+@pytest.mark.parametrize("device", ["cpu", "webgpu"])
+def test_int8_is_advised_only_on_a_cpu(device):
+    made = result(backend="onnx", device=device, agent=SLOW)
+    changed(made, agreement=Agreement(actions=1, max_abs_error=0, inputs="env", samples=200))
+    (advice,) = [each.message for each in findings_for(made) if each.code == "model-bound"]
+    assert ("int8" in advice) == (device == "cpu")
+
+
+@pytest.mark.parametrize("verdict", ["inconclusive", "slower"])
+def test_no_finding_denies_a_verdict_that_was_given(verdict):
+    made = spells.measure(spells.never, {(label, "onnx"): lambda call: 100 for label in "ab"})
+    made.comparisons[0].low, made.comparisons[0].verdict = None, verdict
+    found = {each.code for each in findings_for(made)}
+    assert ("too-few-repeats" in found) == (verdict == "inconclusive")

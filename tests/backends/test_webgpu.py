@@ -178,3 +178,13 @@ except rleval.BadInput as refusal:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "only one adapter" in done.stdout and "acceleration" not in done.stderr
+
+
+@on_software
+def test_an_adapter_without_fp16_says_to_export_in_fp32(tmp_path):
+    invoke(
+        "export", CORPUS / "new_ppo_cartpole/checkpoint", "--precision", "fp16", "--out", tmp_path
+    )
+    script = f"import rleval; rleval.load_policy({str(tmp_path)!r}, device='webgpu')"
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "has no fp16" in said and "export it again in fp32" in said

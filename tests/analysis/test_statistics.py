@@ -10,11 +10,13 @@ from scipy import signal, stats
 
 import rleval
 from rleval.analysis.findings.apply import findings_for
+from rleval.analysis.ratios import paired_ratio
 from rleval.analysis.stats import (
     Mean,
     difference,
     log_interval,
     mean_of,
+    middle_mean_over_time,
     steady_rise,
     time_interval,
 )
@@ -196,3 +198,25 @@ def test_a_further_scatter_never_narrows_an_interval(freedom):
         mean = Mean(0, error, freedom)
         wider = mean.plus_scatter(0.01).margin()
         assert wider == pytest.approx(math.hypot(mean.margin(), 0.0196), rel=0.01)
+
+
+@pytest.mark.parametrize("count", [10, 20, 80])
+@pytest.mark.parametrize("freedom", [1.5, 1000])
+def test_the_mean_of_the_middle_half_keeps_its_coverage(count, freedom):
+    draws = np.random.default_rng(0).standard_t(freedom, (1000, count))
+    means = [middle_mean_over_time(each) for each in draws]
+    assert 0.935 <= np.mean([abs(mean.value) <= mean.margin() for mean in means]) <= 0.995
+
+
+def test_a_few_blocks_in_which_the_machine_changed_speed_do_not_move_a_ratio():
+    def run(turns_us):
+        (made,) = saved([100] * 5).runs
+        made.turns_per_block = 4
+        for repeat, own in zip(made.repeats, np.split(turns_us, 5), strict=True):
+            repeat.turns_us = own.tolist()
+        return made
+
+    base, copy = np.random.default_rng(0).normal(100, 0.5, (2, 80))
+    copy[8:16] *= 1.15
+    copy[40:48] *= 1.15
+    assert paired_ratio(run(base), run(copy)).value == pytest.approx(1, abs=0.005)

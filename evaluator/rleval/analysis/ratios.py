@@ -17,6 +17,7 @@ from rleval.analysis.stats import (
     difference,
     half_width,
     mean_over_time,
+    middle_mean_over_time,
     t_quantile,
 )
 from rleval.result.estimates import Interval, Ratio, Speedup
@@ -128,7 +129,10 @@ def _ratio_of_rounds(base: Run, new: Run) -> Ratio | None:
     if not every:
         return None
     has_enough = len(undisturbed) >= max(min(FEWEST_ROUNDS, len(every) / 2), 2)
-    logs = mean_over_time(_by_block(undisturbed if has_enough else every))
+    # Between two turns, a busy machine can change speed by a tenth, which is too little for the
+    # probe. A few such blocks would outweigh the small difference between two policies.
+    average = middle_mean_over_time if base.shares_process(new) else mean_over_time
+    logs = average(_by_block(undisturbed if has_enough else every))
     ratio = ratio_from(logs.plus_scatter(process_scatter(base, new)), _ratio_of_cores(base, new))
     if not has_enough and _were_disturbed(base, new):
         # Work that differs more in its time may differ more in how it suffers.

@@ -19,6 +19,8 @@ WIDEST_INTERVAL = 10
 #: Successive figures count as at most this many independent ones.
 STRETCHES = 8
 MOST_FREEDOM = 1000
+#: With fewer values, the middle half alone gives too wide an interval.
+FEWEST_TO_TRIM = 10
 #: Measured standard deviations of the logarithm of a time (docs/benchmarks.md). The same work
 #: differs from one process to the next, and all processes from one command to the next.
 PROCESS_SCATTER = 0.012
@@ -90,6 +92,18 @@ def mean_over_time(values: Values) -> Mean:
     return (
         stretches._replace(value=mean.value) if (stretches.error or 0) > (mean.error or 0) else mean
     )
+
+
+def middle_mean_over_time(values: Values) -> Mean:
+    """The same without the lowest and the highest quarter, with Yuen's error for such a mean."""
+    count = len(values)
+    if count < FEWEST_TO_TRIM:
+        return mean_over_time(values)
+    middle = np.sort(values)[count // 4 : count - count // 4]
+    clipped = np.clip(values, middle[0], middle[-1])
+    widening = math.sqrt(count * (count - 1) / (len(middle) * (len(middle) - 1)))
+    mean = mean_over_time(middle.mean() + widening * (clipped - clipped.mean()))
+    return mean._replace(freedom=min(mean.freedom, len(middle) - 1))
 
 
 def mean_interval(values: Values) -> Interval:

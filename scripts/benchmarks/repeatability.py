@@ -18,6 +18,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from benchmarks.common import EXAMPLES, ROOT, Figure, at_most
+from rleval.options.declarations import Options
 
 INVOCATIONS, WITHOUT_NEIGHBOUR, TIMED_PAIRS = 20, 5, 6
 RELEASE = "f145f45"
@@ -127,10 +128,12 @@ def _cost() -> Iterator[Figure]:
         _invoke("pong", False, Path(scratch))  # it fills that release's cache
         for is_disturbed, limit in ((True, 1.25), (False, 1)):
             then_source = Path(scratch)
-            seconds: dict[Path, list[float]] = {SOURCE: [], then_source: []}
+            timed: dict[Path, list[Invocation]] = {SOURCE: [], then_source: []}
             for source in [SOURCE, then_source, then_source, SOURCE] * (TIMED_PAIRS // 2):
-                seconds[source].append(_invoke("pong", is_disturbed, source).seconds)
-            now, then = map(median, seconds.values())
+                timed[source].append(_invoke("pong", is_disturbed, source))
+            now, then = (median(each.seconds for each in own) for own in timed.values())
+            waited = sum(len(each.runs[0]["repeats"]) > Options.repeats for each in timed[SOURCE])
             where = "with" if is_disturbed else "without"
             label = f"the headline command's time over the last release's, {where} the neighbour"
-            yield at_most(label, now / then, limit, f"{now:.1f} and {then:.1f} s")
+            detail = f"{now:.1f} and {then:.1f} s; {waited} waited for a quiet moment"
+            yield at_most(label, now / then, limit, detail)

@@ -18,8 +18,11 @@ FULL_CALM = len(SPANS_NS)
 CLEAR, CLEAR_CALM = 1.2, FULL_CALM + 1
 #: On an idle machine, the usual reading is this far above the best.
 USUAL_READING = 1.1
+#: An undisturbed call has this calm if the last reading was no higher. These are taken first: when
+#: other cores are busy, a chip hops between clock rates a fifth apart, within milliseconds.
+TOP_CALM = CLEAR_CALM + 1
 #: As measured, by its calm from 1 on: the factor by which a call may still be slowed.
-STILL_SLOWED = (1.3, 1.1, 1, 1)
+STILL_SLOWED = (1.3, 1.1, 1, 1, 1)
 #: Without any calm, that factor is up to this power of what the disturbance does to the probe.
 SENSITIVITY = 1.5
 #: The shared cache is full where its probe takes over this factor of its best. A call then lacks
@@ -73,6 +76,7 @@ def calls_of(rated: RatedCalls, best: BestTimes, repeat: int) -> Calls:
     calls = rated.calls
     before = calls["before"] / best.work_ns
     calm = (before <= UNDISTURBED).sum(axis=1) + (before[:, -1] <= CLEAR)
+    calm = np.where((calm >= FULL_CALM) & (before[:, 0] <= USUAL_READING), TOP_CALM, calm)
     cache = calls["cache_ns"] / (best.cache_ns or np.inf)
     return Calls(
         ns=np.maximum(calls["ns"].astype(float), 1),
@@ -115,8 +119,13 @@ def _with_episode(
     chosen: Calls, weights: np.ndarray, episode: Calls, calmest: int
 ) -> tuple[Calls, np.ndarray]:
     """Its later steps are other steps, so they count only if they cost about the same."""
-    has_plenty = episode.where(episode.calm >= calmest).moments >= FEWEST_CLEAR_MOMENTS
-    calm = calmest if has_plenty or chosen.calm.min() >= calmest else FULL_CALM
+    levels = (
+        calm
+        for calm in range(calmest, FULL_CALM, -1)
+        if chosen.calm.min() >= calm
+        or episode.where(episode.calm >= calm).moments >= FEWEST_CLEAR_MOMENTS
+    )
+    calm = next(levels, FULL_CALM)
     extra = episode.where(episode.calm >= calm)
     if len(extra.ns) < FEWEST_CALLS:
         return chosen, weights
@@ -140,7 +149,7 @@ def _chosen(calls: Calls, calmest: int) -> Calls:
 
 def _are_plenty(calls: Calls, some: np.ndarray, among: np.ndarray, calm: int) -> bool:
     """Each part needs its share of the moments."""
-    moments = FEWEST_CLEAR_MOMENTS if calm == CLEAR_CALM else FEWEST_MOMENTS
+    moments = FEWEST_CLEAR_MOMENTS if calm >= CLEAR_CALM else FEWEST_MOMENTS
     wanted = min(moments * among.mean(), calls.where(among).moments / 2)
     is_spread = calls.where(some).moments >= wanted
     return bool(is_spread and some.sum() >= min(FEWEST_CALLS, among.sum() / 4))

@@ -12,6 +12,7 @@ from rleval.analysis.chosen_calls import (
     FULL_CALM,
     SENSITIVITY,
     STILL_SLOWED,
+    TOP_CALM,
     Calls,
     SortedCalls,
     calls_of,
@@ -54,6 +55,8 @@ class Typical(NamedTuple):
     is_enough: bool
     #: How many moments its undisturbed calls are from.
     moments: int
+    #: The probe's usual reading before those calls, over its best.
+    reading: float
 
 
 def undisturbed_turns_us(samples: Samples, best: BestTimes | None) -> list[float]:
@@ -86,15 +89,14 @@ def add_undisturbed(run: Run, log: RunLog) -> None:
     alone = joined([calls_of(each.rated_alone, best, n) for n, each in enumerate(finished)])
     episode = calls_of((log.whole_episode or Samples()).rated, best, WHOLE_EPISODE)
     run.undisturbed_share = repeats.share
-    clear_share = float(np.mean(repeats.calm == CLEAR_CALM))
+    clear_share = float(np.mean(repeats.calm >= CLEAR_CALM))
     is_idle = repeats.share >= IDLE_SHARE and clear_share >= IDLE_CLEAR_SHARE
     calls = sort_into_parts(repeats, episode)
-    action, is_enough, moments = _of_all_calls(run, calls) if is_idle else _estimate(calls)
+    action, is_enough, moments, reading = _of_all_calls(run, calls) if is_idle else _estimate(calls)
     if len(finished) == 1:
         action.error = None
     if not is_idle:
         run.raised_by = max(run.latency_us["action"].p50 / action.value, 1) * action.too_high_by
-    quiet = repeats.before[repeats.calm > 0]
     run.undisturbed = Undisturbed(
         action=action,
         alone=None if is_idle or not len(alone.ns) else _alone(alone),
@@ -103,7 +105,7 @@ def add_undisturbed(run: Run, log: RunLog) -> None:
         is_enough=is_enough,
         wants_more=not is_enough or moments < WANTED_MOMENTS,
         slowing=max(possible_slowing(repeats.before), float(np.median(slowed_by_cache(repeats)))),
-        probe_us=best.work_ns * float(np.median(quiet) if len(quiet) else 1) / 1e3,
+        probe_us=best.work_ns * reading / 1e3,
     )
 
 
@@ -136,9 +138,13 @@ def possible_slowing(readings: np.ndarray) -> float:
     return float(typical**SENSITIVITY) if typical > UNDISTURBED else 1
 
 
-def _unseen_scatter(every: SortedCalls) -> float:
+def _reading(calls: Calls) -> float:
+    quiet = calls.before[calls.calm > 0]
+    return float(np.median(quiet)) if len(quiet) else 1
+
+
+def _unseen_scatter(calls: Calls) -> float:
     """Of the time's logarithm from one command to the next, through what the probe cannot see."""
-    calls = choose(every, FULL_CALM)[0]
     # What the parts cost is the policy's own, and the same in the next command.
     part = calls.part * (calls.repeat != WHOLE_EPISODE)
     logs = np.log(calls.ns)
@@ -153,9 +159,10 @@ def _unseen_scatter(every: SortedCalls) -> float:
 
 
 def _of_all_calls(run: Run, calls: SortedCalls) -> Typical:
-    logs = mean_over_time(np.log(run.figures())).plus_scatter(_unseen_scatter(calls))
+    scatter = _unseen_scatter(choose(calls, FULL_CALM)[0])
+    logs = mean_over_time(np.log(run.figures())).plus_scatter(scatter)
     time = Ratio(value=run.latency_us["action"].p50, error=logs.error, freedom=logs.freedom)
-    return Typical(time, True, WANTED_MOMENTS)
+    return Typical(time, True, WANTED_MOMENTS, _reading(calls.repeats))
 
 
 def _alone(calls: Calls) -> Ratio:
@@ -164,19 +171,21 @@ def _alone(calls: Calls) -> Ratio:
 
 def _estimate(calls: SortedCalls) -> Typical:
     repeats = calls.repeats
-    chosen, weights = choose(calls, CLEAR_CALM)
+    chosen, weights = choose(calls, TOP_CALM)
     # Nothing that disturbs a machine makes it faster.
     value = min(quantile(chosen.ns, weights), float(np.median(repeats.ns)))
     low = min(_lowest(chosen, weights), value)
     if chosen.where(chosen.calm > 0).moments < min(FEWEST_MOMENTS, repeats.moments / 2):
         low = min(low, value / STILL_SLOWED[0])
-    logs = _jackknife(chosen, weights).plus_scatter(_unseen_scatter(calls))
+    # Where the probe told the fastest moments from the others, their gap is nothing unseen.
+    alike = chosen if chosen.calm.min() == TOP_CALM else choose(calls, FULL_CALM)[0]
+    logs = _jackknife(chosen, weights).plus_scatter(_unseen_scatter(alike))
     time = Ratio(value=value / 1e3, error=logs.error, freedom=logs.freedom, too_high_by=value / low)
     if calls.is_uneven:
         below, above = (quantile(chosen.ns, weights, 0.5 + by) for by in (-MISPLACED, MISPLACED))
         time.too_high_by, time.too_low_by = value / min(low, below), max(above / value, 1)
     moments = chosen.where(chosen.calm >= FULL_CALM).moments
-    return Typical(time, value / low <= CLOSE_ENOUGH, moments)
+    return Typical(time, value / low <= CLOSE_ENOUGH, moments, _reading(chosen))
 
 
 def _lowest(chosen: Calls, weights: np.ndarray) -> float:

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rleval.backends import BACKENDS
@@ -54,8 +55,21 @@ class Effect(enum.Enum):
     NONE = "leaves them alone, so a study may resume with another value"
 
 
+class Topic(enum.Enum):
+    """The headings under which --help and the reference list the flags, in their order."""
+
+    POLICY = "Loading the policy"
+    ENV = "The env and its episodes"
+    RUNS = "What to run"
+    WORK = "How long to measure"
+    REAL_TIME = "Deadlines, delays and load"
+    JUDGING = "Comparing and checking"
+    OUTPUT = "Output"
+
+
 @dataclass(frozen=True)
 class Declaration:
+    topic: Topic
     default: Any
     type: OptionType
     commands: Sequence[str]
@@ -65,6 +79,7 @@ class Declaration:
 
 
 def _option(
+    topic: Topic,
     default: Any,
     type: OptionType,
     commands: Sequence[str],
@@ -75,8 +90,14 @@ def _option(
     if help and default:
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
         help += f"  [{shown}]"
-    declaration = Declaration(default, type, commands, help, effect)
+    declaration = Declaration(topic, default, type, commands, help, effect)
     return dataclasses.field(default=default, metadata={"declaration": declaration})
+
+
+_policy, _env = partial(_option, Topic.POLICY), partial(_option, Topic.ENV)
+_runs, _work = partial(_option, Topic.RUNS), partial(_option, Topic.WORK)
+_real_time, _judging = partial(_option, Topic.REAL_TIME), partial(_option, Topic.JUDGING)
+_output = partial(_option, Topic.OUTPUT)
 
 
 @dataclass(frozen=True)
@@ -90,7 +111,39 @@ class Options:
     #: Set by a study: the episodes to play for the return if there is time, and none are asked for.
     usual_episodes: int = 0
 
-    env: Any = _option(
+    imports: Sequence[str] = _policy(
+        (),
+        types.MODULES,
+        LOADING,
+        "Your code that defines or registers the env or the model. Repeatable.",
+        Effect.NONE,
+    )
+    trust: bool = _policy(
+        False, SWITCH, LOADING, "Allow code embedded in the checkpoint to run.", Effect.NONE
+    )
+    policy: str | None = _policy(
+        None, text("ID"), LOADING, "The policy to use, if the checkpoint has several."
+    )
+    map: Sequence[str] = _policy(
+        (),
+        types.AGENT_MAP,
+        LOADING,
+        "Which policy plays which agents, as in 'agent_*=main'. Repeatable.",
+    )
+    axis: Sequence[str] = _policy(
+        (),
+        types.AXES,
+        (*MEASURING, "profile", "verify"),
+        "The length of an ONNX file's free axis, or NAME=batch. Repeatable.",
+    )
+    port: Sequence[str] = _policy(
+        (),
+        types.PORTS,
+        ("study", "verify"),
+        "What an ONNX file's input gets, or what its output holds. Repeatable.",
+    )
+
+    env: Any = _env(
         None,
         types.ENV,
         LOADING,
@@ -98,212 +151,100 @@ class Options:
         "[the checkpoint's]",
         Effect.IN_RUNS,
     )
-    env_config: dict[str, Any] | None = _option(
+    env_config: dict[str, Any] | None = _env(
         None,
         types.JSON_OBJECT,
         LOADING,
         "Merged over the checkpoint's env config. Also @FILE.json.",
         Effect.IN_RUNS,
     )
-    no_env: bool = _option(
+    no_env: bool = _env(
         False,
         SWITCH,
         ("study", "verify"),
-        "Run the whole action path without an env, on random observations.",
+        "Act without an env, on a bundle's samples or on random observations.",
     )
-    observations: str | None = _option(
+    observations: str | None = _env(
         None,
         types.FILE,
         ("study", "export", "profile", "verify"),
         "Logged observations (.npz with obs, and perhaps first and reward) in place of an env.",
         Effect.IN_RUNS,
     )
-    fast_env: bool = _option(
+    fast_env: bool = _env(
         False,
         SWITCH,
         (*MEASURING, "doctor", "profile"),
-        "Skip the work of Atari wrappers whose results they discard.",
+        "Speed up an Atari env. Its observations stay the same.",
         Effect.IN_RUNS,
     )
-    axis: Sequence[str] = _option(
-        (),
-        types.AXES,
-        (*MEASURING, "profile", "verify"),
-        "The length of an ONNX file's free axis, or NAME=batch. Repeatable.",
-    )
-    port: Sequence[str] = _option(
-        (),
-        types.PORTS,
-        ("study", "verify"),
-        "What an ONNX file's input gets, or what its output holds. Repeatable.",
-    )
-    imports: Sequence[str] = _option(
-        (),
-        types.MODULES,
-        LOADING,
-        "Your code, imported first, here and on workers. Repeatable.",
-        Effect.NONE,
-    )
-    trust: bool = _option(
-        False, SWITCH, LOADING, "Allow code embedded in the checkpoint to run.", Effect.NONE
-    )
-    policy: str | None = _option(None, text("ID"), LOADING, "The policy to use, of several.")
-    map: Sequence[str] = _option(
-        (), types.AGENT_MAP, LOADING, "Which policy plays which agents. Repeatable."
-    )
-    seed: int = _option(0, count(0, "S"), LOADING, "Episode i is reset with seed S + i.  [0]")
-    max_episode_steps: int = _option(108_000, count(1), LOADING, "Cut an endless episode here.")
-    stall_timeout: float = _option(
+    seed: int = _env(0, count(0, "S"), LOADING, "Episode i is reset with seed S + i.  [0]")
+    max_episode_steps: int = _env(108_000, count(1), LOADING, "Cut an endless episode here.")
+    stall_timeout: float = _env(
         60, amount("SECONDS"), LOADING, "Give up after this long without a step.", Effect.NONE
     )
+    explore: bool = _env(False, SWITCH, STUDY, "Sample actions as in training.  [greedy]")
 
-    label: Sequence[str] = _option(
-        (),
-        types.LABELS,
-        MEASURING,
-        "Names for the policies. Equal names make a group.  [short and distinct]",
-        Effect.NONE,
-    )
-    group_by: Sequence[str] = _option(
-        (),
-        list_of(text("KEY")),
-        MEASURING,
-        "Policies that share these settings are replicates.  [trials that differ only in seed]",
-        Effect.NONE,
-    )
-    backend: Sequence[str] | None = _option(
+    backend: Sequence[str] | None = _runs(
         None,
         list_of(choice(BACKENDS)),
         MEASURING,
-        f"{', '.join(BACKENDS)}.  [rllib,onnx; for forward torch,onnx]",
+        f"What runs the policy: {', '.join(BACKENDS)}.  "
+        "[rllib,onnx; in forward, torch,onnx; onnx for a bundle or an ONNX file]",
         Effect.IN_RUNS,
     )
-    device: Sequence[str] = _option(
+    device: Sequence[str] = _runs(
         ("cpu",),
         list_of(choice(DEVICE_NAMES, rf"cpu|({'|'.join(GPUS)})(:\d{{1,3}})?")),
         MEASURING,
-        f"{', '.join(DEVICE_NAMES)}.",
+        f"Where it runs: {', '.join(DEVICE_NAMES)}.",
         Effect.IN_RUNS,
     )
-    precision: Sequence[str] = _option(
+    precision: Sequence[str] = _runs(
         ("fp32",),
         list_of(choice(PRECISIONS)),
         (*MEASURING, "export"),
-        f"{', '.join(PRECISIONS)}.",
+        f"The network's number format: {', '.join(PRECISIONS)}.",
         Effect.IN_RUNS,
     )
-    threads: Sequence[int] = _option(
+    threads: Sequence[int] = _runs(
         (1,),
         list_of(count(1, most=MOST_THREADS)),
         MEASURING,
         "Threads for the network.",
         Effect.IN_RUNS,
     )
-    steps: int | None = _option(
-        None,
-        count(1),
-        MEASURING,
-        "Steps per repeat, over all workers.  [about 2 s on the slowest run]",
-    )
-    repeats: int = _option(5, count(1), MEASURING, "Repeats of each run. A busy machine adds some.")
-    within: float | None = _option(
-        None,
-        types.percentage(above_zero=True),
-        MEASURING,
-        "Add repeats until every ratio's interval, or a single run's, is this close.",
-    )
-    max_seconds: float | None = _option(
-        None,
-        amount("S"),
-        (*MEASURING, "export"),
-        f"Start no repeat or episode that would end later.  [{USUAL_MAX_SECONDS} for added ones]",
-    )
-    episodes: int | None = _option(
-        None, count(1), STUDY, "Play exactly episodes 0 to N-1 in each repeat."
-    )
-    return_episodes: int | None = _option(
-        None,
-        count(1, most=MAX_LISTED_EPISODES),
-        MEASURING,
-        "Whole episodes for the return, played once for each policy, outside the timing.",
-    )
-    info: Sequence[str] = _option(
-        (),
-        list_of(text("KEY")),
-        MEASURING,
-        "Entries of an episode's last info, whose means stand beside the return.  "
-        f"[{' and '.join(USUAL_INFO)}, where the env has them]",
-    )
-    explore: bool = _option(False, SWITCH, STUDY, "Sample actions as in training.  [greedy]")
-    record_actions: bool = _option(
-        False, SWITCH, STUDY, "Put each episode's actions in the JSON result."
-    )
-
-    workers: Sequence[int] | None = _option(
+    workers: Sequence[int] | None = _runs(
         None,
         list_of(count(0, most=MOST_WORKERS)),
         STUDY,
         "Ray workers; 0 means no Ray cluster.  [2, or the core count if lower]",
         Effect.IN_RUNS,
     )
-    envs_per_worker: Sequence[int] = _option(
+    envs_per_worker: Sequence[int] = _runs(
         (8,),
         list_of(count(1, most=MOST_ENVS)),
         STUDY,
         "Envs batched in each worker.",
         Effect.IN_RUNS,
     )
-    address: str | None = _option(
-        None, text("HOST:PORT"), STUDY, "Join this Ray cluster.", Effect.NONE
+    address: str | None = _runs(
+        None, text("HOST:PORT"), STUDY, "Join this Ray cluster.  [a private one]", Effect.NONE
     )
-    oversubscribe: bool = _option(
+    oversubscribe: bool = _runs(
         False, SWITCH, STUDY, "Allow more workers than cores.", Effect.IN_RUNS
     )
-    callbacks: bool = _option(
+    callbacks: bool = _runs(
         False, SWITCH, STUDY, "Run the checkpoint's callbacks on the rllib backend."
     )
-    batch_size: Sequence[int] = _option(
+    batch_size: Sequence[int] = _runs(
         (1, 8, 64),
         list_of(count(1, most=LARGEST_BATCH)),
         STUDY,
-        "Batch sizes.",
+        "Observations in one call of the network.",
         Effect.IN_RUNS,
     )
-    rate: float | None = _option(
-        None, amount("HZ", LOWEST_RATE), STUDY, "Pace the loop as a controller would.  [unpaced]"
-    )
-    deadline_ms: float | None = _option(
-        None, amount("X"), STUDY, "Count actions later than this as missed.  [one tick]"
-    )
-    max_wait_ms: float = _option(
-        0, types.WAIT_MS, (), "How long a request may wait for its batch to fill.  [0]"
-    )
-    agents: int | None = _option(
-        None,
-        count(1, most=MOST_AGENTS),
-        (),
-        "Test the load of this many agents at --rate, in place of a search. Exit 1 on a miss.",
-    )
-    delay_steps: Sequence[int] | None = _option(
-        None,
-        list_of(count(0, most=LONGEST_DELAY)),
-        STUDY,
-        "The delays to play.  [from 0 up, until the return has clearly fallen]",
-    )
-    pipelined: bool = _option(
-        False, SWITCH, STUDY, "Start a new action at every step.  [one at a time]"
-    )
-    tolerance: float = _option(
-        10, types.PERCENTAGE, STUDY, "The fall in return that still counts as holding."
-    )
-    extra_ms: float = _option(
-        0, types.WAIT_MS, STUDY, "Added to each measured delay, such as a link's time.  [0]"
-    )
-    c_prefix: str = _option(
-        "policy", types.C_NAME, ("export",), "What the names in policy.c and policy.h start with."
-    )
-
-    only: Sequence[str] | None = _option(
+    only: Sequence[str] | None = _runs(
         None,
         list_of(choice(SCENARIOS)),
         STUDY,
@@ -312,57 +253,151 @@ class Options:
         Effect.NONE,
     )
 
-    min_effect: float = _option(
-        5, types.PERCENTAGE, JUDGING, "The smallest change that gets a verdict."
-    )
-    fail_if_slower: float | None = _option(
-        None, types.PERCENTAGE, JUDGING, "Exit 1 unless a larger slowdown is ruled out."
-    )
-    fail_if_return_drops: float | None = _option(
+    steps: int | None = _work(
         None,
-        types.PERCENTAGE,
-        JUDGING,
-        "Exit 1 unless a larger fall in the return is ruled out.",
+        count(1),
+        MEASURING,
+        "Steps per repeat, over all workers.  [about 2 s on the slowest run]",
+    )
+    episodes: int | None = _work(
+        None, count(1), STUDY, "Whole episodes per repeat, in place of --steps."
+    )
+    repeats: int = _work(
+        5, count(1), MEASURING, "How often each run plays its steps. A busy machine adds some."
+    )
+    within: float | None = _work(
+        None,
+        types.percentage(above_zero=True),
+        MEASURING,
+        "Add repeats until each ratio, or a single run's time, is known this closely.",
+    )
+    max_seconds: float | None = _work(
+        None,
+        amount("S"),
+        (*MEASURING, "export"),
+        f"A limit on the time spent measuring, after the warm-up.  "
+        f"[{USUAL_MAX_SECONDS}, for work that rleval adds by itself]",
+    )
+    return_episodes: int | None = _work(
+        None,
+        count(1, most=MAX_LISTED_EPISODES),
+        MEASURING,
+        "Untimed episodes for each policy's mean return.  [30 in a study]",
     )
 
-    metric: str = _option(
+    rate: float | None = _real_time(
+        None,
+        amount("HZ", LOWEST_RATE),
+        STUDY,
+        "Act this many times a second, as a controller would.  [without a pause]",
+    )
+    deadline_ms: float | None = _real_time(
+        None, amount("X"), STUDY, "Count actions later than this as missed.  [one step of --rate]"
+    )
+    max_wait_ms: float = _real_time(
+        0, types.WAIT_MS, (), "How long a request may wait for its batch to fill.  [0]"
+    )
+    agents: int | None = _real_time(
+        None,
+        count(1, most=MOST_AGENTS),
+        (),
+        "Test the load of this many agents at --rate, in place of a search. Exit 1 on a miss.",
+    )
+    delay_steps: Sequence[int] | None = _real_time(
+        None,
+        list_of(count(0, most=LONGEST_DELAY)),
+        STUDY,
+        "The delays to play, in env steps.  [from 0 up, until the return has clearly fallen]",
+    )
+    pipelined: bool = _real_time(
+        False, SWITCH, STUDY, "Start a new action at every step.  [one at a time]"
+    )
+    tolerance: float = _real_time(
+        10, types.PERCENTAGE, STUDY, "The fall in return that still counts as holding."
+    )
+    extra_ms: float = _real_time(
+        0, types.WAIT_MS, STUDY, "Added to each measured delay, such as a link's time.  [0]"
+    )
+
+    label: Sequence[str] = _judging(
+        (),
+        types.LABELS,
+        MEASURING,
+        "Names for the policies. Equal names make a group.  [short and distinct]",
+        Effect.NONE,
+    )
+    group_by: Sequence[str] = _judging(
+        (),
+        list_of(text("KEY")),
+        MEASURING,
+        "Policies that share these settings form a group.  [trials that differ only in seed]",
+        Effect.NONE,
+    )
+    min_effect: float = _judging(
+        5, types.PERCENTAGE, JUDGING, "The smallest change that is called faster or slower."
+    )
+    metric: str = _judging(
         "p50",
         types.METRICS,
         JUDGING,
-        "What is compared: p50, mean, p90, p99. The gate judges each.",
+        "The time to compare: p50, mean, p90, p99. Tables show the first; the gate judges each.",
     )
-    budget: str | None = _option(
+    fail_if_slower: float | None = _judging(
+        None,
+        types.PERCENTAGE,
+        JUDGING,
+        "Exit 1 unless a later policy is shown to be at most this much slower.",
+    )
+    fail_if_return_drops: float | None = _judging(
+        None,
+        types.PERCENTAGE,
+        JUDGING,
+        "Exit 1 unless its return is shown to be at most this much lower.",
+    )
+    budget: str | None = _judging(
         None,
         types.LIMITS,
         ("compare", "report", "study"),
-        "A limit on the action's p50, mean, p90, p99 or max, counted from its due time under "
-        "--rate. Repeatable. Exit 1 unless each policy after the first, or the only one, has a run "
-        "that is shown to meet all. A study also measures the capacity within it.",
+        "Exit 1 unless the action is shown to meet this limit on its p50, mean, p90, p99 or max, "
+        "in us, ms or s. Repeatable. Of several policies, the first need not meet it.",
     )
-    accept: Sequence[str] = _option(
+    accept: Sequence[str] = _judging(
         (),
         types.ACCEPTED,
         (*JUDGING, "export", "profile", "report", "verify"),
-        "Vouch for these doubts, such as module-only.",
-        Effect.NONE,
-    )
-    junit: str | None = _option(
-        None,
-        types.FILE,
-        (*JUDGING, "export", "report", "verify"),
-        "Also save the checks as JUnit XML.",
+        "Go on in spite of these findings, such as module-only.",
         Effect.NONE,
     )
 
-    samples: str | None = _option(
+    info: Sequence[str] = _output(
+        (),
+        list_of(text("KEY")),
+        MEASURING,
+        "Also report the means of these entries of each episode's last info.  "
+        f"[{' and '.join(USUAL_INFO)}, where the env has them]",
+    )
+    record_actions: bool = _output(
+        False, SWITCH, STUDY, "Put each episode's actions in the JSON result."
+    )
+    samples: str | None = _output(
         None,
         types.FILE,
         (EVERY_SCENARIO,),
         "Stream every step's timings to a CSV file.",
         Effect.NONE,
     )
-    progress: bool = _option(False, SWITCH, LOADING, None, Effect.NONE)
-    verbose: bool = _option(False, SWITCH, LOADING, None, Effect.NONE)
+    junit: str | None = _output(
+        None,
+        types.FILE,
+        (*JUDGING, "export", "report", "verify"),
+        "Also save the checks as JUnit XML.",
+        Effect.NONE,
+    )
+    c_prefix: str = _output(
+        "policy", types.C_NAME, ("export",), "What the names in policy.c and policy.h start with."
+    )
+    progress: bool = _output(False, SWITCH, LOADING, None, Effect.NONE)
+    verbose: bool = _output(False, SWITCH, LOADING, None, Effect.NONE)
 
     @property
     def without_env(self) -> bool:

@@ -20,6 +20,8 @@ class ScenarioRow(NamedTuple):
     helps: Mapping[str, str] = {}
     #: Whether --episodes sets the timed work, as --steps does.
     times_episodes: bool = True
+    #: The arguments of the example in its --help.
+    example: str = "CKPT"
 
 
 _EPISODES = ("episodes", "explore", "record_actions")
@@ -33,16 +35,19 @@ SCENARIOS = {
             "workers": "`rleval throughput POLICY --workers 0,1,2 --episodes 20` times one "
             "evaluation and its actions, for each number of workers."
         },
+        example="checkpoints/pong --env Pong",
     ),
     "throughput": ScenarioRow(
         "rleval.scenarios.throughput:ThroughputScenario",
         "Count the steps per second of many envs, played in batches on Ray workers.",
         (*_EPISODES, *_WORKERS, "port"),
+        example="checkpoints/pong --workers 0,1,2",
     ),
     "forward": ScenarioRow(
         "rleval.scenarios.forward:ForwardScenario",
         "Time the network alone, by batch size and device.",
         ("observations", "batch_size", "budget"),
+        example="checkpoints/pong --batch-size 1,8,64,512",
     ),
     "capacity": ScenarioRow(
         "rleval.scenarios.capacity:CapacityScenario",
@@ -50,14 +55,16 @@ SCENARIOS = {
         ("no_env", "observations", "batch_size", "max_wait_ms", "rate", "agents", "budget"),
         lacks=("return_episodes", "fail_if_return_drops", "info", "fast_env", "metric", "samples"),
         helps={
-            "backend": "torch, torch-compile, onnx, c.  [onnx]",
+            "backend": "What runs the policy: torch, torch-compile, onnx, c.  [onnx]",
             "batch_size": "The largest batch.  [1,8,64]",
             "budget": "Required. A limit on the p50, mean, p90, p99 or max of the time from a "
             "request's arrival to its action. Repeatable.",
             "rate": "One agent's requests per second, for an answer in agents.",
             "repeats": "Searches of each run.  [5]",
-            "steps": "Requests in a search's schedule.  [those of 0.1 s, and enough for a p99]",
+            "steps": "Requests at each rate that a search tries.  [those of 0.1 s, and enough for "
+            "a p99]",
         },
+        example="checkpoints/cartpole --budget p99=5ms --rate 10",
     ),
     "delay": ScenarioRow(
         "rleval.scenarios.delay:DelayScenario",
@@ -70,12 +77,13 @@ SCENARIOS = {
         helps={
             "episodes": "Episodes at each delay.  [40, and more while that can settle it]",
             "max_seconds": "Play fewer episodes, so that they take about this long.",
-            "rate": "The controller's steps per second. Each set-up is timed at it, and plays with "
-            "those delays.",
+            "rate": "The controller's steps per second. Each run is timed at that rate, and then "
+            "plays with its own delays.",
             "repeats": "Repeats of the timing under --rate.  [5]",
             "steps": "Actions in each of those repeats.  [those of about 2 s]",
         },
         times_episodes=False,
+        example="checkpoints/cartpole --rate 50",
     ),
 }
 

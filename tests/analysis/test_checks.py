@@ -20,7 +20,7 @@ from rleval.measure.samples import Work
 from rleval.result.model import Agreement, Finding
 
 SAVED = TESTS / "saved/f145f45"
-TITLES = {"slowdown": "The gate at", "return": "The gate on the return", "budget": "The budget"}
+TITLES = {"slowdown": "gate on the time", "return": "gate on the return", "budget": "The budget"}
 
 
 def opening(result):
@@ -101,7 +101,7 @@ def test_the_exit_code_the_answer_and_the_junit_file_agree_with_the_checks(seed,
     answer = " ".join(done.stdout.partition("\n\n")[0].split())
     for kind, title in TITLES.items():
         outcomes = {check.outcome for check in result.checks if check.kind == kind}
-        said = re.findall(rf"{title} [^:]*?(passed|FAILED, since it cannot judge|FAILED):", answer)
+        said = re.findall(rf"{title}[^:]*?(passed|FAILED, since it cannot judge|FAILED):", answer)
         if "failed" in outcomes:
             assert said == ["FAILED"]
         elif "cannot judge" in outcomes:
@@ -132,7 +132,7 @@ def stalling(label, every, steps=700):
 def test_the_gate_fails_a_stall_that_the_median_hides(steps):
     logs = stalling("old", 1, steps), stalling("new", 40, steps)
     result, failure = judged(*logs, fail_if_slower=20)
-    assert "times as slow as old onnx (mean time" in failure.cause
+    assert "times as slow as old onnx, in time per action (mean)" in failure.cause
     assert "not clearly different" not in opening(result)
     assert not judged(*logs, fail_if_slower=20, metric="p50")[1]
     result, _ = judged(*logs, fail_if_slower=20, metric="p50,p99")
@@ -142,11 +142,13 @@ def test_the_gate_fails_a_stall_that_the_median_hides(steps):
 def test_a_tail_alone_fails_the_gate_too():
     costs = itertools.cycle([100] * 49 + [400])
     new = fakes.log(work=Work(steps=240), agent={"forward": lambda: next(costs)}, label="new")
-    assert "(p99 time" in judged(stalling("old", 1, 240), new, fail_if_slower=20)[1].cause
+    assert (
+        "time per action (p99)" in judged(stalling("old", 1, 240), new, fail_if_slower=20)[1].cause
+    )
 
 
 def test_a_small_difference_says_why_it_gets_no_verdict():
-    assert "whole interval beyond 5% (--min-effect)" in opening(
+    assert "which is not clearly over 5% (--min-effect)" in opening(
         made(log(100), log(104, label="new"))
     )
 
@@ -213,7 +215,7 @@ def test_compare_sets_retrained_groups_against_each_other():
 
     base, new = trained([94, 100, 106] * 3, "a"), trained([106, 100, 94] * 3, "b")
     (check,) = rleval.compare(base, new, fail_if_return_drops=10).checks
-    assert "9 and 9 members" in check.reason
+    assert "9 and 9 policies" in check.reason
 
 
 def test_an_earlier_releases_pass_stands_only_if_its_evidence_does():

@@ -156,10 +156,10 @@ CASES = {
     "called-from-python": (lambda: result(backend="c"), "selftest.c"),
     "not-pinned": (lambda: on({"can_pin": False}, pinned=False), "efficiency core"),
     "on-battery": (lambda: on({"on_battery": True}), "Plug it in"),
-    "one-copy": (lambda: changed(result(log(), log()), one_copy=True), "one copy of the network"),
-    "env-bound": (result, "env 63%"),
-    "model-bound": (lambda: result(agent=SLOW), "the network 94%"),
-    "framework-bound": (lambda: result(agent={"observe": 900}), "framework 93%"),
+    "one-copy": (lambda: changed(result(log(), log()), one_copy=True), "only one copy was timed"),
+    "env-bound": (result, "63% of its time goes to the env"),
+    "model-bound": (lambda: result(agent=SLOW), "94% to the network"),
+    "framework-bound": (lambda: result(agent={"observe": 900}), "93% to the framework"),
     "stragglers": (
         lambda: result(
             mode="throughput",
@@ -201,7 +201,7 @@ CASES = {
     ),
     "memory-growth": (leaking, "MB"),
     "noisy-machine": (lambda: result(agent=costs(*[20] * 100, *[48] * 100)), "100% longer"),
-    "no-quiet-moment": (lambda: spells.measure(spells.always), "0% of the calls"),
+    "no-quiet-moment": (lambda: spells.measure(spells.always), "0% of a run's calls"),
     "page-faults": (lambda: changed(result(), page_faults=30_000), "100 page faults"),
     "seeded-resets": (lambda: result(env={"reset_us": 500}), "36%"),
     "low-agreement": (lambda: rounded(0.9), "90.0% of 1000"),

@@ -171,4 +171,4 @@ def test_every_budget_is_judged_and_no_other_limit_is_dropped(costs):
 def test_under_a_rate_the_budget_judges_the_response():
     flags = ["--rate", 200_000, "--deadline-ms", 5, "--budget", "p90=2ms", "--steps", 600]
     done = invoke("latency", TESTS / "saved/bundle-1", "--no-env", *flags, "--repeats", 2, code=1)
-    assert "longer than a tick" in done.stderr and "Lower --rate" in done.stderr
+    assert "longer for a step than --rate allows" in done.stderr and "Lower --rate" in done.stderr

@@ -37,7 +37,7 @@ def test_the_best_runs_meet_and_are_named():
     )
     (size,) = verdict.evidence["sizes"]
     assert size["ratio"] == pytest.approx(0.5) and verdict.evidence["wins_from"] is None
-    assert "torch cuda fp32, 1 thread over onnx cpu fp32, 4 threads" in verdict.message
+    assert "torch cuda fp32, 1 thread against onnx cpu fp32, 4 threads" in verdict.message
 
 
 def test_each_policy_has_its_own():

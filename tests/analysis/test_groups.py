@@ -46,9 +46,7 @@ def test_each_group_has_its_members_mean_on_each_setup():
     assert small.time_us.value == pytest.approx(102, rel=0.02) and small.mean_return.value == 195
     assert large.comparison.ratio == pytest.approx(large.time_us.value / small.time_us.value)
     assert (large.comparison.verdict, large.comparison.return_change.value) == ("slower", 280)
-    assert "compared with fcnet_hiddens=16x16 by their p50 time per action, 4 are slower" in flat(
-        result
-    )
+    assert "compared with fcnet_hiddens=16x16, 4 are slower" in flat(result)
 
 
 def test_the_return_has_an_interval_from_four_members_on_and_until_then_the_members():

@@ -29,7 +29,7 @@ def test_on_an_idle_machine_all_calls_count_and_nothing_changes():
     rng = random.Random(0)
     result = measure(never, {("a", "onnx"): lambda call: rng.lognormvariate(4, 0.3)})
     (run,) = result.runs
-    assert run.undisturbed_share == 1 and "quiet" not in flat(result)
+    assert run.undisturbed_share == 1 and "Other programs" not in flat(result)
     assert run.time_us.value == run.latency_us["action"].p50
 
 
@@ -64,14 +64,14 @@ def test_spells_that_the_probe_cannot_see_widen_the_interval():
 
 def test_the_answer_gives_both_times_where_they_differ():
     text = flat(measure(lambda ms: 1.8 if ms % 110 > 35 else 1))
-    assert text.startswith("onnx takes 100 (") and "takes 180 us and not 100." in text
+    assert text.startswith("onnx takes 100 (") and "takes 180 us instead of 100." in text
 
 
 def test_without_a_quiet_moment_the_intervals_reach_the_truth_and_the_answer_says_why():
     result = measure(always, TWO_BACKENDS)
     _, onnx = result.runs
     assert onnx.time_us.low < 100 and onnx.speedup.low < 10 < onnx.speedup.high
-    assert "no quiet moment" in flat(result) and "no-quiet-moment" in codes(result)
+    assert "almost throughout" in flat(result) and "no-quiet-moment" in codes(result)
 
 
 @pytest.mark.parametrize(
@@ -266,7 +266,7 @@ def test_beside_a_run_that_is_not_probed_the_intervals_reach_the_idle_times():
     result = measure(always, TWO_BACKENDS, unprobed=["rllib"])
     rllib, onnx = result.runs
     assert onnx.undisturbed_share is None and onnx.time_us.value == pytest.approx(180, rel=0.01)
-    assert holds(onnx.time_us, 100) and "The machine was disturbed" in flat(result)
+    assert holds(onnx.time_us, 100) and "slowed the machine at times" in flat(result)
     assert holds(rllib.time_us, 1000) and holds(onnx.speedup, 10)
     assert "disturbed" not in flat(measure(never, TWO_BACKENDS, unprobed=["rllib"]))
 
@@ -302,3 +302,26 @@ def test_seconds_in_which_others_fill_the_shared_cache_are_left_out():
 def test_a_cache_that_is_full_throughout_widens_the_interval_and_the_answer_says_so():
     result = measure(never, cache=lambda ms: 2.5)
     assert result.runs[0].time_us.low < 100 and "no-quiet-moment" in codes(result)
+
+
+def hopping(fast_ms):
+    """A chip that reaches its highest clock rate for so long in every 10 ms."""
+    return lambda ms: 1 if ms % 10 < fast_ms else 1.22
+
+
+@pytest.mark.parametrize("fast_ms", [2, 4, 7])
+def test_a_chip_that_hops_between_clock_rates_reads_as_at_its_highest(fast_ms):
+    (run,) = measure(hopping(fast_ms)).runs
+    assert run.time_us.value == pytest.approx(100, rel=0.005) and run.time_us.high < 105
+    assert run.undisturbed.probe_us == 2, "the reading that goes with that time"
+
+
+@pytest.mark.parametrize(("cost", "verdict"), [(100, "inconclusive"), (120, "slower")])
+@pytest.mark.parametrize("fast_ms", [(2, 7), (7, 2)])
+def test_compare_sees_through_the_share_of_time_at_each_clock_rate(cost, verdict, fast_ms):
+    base = measure(hopping(fast_ms[0]))
+    new = measure(hopping(fast_ms[1]), {("a", "onnx"): lambda call: cost})
+    (comparison,) = rleval.compare(base, new).comparisons
+    assert (
+        comparison.ratio == pytest.approx(cost / 100, rel=0.005) and comparison.verdict == verdict
+    )

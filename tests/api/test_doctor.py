@@ -135,7 +135,7 @@ def test_the_log_is_read_even_if_the_checkpoint_cannot_run(inline_workers):
 def test_logs_of_ray_0_8_are_read_as_that():
     old = CASES / "doctor-misreads-old-log"
     finding = rleval.doctor(old / "processing_timer").findings[0]
-    assert finding.code == "framework-bound" and "framework 83%" in finding.message
+    assert finding.code == "framework-bound" and "83% to the framework" in finding.message
     assert "num_envs_per_env_runner=8 (it is 1)" in finding.message
     assert codes(rleval.doctor(old / "no_timers")) == ["no-timers"]
     with pytest.raises(rleval.BadInput, match="is empty"):

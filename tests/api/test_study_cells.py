@@ -165,7 +165,7 @@ def test_a_ratio_to_another_first_checkpoint_is_not_shown(calls, tmp_path):
         rleval.study([OLD, DQN], tmp_path, only="latency", fail_if_slower=150)
     result = failure.value.result
     assert not result.comparisons and [finding.code for finding in result.findings] == ["no-ratio"]
-    assert "gate at 150% FAILED" in " ".join(rleval.render(result).split())
+    assert "150% gate on the time FAILED" in " ".join(rleval.render(result).split())
 
 
 def test_the_gate_fails_again_on_a_resume(calls, tmp_path):

@@ -167,7 +167,7 @@ def test_the_chapter_has_this_studys_method_and_compiles_from_its_folder(calls, 
     trials = replicated_experiment(tmp_path / "trials")
     rleval.study(trials, out := tmp_path / "out", return_episodes=12, seed=7, only="latency")
     methods = " ".join((out / "tables/methods.tex").read_text().split())
-    for fact in ("Xeon", "16 cores", "seed 7 + i", "12 whole episodes", "2 groups of 2 members"):
+    for fact in ("Xeon", "16 cores", "seed 7 + i", "12 whole episodes", "2 groups of 2 policies"):
         assert fact in methods and fact in (out / "report.html").read_text()
     if shutil.which("pdflatex"):
         command = ["pdflatex", "-halt-on-error", "chapter.tex"]

@@ -118,7 +118,7 @@ def test_by_default_it_plays_until_it_is_settled_and_the_result_opens_again(tmp_
         assert "holds" in invoke("report", saved, "--format", format).stdout
     assert rleval.load(saved).to_dataframe()["delay_steps"].tolist() == [0, 1, 2] * 2
     assert rleval.load(saved).to_dataframe("episodes")["delay_steps"].count() == 3 * 40
-    assert "allows for rare episodes" in flat(shown)
+    assert "allows for a rare bad episode" in flat(shown)
     both = invoke("report", saved, saved).stdout.partition("\n\n")[0]
     assert "longest delay" in both and flat(both).count("10% one at a time") == 2
     assert "about delays" in invoke("compare", saved, saved, code=2).stderr
@@ -148,7 +148,7 @@ def test_a_link_adds_to_the_delay_and_eats_the_margin():
     assert linked["measured"]["margin_ms"] < -500 and linked["measured"]["outcome"] == "failed"
     assert linked["measured"]["mean_return"] == linked["curve"][2]["mean_return"]
     between = flat(invoke("delay", *work, "--extra-ms", 510).stdout)
-    assert "how much longer it is shown that it could be" in between
+    assert "The margin is how much longer" in between
     assert "or 274 if that counts as 2 whole steps" in between and "not shown" in between
     assert "--rate" in invoke("delay", CARTPOLE, "--extra-ms", 5, code=2).stderr
 

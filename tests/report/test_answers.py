@@ -20,9 +20,10 @@ from rleval.report import views
 from rleval.report.document import WITH_INTERVAL, Table
 from rleval.report.formats import html as page
 from rleval.report.formats.fitting import Room, fitted
-from rleval.report.numbers import with_interval
+from rleval.report.numbers import time_change, with_interval
 from rleval.report.plots import figures as plots
 from rleval.report.rows import csv_rows
+from rleval.result.comparing import Comparison
 from rleval.result.estimates import Interval, MeanReturn
 from rleval.result.model import Agreement, Finding, to_json
 
@@ -40,7 +41,8 @@ def flat(result, **options):
 def test_latency_opens_with_the_fastest_run_and_its_speedup():
     result = made(log(800, backend="rllib"), log(100))
     assert re.match(
-        r"onnx takes 10\d.* us per action \(p50\), which is 8.0.* as fast as rllib", opening(result)
+        r"onnx takes 10\d.* us per action \(median\), which is 8.0.* as fast as rllib",
+        opening(result),
     )
     for name in ("markdown", "latex", "html"):
         text = rleval.render(result, name)
@@ -94,7 +96,7 @@ def test_the_gates_sentence_agrees_with_the_exit_code(forward, repeats, words):
     logs = log(100, repeats=repeats), log(forward, repeats=repeats, label="large")
     result, failure = judged(*logs, fail_if_slower=10)
     assert words in opening(result)
-    assert ("gate at 10% FAILED" if failure else "gate at 10% passed") in opening(result)
+    assert (f"10% gate on the time {'FAILED' if failure else 'passed'}") in opening(result)
     assert bool(failure) == (forward == 150 or repeats == 1)
 
 
@@ -108,7 +110,7 @@ def test_compare_names_what_it_compared(tmp_path):
     made(log(100)).save(tmp_path / "before.json")
     made(log(200)).save(tmp_path / "after.json")
     result = rleval.compare(tmp_path / "before.json", tmp_path / "after.json")
-    assert opening(result).startswith("onnx in after.json is slower than before.json: its p50")
+    assert opening(result).startswith("onnx in after.json is slower than before.json: it takes")
     assert "Base: latency of runs/small, from before.json" in flat(result)
     assert str(tmp_path) not in to_json(result)
 
@@ -256,3 +258,20 @@ def test_a_result_with_any_field_damaged_renders_or_gives_a_named_error(tmp_path
         except BadInput:
             continue
     assert 0 < refused < draws
+
+
+@pytest.mark.parametrize(
+    ("ratio", "low", "high", "words"),
+    [
+        (0.728, 0.70, 0.76, "27% (24-30) less time"),
+        (0.636, 0.628, 0.645, "36.4% (35.5-37.2) less time"),
+        (1.7, 1.64, 1.76, "70% (64-76) more time"),
+        (1.01, 0.97, 1.05, "between 3% less and 5% more time"),
+        (0.004, 0.0038, 0.0042, "99.6% (99.6-99.6) less time"),
+        (0.0004, None, None, "99.96% less time"),
+        (6.16, 5.92, 6.37, "6.16x (5.92-6.37) as much time"),
+        (1.2, None, None, "20% more time"),
+    ],
+)
+def test_a_ratio_is_said_as_more_or_less_time(ratio, low, high, words):
+    assert time_change(Comparison.model_construct(ratio=ratio, low=low, high=high), "time") == words

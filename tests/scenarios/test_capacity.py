@@ -35,7 +35,7 @@ def test_the_capacity_is_that_of_the_simulated_queue():
     assert text_of(result).startswith(
         f"One core serves {rate.value:.0f} requests/s, or {run.capacity.agents} agents at 10 Hz, "
         "with p99 within 20 ms: onnx, one request at a time. That held over 10.0 s, so you can "
-        "plan with it. If all agents ask on the same tick, 9 fit. Transport is not included"
+        "plan with it. If all agents ask at the same moment, 9 fit. Transport is not included"
     )
     offered = [point.offered_per_s for point in run.capacity.curve]
     assert offered == sorted(offered) and offered[0] < rate.value / 5 and offered[-1] > rate.value

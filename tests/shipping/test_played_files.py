@@ -75,7 +75,7 @@ def test_beside_its_checkpoint_a_file_plays_in_that_ones_env():
     assert its == pytest.approx(theirs, rel=0.01) and result["runs"][1]["agreement"]["actions"] == 1
     gated = invoke("latency", CHECKPOINT, NO_FILTER, *EPISODE, "--fail-if-return-drops", 90, code=1)
     answer = flat(gated.stdout.partition("\n\n")[0])
-    assert "must apply the observation filter" in answer and "[other-actions] leaves open" in answer
+    assert "must apply the observation filter" in answer and "see [other-actions]" in answer
 
 
 def test_where_no_action_is_chosen_the_answer_says_that_none_was_checked():

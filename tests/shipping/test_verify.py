@@ -191,7 +191,7 @@ def test_an_action_that_never_varies_proves_nothing(tmp_path):
         ["y"],
     )
     (check,) = invoke_json("verify", checkpoint, file, code=1)["checks"]
-    assert check["outcome"] == "cannot judge" and "a constant" in check["reason"]
+    assert check["outcome"] == "cannot judge" and "always giving one" in check["reason"]
 
 
 def test_a_one_hot_action_may_start_as_zeros(tmp_path):

@@ -70,7 +70,7 @@ def _judge_limit(runs: Sequence[Run], limit: Limit, risk: float) -> JudgedLimit:
     judged = JudgedLimit(met=None, statistic=limit.statistic, limit_us=limit.us)
     if falls_behind(runs):
         judged.met = False
-        judged.cause = "takes longer than a tick for a step, so its delay keeps growing"
+        judged.cause = "takes longer for a step than --rate allows, so its delay keeps growing"
         return judged
     lows, highs = zip(
         *(_bounds(run, limit.statistic, risk, len(runs)) for run in runs), strict=True

@@ -256,7 +256,7 @@ def replicates_differ(result: Result) -> Iterator[Found]:
         lowest, highest = min(returns), max(returns)
         if highest - lowest > REPLICATES_APART * max(abs(lowest), abs(highest)):
             yield Found(
-                f"The {group.n} members of {group.label} return between {lowest:.4g} and "
+                f"The {group.n} policies of {group.label} return between {lowest:.4g} and "
                 f"{highest:.4g}, so one of them says little about the group. More seeds would "
                 "narrow its mean.",
                 lowest=lowest,

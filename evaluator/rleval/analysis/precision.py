@@ -76,7 +76,7 @@ def one_copy(result: Result) -> Iterator[Found]:
     backends = dict.fromkeys(run.backend for run in runs if run.one_copy and run.device == "cpu")
     if backends and len(runs) > 1:
         yield Found(
-            f"On {' and '.join(backends)}, one copy of the network was timed throughout, since "
-            "fresh ones cannot be made quickly. The intervals leave out that two copies can "
-            "differ by about 2%, through where they lie in memory."
+            "Two copies of a network can differ by about 2%, depending on where they lie in "
+            f"memory. On {' and '.join(backends)}, copying this one takes too long, so only one "
+            "copy was timed, and the intervals leave that out."
         )

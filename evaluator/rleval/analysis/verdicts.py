@@ -119,8 +119,8 @@ def tail_grew(result: Result) -> Iterator[Found]:
                 is_judged = "p99" in result.options.get("metric", "")
                 base = "the base result" if each.base == each.new else each.base
                 yield Found(
-                    f"The p99 of {each.new} is {tail.value:.1f}x that of {base}, while the "
-                    f"{metric} is {each.ratio:.2f}x."
+                    f"The slowest actions got slower: the p99 of {each.new} is {tail.value:.1f}x "
+                    f"that of {base}, while the {metric} is {each.ratio:.2f}x."
                     + ("" if is_judged else f" --metric {metric},p99 judges both."),
                     ratio=tail.value,
                 )
@@ -139,6 +139,6 @@ def too_few_repeats(result: Result) -> Iterator[Found]:
             )
         else:
             yield Found(
-                "Too few repeats give no interval, and no verdict. "
+                "There are too few repeats for an interval, so there is no verdict. "
                 f"Measure with --repeats {USUAL_REPEATS}."
             )

@@ -121,7 +121,8 @@ def described(named: Sequence[Named], group_by: Sequence[str]) -> list[Named]:
             label=label,
             settings=own,
             group=group,
-            not_pooled=f"{label} and {labels[apart[0]]} are no replicates: {apart[1]}."
+            not_pooled=f"{label} and {labels[apart[0]]} do not count as seeds of one setting: "
+            f"{apart[1]}."
             if apart
             else "",
         )
@@ -132,7 +133,7 @@ def described(named: Sequence[Named], group_by: Sequence[str]) -> list[Named]:
 def pooling_notes(reasons: Sequence[str]) -> list[Note]:
     """From each policy's `not_pooled`."""
     given = list(dict.fromkeys(filter(None, reasons)))
-    advice = "So they are not pooled. Equal names in --label would pool them."
+    advice = "So they form no group. Equal names in --label would make them one."
     return [Note("not-replicates", " ".join([*given, advice]))] if given else []
 
 

@@ -8,6 +8,7 @@ from rleval.analysis.doubts import codes_of, is_open
 from rleval.analysis.findings.exports import ABOUT_EXPORTS
 from rleval.analysis.pairing import candidates
 from rleval.analysis.times import (
+    MUCH_SLOWER,
     differs_over_all_calls,
     may_be_much_too_high,
     metric_of,
@@ -16,8 +17,9 @@ from rleval.analysis.times import (
 from rleval.analysis.verdicts import machine_change
 from rleval.messages.codes import Doubt
 from rleval.messages.figures import figure
+from rleval.messages.text import listed
 from rleval.options.declarations import Options
-from rleval.report.numbers import times
+from rleval.report.numbers import ends, time_change
 from rleval.report.side_by_side import first_policy, group_comparisons, judged_figure
 from rleval.result.comparing import Comparison
 from rleval.result.model import Result, Run
@@ -70,19 +72,24 @@ def unsteadiness(result: Result) -> list[str]:
 def _disturbance(result: Result) -> list[str]:
     """Where the times are not what a deadline meets, or not what an idle machine gives."""
     runs = measured(result)
-    slowed = [run for run in runs if differs_over_all_calls(run)]
+    slowed = [
+        run
+        for run in filter(differs_over_all_calls, runs)
+        # A later policy's shown time comes from its ratio, and may be close to that of all calls.
+        if run.latency_us["action"].p50 > MUCH_SLOWER * shown_time(run, result).value
+    ]
     if any(map(may_be_much_too_high, runs)):
-        why = "had almost no quiet moment" if runs[0].undisturbed else "was disturbed"
+        when = "almost throughout" if runs[0].undisturbed else "at times"
         said = (
-            f"The machine {why}, so the times may be too high, and their intervals reach further "
-            "down."
+            f"Other programs slowed the machine {when}, so the times may be too high. Their "
+            "intervals are widened for that."
         )
-        return [said + (f" Over all calls, {_both_times(slowed, result)}." if slowed else "")]
+        return [said + (f" Counting every call, {_both_times(slowed, result)}." if slowed else "")]
     if not slowed:
         return []
     return [
-        "The times are of the machine's quiet moments: with its slow spells, which a deadline "
-        f"meets too, {_both_times(slowed, result)}."
+        "The times leave out moments in which other programs slowed the machine. Counting every "
+        f"call, as a deadline would, {_both_times(slowed, result)}."
     ]
 
 
@@ -92,7 +99,7 @@ def _both_times(slowed: Sequence[Run], result: Result) -> str:
     most = max(slowed, key=lambda run: run.latency_us["action"].p50 / shown_time(run, result).value)
     both = [
         f"{name_among(run, runs)} takes {figure(run.latency_us['action'].p50)} us "
-        f"and not {figure(shown_time(run, result).value)}"
+        f"instead of {figure(shown_time(run, result).value)}"
         for run in ([fastest] if most is fastest else [fastest, most])
     ]
     return ", and ".join(both)
@@ -110,7 +117,7 @@ def doubts(result: Result) -> list[str]:
         if found := [each for each in result.findings if is_open(each, [kind], accepted)]:
             withheld = kind is Doubt.ACTIONS and any(run.return_is_withheld for run in result.runs)
             so = ", so its return is withheld" if withheld else ""
-            sentences.append(f"It is in doubt {kind.value}{so}: see [{codes_of(found)}].")
+            sentences.append(f"rleval cannot tell {kind.value}{so}: see [{codes_of(found)}].")
     return sentences
 
 
@@ -131,36 +138,43 @@ def changes(result: Result, every: Sequence[Comparison], base: str, new: str = "
     """Which is faster, and by how much. `new` names the policy, if the runs' names do not."""
     what = judged_figure(result)
 
-    def clause(each: Comparison) -> str:
+    def one(each: Comparison) -> str:
         subject, other = (f"{each.new} in {new}", base) if new else (each.new, each.base)
-        size = f"{times(each)} as long{_why_no_verdict(each, result)}"
+        takes = f"takes {time_change(each, what)}"
         if each.gate == "failed" and each.verdict != "slower":  # it failed by another statistic
-            return f"{subject} has a {what} that is {times(each)} as long as that of {other}"
-        return f"{subject} is {RELATIONS[each.verdict]} {other}: its {what} is {size}"
+            return f"Compared with {other}, {subject} {takes}."
+        why = _why_no_verdict(each, result)
+        return f"{subject} is {RELATIONS[each.verdict]} {other}: it {takes}{why}."
 
     if len(every) <= MOST_LISTED:
-        return "; ".join(map(clause, every)) + "."
-    parts = []
-    for verdict, extreme in (("slower", max), ("faster", min)):
+        return " ".join(map(one, every))
+    counts, extremes = [], []
+    for verdict, extreme, noun in (("slower", max, "slowdown"), ("faster", min, "gain")):
         if found := [each for each in every if each.verdict == verdict]:
             most = extreme(found, key=lambda each: each.ratio)
-            parts.append(
-                f"{_are(len(found))} {verdict} ({'most of all ' if len(found) > 1 else ''}"
-                f"{most.new}, whose {what} is {times(most)} as long)"
-            )
+            counts.append(f"{_are(len(found))} {verdict}")
+            largest = f"The largest {noun}: " if len(found) > 1 else ""
+            extremes.append(f"{largest}{most.new} takes {time_change(most, what)}.")
     if unclear := sum(each.verdict == "inconclusive" for each in every):
-        parts.append(f"{_are(unclear)} not clearly different" if parts else "none clearly differs")
+        counts.append(
+            f"{_are(unclear)} not clearly different" if counts else "none clearly differs"
+        )
     subject = f"{len(every)} runs in {new}" if new else f"{len(every)} runs"
-    return f"Of {subject} compared with {base} by their {what}, {', '.join(parts)}."
+    return " ".join([f"Of {subject} compared with {base}, {listed(counts)}.", *extremes])
 
 
 def _why_no_verdict(each: Comparison, result: Result) -> str:
-    """Where the interval alone would seem to give one."""
-    if each.verdict != "inconclusive" or not (each.low and each.high) or each.low <= 1 <= each.high:
+    """Where the change alone would seem to give one."""
+    if each.verdict != "inconclusive":
+        return ""
+    if not (shown := ends(each.ratio, each)):
+        return ", but the repeats are too few or too uneven to be sure"
+    low, high = shown
+    if low < 1 < high:
         return ""
     percent = result.options.get("min_effect", Options.min_effect)
-    if each.low <= 1 + percent / 100 and each.high >= 1 / (1 + percent / 100):
-        return f", and a verdict needs the whole interval beyond {percent:g}% (--min-effect)"
+    if low <= 1 + percent / 100 and high >= 1 / (1 + percent / 100):
+        return f", which is not clearly over {percent:g}% (--min-effect)"
     if machine_change(each, metric_of(result)) not in (None, 1):
         return ", but the machine's own speed changed too"
     return ", which can be chance among so many comparisons"

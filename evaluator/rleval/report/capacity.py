@@ -18,7 +18,7 @@ from rleval.result.capacity import Capacity
 from rleval.result.model import Result, Run
 from rleval.result.names import measured, names_by_key, run_names
 
-NO_TRANSPORT = "Transport is not included: no request crossed a socket."
+NO_TRANSPORT = "Transport is not included: add the time to send each request and its reply."
 
 
 def servers(result: Result) -> list[tuple[Run, Capacity]]:
@@ -70,19 +70,19 @@ def _of_the_best(best: Run, runs: Sequence[Run], result: Result) -> list[str]:
         is_machines = any(map(broken_by_stalls, runs))
         cause = ", since this machine's own stalls break that" if is_machines else ""
         if best.budget and best.budget.met:  # it is unfit or in doubt, which the check explains
-            return [f"No run that can stand for the policy is shown to serve {load} with {within}."]
+            return [f"A run keeps its {within}, but it cannot be recommended."]
         return [f"No run is shown to serve {load} with {within}{cause}.", _cores(capacity, setup)]
     load = f"{_rate(best):,.10g} requests/s"
     if capacity.agents is not None and hz:
         load += f", or {counted(capacity.agents, 'agent')} at {hz:,g} Hz"
     sentences = [f"{_hardware(best)} {load}, with {within}: {setup}."]
     if capacity.judged_s is None:
-        sentences.append("An earlier release judged that on short schedules, so it may not hold.")
+        sentences.append("An earlier release tested that only briefly, so it may not hold.")
     else:
         sentences.append(f"That held over {figure(capacity.judged_s)} s, so you can plan with it.")
     if (together := capacity.agents_on_one_tick) is not None:
         fit = f"{together:,} {'fits' if together == 1 else 'fit'}"
-        sentences.append(f"If all agents ask on the same tick, {fit}.")
+        sentences.append(f"If all agents ask at the same moment, {fit}.")
     if best.agreement and best.agreement.lowest < LOW_AGREEMENT:
         sentences.append(f"But only {columns.agreement(best)} of its actions are RLlib's.")
     return sentences
@@ -139,7 +139,7 @@ def served(result: Result) -> Table:
             "served/s": lambda run: figure(min(run.steps_per_s, of_capacity(run).offered_per_s)),
             "cores": number("cores_needed"),
         }
-    shown["on one tick"] = number("agents_on_one_tick")
+    shown["all at once"] = number("agents_on_one_tick")
     shown["judged (s)"] = lambda run: figure(s) if (s := of_capacity(run).judged_s) else ""
     shown["mean batch"] = lambda run: f"{of_capacity(run).mean_batch:,.1f}"
     for name in dict.fromkeys(["p50", *(limit.statistic for limit in limits_of(result))]):
@@ -154,7 +154,7 @@ def searched(result: Result) -> Table:
         return with_interval(found.value, found) if found else ""
 
     note = Remark(
-        "Short schedules flatter a server. They compare runs, but are no rate to plan with."
+        "These rates held only in short tests. Use them to compare runs, and not to plan."
     )
     runs = [run for run, _ in servers(result)]
     return table_of("What the searches reached", runs, {"requests/s": rate}, [note])

@@ -22,7 +22,7 @@ from rleval.result.names import measured, run_names
 Column = Callable[[Run], str]
 Owner = TypeVar("Owner")
 CUT_RETURN = "A return marked (cut) counts episodes that were ended at a limit on their steps."
-RETURN_IN_DOUBT = "A return is withheld (-) while its actions are in doubt."
+RETURN_IN_DOUBT = "A return is withheld (-) where the actions may not be the policy's."
 #: An entry of the info with one of these names gets a prefix, since tables have that column.
 OWN_HEADERS = (
     *(
@@ -231,8 +231,8 @@ def return_notes(result: Result) -> list[Remark]:
         notes.append(Remark(RETURN_IN_DOUBT))
     if any(not (r.mean_return or r.return_is_withheld) and r.episode_totals for r in runs):
         withheld = (
-            "A return is withheld (-): too few episodes ended in these steps, and the short ones "
-            "end first."
+            "A return is withheld (-): too few episodes ended in these steps, and those "
+            "would be the short ones."
         )
         notes.append(Remark(withheld, "--return-episodes N plays whole ones."))
     return notes

@@ -70,7 +70,7 @@ def _returns(result: Result) -> str:
     sentences.append(_range_of(means, result.details.get("returns_differ", False), bool(lacking)))
     sentences += answers.falls(result)[: answers.MOST_LISTED]
     if beaten := result.details.get("beaten"):
-        sentences.append(f"Another is both faster and better than {_listed(beaten, 'and')}.")
+        sentences.append(f"For {_listed(beaten, 'and')}, another is both faster and earns more.")
     if all(run.mean_return.n == 1 for run in runs if run.mean_return):
         sentences.append(f"But each return is from one episode. {more} gives a mean to quote.")
     else:

@@ -65,7 +65,7 @@ def work(runs: Sequence[Run]) -> str:
     fewest = f"{min(counts):,} to " if min(counts) < max(counts) else ""
     said = f"Each delay played the same {fewest}{counted(max(counts), 'episode')} on {backends}"
     if ticks := [run.deadline.ticks for run in runs if run.deadline]:
-        return f"Each set-up timed {min(ticks):,} actions or more. {said}"
+        return f"Each run timed {min(ticks):,} actions or more. {said}"
     return said
 
 
@@ -89,8 +89,8 @@ def _notes(result: Result, parts: Sequence[LateReturn]) -> list[Remark]:
     whose = ", for each policy too" if any(part.policy_returns for part in parts) else ""
     notes = [
         Remark(
-            "The change is from the same seeds without a delay, and its interval allows for rare "
-            "episodes that did not come. The return holds where a fall of over "
+            "The change compares each episode with the same one without a delay. Its interval "
+            "allows for a rare bad episode. The return holds where a fall of over "
             f"{tolerance(result)} is ruled out{whose}."
         )
     ]
@@ -182,8 +182,8 @@ def real_time(result: Result) -> Table:
     if extra := result.options.get("extra_ms"):
         title += f" plus {extra:g} ms"
     note = Remark(
-        "The delay is the median one. The margin is how much longer it is shown that it could be, "
-        "and the return holds only with a margin. An action is late from one whole step on."
+        "The delay is an action's median time. The margin is how much longer that may be before "
+        "the return is no longer shown to hold. An action is late if it takes a whole step or more."
     )
     return _table(title, rows, [note])
 

@@ -77,7 +77,7 @@ def _what_happens_at(point: CurvePoint, own: Played, result: Result) -> str:
     if change.cut:
         return f"{at}, some episodes were cut, so their return is not known."
     if not before:
-        return f"{at}, {what} goes {both}, and a share of 0 allows no fall at all."
+        return f"{at}, {what} goes {both}, and a fall from 0 has no percentage."
     fix = f"--episodes {max(FEWEST_CHECKED_EPISODES, 4 * (change.n or 0))}"
     if own.group.n > 1:
         fix = "more seeds or more --episodes"
@@ -121,7 +121,7 @@ def _in_real_time(result: Result) -> list[str]:
         outcomes = [each.delay.measured.outcome for each in timed if each.delay.measured]
         said.append(
             f"In real time, the return holds on {outcomes.count('passed')} of {len(timed)} "
-            f"set-ups, and clearly falls on {outcomes.count('failed')}."
+            f"runs, and clearly falls on {outcomes.count('failed')}."
         )
     return said + _against_the_first(timed)
 
@@ -168,8 +168,8 @@ def _about_the_rate(result: Result) -> list[str]:
         flag = f"{states}, so --rate {own:.4g}" if own else "--rate HZ"
         return [f"{flag} gives this in milliseconds, and plays this machine's own delays."]
     said = [
-        "An env cannot show a delay shorter than its step, so each measured one is rounded down "
-        f"to whole steps of {1e3 / rate:.4g} ms, and may cost more."
+        f"The env moves in steps of {1e3 / rate:.4g} ms, so each measured delay is rounded down to "
+        "whole steps. It may cost more in reality."
     ]
     if own and not math.isclose(own, rate, rel_tol=SAME_RATE):
         said.append(f"{states}, though, which is --rate {own:.4g}.")

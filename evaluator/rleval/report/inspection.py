@@ -58,7 +58,7 @@ def _experiment(result: Result) -> Section:
     ]
     cells = [["" if value is None else str(value) for value in row.values()] for row in rows]
     groups = {facts["group"] for facts in trials if "group" in facts}
-    pooled = f"in {counted(len(groups), 'group')}" if groups else "of which none are replicates"
+    pooled = f"in {counted(len(groups), 'group')}" if groups else "of which none form a group"
     needs = [need for facts in trials for need in facts.get("needs", [])]
     needs = list({need["flag"]: need for need in needs}.values())
     refused = [f"{f.get('label')} cannot run: {f['refused']}" for f in trials if f.get("refused")]

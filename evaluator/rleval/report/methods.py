@@ -68,7 +68,7 @@ def _policies(result: Result) -> str:
         return sentence
     sizes = {group.label: group.n for group in result.groups}
     each = " to ".join(map(str, dict.fromkeys([min(sizes.values()), max(sizes.values())])))
-    sentence += f" They form {counted(len(sizes), 'group')} of {each} members"
+    sentence += f" They form {counted(len(sizes), 'group')} of {each} policies"
     seeds: list[Any] = [facts.get("settings", {}).get("seed") for facts in result.checkpoints]
     if all(isinstance(seed, int) for seed in seeds):
         sentence += f", from the training seeds {listed(list(map(str, sorted(set(seeds)))))}"
@@ -93,13 +93,16 @@ def _timing(commands: Sequence[Result]) -> str:
         f"env's step. Start-up, export, compilation and warm-up are left out{resets}."
     ]
     if any(len(measured(each)) > 1 for each in commands):
-        said.append("The runs took turns, so that a change in the machine's speed meets all.")
+        said.append(
+            "The runs took turns, so that a change in the machine's speed affects all alike."
+        )
     shares = [run.undisturbed_share or 0 for c in commands for run in c.runs if run.undisturbed]
     if shares:
         said.append(
-            "Fixed work was timed every millisecond, and the median times of latency and forward "
-            "are from the calls before which it found the machine undisturbed: "
-            f"{mean(shares):.0%} of them. All other figures count every call."
+            "A short fixed task was timed every millisecond, to detect interference from other "
+            "programs. The median times of latency and forward are from the "
+            f"{mean(shares):.0%} of calls that began without it. All other figures count every "
+            "call."
         )
     if any(run.env for run in measured(first)):
         seed = first.options.get("seed", 0)
@@ -109,23 +112,28 @@ def _timing(commands: Sequence[Result]) -> str:
 
 def _statistics(result: Result) -> list[str]:
     said = [
-        "Brackets and bars are 95% confidence intervals, from Student's t. That of a time is over "
-        "the logarithms of successive stretches of its measurement, and allows for how one process "
-        "differs from the next."
+        "Brackets and bars are 95% confidence intervals, from Student's t. A time's interval is "
+        "computed from the logarithms of successive parts of its measurement, and allows for how "
+        "one process differs from the next."
     ]
     if result.comparisons or any(run.speedup for run in result.runs):
-        said.append("That of a ratio is over the paired turns of its two runs.")
+        said.append("A ratio's interval is computed from pairs of turns, one of each run.")
     has_returns = any(run.mean_return for run in result.runs)
     if has_returns:
-        said.append("That of a policy's return is over its episodes.")
+        said.append("The interval of a policy's return is computed over its episodes.")
     if result.groups:
-        said.append("That of a group is over its members, and its time is their geometric mean.")
+        said.append(
+            "A group's intervals are over its policies, and its time is their geometric mean."
+        )
     if has_returns and any(1 < group.n < FEWEST_FOR_INTERVAL for group in result.groups):
-        said.append("With two or three members, their returns are shown in place of one.")
+        said.append(
+            "For two or three policies, their own returns are shown in place of an interval."
+        )
     if result.comparisons:
         said.append(
-            "A policy counts as faster or slower only if the interval of its ratio, widened for "
-            f"the number of comparisons, lies beyond {result.options.get('min_effect', 5):g}%."
+            "A policy counts as faster or slower only if the whole interval of its ratio, widened "
+            "for the number of comparisons, shows a change of over "
+            f"{result.options.get('min_effect', 5):g}%."
         )
     return [
         *said,
@@ -135,14 +143,14 @@ def _statistics(result: Result) -> list[str]:
 
 
 def sentences(text: str) -> list[str]:
-    return re.split(r"(?<=\.) (?=[A-Z`-])", text)
+    return re.split(r"(?<=\.) (?=[A-Z`-]|rleval )", text)
 
 
 def overview_caption(result: Result) -> str:
     """What the marks are, in the plots of all checkpoints together."""
     said = ["Bars are the 95% confidence intervals of the tables."]
     if result.groups:
-        said.append("A large mark is a group's mean, and the small dots are its members.")
+        said.append("A large mark is a group's mean, and the small dots are its policies.")
     if any(g.mean_return and 1 < g.n < FEWEST_FOR_INTERVAL for g in result.groups):
-        said.append("A return of two or three members has no bar.")
+        said.append("The return of a group of two or three has no bar.")
     return " ".join([*said, columns.episodes_each(result)]).strip()

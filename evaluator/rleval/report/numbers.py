@@ -11,6 +11,8 @@ MAX_DIGITS = 4
 MOST_DECIMALS = 6
 #: In place of an interval whose ends lie too far apart to be worth printing.
 TOO_WIDE = "unsure"
+#: A change whose interval is at least this wide is given in whole percents.
+WHOLE_PERCENTS = 0.03
 HasInterval = Interval | Speedup | Comparison
 
 
@@ -67,3 +69,23 @@ def with_interval(value: float | None, interval: HasInterval | None, unit: str =
 
 def times(ratio: Speedup | Comparison | None) -> str:
     return with_interval(ratio.ratio, ratio, "x") if ratio else ""
+
+
+def time_change(ratio: Comparison, what: str) -> str:
+    """A ratio of times in the words that follow "takes", as in "27% (25-29) less time per step"."""
+    shown = ends(ratio.ratio, ratio)
+    if ratio.ratio >= 2:
+        return f"{with_interval(ratio.ratio, ratio, 'x')} as much {what}"
+    low, high = shown or (ratio.ratio, ratio.ratio)
+    place = 1 if shown and high - low < WHOLE_PERCENTS else 0
+    if low > 0:  # 99.6% less must not read as 100% less
+        place = max(place, decimals(100 * low, 1))
+
+    def percent(value: float) -> str:
+        return rounded(100 * abs(value - 1), place)
+
+    if low < 1 < high:
+        return f"between {percent(low)}% less and {percent(high)}% more {what}"
+    near, far = (high, low) if low < 1 else (low, high)
+    interval = f" ({percent(near)}-{percent(far)})" if shown and low < high else ""
+    return f"{percent(ratio.ratio)}%{interval} {'less' if low < 1 else 'more'} {what}"

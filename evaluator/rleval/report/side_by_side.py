@@ -75,12 +75,12 @@ def groups(result: Result) -> Table:
         **_beside_return(result.groups),
     }
     title = _title(
-        "The means of each group's n members", result.groups, result.groups[0].label, result
+        "The means of each group's n policies", result.groups, result.groups[0].label, result
     )
-    how = "The intervals are over the members, and a group's time is their geometric mean."
+    how = "The intervals are over a group's policies, and its time is their geometric mean."
     notes = [Remark(how), *_time_notes(result), *columns.return_notes(result)]
     if any(map(_shows_members, result.groups)):
-        few = "Two or three members are too few for an interval of the return, so its brackets "
+        few = "Two or three policies are too few for an interval of the return, so its brackets "
         notes.insert(1, Remark(f"{few}list their own returns."))
     if not columns.where_returns_are_from(result) and (episodes := columns.episodes_each(result)):
         notes.append(Remark(episodes))
@@ -162,8 +162,8 @@ def _time_notes(result: Result) -> list[Remark]:
     if not result.comparisons:
         return []
     how = (
-        f"Each policy took turns with {first_policy(result)}. Its time is that policy's, "
-        "multiplied by the ratio of their turns, so that a change in the machine's speed cancels."
+        f"Each policy was timed side by side with {first_policy(result)}. Its time is that "
+        "policy's time multiplied by their ratio, so that a change in the machine's speed cancels."
     )
     return [Remark(how)]
 
@@ -219,10 +219,10 @@ def comparisons(result: Result) -> Table:
     ]
     what = judged_figure(result)
     base = result.groups[0].label if of_groups else first_policy(result)
-    title = f"The {what} (us)" if apart else f"The {what}, over that of {base}"
+    title = f"The {what}, in us" if apart else f"The {what}, divided by that of {base}"
     if (effect := result.options.get("min_effect")) is not None:
-        shared = f", widened for {len(rows)} comparisons," if len(rows) > 1 else ""
-        title += f"; a verdict needs the 95% interval{shared} beyond {effect:g}%"
+        shared = f", allowing for chance among {len(rows)} comparisons" if len(rows) > 1 else ""
+        title += f"; a verdict needs a clear {effect:g}% change{shared}"
     ratio = "new / base" if apart else "ratio"
     gate = f"gate at {result.options.get('fail_if_slower', 0):g}%"
     headers = ["run", "against", "base", "new", ratio, "verdict", gate, "change in return"]

@@ -34,7 +34,7 @@ AMOUNTS = {
 
 
 def time_per_call(run: Run, result: Result) -> str:
-    return f"takes {columns.time(result)(run)} us per {yardstick_of(result).call} (p50)"
+    return f"takes {columns.time(result)(run)} us per {yardstick_of(result).call} (median)"
 
 
 def of_the_best(best: Run, its_figure: str, rivals: Sequence[Run], result: Result) -> str:

@@ -98,8 +98,8 @@ def budget(result: Result) -> Table:
                     "this one" if run.key in chosen else "",
                 ]
             )
-    what = "time from due time to action" if judged == "response" else "action"
-    title = f"The {what} against the budget, over all calls, by each estimate's upper bound (us)"
+    what = "From due time to action" if judged == "response" else "The action"
+    title = f"{what}, over all calls (us); 'at most' must be within the budget's limit"
     headers = ["run", "figure", "limit", "estimate", "at most", "budget", "choose"]
     return Table(title, headers, rows, 2)
 
@@ -177,7 +177,7 @@ def scaling(result: Result) -> Table:
     runs = measured(result)
     title = "Mean return over n episodes, and bottleneck"
     if any(run.speedup_like_for_like for run in runs):
-        title = "Scaling, against the smallest layout of the same backend"
+        title = "Scaling, against the same backend with the fewest workers and envs"
     return table_of(title, runs, shown, columns.return_notes(result))
 
 
@@ -267,6 +267,8 @@ def episodes(result: Result, limit: int = MAX_EPISODE_ROWS) -> Table:
     ]
     most = max(len(run.episodes) for run in runs)
     title = f"Episodes (the first {limit}; JSON has {most:,})" if most > limit else "Episodes"
+    if "rate" in result.options and not result.options.keys() & {"steps", "episodes"}:
+        title += ", played without the pauses of --rate"
     notes = columns.lateness_notes(result)
     headers = ["run", "episode", "seed", "steps", "return", *beside]
     return Table(title, [*headers, "actions (s)", "per action (us)", "env (s)"], rows, 1, notes)

@@ -223,5 +223,5 @@ def _work(result: Result) -> list[str]:
         brackets += f" One that spans over a factor of {WIDEST_INTERVAL} reads ({TOO_WIDE})."
     elif are_of_times and not any(ends(each.value, each) for each in intervals):
         is_single = any(len(run.repeats) == 1 for run in runs)
-        brackets = "Too few repeats give no interval." if is_single else ""
+        brackets = "One repeat is too few for an interval." if is_single else ""
     return [f"{work}, from seed {result.options.get('seed', 0)}. {brackets}".strip()]

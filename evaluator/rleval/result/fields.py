@@ -121,7 +121,7 @@ class WrapperSpec(TypedDict):
 
 
 class Manifest(TypedDict):
-    """A bundle's manifest.json, which docs/deployment.md explains.
+    """A bundle's manifest.json, which docs/bundles.md explains.
 
     The first release wrote only the required fields.
     """

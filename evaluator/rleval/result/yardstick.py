@@ -55,7 +55,7 @@ class Yardstick:
 
     def compared_time(self, metric: str) -> str:
         """What a ratio between two policies is of, under this --metric."""
-        return f"{metric} time per {self.call}"
+        return f"time per {self.call} ({'median' if metric == 'p50' else metric})"
 
     def reported_figure(self, metric: str) -> str:
         return self.compared_time(metric)

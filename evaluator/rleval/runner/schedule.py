@@ -1,4 +1,10 @@
-"""How much each run plays, and in which turns. These are functions of the warm-up's figures."""
+"""How much each run plays, and in which turns. These are functions of the warm-up's figures.
+
+A shared machine changes speed within seconds, so the runs of a command take short turns. The clock
+stops between turns, so the episodes and the phases' times are those of an uninterrupted repeat.
+A turn opens with untimed calls that warm the caches, and resumes with an env step, so that every
+timed action follows one. The env cannot be warmed without moving it, so that step counts cold.
+"""
 
 import dataclasses
 import math

@@ -79,7 +79,7 @@ def with_fewer_envs(plan: Plan, error: RlevalError) -> Plan | None:
     plan = replace(plan, clash=clash)
     if not plan.closes_envs and sum(run.slots for run in plan.runs) > 1:
         jobs = [replace(job, meets_other_envs=False, closes_envs=True) for job in plan.jobs]
-        remedy = "The runs opened their envs one at a time, and played each repeat in one turn."
+        remedy = "The runs opened their envs one at a time, and played each repeat without a pause."
         return replace(plan, jobs=jobs, remedies=[remedy] if len(plan.runs) > 1 else [])
     if any(run.settings().envs_per_worker > 1 for run in plan.runs):
         runs = [replace(run, size=1) for run in plan.runs]

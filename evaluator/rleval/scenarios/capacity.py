@@ -148,7 +148,7 @@ class CapacityScenario(Scenario):
         return None
 
     def work(self, runs: Sequence[Run]) -> str:
-        return "Each request was timed from when it was due, on Poisson schedules"
+        return "Requests arrived at random (Poisson), and each was timed from its arrival"
 
     def answer(self, result: Result) -> list[str]:
         return capacity.answer(result)

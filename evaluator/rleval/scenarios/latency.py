@@ -46,7 +46,7 @@ class LatencyScenario(Scenario):
         if helped := speed.whether_more_helped(best, runs):
             sentences.append(" ".join(helped))
         elif alone != action and (alone_us := time_alone(best)):
-            sentences.append(f"With no env between the actions, one takes {figure(alone_us)} us.")
+            sentences.append(f"Back to back, without the env, it takes {figure(alone_us)} us.")
         return sentences
 
     def in_conclusion(self, result: Result) -> list[str]:

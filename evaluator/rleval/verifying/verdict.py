@@ -128,7 +128,9 @@ def _check(question: Question, found: Diagnosis, agreement: Agreement | None) ->
         if "one-action" in question.accepted:
             return check("passed", f"{chose}, and [one-action] is vouched for")
         fix = "Give --observations on which the action varies, or vouch: --accept one-action."
-        return check("cannot judge", f"{chose}, but a constant would nearly do so too", fix)
+        return check(
+            "cannot judge", f"{chose}, but always giving one action would do nearly as well", fix
+        )
     return check("passed", chose)
 
 

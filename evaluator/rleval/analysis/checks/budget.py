@@ -19,7 +19,9 @@ from rleval.result.checks import Check
 from rleval.result.model import Budget, Result, Run
 from rleval.result.names import name_together, places_by_key, yardstick_of
 
-QUIETER_SYSTEM = "Use a real-time kernel or a quieter machine, or wait for each tick by spinning."
+QUIETER_SYSTEM = (
+    "Use a real-time kernel or a quieter machine, or wait in a busy loop instead of sleeping."
+)
 
 
 @dataclass
@@ -81,7 +83,7 @@ def _of_candidate(
             kind="budget",
             subject=candidate.label,
             outcome="cannot judge",
-            reason=f"no set-up ran all the policies of {candidate.label}",
+            reason=f"no backend ran all the policies of {candidate.label}",
             fix="Give a --backend that can run them all.",
         )
 

@@ -22,7 +22,7 @@ def by_agreement(name: str, agreement: Agreement, accepted: Collection[str]) -> 
         reason += f", where {LOW_AGREEMENT:.0%} are needed"
         doubts.append("low-agreement")
     elif is_one_sided(agreement):
-        reason += ", but so would a constant"
+        reason += ", but always giving one action would do as well"
         doubts.append("one-action")
     check = Check(kind="agreement", subject=name, outcome="passed", reason=reason)
     for code in doubts:
@@ -74,4 +74,4 @@ def fitness(run: Run, result: Result) -> Check | None:
         fix = "Let `rleval export` judge its return, and give that bundle."
     if facts.get("precision") == run.precision:
         fix = "Name its checkpoint before it, or export it again."
-    return without_return(check, "there is no fp32 run to set it against", fix)
+    return without_return(check, "there is no fp32 run to compare it with", fix)

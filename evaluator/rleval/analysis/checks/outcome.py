@@ -24,8 +24,8 @@ def by_kind(result: Result) -> dict[Kind, list[Check]]:
 def title_of(kind: Kind, result: Result) -> str:
     options = result.options
     return {
-        "slowdown": f"The gate at {options.get('fail_if_slower', 0):g}%",
-        "return": f"The gate on the return at {options.get('fail_if_return_drops', 0):g}%",
+        "slowdown": f"The {options.get('fail_if_slower', 0):g}% gate on the time",
+        "return": f"The {options.get('fail_if_return_drops', 0):g}% gate on the return",
         "budget": f"The budget {options.get('budget', '')}".strip(),
         "agreement": "The check of the actions",
     }[kind]

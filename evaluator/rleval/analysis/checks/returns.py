@@ -45,7 +45,7 @@ class Contest(NamedTuple):
     def in_words(self, change: ReturnChange) -> str:
         played = counted(self.episodes, "episode")
         if self.is_of_groups:
-            played = f"{len(self.new)} and {len(self.base)} members, {played} each"
+            played = f"{len(self.new)} and {len(self.base)} policies, {played} each"
         return (
             f"{self.name} returns {change.base + change.value:.4g}, where {self.base_name} returns "
             f"{change.base:.4g} ({played})"
@@ -91,7 +91,7 @@ def return_check(contest: Contest, allowed: float, result: Result, among: int = 
     size = abs(change.base)
     check.reason = contest.in_words(change)
     if not size and change.low <= 0 <= alarm.high:
-        check.reason += ", and a share of 0 allows no fall at all"
+        check.reason += ", and a fall from 0 has no percentage"
         check.fix = "Compare with a baseline that earns something."
         return check
     check.outcome = outcome_of(-alarm.high, -change.low, allowed * size)
@@ -99,14 +99,16 @@ def return_check(contest: Contest, allowed: float, result: Result, among: int = 
         check.worst = min(max(-change.low / size, -1e18), 1e18)
         if check.outcome == "failed":
             check.reason += f", a fall of at least {percent_down(-alarm.high / size)}"
+        elif not check.passed:
+            check.reason += f", so a fall of up to {percent_up(check.worst)} is not ruled out"
         elif check.worst > 0:
-            check.reason += f", which leaves open a fall of up to {percent_up(check.worst)}"
+            check.reason += f", so any fall is at most {percent_up(check.worst)}"
     if check.outcome != "cannot judge":
         return check
     if contest.is_of_groups and _members_margin(contest, risk) >= 0.99 * (
         change.value - change.low
     ):
-        check.fix = "Train more seeds: the members of a group differ too much among themselves."
+        check.fix = "Train more seeds: the policies of a group differ too much among themselves."
         return check
     return _lacking_episodes(check, contest, result)
 
@@ -136,7 +138,7 @@ def _without_interval(check: Check, contest: Contest, result: Result) -> Check:
         ended = sum(episode.has_ended for episode in lacking.episodes)
         check.reason = (
             f"{policy_name(lacking)} has no mean return: only {counted(ended, 'episode')} ended "
-            "within its timed steps, and the short ones end first"
+            "within its timed steps, and those would be the short ones"
         )
     else:
         check.reason = f"{both} played different seeds"

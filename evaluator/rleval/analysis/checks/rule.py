@@ -74,7 +74,8 @@ def in_doubt(check: Check, doubts: Sequence[Finding]) -> Check:
         subject=check.subject,
         metric=check.metric,
         outcome="cannot judge",
-        reason=f"for {check.subject}, [{codes_of(doubts)}]{where} leaves open {what.value}",
+        reason=f"for {check.subject}, rleval cannot tell {what.value}: see "
+        f"[{codes_of(doubts)}]{where}",
         fix=f"Remove that doubt as its finding says, or vouch for it: --accept {codes_of(doubts)}.",
     )
 

@@ -80,7 +80,7 @@ def _check(
     check.worst = min(highest, 1e18) - 1
     if check.outcome != "cannot judge":
         what = yardstick_of(result).compared_time(metric)
-        check.reason = f"{new} is {_relation(check, lowest, highest)} {base} ({what})"
+        check.reason = f"{new} is {_relation(check, lowest, highest)} {base}, in {what}"
     elif machine and _is_settled(bounds(ratio, risk), allowed):
         change = "slower, which may explain" if machine > 1 else "faster, which may hide"
         check.reason = f"{new} ran on a machine that had become {change} a slowdown"
@@ -97,9 +97,11 @@ def _check(
             f"times that of {base}"
         )
         if highest > WIDEST_INTERVAL**2 * lowest:
-            check.reason = f"the {metric} of {new} over that of {base} has no useful bounds"
+            check.reason = f"the {metric} of {new} is too uncertain to compare with that of {base}"
         if _members_scatter(match, metric, ratio.error, result):
-            check.fix = "Add members to the groups: these differ too much among themselves."
+            check.fix = (
+                "Train more seeds: the policies of a group differ too much among themselves."
+            )
         else:
             check.fix = more_repeats(result)
             check.lacks = "repeats"

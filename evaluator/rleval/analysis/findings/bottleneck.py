@@ -52,7 +52,10 @@ def bound(
     action = sum(seconds.get(p, 0) for p in ACTION_PHASES)
     working = sum(seconds.get(p, 0) for phases in PARTS.values() for p in phases) or 1
     limits = [1 / max(1 - share, 1e-3) for share in (split["model"], action / working)]
-    shown = ", ".join(f"{WORDS[name]} {share:.0%}" for name, share in split.items())
+    shown = (
+        f"{split['env']:.0%} of its time goes to the env, {split['model']:.0%} to the network and "
+        f"{split['framework']:.0%} to the framework code around it"
+    )
     return f"{part}-bound", Found(
         f"{subject} is limited by {WORDS[part]}{others}: {shown}. Even an infinitely "
         f"fast network would make it only {limits[0]:.2f}x as fast. {advice}".strip(),

@@ -82,8 +82,8 @@ def action_too_slow(result: Result) -> Iterator[Found]:
         is_alone = capacity.mean_batch < 1.5
         if is_alone and any(action_us > limit.limit_us for limit in _limits(run)):
             yield Found(
-                f"One action of {name} takes {action_us:,.0f} us (p50), which is beyond the budget "
-                "at any load. `rleval profile` shows what to shrink.",
+                f"One action of {name} takes {action_us:,.0f} us (median), which is beyond the "
+                "budget at any load. `rleval profile` shows what to shrink.",
                 action_us=action_us,
             )
 

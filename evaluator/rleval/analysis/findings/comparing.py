@@ -17,9 +17,9 @@ def machine_speed_changed(result: Result) -> Iterator[Found]:
     effect = 1 + result.options.get("min_effect", 0) / 100
     if ratios and not 1 / effect <= median(ratios) <= effect:
         yield Found(
-            f"A fixed workload took {median(ratios):.2f}x as long in the new result, so the "
-            "machine itself changed speed. A change that this explains is inconclusive. Two "
-            "policies in one measuring command do not have this problem.",
+            f"The machine itself changed speed: a fixed task took {median(ratios):.2f}x as long in "
+            "the new result. A difference that this could explain gets no verdict. To avoid that, "
+            "name both policies in one command.",
             ratio=median(ratios),
         )
 

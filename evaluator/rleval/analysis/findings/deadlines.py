@@ -17,8 +17,9 @@ def cannot_keep_the_rate(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         if run.deadline and falls_behind([run]):
             yield Found(
-                f"{name} cannot keep --rate {run.deadline.rate_hz:g}: a step takes longer than a "
-                "tick. Its delay grows until the episode ends, so it meets no budget. Lower --rate."
+                f"{name} cannot keep --rate {run.deadline.rate_hz:g}: a step takes longer than "
+                "that allows. Its delay grows until the episode ends, so it meets no budget. Lower "
+                "--rate."
             )
 
 
@@ -31,7 +32,7 @@ def _misses(result: Result, of_system: bool) -> Iterator[tuple[Run, str, float]]
             if (own_misses < OWN_MISSES * deadline.missed) == of_system:
                 news = (
                     f"{name} missed the {deadline.deadline_ms:g} ms deadline at "
-                    f"{deadline.miss_rate:.1%} of its ticks"
+                    f"{deadline.miss_rate:.1%} of its steps"
                 )
                 yield run, news, deadline.miss_rate
 
@@ -48,7 +49,7 @@ def late_wake_ups(result: Result) -> Iterator[Found]:
     for run, news, rate in _misses(result, of_system=True):
         yield Found(
             f"{news}, mostly because the system woke the loop late. The action itself takes "
-            f"{run.latency_us['action'].p50:,.3g} us (p50). {QUIETER_SYSTEM}",
+            f"{run.latency_us['action'].p50:,.3g} us (median). {QUIETER_SYSTEM}",
             miss_rate=rate,
         )
 

@@ -123,14 +123,14 @@ def _wins_from(sizes: Sequence[SizeEvidence]) -> int | None:
 def _message(sizes: Sequence[SizeEvidence], wins_from: int | None, yardstick: Yardstick) -> str:
     by_pair: dict[str, list[str]] = defaultdict(list)
     for entry in sizes:
-        pair = f"{entry['gpu']} over {entry['cpu']}"
+        pair = f"{entry['gpu']} against {entry['cpu']}"
         by_pair[pair].append(f"{entry['ratio']:.2f}x at batch {entry['batch_size']}")
     speedups = "; ".join(f"{', '.join(figures)} ({pair})" for pair, figures in by_pair.items())
-    sentences = [f"The best GPU run over the best CPU run, in {yardstick.speed}: {speedups}."]
+    sentences = [f"The GPU's speedup over the CPU is {speedups}. That is in {yardstick.speed}."]
     if wins_from:
         sentences.append(f"The GPU wins from batch size {wins_from}.")
     else:
-        sentences.append("The intervals do not show the GPU winning at the largest size.")
+        sentences.append("The GPU is not clearly faster at the largest batch size.")
     loops = [entry for entry in sizes if "loop_speedup" in entry]
     if loops:
         best = max(loops, key=lambda entry: entry["loop_speedup"])

@@ -6,7 +6,7 @@ from rleval.analysis.findings.registry import MEASURING, Found, named_runs, rule
 from rleval.analysis.ratios import on_separate_cores
 from rleval.result.model import Result
 
-WIDENED = "Each ratio's interval is widened by how much a fixed workload differed between its runs."
+WIDENED = "The intervals of the ratios are widened to allow for cores of unequal speed."
 
 
 @rule("not-pinned", MEASURING)

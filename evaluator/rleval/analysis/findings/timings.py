@@ -133,8 +133,9 @@ def no_quiet_moment(result: Result) -> Iterator[Found]:
     if lacking:
         share = min(run.undisturbed_share or 0 for run in lacking)
         yield Found(
-            f"Other programs disturbed {1 - share:.0%} of the calls, so the least disturbed ones "
-            "stand in. Close other programs, measure again later, or raise --repeats.",
+            f"Other programs disturbed up to {1 - share:.0%} of a run's calls, so the times are "
+            "from the least disturbed ones. Close other programs, measure again later, or raise "
+            "--repeats.",
             undisturbed_share=share,
         )
 

@@ -155,6 +155,6 @@ def _no_ratio(unpaired: Sequence[Cell], first: Cell) -> Finding:
     files = ", ".join(f"results/{cell.file.name}" for cell in unpaired)
     return Finding(
         code="no-ratio",
-        message=f"{labels} did not take turns with {first.entry.label} as it is now, so there is "
-        f"no ratio. To get one, delete {files} and run the study again.",
+        message=f"{first.entry.label}, as it is now, was not timed side by side with {labels}, so "
+        f"there is no ratio. To get one, delete {files} and run the study again.",
     )

@@ -57,8 +57,7 @@ def _spot(group: Group, result: Result) -> Spot | None:
 
 
 def time_axis(result: Result) -> str:
-    name = judged_figure(result)
-    return f"{name if name[1].isdigit() else name.capitalize()} (µs)"
+    return f"{judged_figure(result).capitalize()}, in µs"
 
 
 def mark(axes: Any, spread: Spread, place: float, colour: str, is_upright: bool) -> None:
@@ -84,4 +83,4 @@ def explain_groups(axes: Any, result: Result) -> None:
             "mew": 0.7,
             "ls": "none",
         }
-        axes.plot([], [], **style, label="a group's members")
+        axes.plot([], [], **style, label="a group's policies")

@@ -1,12 +1,13 @@
 """Write the example checkpoints with RLlib itself.
 
-Usage: .venv/bin/python scripts/make_checkpoints.py {cartpole,pong,pong-old-stack} [--minutes M]
+Usage: .venv/bin/python scripts/make_checkpoints.py NAME [--minutes M]
 """
 
 import argparse
 import shutil
 import tempfile
 import types
+from functools import partial
 from pathlib import Path
 
 from rleval.system.offline import stay_offline
@@ -29,7 +30,7 @@ from scrub import scrub
 
 from rleval.runner.cluster import start_local_ray
 
-CHECKPOINTS = Path(__file__).resolve().parent.parent / "checkpoints"
+ROOT = Path(__file__).resolve().parent.parent
 PONG = "ALE/Pong-v5"
 PONG_SETTINGS = {"frameskip": 1, "full_action_space": False, "repeat_action_probability": 0.0}
 
@@ -42,7 +43,7 @@ def without_paths(function):
 
 
 def save(algorithm, name):
-    folder = CHECKPOINTS / name
+    folder = ROOT / name
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     algorithm.save_checkpoint(str(folder))
@@ -57,22 +58,23 @@ def save_weights(config, weights, name):
     save(algorithm, name)
 
 
-def cartpole(minutes):
+def cartpole(minutes, name="checkpoints/cartpole", width=256, goal=495):
     config = (
         PPOConfig()
         .environment("CartPole-v1")
         .env_runners(num_env_runners=0, num_envs_per_env_runner=8)
         .training(lr=3e-4, num_epochs=6, vf_loss_coeff=0.01)
+        .rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[width, width]))
         .debugging(seed=0)
     )
     algorithm = config.build_algo()
     score = 0.0
-    while score < 495:
+    while score < goal:
         algorithm.train()
         episodes = algorithm.env_runner.sample(num_episodes=24, explore=False)
         score = np.mean([episode.get_return() for episode in episodes])
         print(f"iteration {algorithm.iteration}: greedy return {score:.0f}")
-    save_weights(config, algorithm.learner_group.get_weights()["default_policy"], "cartpole")
+    save_weights(config, algorithm.learner_group.get_weights()["default_policy"], name)
 
 
 def pong(minutes):
@@ -111,7 +113,7 @@ def pong(minutes):
         return module.pi(module.encoder({"obs": views})["encoder_out"]["actor"])
 
     imitate(make_env, module, logits, minutes)
-    save_weights(config, module.get_state(), "pong")
+    save_weights(config, module.get_state(), "checkpoints/pong")
 
 
 def pong_old_stack(minutes):
@@ -133,11 +135,13 @@ def pong_old_stack(minutes):
         logits, _ = model({"obs": torch.from_numpy(np.array(views))})
         head.bias.sub_(logits.mean(0)).div_(logits.std())
         head.weight.div_(logits.std())
-    save(algorithm, "pong-old-stack")
+    save(algorithm, "checkpoints/pong-old-stack")
 
 
 if __name__ == "__main__":
     makers = {"cartpole": cartpole, "pong": pong, "pong-old-stack": pong_old_stack}
+    makers["smaller"] = partial(cartpole, name="examples/ci/smaller", width=64, goal=500)
+    makers["undertrained"] = partial(cartpole, name="examples/ci/undertrained", width=64, goal=50)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=makers)
     parser.add_argument("--minutes", type=float, default=30, help="time spent teaching Pong")

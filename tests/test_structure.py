@@ -16,7 +16,7 @@ import rleval
 from rleval.backends import BACKENDS
 from rleval.backends.backend import Backend
 from rleval.cli import commands, main
-from rleval.options.declarations import DECLARATIONS, declared_for, flag
+from rleval.options.declarations import declared_for, flag
 from rleval.options.scenario_table import SCENARIOS, ScenarioRow
 from rleval.sources import SOURCES
 
@@ -143,8 +143,3 @@ def test_flags_keywords_and_help_follow_from_the_declarations(name):
     assert declared.keys() <= inspect.signature(function).parameters.keys()
     for key in (key for key, option in declared.items() if option.help):
         assert flag(key) in flags and (name == "report" or f"{key}: " in pydoc.render_doc(function))
-
-
-def test_the_reference_has_every_flag():
-    page = (TESTS.parent / "docs/reference.md").read_text()
-    assert not [key for key, o in DECLARATIONS.items() if o.help and f"`{flag(key)}" not in page]

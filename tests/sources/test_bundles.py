@@ -108,11 +108,13 @@ def test_a_custom_connector_is_refused_by_name(case, name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("place", "missing"), [(0, ()), (1, ("rleval", "onnx"))])
-def test_the_documented_loops_run_on_a_live_env(place, missing, tmp_path, blocked):
+@pytest.mark.parametrize(
+    ("page", "missing"), [("tutorials/deployment.md", ()), ("bundles.md", ("rleval", "onnx"))]
+)
+def test_the_documented_loops_run_on_a_live_env(page, missing, tmp_path, blocked):
     invoke("export", CORPUS / "new_ppo_lstm", "--out", tmp_path / "bundle")
-    page = (TESTS.parent / "docs/deployment.md").read_text()
-    code = re.findall(r"```python\n(.*?)```", page, re.S)[place].replace("seed=0", "seed=123")
+    text = (TESTS.parent / "docs" / page).read_text()
+    code = re.findall(r"```python\n(.*?)```", text, re.S)[0].replace("seed=0", "seed=123")
     environment = os.environ | blocked("ray", "torch", *missing)
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
     assert float(printed) == expected("new_ppo_lstm")["rollout"]["episode_return"]

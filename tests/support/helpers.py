@@ -1,4 +1,7 @@
-"""Ways to run rleval: as a user does, as a command in this process, or as one worker in it."""
+"""Ways to run rleval: as a user does, as a command in this process, or as one worker in it.
+
+Importing torch and RLlib takes longer than most tests, so take the quickest way that serves.
+"""
 
 import contextlib
 import dataclasses

@@ -24,7 +24,7 @@ LESS_WORK = {
     "delay": "--steps 10 --repeats 1",
     "study": "--steps 40 --repeats 2 --return-episodes 4",
 }
-LOOSER = {"p99=2ms": "p50=1s", "p99=5ms": "p50=1s", "--fail-if-slower 10": "--fail-if-slower 10000"}
+LOOSER = {"p99=5ms": "p50=1s", "--fail-if-slower 10": "--fail-if-slower 10000"}
 
 
 @pytest.fixture

@@ -51,7 +51,8 @@ def command(
         declared = declared_for(function.__name__)
         made.params += [
             Flag(
-                *(flag(name), name),
+                flag(name),
+                name,
                 topic=option.topic,
                 is_flag=option.type.metavar is None or None,  # False would make a value optional
                 metavar=option.type.metavar,

@@ -6,9 +6,8 @@ import click
 
 from rleval.options.declarations import Topic
 from rleval.options.reading import where_else
-from rleval.options.scenario_table import SCENARIOS
 
-#: The commands that measure are those of SCENARIOS, and any other that is not listed here.
+#: The heading of every command that PURPOSES does not list.
 MEASURE = "Measure"
 PURPOSES = {
     "Understand": ("inspect", "profile", "doctor"),
@@ -26,7 +25,7 @@ class Flag(click.Option):
 class MainCommand(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         listed = {name for names in PURPOSES.values() for name in names}
-        measuring = dict.fromkeys([*SCENARIOS, *(n for n in self.commands if n not in listed)])
+        measuring = [name for name in self.commands if name not in listed]
         width = max(map(len, self.commands))
         for purpose, names in {MEASURE: measuring, **PURPOSES}.items():
             with formatter.section(purpose):

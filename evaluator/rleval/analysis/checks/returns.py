@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from rleval.analysis.checks.rule import RESTS_ON, in_doubt, outcome_of, risk_after
+from rleval.analysis.checks.rule import MORE_SEEDS, RESTS_ON, in_doubt, outcome_of, risk_after
 from rleval.analysis.doubts import doubts_about
 from rleval.analysis.findings.registry import COMPARE
 from rleval.analysis.groups import matches
@@ -108,7 +108,7 @@ def return_check(contest: Contest, allowed: float, result: Result, among: int = 
     if contest.is_of_groups and _members_margin(contest, risk) >= 0.99 * (
         change.value - change.low
     ):
-        check.fix = "Train more seeds: the policies of a group differ too much among themselves."
+        check.fix = MORE_SEEDS
         return check
     return _lacking_episodes(check, contest, result)
 

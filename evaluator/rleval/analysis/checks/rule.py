@@ -15,6 +15,8 @@ from rleval.result.model import Finding, Result, Run
 #: A check that cannot judge looks again once it has this many times as much to go by.
 LOOK_FACTOR = 2
 WORST_FIRST: list[Outcome] = ["failed", "cannot judge", "passed"]
+#: The fix for an interval that is wide because of a group's own scatter.
+MORE_SEEDS = "Train more seeds: the policies of a group differ too much among themselves."
 #: By kind of check, the doubts that can stop it.
 RESTS_ON = {
     "slowdown": (Doubt.WORK, Doubt.SAME_WORK, Doubt.STEADINESS),

@@ -3,6 +3,7 @@
 import math
 
 from rleval.analysis.checks.rule import (
+    MORE_SEEDS,
     in_doubt,
     more_repeats,
     outcome_of,
@@ -99,9 +100,7 @@ def _check(
         if highest > WIDEST_INTERVAL**2 * lowest:
             check.reason = f"the {metric} of {new} is too uncertain to compare with that of {base}"
         if _members_scatter(match, metric, ratio.error, result):
-            check.fix = (
-                "Train more seeds: the policies of a group differ too much among themselves."
-            )
+            check.fix = MORE_SEEDS
         else:
             check.fix = more_repeats(result)
             check.lacks = "repeats"

@@ -305,12 +305,12 @@ def test_a_cache_that_is_full_throughout_widens_the_interval_and_the_answer_says
 
 
 def hopping(fast_ms):
-    """A chip that reaches its highest clock rate for so long in every 10 ms."""
+    """A machine that has the faster of its two speeds for so long in every 10 ms."""
     return lambda ms: 1 if ms % 10 < fast_ms else 1.22
 
 
 @pytest.mark.parametrize("fast_ms", [2, 4, 7])
-def test_a_chip_that_hops_between_clock_rates_reads_as_at_its_highest(fast_ms):
+def test_a_machine_that_hops_between_two_speeds_reads_as_at_the_faster(fast_ms):
     (run,) = measure(hopping(fast_ms)).runs
     assert run.time_us.value == pytest.approx(100, rel=0.005) and run.time_us.high < 105
     assert run.undisturbed.probe_us == 2, "the reading that goes with that time"
@@ -318,10 +318,17 @@ def test_a_chip_that_hops_between_clock_rates_reads_as_at_its_highest(fast_ms):
 
 @pytest.mark.parametrize(("cost", "verdict"), [(100, "inconclusive"), (120, "slower")])
 @pytest.mark.parametrize("fast_ms", [(2, 7), (7, 2)])
-def test_compare_sees_through_the_share_of_time_at_each_clock_rate(cost, verdict, fast_ms):
+def test_compare_sees_through_the_share_of_time_at_each_speed(cost, verdict, fast_ms):
     base = measure(hopping(fast_ms[0]))
     new = measure(hopping(fast_ms[1]), {("a", "onnx"): lambda call: cost})
     (comparison,) = rleval.compare(base, new).comparisons
     assert (
         comparison.ratio == pytest.approx(cost / 100, rel=0.005) and comparison.verdict == verdict
     )
+
+
+@pytest.mark.parametrize("slower", [1.13, 1.19, 1.27])
+def test_with_spells_and_never_the_faster_speed_the_interval_reaches_it(slower):
+    spells = now_and_then(0)
+    result = measure(lambda ms: max(spells(ms), slower))
+    assert holds(result.runs[0].time_us, 100) and "no-quiet-moment" in codes(result)

@@ -18,8 +18,8 @@ FULL_CALM = len(SPANS_NS)
 CLEAR, CLEAR_CALM = 1.2, FULL_CALM + 1
 #: On an idle machine, the usual reading is this far above the best.
 USUAL_READING = 1.1
-#: An undisturbed call has this calm if the last reading was no higher. These are taken first: when
-#: other cores are busy, a chip hops between clock rates a fifth apart, within milliseconds.
+#: An undisturbed call has this calm if the last reading was no higher. These are taken first: a
+#: busy host can hop between two speeds a fifth apart within milliseconds, probably clock rates.
 TOP_CALM = CLEAR_CALM + 1
 #: As measured, by its calm from 1 on: the factor by which a call may still be slowed.
 STILL_SLOWED = (1.3, 1.1, 1, 1, 1)
@@ -158,7 +158,8 @@ def _are_plenty(calls: Calls, some: np.ndarray, among: np.ndarray, calm: int) ->
 def still_slowed(calls: Calls) -> np.ndarray:
     """The factor by which each may be too slow."""
     after_calm = np.array(STILL_SLOWED)[np.maximum(calls.calm - 1, 0)]
-    lightly = np.where(calls.before > CLEAR, calls.before / USUAL_READING, 1)
+    # What is too light to count as a disturbance still slows a call as much as the probe.
+    lightly = np.where(calls.before > USUAL_READING, calls.before, 1)
     by_core = np.where(calls.calm > 0, np.maximum(after_calm, lightly), calls.before**SENSITIVITY)
     return np.maximum(by_core, slowed_by_cache(calls))
 

@@ -7,7 +7,7 @@ import fakes
 import pytest
 import spells
 from helpers import TESTS
-from made_results import experiment, judged, with_returns
+from made_results import experiment, judged, succeeding, with_returns
 
 import rleval
 from rleval.analysis.checks.budget import budget_checks
@@ -140,6 +140,10 @@ CASES = {
     "return-drops": (
         lambda: earning([500] * 20, [200, 201] * 10),
         "b returns 200.5, where a returns 500",
+    ),
+    "success-drops": (
+        lambda: judged(succeeding("a", [1] * 40), succeeding("b", [0, 1] * 20))[0],
+        "is_success is 0.5 for b, and 1 for a",
     ),
     "return-may-drop": (lambda: earning([500], [200]), "--return-episodes 40"),
     "replicates-differ": (
@@ -312,6 +316,24 @@ def test_no_time_limit_is_advised_for_an_episode_that_the_user_cut():
         cut_short(options={"max_episode_steps": 25}), "endless-episode"
     )
     assert message(cut_short(env_has_time_limit=True), "endless-episode") is None
+
+
+@pytest.mark.parametrize(("length", "is_leak"), [(10, False), (500, True)])
+def test_the_records_of_short_episodes_are_no_leak(length, is_leak):
+    env = QUIET | {"step_us": 100, "lengths": (length,)}
+    made = result(work=Work(steps=30_000), env=env, repeats=1)
+    series = made.runs[0].series
+    for point, steps in zip(series, itertools.accumulate(p.steps for p in series), strict=True):
+        point.rss_mb = 480 + steps * 0.2 / 1024
+    assert (message(made, "memory-growth") is not None) == is_leak
+
+
+def test_no_part_is_called_the_limit_without_a_clear_lead():
+    def said(step_us):
+        made = result(agent={"forward": 100}, env=QUIET | {"step_us": step_us})
+        return message(made, "env-bound")
+
+    assert "limited by the env" in said(200) and "no single bottleneck" in said(103)
 
 
 def test_a_findings_own_figures_justify_it():

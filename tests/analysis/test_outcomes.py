@@ -8,24 +8,15 @@ import shutil
 import numpy as np
 import pytest
 from helpers import ACTING, SIMULATORS, codes, invoke
-from made_results import log, made
+from made_results import made, succeeding
 
+import rleval
 from rleval.analysis.stats import rate_interval
 from rleval.measure.infos import numbers_in, numbers_of_agents
-from rleval.result.estimates import ReturnEpisodes
 from rleval.result.model import Finding
 
 REACHING = ("--import", SIMULATORS, "--env", "simulators:Reaching", "--env-config", '{"length": 5}')
 POLICY = ACTING / "new_shared_simulator"
-
-
-def succeeding(label, successes):
-    own = log(20, label=label)
-    infos = {place: {"is_success": float(each)} for place, each in enumerate(successes)}
-    own.return_episodes = ReturnEpisodes(
-        backend="onnx", first_seed=0, returns=[1] * len(infos), steps=[1] * len(infos), info=infos
-    )
-    return own
 
 
 @pytest.mark.parametrize("count", [1, 5, 20, 100])
@@ -55,6 +46,14 @@ def test_rates_are_paired_by_seed():
     result = made(succeeding("old", before), succeeding("new", after))
     change = result.comparisons[0].info_change["is_success"]
     assert change.value == pytest.approx(-0.1) and -0.14 < change.low < change.high < -0.06
+
+
+@pytest.mark.parametrize(("successes", "is_said"), [([0, 1] * 30, True), ([0] + [1] * 59, False)])
+def test_a_clear_fall_in_success_is_in_the_answer_although_the_gate_passes(successes, is_said):
+    options = {"fail_if_return_drops": 10}
+    result = made(succeeding("old", [1] * 60), succeeding("new", successes), **options)
+    text = " ".join(rleval.render(result).split())
+    assert "return passed" in text and ("Fewer episodes succeed" in text) == is_said
 
 
 def test_a_rate_is_withheld_with_the_return():

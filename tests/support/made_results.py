@@ -101,3 +101,12 @@ def damaged(text, rng):
     else:
         node[key] = rng.choice([None, "x", "", -1, 0, 99, [], {}, float("nan"), 1e308, True])
     return json.dumps(saved)
+
+
+def succeeding(label, successes):
+    own = log(20, label=label)
+    infos = {place: {"is_success": float(each)} for place, each in enumerate(successes)}
+    own.return_episodes = ReturnEpisodes(
+        backend="onnx", first_seed=0, returns=[1] * len(infos), steps=[1] * len(infos), info=infos
+    )
+    return own

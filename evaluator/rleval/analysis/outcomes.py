@@ -80,10 +80,10 @@ def add_changes(comparison: Comparison, base: Sequence[Run], new: Sequence[Run])
 
 def _info_changes(base: Sequence[Run], new: Sequence[Run]) -> dict[str, ReturnChange]:
     keys = [key for key in base[0].info if all(key in run.info for run in (*base, *new))]
-    return _changes(base, new, {key: _entry(key) for key in keys})
+    return _changes(base, new, {key: info_entry(key) for key in keys})
 
 
-def _entry(key: str) -> Figure:
+def info_entry(key: str) -> Figure:
     return lambda outcome: outcome.info[key]
 
 

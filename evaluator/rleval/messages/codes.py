@@ -63,7 +63,7 @@ CODES = {
     "one-action": Code(Severity.CAVEAT, Doubt.PRECISION),
     **_plain(
         Severity.FAULT,
-        *("tail-grew", "return-drops", "return-may-drop"),
+        *("tail-grew", "return-drops", "return-may-drop", "success-drops"),
         *("machine-stalls", "server-stalls", "late-wake-ups", "gpu-unused", "learner-bound"),
         *("callback-overhead", "endless-episode", "memory-growth", "software-gpu"),
     ),

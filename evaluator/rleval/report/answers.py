@@ -128,10 +128,10 @@ def policy_changes(result: Result) -> str:
 
 
 def falls(result: Result) -> list[str]:
-    """Speed that costs return must not be the whole answer. Its gate says that itself."""
-    if "return" in by_kind(result):
-        return []
-    return [finding.message for finding in result.findings if finding.code == "return-drops"]
+    """Speed that costs return or success must not be the whole answer."""
+    said_by_gate = {"return-drops"} if "return" in by_kind(result) else set()
+    codes = {"return-drops", "success-drops"} - said_by_gate
+    return [finding.message for finding in result.findings if finding.code in codes]
 
 
 def changes(result: Result, every: Sequence[Comparison], base: str, new: str = "") -> str:

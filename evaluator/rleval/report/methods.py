@@ -33,10 +33,10 @@ def paragraphs(whole: Result) -> list[str]:
     first = commands[0]
     what = [_machine(first), _policies(first), *map(_work, commands), _timing(commands)]
     # A finding's later sentences are advice to whoever runs the command.
-    doubts = [sentences(each.message)[0] for each in whole.findings if qualifies_figures(each)]
+    remarks = [sentences(each.message)[0] for each in whole.findings if qualifies_figures(each)]
     if whole.status == "partial":
-        doubts.insert(0, "Not all measurements finished.")
-    limits = ["These doubts apply to the figures.", *dict.fromkeys(doubts)] if doubts else []
+        remarks.insert(0, "Not all measurements finished.")
+    limits = ["The following qualifies the figures.", *dict.fromkeys(remarks)] if remarks else []
     return [" ".join(filter(None, each)) for each in (what, _statistics(first), limits) if each]
 
 
@@ -98,10 +98,11 @@ def _timing(commands: Sequence[Result]) -> str:
         )
     shares = [run.undisturbed_share or 0 for c in commands for run in c.runs if run.undisturbed]
     if shares:
+        probed = [c.command for c in commands if any(run.undisturbed for run in c.runs)]
         said.append(
-            "A short fixed task was timed every millisecond, to detect interference from other "
-            "programs. The median times of latency and forward are from the "
-            f"{mean(shares):.0%} of calls that began without it. All other figures count every "
+            "A short fixed task was timed every millisecond, to detect when other programs "
+            f"disturbed the machine. The median times of {listed(probed)} are from the "
+            f"{mean(shares):.0%} of calls that began undisturbed. All other figures count every "
             "call."
         )
     if any(run.env for run in measured(first)):

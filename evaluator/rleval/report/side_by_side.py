@@ -155,7 +155,9 @@ def _size_and_time(result: Result) -> dict[str, Cell]:
 
 def _title(what: str, rows: Sequence[Group], base: str, result: Result) -> str:
     title = f"{what}: the {judged_figure(result)}"
-    return f"{title}, and its ratio to that of {base}" if any(g.comparison for g in rows) else title
+    if any(row.comparison for row in rows):
+        title += f" with its ratio to that of {base}"
+    return f"{title}, and the return" if any(row.mean_return for row in rows) else title
 
 
 def _time_notes(result: Result) -> list[Remark]:
@@ -224,7 +226,7 @@ def comparisons(result: Result) -> Table:
         shared = f", allowing for chance among {len(rows)} comparisons" if len(rows) > 1 else ""
         title += f"; a verdict needs a clear {effect:g}% change{shared}"
     ratio = "new / base" if apart else "ratio"
-    gate = f"gate at {result.options.get('fail_if_slower', 0):g}%"
+    gate = f"time gate at {result.options.get('fail_if_slower', 0):g}%"
     headers = ["run", "against", "base", "new", ratio, "verdict", gate, "change in return"]
     return Table(title, headers + beside, rows, 2)
 

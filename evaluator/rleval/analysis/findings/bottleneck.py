@@ -21,6 +21,8 @@ PARTS = {
 #: The keys above are part of the saved format. These are the words for people.
 WORDS = {"env": "the env", "model": "the network", "framework": "the framework"}
 STRAGGLER_SHARE = 0.25
+#: A part is called the limit if it takes this many times as long as the next.
+CLEAR_LEAD = 1.2
 
 
 def shares(seconds: Mapping[str, float]) -> dict[str, float]:
@@ -56,9 +58,12 @@ def bound(
         f"{split['env']:.0%} of its time goes to the env, {split['model']:.0%} to the network and "
         f"{split['framework']:.0%} to the framework code around it"
     )
+    *_, second, largest = sorted(split.values())
+    is_clear = largest >= CLEAR_LEAD * second
+    limit = f"is limited by {WORDS[part]}{others}" if is_clear else "has no single bottleneck"
     return f"{part}-bound", Found(
-        f"{subject} is limited by {WORDS[part]}{others}: {shown}. Even an infinitely "
-        f"fast network would make it only {limits[0]:.2f}x as fast. {advice}".strip(),
+        f"{subject} {limit}: {shown}. Even an infinitely fast network would make it only "
+        f"{limits[0]:.2f}x as fast. {advice}".strip(),
         shares=split,
         max_speedup_network=limits[0],
         max_speedup_action=limits[1],

@@ -1,13 +1,14 @@
-"""The rules about falls in the return."""
+"""The rules about falls in the return and in the success rate."""
 
 from collections.abc import Iterator
 
 from rleval.analysis.checks.returns import Contest, contests
 from rleval.analysis.episodes import SAME_RETURN
 from rleval.analysis.findings.registry import COMPARE, MEASURING, Found, rule
+from rleval.analysis.outcomes import info_entry
 from rleval.analysis.returns import return_change
 from rleval.analysis.stats import RISK
-from rleval.options.declarations import FEWEST_CHECKED_EPISODES
+from rleval.options.declarations import FEWEST_CHECKED_EPISODES, USUAL_INFO
 from rleval.result.estimates import ReturnChange
 from rleval.result.model import Result
 
@@ -53,3 +54,19 @@ def return_may_drop(result: Result) -> Iterator[Found]:
                 f"Measure with {fix}.",
                 **change.model_dump(),
             )
+
+
+@rule("success-drops", MEASURING + COMPARE, each=True)
+def success_drops(result: Result) -> Iterator[Found]:
+    """A return that rewards progress can hold while far fewer episodes succeed."""
+    every = contests(result)
+    for each in every:
+        for key in (key for key in USUAL_INFO if all(key in run.info for run in each.runs)):
+            change = return_change(each.base, each.new, RISK / len(every), info_entry(key))
+            if change and change.high is not None and change.high < 0:
+                rate = change.base + change.value
+                yield Found(
+                    f"Fewer episodes succeed: the mean of {key} is {rate:.3g} for {each.name}, "
+                    f"and {change.base:.3g} for {each.base_name}.",
+                    **change.model_dump(),
+                )

@@ -6,13 +6,15 @@ from statistics import median
 
 from rleval.analysis.findings.registry import MEASURING, Found, named_runs, rule
 from rleval.analysis.stats import TREND_POINTS, Rise, steady_rise
-from rleval.options.declarations import declared_for
+from rleval.options.declarations import MAX_LISTED_EPISODES, declared_for
 from rleval.result.model import ACTION_PHASES, PHASES, Result, Run
 
 #: A phase drifts if it grows by this factor, and by this share of a whole step.
 DRIFT_FACTOR, DRIFT_SHARE = 1.5, 0.1
 #: A leak grows this much in all, and at each step by more than the few numbers that rleval keeps.
 MEMORY_GROWTH_MB, LEAK_KB_PER_STEP = 3.0, 0.1
+#: rleval's own record of an episode takes up to this much.
+RECORD_KB = 2.5
 #: A page fault costs a microsecond or more, so this many per microsecond are a tenth of the time.
 FAULTS_PER_US = 0.1
 RESET_SHARE = 0.05
@@ -92,7 +94,9 @@ def _leak(run: Run, result: Result) -> Rise | None:
     rise = steady_rise(steps, [point.rss_mb for point in run.series])
     if rise is None or rise.last - rise.first < MEMORY_GROWTH_MB:
         return None
-    return rise if rise.slope * 1024 >= LEAK_KB_PER_STEP else None
+    records = min((run.episodes_per_s or 0) * run.wall_s, MAX_LISTED_EPISODES * len(run.repeats))
+    own_kb_per_step = RECORD_KB * records / max(run.steps, 1)
+    return rise if rise.slope * 1024 >= LEAK_KB_PER_STEP + own_kb_per_step else None
 
 
 @rule("memory-growth")
@@ -160,9 +164,10 @@ def seeded_resets(result: Result) -> Iterator[Found]:
     for name, run in named_runs(result):
         if (share := run.seconds["reset"] / sum(run.seconds.values())) > RESET_SHARE:
             yield Found(
-                f"Seeded resets take {share:.0%} of the time of {name}. rleval seeds every episode "
-                "so that all runs do the same work; some envs, such as Atari, reset faster without "
-                "a seed.",
+                f"Resetting the env takes {share:.0%} of the whole loop of {name}, which lowers "
+                "its steps per second but is no part of an action. rleval seeds every episode so "
+                "that all runs do the same work; some envs, such as Atari, reset faster without a "
+                "seed.",
                 share=share,
             )
 

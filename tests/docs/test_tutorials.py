@@ -25,6 +25,16 @@ LESS_WORK = {
     "study": "--steps 40 --repeats 2 --return-episodes 4",
 }
 LOOSER = {"p99=5ms": "p50=1s", "--fail-if-slower 10": "--fail-if-slower 10000"}
+OWN_ENV = """
+import gymnasium as gym
+from ray import tune
+
+def make(config):
+    env = gym.make("CartPole-v1")
+    return gym.wrappers.TransformObservation(env, lambda x: {factor} * x, env.observation_space)
+
+tune.register_env("CartPole-v1", make)
+"""
 
 
 @pytest.fixture
@@ -116,6 +126,23 @@ def test_the_ci_tutorial_and_its_workflow(clone):
     assert len(re.findall(r"\| +passed +\|", summary)) == 2
     assert len(ElementTree.parse("checks.xml").findall(".//testcase")) == 2
     assert [check.outcome for check in rleval.load("result.json").checks] == ["passed"] * 2
+
+
+@pytest.mark.parametrize(("sign", "code"), [(1, 0), (-1, 1)])
+def test_the_step_for_an_own_env_catches_a_change_that_breaks_the_env(clone, sign, code):
+    for side, factor in (("old", 1), ("new", sign)):
+        shutil.copytree(ROOT / "checkpoints/cartpole", clone / side / "policy")
+        (clone / side / "my_env.py").write_text(OWN_ENV.format(factor=factor))
+    (step,) = yaml.safe_load((clone / "examples/ci/own-env.yml").read_text())
+    script = 'rleval() { "$PYTHON" -m rleval "$@"; }\n' + step["run"]
+    done = subprocess.run(
+        ["bash", "-ec", script.replace("--return-episodes 500", LESS_WORK["gate"])],
+        env=os.environ | {"PYTHON": sys.executable},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    assert f"return {'FAILED:' if code else 'passed'}" in " ".join(done.stdout.split())
 
 
 def test_the_readme(clone):

@@ -58,6 +58,13 @@ def test_state_is_kept_per_env_and_reset_per_episode(case):
         assert summary(play(worker, envs=2, episodes=5)) == serial, "a repeat replays the same work"
 
 
+@pytest.mark.parametrize(("case", "is_run"), [("new_ppo_pong", False), ("new_main_classes", True)])
+def test_connectors_are_recorded_twice_only_if_a_lean_agent_runs_them(case, is_run):
+    (recording,) = worker_for(case).source.record(5).values()
+    assert bool(recording.policy.lean.custom_preprocessor) == is_run
+    assert {bool(decision.connected) for decision in recording.rollout.decisions} == {is_run}
+
+
 @pytest.mark.slow
 def test_frame_stacking_survives_rllibs_episode_cuts():
     lean = play(worker_for("new_ppo_pong"), steps=420).episodes[0].actions

@@ -29,6 +29,7 @@ from rleval.measure.loops import Loop, Play
 from rleval.policy.decoder import Exploration
 from rleval.policy.lean_policy import LeanPolicy
 from rleval.policy.recording import Rollout
+from rleval.policy.transforms import ObservationTransform
 from rleval.sources.rllib import lean_parts
 from rleval.sources.rllib.new_stack import connectors
 from rleval.sources.rllib.new_stack.agent import (
@@ -229,7 +230,8 @@ class NewStack(RllibPolicies):
     def logging_agent(self) -> LoggingConnectorAgent:
         if self.checkpoint.container:
             raise only_as_a_whole(self.checkpoint.container)
-        is_shadowed = self._saved["env_to_module"] and not self.mapping.multi_agent
+        # A lean agent runs the connectors themselves only if one of them has no lean form.
+        is_shadowed = not self.mapping.multi_agent and self._lean_connectors(None)[1]
         shadow = self._preprocessor(1, explore=False) if is_shadowed else None
         return LoggingConnectorAgent(self._path(1, explore=False), shadow)
 
@@ -253,15 +255,7 @@ class NewStack(RllibPolicies):
         agent = next(a for a in self.mapping.spaces if self.mapping.policy_of(a) == policy)
         lean.observation, lean.paths = lean_parts.observation_ports(self.mapping.spaces[agent][0])
 
-        pieces = [c for c in self.pipelines()[0] if connectors.spec_of(c)]
-        if not self._adds_defaults("env_to_module"):
-            pieces = [piece for piece in pieces if not connectors.spec_of(piece).is_default]
-        for piece in pieces:
-            transform = connectors.lean_transform(piece, agent, is_last=piece is pieces[-1])
-            if transform:
-                lean.transforms.append(transform)
-            else:
-                lean.custom.append(type(piece).__name__)
+        lean.transforms, lean.custom = self._lean_connectors(agent)
         after = [short_name(saved.cls) for saved in self._saved["module_to_env"]]
         rearranged = not all(map(self._adds_defaults, self._saved))
         own_columns = set(network.columns) - {Columns.OBS, Columns.STATE_IN}
@@ -279,6 +273,20 @@ class NewStack(RllibPolicies):
             spec.catalog_class is None or is_stock(spec.catalog_class)
         )
         return lean
+
+    def _lean_connectors(self, agent: Any) -> tuple[list[ObservationTransform], list[str]]:
+        """The lean forms of the observation connectors, and the names of those that have none."""
+        pieces = [c for c in self.pipelines()[0] if connectors.spec_of(c)]
+        if not self._adds_defaults("env_to_module"):
+            pieces = [piece for piece in pieces if not connectors.spec_of(piece).is_default]
+        transforms, custom = [], []
+        for piece in pieces:
+            transform = connectors.lean_transform(piece, agent, is_last=piece is pieces[-1])
+            if transform:
+                transforms.append(transform)
+            else:
+                custom.append(type(piece).__name__)
+        return transforms, custom
 
     def sampler(self, size: int, explore: bool, callbacks: dict[str, Any]) -> Loop:
         hooks = SamplerHooks(PhaseTimer(self._wait))

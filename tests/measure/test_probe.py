@@ -77,3 +77,13 @@ def test_a_command_that_is_slow_throughout_knows_that_from_the_cache(tmp_path, m
     assert [best(ns) for ns in (20, 10, 11, 22, 22)] == [20, 10, 11, 11, 11]
     monkeypatch.setattr(best_probe, "REMEMBERED_SECONDS", 0)
     assert best(22) == 22
+
+
+def test_a_run_whose_own_load_slows_the_probe_is_held_against_its_own_best(monkeypatch):
+    monkeypatch.setattr(best_probe, "REMEMBERED_SECONDS", 0)
+    best = BestProbe("probe", 1.3)
+    assert best.ns_beside("light") is None
+    for run, ns in [("light", 100), ("heavy", 106), ("heavy", 130), ("never quiet", 120)]:
+        best.see(ns, run)
+    runs = ["light", "heavy", "never quiet", "not probed"]
+    assert [best.ns_beside(run) for run in runs] == [100, 106, 100, 100]

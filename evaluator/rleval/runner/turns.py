@@ -173,10 +173,10 @@ class Measurement:
                 armed.remove(run)
                 del done[run]
                 keep(run, replies)
-                self._best_probe.see(replies[0].best_probe_ns)
+                self._best_probe.see(replies[0].best_probe_ns, run)
                 self._best_cache.see(replies[0].best_cache_ns)
-                work_ns = self._best_probe.ns
-                for log in self._logs.values():
+                for each, log in self._logs.items():
+                    work_ns = self._best_probe.ns_beside(each)
                     log.best_times = BestTimes(work_ns, self._best_cache.ns) if work_ns else None
                 self._progress.advance()
         except (RlevalError, KeyboardInterrupt):

@@ -1,6 +1,7 @@
 """Typical times come from the undisturbed calls, and a policy's own slowness stays in them."""
 
 import itertools
+import math
 import random
 
 import pytest
@@ -314,6 +315,20 @@ def test_a_machine_that_hops_between_two_speeds_reads_as_at_the_faster(fast_ms):
     (run,) = measure(hopping(fast_ms)).runs
     assert run.time_us.value == pytest.approx(100, rel=0.005) and run.time_us.high < 105
     assert run.undisturbed.probe_us == 2, "the reading that goes with that time"
+
+
+def test_a_clock_rate_that_wanders_widens_the_times_but_not_their_ratio():
+    costs = {("a", "onnx"): lambda call: 2000, ("b", "onnx"): lambda call: 4000}
+
+    def command(start_ms, swing):
+        return measure(lambda ms: 1.05 + swing * math.sin((start_ms + ms) / 4000), costs)
+
+    steady, wandering = command(0, 0), [command(start, 0.05) for start in (-4000, 9000)]
+    assert steady.runs[0].undisturbed.wander == 0
+    for result in wandering:
+        time, ratio = result.runs[0].time_us, result.comparisons[0]
+        assert time.low < 2010 and time.high > 2190, "the slowest and the fastest next command"
+        assert ratio.high < 1.01 * steady.comparisons[0].high
 
 
 @pytest.mark.parametrize(("cost", "verdict"), [(100, "inconclusive"), (120, "slower")])

@@ -80,9 +80,9 @@ def as_interval(ratio: Ratio) -> Interval:
     return interval
 
 
-def as_time(time: Ratio) -> Interval:
+def as_time(time: Ratio, wander: float) -> Interval:
     """An undisturbed time, with an interval that is meant to hold for the next command too."""
-    logs = _logs(time).plus_scatter(COMMAND_SCATTER)
+    logs = _logs(time).plus_scatter(math.hypot(COMMAND_SCATTER, wander))
     return as_interval(time.model_copy(update={"error": logs.error, "freedom": logs.freedom}))
 
 

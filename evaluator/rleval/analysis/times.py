@@ -24,7 +24,7 @@ def metric_of(result: Result) -> str:
 def typical_time(run: Run, yardstick: Yardstick) -> Interval | None:
     """In microseconds, by the run's own calls: the undisturbed ones where those are known."""
     if run.undisturbed:
-        return as_time(run.undisturbed.action)
+        return as_time(run.undisturbed.action, run.undisturbed.wander)
     time = _with_value(*yardstick.headline_us(run)) if "action" in run.latency_us else None
     if time and time.low and run.raised_by:
         time.low /= run.raised_by

@@ -24,6 +24,7 @@ from rleval.analysis.chosen_calls import (
     still_slowed,
 )
 from rleval.analysis.stats import STRETCHES, Mean, mean_over_time
+from rleval.analysis.wander import wander
 from rleval.measure.probe import UNDISTURBED, BestTimes
 from rleval.measure.samples import RunLog, Samples
 from rleval.result.estimates import Ratio, Undisturbed
@@ -106,6 +107,7 @@ def add_undisturbed(run: Run, log: RunLog) -> None:
         wants_more=not is_enough or moments < WANTED_MOMENTS,
         slowing=max(possible_slowing(repeats.before), float(np.median(slowed_by_cache(repeats)))),
         probe_us=best.work_ns * reading / 1e3,
+        wander=wander(joined([repeats, episode])),
     )
 
 

@@ -24,7 +24,7 @@ ON_WORKERS_WITHIN = 0.05
 #: With any of these flags, the user has said how much to measure.
 AMOUNTS = {"steps", "episodes", "repeats", "within"}
 #: Repeats are added for this long at most while a run lacks undisturbed calls.
-WAITING_SECONDS = 6
+WAITING_SECONDS = 4
 #: Of the time for added work, this share is kept for the episodes of a gate on the return.
 EPISODES_SHARE = 0.5
 #: The episodes grow by at most this factor at a time, since their time is only an estimate.

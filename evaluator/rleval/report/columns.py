@@ -77,7 +77,7 @@ def time(result: Result) -> Column:
 
 def time_alone(run: Run) -> str:
     if run.undisturbed and run.undisturbed.alone:
-        alone = as_time(run.undisturbed.alone)
+        alone = as_time(run.undisturbed.alone, run.undisturbed.wander)
         return with_interval(alone.value, alone)
     return statistic("action_alone", "p50")(run)
 

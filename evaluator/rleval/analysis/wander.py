@@ -13,12 +13,10 @@ MOMENTS_PER_SECOND, FEWEST_READINGS = 10**9 // MOMENT_NS, 40
 FASTEST_READINGS = 0.1
 #: A second that is slower than the fastest one by over this factor had only that slower speed.
 SLOWER_SPEED = 1.15
-#: As measured, the speed scatters by this factor more between commands than within one.
-BETWEEN_COMMANDS = 1.5
 
 
 def wander(calls: Calls) -> float:
-    """The standard deviation that this gives to a time's logarithm, from command to command."""
+    """The standard deviation of the speed's logarithm, from second to second."""
     calm = calls.where(calls.calm > 0)
     second = calm.moment // MOMENTS_PER_SECOND
     seconds, counts = np.unique(second, return_counts=True)
@@ -27,4 +25,4 @@ def wander(calls: Calls) -> float:
         for each in seconds[counts >= FEWEST_READINGS]
     ]
     fast = [each for each in readings if each <= SLOWER_SPEED * min(readings)]
-    return round(BETWEEN_COMMANDS * float(np.std(np.log(fast), ddof=1)), 4) if len(fast) > 1 else 0
+    return round(float(np.std(np.log(fast), ddof=1)), 4) if len(fast) > 1 else 0

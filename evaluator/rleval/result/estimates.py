@@ -112,5 +112,5 @@ class Undisturbed(Record):
     slowing: Annotated[float, Field(ge=1, le=1e18)] = 1
     #: The probe's undisturbed time. Two results with the same one are of equally fast machines.
     probe_us: Annotated[float, Field(gt=0, le=1e18)]
-    #: The standard deviation of that time's logarithm, from one command to the next.
+    #: The standard deviation of that time's logarithm, from second to second.
     wander: Annotated[float, Field(ge=0, le=1)] = left_out_if_empty(0)

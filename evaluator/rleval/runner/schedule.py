@@ -22,6 +22,8 @@ from rleval.runner.spec import Plan, RunSpec
 
 #: By default, a repeat lasts this long on the slowest run.
 REPEAT_SECONDS = 1.7
+#: It is this much shorter where disturbances are probed for, since that takes time too.
+PROBING_SECONDS = 0.2
 #: The same where the times only show which run is fastest.
 GLIMPSE_SECONDS = 0.1
 #: A whole episode that was played in turns takes the place of part of that, down to this.
@@ -117,7 +119,9 @@ class Schedule:
         rates = [1 / self._step_seconds(run) for run in self._paces]
         rates = [min(rate, self._work.rate_hz or math.inf) for rate in rates]
         usual = min(rates) * REPEAT_SECONDS
-        seconds = max(REPEAT_SECONDS - seconds_timed / options.repeats, SHORTEST_REPEAT_SECONDS)
+        probing = PROBING_SECONDS if any(map(self.is_probed, self._paces)) else 0
+        spent = probing + seconds_timed / options.repeats
+        seconds = max(REPEAT_SECONDS - spent, SHORTEST_REPEAT_SECONDS)
         for_a_p99 = math.ceil(ENOUGH["p99"] / options.repeats)
         steps = max(min(rates) * seconds, min(usual, for_a_p99))
         if self._plays_late and not self._work.rate_hz:

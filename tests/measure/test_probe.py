@@ -65,6 +65,13 @@ def test_one_lucky_reading_does_not_set_the_best_time():
     assert probe.best_ns == 100
 
 
+def test_a_few_readings_give_a_best_time_too():
+    probe = Probe(lambda: 100, lambda: 0)
+    for now in range(3):
+        probe.read(now)
+    assert probe.best_ns == 100
+
+
 def test_a_command_that_is_slow_throughout_knows_that_from_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RLEVAL_CACHE", str(tmp_path / "cache"))
 

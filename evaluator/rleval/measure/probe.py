@@ -101,14 +101,15 @@ class Probe:
         self._waited_ns = waited_ns or waiting_clock()
         self.history: deque[Reading] = deque(maxlen=HISTORY)
         #: Negated, for the heap.
-        self._fastest = [-np.inf] * FASTEST
+        self._fastest: list[float] = []
         self._last_ns = self._last_waited = 0
         for _ in range(HISTORY):  # Python speeds a function up once it has run a few times
             fixed_work()
 
     @property
     def best_ns(self) -> float:
-        return max(-self._fastest[0], 1)
+        """A very short command has fewer than FASTEST readings, and then those must do."""
+        return max(-self._fastest[0], 1) if self._fastest else np.inf
 
     def resume(self, now: int, watches_cache: bool = False) -> None:
         """After a pause, in which waiting for the core was no disturbance."""
@@ -124,7 +125,9 @@ class Probe:
     def read(self, now: int) -> Reading:
         waited = self._waited_ns()
         ns = self._fixed_work()
-        heapq.heappushpop(self._fastest, -ns)
+        heapq.heappush(self._fastest, -ns)
+        if len(self._fastest) > FASTEST:
+            heapq.heappop(self._fastest)
         share = (waited - self._last_waited) / max(now - self._last_ns, PROBE_EVERY_NS)
         if share > CROWDED_SHARE:
             ns *= CROWDED_FACTOR / max(1 - share, 0.5)
